@@ -1,0 +1,3 @@
+from scanjudge.cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""Lists a zip's members without unpacking any."""
+
+from __future__ import annotations
+
+import io
+import re
+import stat
+import struct
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from scanjudge.errors import BadFileError, Finding, LimitError
+from scanjudge.io.source import ZIP_METHODS, Source, ZipMember, user_id
+from scanjudge.limits import Limits
+
+_REZIP = "Zip the prediction files again, with the usual settings and no password."
+_FEWER = "Send the prediction files only."
+_DIRECTORY_BYTES_PER_MEMBER = 200
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[Source]
+    problems: list[Finding]
+
+
+class _BoundedFile(io.FileIO):
+    """zipfile loads the whole directory in one read; this stops an oversized one before it is parsed."""
+
+    limit = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > self.limit:
+            raise LimitError("the zip lists too many files", f"its directory takes {size} bytes", _FEWER)
+        return super().read(-1 if size is None else size)
+
+
+def list_zip(path: Path, limits: Limits) -> Listing:
+    try:
+        with _BoundedFile(path) as file:
+            file.limit = limits.max_files * _DIRECTORY_BYTES_PER_MEMBER + (1 << 17)
+            with zipfile.ZipFile(file) as archive:
+                members = archive.infolist()
+    except PermissionError:
+        raise BadFileError("the zip cannot be opened", user_id(), "Make it readable for every user.") from None
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError, struct.error):
+        raise BadFileError("the zip is damaged, truncated or not a zip", fix=_REZIP) from None
+    if len(members) > limits.max_files:
+        raise LimitError("the zip lists too many files", f"{len(members)}, at most {limits.max_files}", _FEWER)
+    expanded = sum(member.file_size for member in members)
+    if expanded > limits.max_bytes:
+        raise LimitError("the zip expands past the size limit", f"{expanded} bytes, at most {limits.max_bytes}", _FEWER)
+
+    listing, zip_size = Listing([], []), path.stat().st_size
+    for member in members:
+        name = _name(member)
+        if fault := _fault(member, name, zip_size, limits):
+            listing.problems.append(Finding(name, fault, fix=_REZIP))
+        elif not name.endswith("/"):
+            place = ZipMember(
+                member.header_offset, member.compress_type, member.compress_size, member.file_size, member.CRC
+            )
+            name = "/".join(part for part in name.split("/") if part not in ("", "."))
+            listing.files.append(Source(name, path, place))
+    return listing
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    name = member.filename
+    if not member.flag_bits & 0x800:
+        # macOS and Info-ZIP write UTF-8 names without the flag that says so.
+        try:
+            name = name.encode("cp437").decode("utf-8")
+        except UnicodeError:
+            name = member.filename
+    return name.replace("\\", "/")
+
+
+def _fault(member: zipfile.ZipInfo, name: str, zip_size: int, limits: Limits) -> str:
+    if ".." in name.split("/") or re.match(r"/.|[A-Za-z]:/", name):
+        return "zip member has an absolute path or `..` in its name"
+    if name.count("/") > limits.max_depth:
+        return "zip member is nested in too many folders"
+    if stat.S_ISLNK(member.external_attr >> 16):
+        return "zip member is a link"
+    if member.flag_bits & 1:
+        return "zip member is encrypted"
+    if member.compress_type not in ZIP_METHODS:
+        return "zip member uses an unsupported compression method"
+    if not 0 <= member.header_offset <= zip_size - member.compress_size:
+        return "zip member is truncated"
+    return ""

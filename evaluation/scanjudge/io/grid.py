@@ -1,0 +1,140 @@
+"""Where an image's voxels lie, and whether two images lie on the same points."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from scanjudge._types import Array
+from scanjudge.errors import BadFileError
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
+# Wide enough for a header printed with few digits, far too narrow for a slip of one voxel.
+RELATIVE_TOLERANCE = 1e-3
+ORIGIN_TOLERANCE_VOXELS = 0.05
+
+Triple = tuple[float, float, float]
+_ON_GRID = "Save the prediction on the input image's grid, with that image's header."
+
+
+def by(values: Iterable[float]) -> str:
+    return "x".join(f"{value:.6g}" for value in values)
+
+
+@dataclass(frozen=True)
+class Reordering:
+    """New axis n is old axis `axes[n]`, reversed where `flips[n]` is set."""
+
+    axes: tuple[int, ...] = (0, 1, 2)
+    flips: tuple[bool, ...] = (False, False, False)
+
+    def apply(self, array_ijk: Array) -> Array:
+        return array_ijk.transpose(self.axes)[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Voxel (i, j, k) lies at `origin_mm` + sum of index * spacing * direction, in RAS millimetres.
+
+    i is the axis that varies fastest in the file. A 2D image has `ndim` 2 and one voxel along k.
+    `known` says how much of this the file stated; the rest is filled with an identity.
+    """
+
+    shape: tuple[int, int, int]
+    ndim: int = 3
+    spacing_mm: Triple = (1.0, 1.0, 1.0)
+    origin_mm: Triple = (0.0, 0.0, 0.0)
+    directions: tuple[Triple, Triple, Triple] = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
+    known: Literal["shape", "spacing", "position"] = "shape"
+
+    @classmethod
+    def placed(cls, shape: tuple[int, int, int], ndim: int, steps_ras: Array, origin_ras: Array) -> Grid:
+        """From a matrix whose columns are the steps along i, j and k."""
+        with np.errstate(all="ignore"):
+            spacing = np.linalg.norm(steps_ras, axis=0)
+            directions = (steps_ras / spacing).T
+        usable = np.all((spacing > 1e-9) & (spacing < 1e6)) and np.all(np.abs(origin_ras) < 1e12)
+        if not usable or abs(np.linalg.det(directions)) < 1e-3:
+            raise BadFileError(
+                "header has a zero, non-finite or degenerate spacing or orientation", by(spacing), _ON_GRID
+            )
+        i, j, k = (_triple(direction) for direction in directions)
+        return cls(shape, ndim, _triple(spacing), _triple(origin_ras), (i, j, k), "position")
+
+    @property
+    def affine(self) -> Array:
+        matrix = np.eye(4)
+        matrix[:3, :3] = np.transpose(self.directions) * self.spacing_mm
+        matrix[:3, 3] = self.origin_mm
+        return matrix
+
+    @property
+    def is_sheared(self) -> bool:
+        directions = np.array(self.directions)
+        return bool(np.abs(directions @ directions.T - np.eye(3)).max() > 0.01)
+
+    def nearest_order(self, directions: Iterable[Iterable[float]]) -> Reordering:
+        """The permutation and flips that bring this grid's axes closest to `directions`."""
+        cosines = np.array(directions) @ np.transpose(self.directions)
+        axes = max(itertools.permutations(range(3)), key=lambda p: sum(abs(cosines[n, p[n]]) for n in range(3)))
+        return Reordering(axes, tuple(bool(cosines[n, axes[n]] < 0) for n in range(3)))
+
+    def reordered(self, order: Reordering) -> Grid:
+        if order == Reordering():
+            return self
+        axes, flips = list(order.axes), np.array(order.flips)
+        i, j, k = (self.shape[axis] for axis in axes)
+        spacing, directions = np.array(self.spacing_mm)[axes], np.array(self.directions)[axes]
+        origin = self.origin_mm + (flips * (np.array((i, j, k)) - 1) * spacing) @ directions
+        a, b, c = (_triple(direction) for direction in directions * np.where(flips, -1, 1)[:, None])
+        return Grid((i, j, k), self.ndim, _triple(spacing), _triple(origin), (a, b, c), self.known)
+
+    def __str__(self) -> str:
+        text = by(self.shape[: self.ndim]) + " voxels"
+        if self.known == "shape":
+            return text
+        text += f" of {by(self.spacing_mm[: self.ndim])} mm"
+        if self.known == "spacing":
+            return text + ", no orientation"
+        codes = "".join(("LPI", "RAS")[max(d, key=abs) > 0][int(np.argmax(np.abs(d)))] for d in self.directions)
+        return f"{text}, axes {codes}, RAS origin ({', '.join(f'{v + 0.0:.6g}' for v in self.origin_mm)})"
+
+
+def _triple(values: Array) -> Triple:
+    return float(values[0]), float(values[1]), float(values[2])
+
+
+def align(reference: Grid, prediction: Grid) -> Reordering:
+    """How to reorder the prediction's voxels into the reference's order; raises if they are other points."""
+    if prediction == reference:
+        return Reordering()
+    placed = reference.known == prediction.known == "position"
+    order = prediction.nearest_order(reference.directions) if placed else Reordering()
+    if cause := _difference(reference, prediction.reordered(order)):
+        raise BadFileError(cause, f"found {prediction}; expected {reference}", _ON_GRID)
+    return order
+
+
+def _difference(reference: Grid, prediction: Grid) -> str:
+    if prediction.shape != reference.shape:
+        return "shape differs from the reference's grid"
+    if reference.known == "shape":
+        return ""
+    if prediction.known == "shape" or (reference.known == "position" and prediction.known != "position"):
+        return "header has no orientation, so the grid is unknown"
+    # A 2D header has no third coordinate, so only the first two can be compared with it.
+    n = min(reference.ndim, prediction.ndim)
+    if not np.allclose(prediction.spacing_mm[:n], reference.spacing_mm[:n], rtol=RELATIVE_TOLERANCE, atol=0):
+        return "spacing differs from the reference's grid"
+    if reference.known == "spacing":
+        return ""
+    if np.abs(np.subtract(prediction.directions, reference.directions))[:n, :n].max() > RELATIVE_TOLERANCE:
+        return "axis directions differ from the reference's grid"
+    slack_mm = ORIGIN_TOLERANCE_VOXELS * min(reference.spacing_mm[:n])
+    if not np.allclose(prediction.origin_mm[:n], reference.origin_mm[:n], rtol=1e-6, atol=slack_mm):
+        return "origin differs from the reference's grid"
+    return ""

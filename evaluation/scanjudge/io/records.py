@@ -1,0 +1,62 @@
+"""The file format of the cache, prepared features and the feature store.
+
+A record is an uncompressed .npz: one array per array-valued entry, and `record.json` for the format
+number, a key that says what the content depends on, and every other entry. Nothing is pickled, and the
+zip's checksums reveal damage.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scanjudge._types import Record
+from scanjudge.errors import BadFileError
+from scanjudge.io.atomic import replacing
+
+FORMAT = 1
+
+
+def fingerprint(*parts: Any) -> str:
+    """SHA-256 of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def write_record(path: Path, record: Record, key: str) -> None:
+    arrays = {name: value for name, value in record.items() if isinstance(value, np.ndarray)}
+    plain = {name: value for name, value in record.items() if name not in arrays}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        index = {"format": FORMAT, "key": key, "arrays": list(arrays), "values": plain}
+        archive.writestr("record.json", json.dumps(index))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_record(path: Path, key: str | None = None, *, arrays: bool = True) -> Record:
+    """Raises `BadFileError` if the file is absent, damaged, of another format or, given `key`, stale."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index = json.loads(archive.read("record.json"))
+            if index["format"] != FORMAT:
+                raise BadFileError("stored in a format that this version does not know", f"format {index['format']}")
+            if key is not None and index["key"] != key:
+                raise BadFileError("stored for other files, weights or settings")
+            record: Record = index["values"]
+            for name in index["arrays"] if arrays else ():
+                with archive.open(f"{name}.npy") as member:
+                    record[name] = np.lib.format.read_array(member, allow_pickle=False)
+                    if member.read(1):  # reaching the end is what verifies the checksum
+                        raise ValueError("more data than the array's header declares")
+            return record
+    except (BadFileError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise BadFileError("stored file is absent") from None
+    except Exception as error:  # damage can surface in the zip, JSON or NumPy layer, as almost any type
+        raise BadFileError("stored file is damaged") from error

@@ -1,0 +1,121 @@
+"""Byte streams that decompress in bounded pieces and never pass a cut-off file as whole."""
+
+from __future__ import annotations
+
+import bz2
+import lzma
+from collections.abc import Iterator
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from scanjudge.errors import BadFileError
+
+CHUNK = 1 << 19  # small enough to stay in the CPU's cache while it is scanned
+GZIP_MAGIC = b"\x1f\x8b"
+MAX_DEFLATE_RATIO = 1032
+AGAIN = "Write the file again and upload it once more."
+
+
+def truncated(detail: str = "") -> BadFileError:
+    return BadFileError("file is truncated", detail, AGAIN)
+
+
+def damaged(detail: str = "") -> BadFileError:
+    return BadFileError("file is damaged", detail, AGAIN)
+
+
+class Reader:
+    """Reads by size or by line from an iterator of chunks; iterating gives what is left."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._buffer = b""
+
+    def peek(self, size: int) -> bytes:
+        parts, have = [self._buffer], len(self._buffer)
+        while have < size and (chunk := next(self._chunks, None)) is not None:
+            parts.append(chunk)
+            have += len(chunk)
+        self._buffer = b"".join(parts)
+        return self._buffer[:size]
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self._buffer = self._buffer[len(data) :]
+        return data
+
+    def readline(self, limit: int) -> bytes:
+        return self.read(self.peek(limit).find(b"\n") + 1 or limit)
+
+    def unread(self, data: bytes) -> None:
+        self._buffer = data + self._buffer
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        data, self._buffer = self._buffer, b""
+        return data or next(self._chunks)
+
+
+def _expand(reader: Reader, decoder: Any) -> Iterator[bytes]:
+    """One compressed stream, through a decoder with the interface of `bz2.BZ2Decompressor`."""
+    while not decoder.eof:
+        data = next(reader, None) if decoder.needs_input else b""
+        if data is None:
+            raise truncated("the compressed data stops early")
+        try:
+            yield decoder.decompress(data, CHUNK)
+        except (OSError, lzma.LZMAError) as error:
+            raise damaged("the compressed data does not decode") from error
+    reader.unread(decoder.unused_data)
+
+
+def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
+    """One zlib or gzip stream (raw deflate with `wbits=-15`), with its checksum verified."""
+    decoder = zlib_ng.decompressobj(wbits)
+    while not decoder.eof:
+        data = decoder.unconsumed_tail or next(reader, None)
+        try:
+            chunk = decoder.decompress(data or b"", CHUNK)
+        except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
+            raise damaged("the compressed data or its checksum is wrong") from error
+        if data is None and not chunk and not decoder.eof:
+            raise truncated("the compressed data stops early")
+        yield chunk
+    reader.unread(decoder.unused_data)
+
+
+def gunzip(reader: Reader) -> Iterator[bytes]:
+    """Every member of a gzip file. Only padding may follow the last one."""
+    yield from inflate(reader)
+    while reader.peek(2) == GZIP_MAGIC:
+        yield from inflate(reader)
+    if any(chunk.strip(b"\0\r\n") for chunk in reader):
+        raise damaged("other bytes follow the compressed data")
+
+
+def bunzip(reader: Reader) -> Iterator[bytes]:
+    return _expand(reader, bz2.BZ2Decompressor())
+
+
+def unlzma(reader: Reader) -> Iterator[bytes]:
+    """LZMA as zip stores it: a version, a length and five bytes of properties before the data."""
+    properties = reader.read(9)[4:]
+    reader.unread(properties + b"\xff" * 8)
+    return _expand(reader, lzma.LZMADecompressor(lzma.FORMAT_ALONE, memlimit=1 << 28))
+
+
+def inflate64(reader: Reader) -> Iterator[bytes]:
+    """Deflate64, which Windows Explorer uses for large zips."""
+    from inflate64 import Inflater
+
+    decoder = Inflater()
+    step = 1024  # the decoder has no output limit, and a byte can expand about 30,000-fold
+    for chunk in reader:
+        for start in range(0, len(chunk), step):
+            try:
+                yield decoder.inflate(chunk[start : start + step])
+            except (ValueError, EOFError) as error:
+                raise damaged("the compressed data does not decode") from error
