@@ -1,0 +1,64 @@
+"""Every requested metric of one region, with the rules for empty masks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from scanjudge.metrics.instances import BRATS_PENALTY_MM, lesion_wise, panoptic
+from scanjudge.metrics.masks import LabelMap, components
+from scanjudge.metrics.surface import Convention, SurfaceDistances
+
+METRICS = ("dice", "iou", "hd", "hd95", "assd", "nsd", "lesion_dice", "lesion_hd95", "pq")
+_SURFACE = ("assd", "nsd", "hd95", "hd")  # those that need more distances first, so that one search serves all
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a region is scored. `penalty_mm` is the distance given when exactly one mask is empty."""
+
+    spacing_mm: tuple[float, ...]
+    penalty_mm: float
+    convention: Convention = "directed"
+    tolerance_mm: float = 1.0
+    lesion_growth: int = 3
+    lesion_min_volume_mm3: float = 50.0
+    lesion_penalty_mm: float = BRATS_PENALTY_MM
+    instance_maps: bool = False
+
+
+def diagonal_mm(shape: Sequence[int], spacing_mm: Sequence[float]) -> float:
+    return math.hypot(*(size * step for size, step in zip(shape, spacing_mm, strict=True)))
+
+
+def score_region(
+    reference: LabelMap, prediction: LabelMap, metrics: Collection[str], method: Method
+) -> dict[str, float]:
+    """The requested metrics, and the counts behind the lesion-wise and panoptic ones."""
+    if unknown := set(metrics) - set(METRICS):
+        raise ValueError(f"metrics must be among {', '.join(METRICS)}, got {', '.join(sorted(unknown))}")
+    r, p = reference.mask(), prediction.mask()
+    both, total = r.intersect(p).size, r.size + p.size
+    scores = {"dice": 2 * both / total if total else 1.0, "iou": both / (total - both) if total else 1.0}
+    counts: dict[str, float] = {}
+
+    wanted = [name for name in _SURFACE if name in metrics]
+    if wanted and r and p:
+        surfaces = SurfaceDistances(r, p, method.spacing_mm, method.convention)
+        for name in wanted:
+            scores[name] = surfaces.nsd(method.tolerance_mm) if name == "nsd" else getattr(surfaces, name)()
+    else:
+        scores |= dict.fromkeys(wanted, method.penalty_mm if total else 0.0) | {"nsd": 0.0 if total else 1.0}
+
+    if "lesion_dice" in metrics or "lesion_hd95" in metrics:
+        lesions = lesion_wise(
+            r, p, method.spacing_mm, method.lesion_growth, method.lesion_min_volume_mm3, method.lesion_penalty_mm
+        )
+        scores |= {"lesion_dice": lesions.dice, "lesion_hd95": lesions.hd95}
+        counts |= {"lesion_tp": lesions.tp, "lesion_fp": lesions.fp, "lesion_fn": lesions.fn}
+    if "pq" in metrics:
+        quality = panoptic(reference, prediction) if method.instance_maps else panoptic(components(r), components(p))
+        scores["pq"] = quality.pq
+        counts |= {"sq": quality.sq, "rq": quality.rq, "pq_tp": quality.tp, "pq_fp": quality.fp, "pq_fn": quality.fn}
+    return {name: float(scores[name]) for name in metrics} | counts
