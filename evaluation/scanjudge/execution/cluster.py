@@ -1,0 +1,151 @@
+"""The same jobs on Dask distributed. Workers read from shared storage and return small records."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from scanjudge._version import __version__
+from scanjudge.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, printable, some
+from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
+from scanjudge.io.source import Source
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+CONNECT_TIMEOUT_S = 15
+WORKER_WAIT_S = 600  # for a first worker, and for a new one after all have gone
+_IN_FLIGHT_PER_THREAD = 4
+
+
+@contextmanager
+def connect(scheduler: str | Path | Client) -> Iterator[Client]:
+    """A client for an address or a scheduler file. A `Client` is used as it is, and left open."""
+    if not isinstance(scheduler, str | Path):
+        yield scheduler
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UsageError('--scheduler needs Dask: run `pip install ".[dask]"` in the scanjudge folder.') from None
+    is_file = Path(scheduler).is_file()
+    if not is_file and ":" not in str(scheduler):
+        raise ChallengeError(f"The Dask scheduler file {scheduler} does not exist. Give that file, or tcp://HOST:PORT.")
+    try:
+        place = {"scheduler_file" if is_file else "address": str(scheduler)}
+        client = Client(**place, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, KeyError) as error:
+        raise ChallengeError(
+            f"The Dask scheduler at {scheduler} cannot be reached ({printable(str(error), 200)}). "
+            "Check the address and that `dask scheduler` is running, or leave --scheduler out to run locally."
+        ) from None
+    with client:
+        yield client
+
+
+def _worker_faults(version: str, sizes: dict[str, int], weights: dict[str, str]) -> list[str]:
+    """Runs on each worker."""
+    if version != __version__:
+        return [f"has scanjudge {__version__}, not {version}"]
+    faults = []
+    if unseen := sum(not Path(path).is_file() or Path(path).stat().st_size != size for path, size in sizes.items()):
+        faults.append(f"does not see {count(unseen, 'file')} as the driver does")
+    for path, expected in weights.items():
+        try:
+            if Source.of(Path(path)).sha256() != expected:
+                faults.append(f"has other weights in {path}")
+        except BadFileError:
+            faults.append(f"cannot read the weights {path}")
+    return faults
+
+
+def _run_on_worker(version: str, job: Job[Any], runtime: Runtime) -> Outcome:
+    if faults := _worker_faults(version, {}, {}):  # a worker may have joined after the first check
+        raise ChallengeError(f"A Dask worker {faults[0]}.")
+    return run_job(job, runtime)
+
+
+@dataclass(frozen=True)
+class ClusterExecutor:
+    client: Client
+    runtime: Runtime
+
+    def _workers(self) -> dict[str, Any]:
+        try:
+            self.client.wait_for_workers(1, timeout=WORKER_WAIT_S)
+        except TimeoutError:
+            raise ChallengeError(f"The Dask scheduler had no worker for {WORKER_WAIT_S} seconds.") from None
+        return dict(self.client.scheduler_info(n_workers=-1)["workers"])
+
+    def _check_workers(self, jobs: Sequence[Job[Any]]) -> None:
+        paths = {file.path for job in jobs for file in job.files}
+        sizes = {str(path): path.stat().st_size for path in paths if path.is_file()}
+        weights = {str(path): sha256 for job in jobs for path, sha256 in job.weights}
+        try:
+            replies = self.client.run(_worker_faults, __version__, sizes, weights, on_error="return")
+        except (ImportError, AttributeError) as error:
+            replies = {"": error}
+        faults = [
+            f"worker {address} {fault}"
+            for address, reply in replies.items()
+            if not isinstance(reply, OSError)  # it has just gone, and will get no work
+            for fault in (reply if isinstance(reply, list) else [f"cannot run this scanjudge ({type(reply).__name__})"])
+        ]
+        if faults:
+            raise ChallengeError(
+                f"The Dask cluster is not ready: {some(faults, 4)}. Every worker needs the same scanjudge, and the "
+                "submission, ground truth and weights at the same paths."
+            )
+
+    def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+        if not jobs:
+            return
+        workers = self._workers()
+        self._check_workers(jobs)
+        device = self.runtime.device if any(job.weights for job in jobs) else "cpu"
+        has_gpu = any(worker["resources"].get("GPU") for worker in workers.values())
+        if device.startswith("cuda") and not has_gpu:
+            raise ChallengeError(
+                'No Dask worker offers a GPU. Start them with --resources "GPU=1", or use --device cpu.'
+            )
+        on_gpu = has_gpu and device != "cpu"
+        runtime = replace(self.runtime, device="cuda" if on_gpu else "cpu")
+        started: dict[int, Future[Outcome]] = {}
+
+        def submit(n: int) -> int:
+            # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
+            key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
+            started[n] = self.client.submit(_run_on_worker, __version__, jobs[n], runtime, key=key, resources=needs)
+            return n
+
+        # Never below 32, so that workers which join later find something to do.
+        window = max(32, _IN_FLIGHT_PER_THREAD * sum(worker["nthreads"] for worker in workers.values()))
+        try:
+            for n in ahead(map(submit, range(len(jobs))), window):
+                yield self._outcome(started[n], jobs[n].case)
+                started.pop(n).release()
+        finally:
+            if started and self.client.status == "running":
+                self.client.cancel(list(started.values()))
+
+    def _outcome(self, future: Future[Outcome], case: str) -> Outcome:
+        from distributed import KilledWorker
+
+        while True:
+            try:
+                outcome: Outcome = future.result(timeout=30)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                self._workers()  # raises rather than wait for ever on an empty cluster
+                continue
+            except KilledWorker as error:
+                raise WorkerDiedError(case, f"it killed {error.allowed_failures + 1} Dask workers") from None
+            except CancelledError:
+                raise ScanjudgeError("The Dask scheduler went away. Run again; --cache keeps finished cases.") from None
+            return outcome

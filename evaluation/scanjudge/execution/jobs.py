@@ -1,0 +1,111 @@
+"""One case's work as a small, picklable value, and the cache of finished work."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from scanjudge._types import Record
+from scanjudge._version import __version__
+from scanjudge.errors import BadFileError, ChallengeError, Finding, ScanjudgeError, SubmissionError, printable
+from scanjudge.io.records import fingerprint, read_record, write_record
+from scanjudge.io.source import Source
+from scanjudge.limits import DEFAULT_LIMITS, Limits
+
+Plan = TypeVar("Plan")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What may differ between runs without changing a score."""
+
+    device: str = "cpu"
+    batch_size: int | None = None
+    cache: Path | None = None
+
+
+@dataclass(frozen=True)
+class Job(Generic[Plan]):
+    """`function` turns the job into a record, or raises `SubmissionError`.
+
+    `key` must stand for everything in `plan` that the record depends on. `weights` maps the files of
+    the job's networks to their SHA-256. `read_ahead` may start reading while another job computes.
+    """
+
+    function: Callable[[Job[Plan], Runtime], Record]
+    case: str
+    files: tuple[Source, ...]
+    plan: Plan
+    key: str
+    limits: Limits = DEFAULT_LIMITS
+    memory_bytes: int = 1 << 29
+    weights: tuple[tuple[Path, str], ...] = ()
+    read_ahead: Callable[[Job[Plan]], None] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: Record
+    problems: tuple[Finding, ...] = ()
+    reused: bool = False
+
+
+class Executor(Protocol):
+    def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+        """The outcomes in the jobs' order. Closing the iterator stops the work."""
+        ...
+
+
+class WorkerDiedError(ScanjudgeError):
+    def __init__(self, case: str, how: str, hide_cases: bool = False) -> None:
+        super().__init__(case, how)
+        self.case, self.how, self.hide_cases = case, how, hide_cases
+
+    def __str__(self) -> str:
+        return (
+            f"A worker died on {'a case' if self.hide_cases else printable(self.case)} ({self.how}), so nothing was "
+            "scored. The usual cause is lack of memory: use fewer --workers or a larger machine."
+        )
+
+
+def run_job(job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None = None) -> Outcome:
+    key = _cache_key(job) if runtime.cache else None
+    entry = runtime.cache / key[:2] / f"{key}.npz" if runtime.cache and key else None
+    if entry:
+        with suppress(BadFileError):
+            return Outcome(read_record(entry, key), reused=True)
+    if upcoming and upcoming.read_ahead:
+        upcoming.read_ahead(upcoming)
+    try:
+        record = job.function(job, runtime)
+    except SubmissionError as error:
+        return Outcome({}, error.problems)
+    if entry and key:
+        try:
+            write_record(entry, record, key)
+        except OSError as error:
+            raise ChallengeError(f"The cache folder {runtime.cache} cannot be written: {error.strerror}.") from None
+    return Outcome(record)
+
+
+def _cache_key(job: Job[Any]) -> str | None:
+    try:
+        contents = [file.sha256() for file in job.files]
+    except BadFileError:
+        return None  # the job itself will say what is wrong, and with whose file
+    return fingerprint(__version__, job.function.__module__, job.function.__qualname__, job.key, contents)
+
+
+def ahead(submitted: Iterable[Item], window: int) -> Iterator[Item]:
+    """Passes a lazy stream of futures on in order, with at most `window` of them started but not taken."""
+    stream = iter(submitted)
+    pending = deque(islice(stream, window))
+    while pending:
+        yield pending.popleft()
+        pending.extend(islice(stream, 1))

@@ -1,0 +1,85 @@
+"""How many CPUs, how much memory and which GPUs this process may really use."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from scanjudge.errors import UsageError
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def _cgroup_values(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's group and each group above it. No limit yields nothing."""
+    groups = {Path("/")}
+    with suppress(OSError):
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                groups |= {Path(path), *Path(path).parents}
+    for root in (CGROUP_ROOT, CGROUP_ROOT / controller):
+        for group in groups:
+            with suppress(OSError, ValueError):
+                folder = root / group.relative_to("/")
+                values = [int(word) for name in names for word in (folder / name).read_text().split()]
+                if values and min(values) > 0:
+                    yield values
+
+
+def usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_cgroup_values("cpu", "cpu.max"), *_cgroup_values("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cpus, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def usable_memory() -> int:
+    import psutil
+
+    limits = [int(psutil.virtual_memory().available)]
+    limits += [
+        values[0] for name in ("memory.max", "memory.limit_in_bytes") for values in _cgroup_values("memory", name)
+    ]
+    if sys.platform != "win32":
+        import resource
+
+        # Grand Challenge sets this per process, to what the whole machine can hold.
+        limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+        limits += [limit] if limit != resource.RLIM_INFINITY else []
+    return min(limits)
+
+
+def pool_size(bytes_per_worker: int) -> int:
+    driver_bytes = 1 << 29
+    return max(1, min(usable_cpus(), (usable_memory() - driver_bytes) // bytes_per_worker))
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise UsageError(f"Unknown device {device!r}; choose auto, cpu, cuda or cuda:N.")
+
+
+def gpus(device: str) -> list[str]:
+    """The CUDA devices that `device` stands for; none means the CPU."""
+    found = [] if device == "cpu" else [f"cuda:{n}" for n in range(_gpu_count())]
+    chosen = [name for name in found if device in ("auto", "cuda", name)]
+    if device.startswith("cuda") and not chosen:
+        raise UsageError(f"--device {device} was asked for, but torch sees no such GPU. Use --device cpu.")
+    return chosen
+
+
+def _gpu_count() -> int:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0  # without a driver there is no need to pay for importing torch
+    import torch
+
+    return torch.cuda.device_count()

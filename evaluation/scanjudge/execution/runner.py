@@ -1,0 +1,56 @@
+"""Chooses an executor from the options, and runs jobs on it with progress."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from scanjudge.console import log, track
+from scanjudge.errors import UsageError
+from scanjudge.execution.jobs import Executor, Job, Outcome, Runtime
+from scanjudge.execution.local import LocalExecutor
+from scanjudge.execution.resources import check_device
+
+
+@dataclass(frozen=True)
+class Runner:
+    executor: Executor
+
+    @contextmanager
+    def run(self, jobs: Sequence[Job[Any]], title: str) -> Iterator[Iterator[tuple[Job[Any], Outcome]]]:
+        """Each job with its outcome, in order. Leaving the block ends whatever is still running."""
+        reused = 0
+
+        def counted(outcomes: Iterator[Outcome]) -> Iterator[tuple[Job[Any], Outcome]]:
+            nonlocal reused
+            for job, outcome in zip(jobs, outcomes, strict=True):
+                reused += outcome.reused
+                yield job, outcome
+
+        outcomes = self.executor.map(jobs)
+        shown = track(outcomes, len(jobs), title)
+        with closing(cast(Generator[Any, None, None], outcomes)), closing(cast(Generator[Any, None, None], shown)):
+            yield counted(shown)
+        if reused:
+            log.info("%s: %d of %d came from the cache", title, reused, len(jobs))
+
+
+@contextmanager
+def open_runner(
+    workers: int | None, device: str, batch_size: int | None, cache: str | Path | None, scheduler: Any
+) -> Iterator[Runner]:
+    check_device(device)
+    for name, value in (("workers", workers), ("batch_size", batch_size)):
+        if value is not None and value < 1:
+            raise UsageError(f"{name} must be at least 1, got {value}.")
+    runtime = Runtime(device, batch_size, Path(cache).resolve() if cache else None)
+    with ExitStack() as stack:
+        if scheduler is None:
+            yield Runner(LocalExecutor(runtime, workers))
+        else:
+            from scanjudge.execution.cluster import ClusterExecutor, connect
+
+            yield Runner(ClusterExecutor(stack.enter_context(connect(scheduler)), runtime))

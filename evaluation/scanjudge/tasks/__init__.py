@@ -1,0 +1,1 @@
+"""One folder per kind of task. Each implements the protocol in `base`."""

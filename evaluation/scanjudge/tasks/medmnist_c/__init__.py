@@ -1,0 +1,1 @@
+"""MedMNIST-C: balanced error under corruption, relative to AlexNet."""
