@@ -1,0 +1,112 @@
+"""The text that each volume was to be generated from: prompts.csv, prompts.json or data_input.xlsx."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from scanjudge.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, some
+from scanjudge.io.names import split_name
+from scanjudge.io.tables import SEPARATORS, Row, sheet_rows, text_rows
+from scanjudge.io.text import decode, parse_json
+from scanjudge.settings import find_file, settings_file
+from scanjudge.tasks.ct_generation.spec import ClipSpec
+
+PROMPT_FILES = ("prompts.csv", "prompts.tsv", "prompts.json", "prompts.xlsx", "data_input.xlsx")
+_NAME_COLUMNS = ("names", "inputimagename", "name", "case", "caseid", "volumename", "filename", "file", "id")
+_TEXT_COLUMNS = ("textprompts", "report", "prompt", "prompts", "textprompt", "text")
+_COLUMNS = "Name the columns `case` and `prompt`, `Names` and `Text_prompts`, or `input_image_name` and `report`."
+Entries = list[tuple[str, str]]
+
+
+def find_prompts(*folders: Path) -> Path | None:
+    for folder in folders:
+        found = [path for name in PROMPT_FILES if (path := find_file(folder, name))]
+        if len(found) > 1:
+            raise ChallengeError(f"{some(path.name for path in found)} all hold prompts; keep one.")
+        if found:
+            return found[0]
+    return None
+
+
+def read_entries(path: Path) -> Entries:
+    """(case id, prompt) in the file's order."""
+    with settings_file(path.name):
+        data = path.read_bytes()
+        if data.startswith(b"PK"):
+            entries = _from_rows(sheet_rows(data), ragged_ok=True)
+        elif ".json" in path.name.lower():
+            entries = _from_json(parse_json(data))
+        else:
+            tables = (_from_rows(text_rows(decode(data), separator), ragged_ok=False) for separator in SEPARATORS)
+            entries = next((table for table in tables if table is not None), None)
+        if entries is None:
+            raise BadFileError("no columns for the case and the prompt were found", fix=_COLUMNS)
+    return [(split_name(name.replace("\\", "/"))[0], text.strip()) for name, text in entries]
+
+
+def _columns(names: Iterable[str]) -> tuple[int, int] | None:
+    plain = [re.sub(r"[^a-z]", "", name.lower()) for name in names]
+    name, text = (next((c for c in known if c in plain), None) for known in (_NAME_COLUMNS, _TEXT_COLUMNS))
+    if name is None or text is None:
+        return None
+    if plain.count(name) + plain.count(text) > 2:
+        raise BadFileError("a column is given twice", fix="Keep one.")
+    return plain.index(name), plain.index(text)
+
+
+def _from_rows(rows: Iterable[Row], ragged_ok: bool) -> Entries | None:
+    rows = iter(rows)
+    for _, header in rows:
+        if columns := _columns(header):
+            break
+    else:
+        return None
+    width, entries = max(n for n, cell in enumerate(header, 1) if cell), []
+    for line, cells in rows:
+        if any(cells[width:]) and not ragged_ok:
+            fix = "Put quotes around a prompt that contains the separator."
+            raise BadFileError("a row has more cells than the header", f"line {line}", fix)
+        name, text = ((cells + [""] * width)[column] for column in columns)
+        entries.append((name, text))
+    return entries
+
+
+def _from_json(data: object) -> Entries | None:
+    if isinstance(data, dict) and all(isinstance(text, str) for text in data.values()):
+        return list(data.items())
+    if not isinstance(data, list):
+        return None
+    entries = []
+    for item in data:
+        if not isinstance(item, dict) or not (columns := _columns(item)):
+            return None
+        name, text = (list(item.values())[column] for column in columns)
+        if not isinstance(text, str | None):
+            raise BadFileError("a prompt is not text")
+        entries.append((str(name), text or ""))
+    return entries
+
+
+def match_prompts(entries: Entries, cases: Sequence[str], spec: ClipSpec) -> tuple[dict[str, str], list[Finding]]:
+    """A prompt for every case, by the protocol's rules for absent and repeated rows."""
+    known, prompts = set(cases), dict[str, str]()
+    folded = {case.casefold(): case for case in cases}
+    for name, text in entries:
+        case = name if name in known or len(folded) < len(known) else folded.get(name.casefold(), name)
+        if case not in known:
+            continue
+        if spec.repeated_prompt == "error" and prompts.get(case, text) != text:
+            raise GroundTruthError(Finding(case, "a case has two different prompts", fix="Keep one."))
+        if case not in prompts or spec.repeated_prompt == "last":
+            prompts[case] = text
+    lacking = [case for case in cases if not prompts.get(case)]
+    if lacking and (spec.missing_prompt == "error" or len(lacking) == len(cases)):
+        raise GroundTruthError(
+            Finding(some(lacking), f"{count(len(lacking), 'case')} without a prompt", fix="Add them.")
+        )
+    notices = [
+        Finding(case, "no prompt was given, so the empty text is scored, as the protocol does") for case in lacking
+    ]
+    return {case: prompts.get(case, "") for case in cases}, notices

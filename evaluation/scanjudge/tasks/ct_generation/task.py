@@ -1,0 +1,295 @@
+"""A CT-generation task: its references, prepared or fresh, its jobs and their reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scanjudge._types import Record
+from scanjudge.console import announce, log
+from scanjudge.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, count, some
+from scanjudge.execution.jobs import Job
+from scanjudge.io.names import split_name
+from scanjudge.io.records import fingerprint, read_record, write_record
+from scanjudge.io.source import Source
+from scanjudge.output import writing_to
+from scanjudge.results import Key, TaskResult
+from scanjudge.tasks.base import Context, Files, Measured
+from scanjudge.tasks.ct_generation import measure, scoring
+from scanjudge.tasks.ct_generation.backbones import Backbone, resolve_backbones
+from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_entries
+from scanjudge.tasks.ct_generation.rules import CtRules
+from scanjudge.tasks.ct_generation.spec import CT_CLIP, PLANES, CtSpec
+from scanjudge.tasks.ct_generation.summary import Summary
+from scanjudge.tasks.ct_generation.weights import WeightStore
+from scanjudge.tasks.folder import TaskFolder
+
+if TYPE_CHECKING:
+    from scanjudge.execution.runner import Runner
+
+PREPARED = "prepared.features"
+FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
+_RELIABLE_CASES = 100
+_AGAIN = "Run `scanjudge prepare` again where the scans are."
+
+
+def has_ct_extra() -> bool:
+    return all(map(find_spec, ("torch", "torchvision", "open_clip", "pytorch_fid")))
+
+
+@dataclass
+class CtTask:
+    """`references` is empty when only their prepared features were shipped."""
+
+    rules: CtRules
+    spec: CtSpec
+    folder: TaskFolder
+    references: dict[str, Source]
+    prompts: dict[str, str] | None
+    notices: list[Finding]
+    costly: bool = True
+    _backbones: dict[str, Backbone] = field(default_factory=dict)
+    _weight_notices: list[Finding] = field(default_factory=list)
+    _prepared: Record | None = None
+    _histograms: Record = field(default_factory=dict)
+
+    def score_keys(self) -> list[Key]:
+        return self.spec.score_keys(self.prompts is not None or (self.spec.clip.prompts and not self.rules.cases))
+
+    def _resolve(self, context: Context) -> None:
+        if not has_ct_extra():
+            raise ChallengeError(
+                f'Task {self.rules.id} needs torch: run `pip install ".[ct]"` in the scanjudge folder.'
+            )
+        store = WeightStore(context.weights, context.offline)
+        self._backbones, self._weight_notices = resolve_backbones(self.spec, self.folder.home, store), store.notices
+
+    def _key(self, metrics: Iterable[str]) -> str:
+        """Stands for the settings and weights of these metrics. Leaving defaults out keeps it stable as settings are added."""
+        parts = {
+            metric: (
+                getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True),
+                {name: file.sha256 for name, file in self._backbones[metric].files},
+            )
+            for metric in metrics
+        }
+        return fingerprint(FEATURES_VERSION, parts, self.spec.check_hounsfield)
+
+    def _store_key(self) -> str:
+        return fingerprint(self._key(self._backbones), self.rules.cases, self.prompts)
+
+    def _read_prepared(self) -> Record:
+        record = read_record(_store_path(self.folder), self._store_key())
+        for case, file in self.references.items():
+            with blame_ground_truth(file.name):
+                sha256 = file.sha256()
+            if sha256 != record["sha256"][case]:
+                raise BadFileError("stored for other files, weights or settings")
+        return record
+
+    def start(self, context: Context) -> list[Job[Any]]:
+        self._resolve(context)
+        # The store has no per-case slice features, so asking for those means running the references again.
+        wants_slices = context.features and "fid" in self._backbones and self.references
+        if _store_path(self.folder).exists() and not wants_slices:
+            try:
+                self._prepared = self._read_prepared()
+            except BadFileError as error:
+                if not self.references:
+                    raise ChallengeError(f"Task {self.rules.id}: prepared features: {error.cause}. {_AGAIN}") from None
+                self._weight_notices.append(Finding("", f"prepared features were not used: {error.cause}", fix=_AGAIN))
+        return [] if self._prepared else self._reference_checks(context)
+
+    def _reference_checks(self, context: Context) -> list[Job[Any]]:
+        return [
+            self.rules.verification(c, (file,), context.limits, reference=True) for c, file in self.references.items()
+        ]
+
+    def _job(self, function: Any, case: str, files: Files, plan: Any, key: str, context: Context) -> Job[Any]:
+        weights = tuple((file.path, file.sha256) for backbone in self._backbones.values() for _, file in backbone.files)
+        memory_bytes = (7 if self.spec.backbones().get("clip", "").lower() == CT_CLIP else 5) << 29
+        read_ahead = measure.read_ahead if files else None
+        return Job(function, case, files, plan, key, context.limits, memory_bytes, weights, read_ahead)
+
+    def _volume_jobs(self, files: Mapping[str, Source], is_reference: bool, context: Context) -> list[Job[Any]]:
+        jobs = []
+        for n, case in enumerate(self.rules.cases):
+            in_fid = n < (self.spec.fid.max_cases or n + 1)
+            backbones = {metric: backbone for metric, backbone in self._backbones.items() if metric != "fid" or in_fid}
+            plan = measure.VolumePlan(self.spec, backbones, is_reference)
+            jobs.append(self._job(measure.measure_volume, case, (files[case],), plan, self._key(backbones), context))
+        return jobs
+
+    def _reference_jobs(self, context: Context) -> list[Job[Any]]:
+        jobs = self._volume_jobs(self.references, True, context)
+        if self.prompts is not None:
+            plan = measure.TextPlan(self._backbones["clip"], list(self.prompts.values()))
+            key = fingerprint(self._key(["clip"]), plan.texts)
+            jobs.insert(0, self._job(measure.measure_texts, "the prompts", (), plan, key, context))
+        return jobs
+
+    def measurements(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
+        predictions = self._volume_jobs({case: files[0] for case, files in cases.items()}, False, context)
+        return predictions if self._prepared else self._reference_jobs(context) + predictions
+
+    def _kept(self, measured: Measured, side: str, folder: Path | None) -> Iterator[tuple[str, Record]]:
+        """The next volume of each case, written to the feature store on its way through."""
+        for n, (job, record) in enumerate(islice(measured, len(self.rules.cases))):
+            if folder and (slices := {plane: record[plane] for plane in PLANES if plane in record}):
+                with writing_to(folder.parents[2]):
+                    write_record(folder / side / f"{n}.npz", slices, record["sha256"])
+            yield job.case, record
+
+    def reduce(self, measured: Measured, context: Context) -> TaskResult:
+        stream, suffixes = iter(measured), {}
+
+        def noting_suffixes() -> Measured:
+            for job, record in stream:
+                suffixes[job.case] = split_name(job.files[0].name)[1]
+                yield job, record
+
+        try:
+            texts = self._prepared or (next(stream)[1] if self.prompts is not None else {})
+            if self._prepared:
+                reference = Summary.from_record(self._prepared)
+            else:
+                reference = Summary.of(self._kept(stream, "reference", context.features), context.report)
+            prediction = Summary.of(self._kept(noting_suffixes(), "prediction", context.features), context.report)
+            next(stream, None)  # ends the workers, whose memory the distances below may need
+        finally:
+            measure.release()
+        vectors = dict(zip(self.rules.cases, texts["text"], strict=True)) if self.prompts is not None else {}
+        order = sorted(self.rules.cases, key=lambda case: case + suffixes[case])
+        result = scoring.score(self.spec, reference, prediction, vectors, order)
+        self._describe(result, texts)
+        result.extras["files"] = prediction.sha256
+        if context.features and reference.fvd:
+            sides = {"reference": reference, "prediction": prediction}
+            result.resampling["fvd"] = {name: np.stack([side.fvd[c] for c in order]) for name, side in sides.items()}
+        if context.report:
+            result.extras["yardsticks"] = scoring.yardsticks(reference, prediction)
+            self._histograms = {"reference": reference.histogram, "prediction": prediction.histogram}
+        return result
+
+    def _describe(self, result: TaskResult, texts: Record) -> None:
+        unused = {"fvd", "clip", "fid"} - set(self.spec.metrics)
+        result.settings = {name: value for name, value in self.spec.scoring().items() if name not in unused}
+        result.settings |= {"overrides": self.spec.overrides(), "prompts": self.prompts and fingerprint(self.prompts)}
+        result.weights = {
+            file.label: file.sha256 for backbone in self._backbones.values() for _, file in backbone.files
+        }
+        result.notices += self._weight_notices
+        result.extras |= {
+            "protocol": self.spec.protocol,
+            "backbones": self.spec.backbones(),
+            "prepared": bool(self._prepared),
+        }
+        if self.prompts is not None:
+            cut = [case for case, is_cut in zip(self.rules.cases, texts["cut"], strict=True) if is_cut]
+            result.extras["truncated_prompts"] = cut
+            if cut:
+                result.notices.append(
+                    Finding("", f"{count(len(cut), 'prompt')} truncated to the model's context", some(cut))
+                )
+        if "fid" in self.spec.metrics and len(self.rules.cases) > (self.spec.fid.max_cases or len(self.rules.cases)):
+            result.notices.append(Finding("", f"FID counts the first {self.spec.fid.max_cases} cases only"))
+
+    def illustrate(self, result: TaskResult, cases: Mapping[str, Files], context: Context) -> Record:
+        from scanjudge.tasks.ct_generation.views import sample_cases
+
+        return {"samples": sample_cases(self, result, cases, context.limits), "histograms": self._histograms}
+
+    def audit(self, runner: Runner, context: Context) -> list[Finding]:
+        with runner.run(self._reference_checks(context), "Reading references") as outcomes:
+            list(outcomes)
+        if 0 < len(self.rules.cases) < _RELIABLE_CASES and {"fvd", "fid"} & set(self.spec.metrics):
+            cause = f"with {count(len(self.rules.cases), 'case')}, a Fréchet distance is too noisy to separate close entries"
+            return [Finding("", cause, fix=f"Aim for {_RELIABLE_CASES} or more.")]
+        return []
+
+    def prepare(self, runner: Runner, context: Context) -> None:
+        self._resolve(context)
+        announce(self._weight_notices, hide_cases=False)
+        if not self.rules.cases:
+            return
+        try:
+            self._read_prepared()
+        except BadFileError as error:
+            if not self.references:
+                raise ChallengeError(f"Task {self.rules.id}: prepared features: {error.cause}. {_AGAIN}") from None
+        else:
+            log.info("%s: the prepared features are up to date", self.rules.id)
+            return
+        try:
+            with runner.run(self._reference_jobs(context), f"Preparing {self.rules.id}") as outcomes:
+                stream = ((job, outcome.record) for job, outcome in outcomes)
+                texts = next(stream)[1] if self.prompts is not None else {}
+                record = Summary.of(((job.case, record) for job, record in stream), halves=True).to_record() | texts
+        finally:
+            measure.release()
+        with writing_to(self.folder.data):
+            write_record(self.folder.data / PREPARED, record, self._store_key())
+
+
+def _store_path(folder: TaskFolder) -> Path:
+    return folder.data / PREPARED if (folder.data / PREPARED).exists() else folder.home / PREPARED
+
+
+def _cases(folder: TaskFolder) -> list[str]:
+    """In the order of `<case>.nii.gz`, from which the official FID takes its first hundred."""
+    cases: Iterable[str] = folder.references
+    if not cases and _store_path(folder).exists():
+        try:
+            cases = read_record(_store_path(folder), arrays=False)["cases"]
+        except BadFileError as error:
+            raise ChallengeError(f"Task {folder.id}: prepared features: {error.cause}. {_AGAIN}") from None
+        if folder.listed_cases is not None and set(folder.listed_cases) != set(cases):
+            raise ChallengeError(
+                f"Task {folder.id}: the prepared features have other cases than the manifest. {_AGAIN}"
+            )
+    return sorted(cases, key=lambda case: f"{case}.nii.gz")
+
+
+def _check_size(spec: CtSpec, cases: int, task: str) -> None:
+    if cases == 1 and {"fvd", "fid"} & set(spec.metrics):
+        raise ChallengeError(f"Task {task} has one case, and a Fréchet distance needs at least two.")
+    if "fvd" in spec.metrics and spec.fvd.chunk_size and cases % spec.fvd.chunk_size == 1:
+        raise ChallengeError(
+            f"Task {task} has {cases} cases, so FVD's last chunk of {spec.fvd.chunk_size} holds one case and has no "
+            "covariance; the official evaluator would drop FVD_CTNet. Add or remove a case, or set fvd.chunk_size to null."
+        )
+
+
+def load(folder: TaskFolder, inferred: bool) -> CtTask:
+    spec, cases = folder.spec(CtSpec), _cases(folder)
+    folder.require_cases(len(cases))
+    _check_size(spec, len(cases), folder.id)
+    networks = ", ".join(f"{metric} on {name}" for metric, name in spec.backbones().items())
+    cause = f"protocol {spec.protocol}: {networks}"
+    if spec.protocol == "standard" or spec.overrides():
+        changes = f", with {some(spec.overrides())} changed" if spec.overrides() else ""
+        cause += f"{changes}; these numbers are not comparable with the VLM3D leaderboard"
+    notices = [Finding("", cause)]
+    if folder.info.description:
+        notices.append(Finding("", folder.info.description.rstrip(".")))
+
+    prompts = None
+    if "clip" in spec.metrics and spec.clip.prompts and cases:
+        if path := find_prompts(folder.data, folder.home):
+            prompts, lacking = match_prompts(read_entries(path), cases, spec.clip)
+            notices += lacking
+        elif inferred and "metrics" not in folder.raw_spec and spec.protocol == "standard":
+            notices.append(Finding("", "no prompts were found, so CLIPScore and CLIPScore_mean are left out"))
+        else:
+            raise ChallengeError(
+                f"Task {folder.id} scores CLIP but has no prompts. Add one of {some(PROMPT_FILES)} beside its task files, "
+                "or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
+            )
+    rules = CtRules(**folder.common_rules(spec), cases=cases, check_hounsfield=spec.check_hounsfield)
+    return CtTask(rules, spec, folder, folder.references, prompts, notices)

@@ -1,0 +1,226 @@
+"""Each stage against the official VLM3D evaluator's values on stand-in weights.
+
+Every network runs on one phantom by default. `pytest -m slow` runs the other phantoms and the eight
+final keys through the command line.
+"""
+
+import hashlib
+
+import numpy as np
+import openpyxl
+import pytest
+import torch
+
+import ct_fixtures
+from scanjudge.io.source import Source
+from scanjudge.limits import Limits
+from scanjudge.tasks.ct_generation import preprocess
+from scanjudge.tasks.ct_generation.networks import ct_clip, ctnet, radimagenet_resnet50, squeezenet1_1
+from scanjudge.tasks.ct_generation.networks.batching import run_images
+from scanjudge.tasks.ct_generation.scoring import chunked_distance
+from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
+from scanjudge.tasks.ct_generation.volumes import read_volume
+from stand_ins import write_checkpoint
+from support import DATA, golden, read_json, run, write_task
+
+GOLDEN = golden("ct")
+CPU = torch.device("cpu")
+OFFICIAL = CtSpec(protocol="vlm3d-2026")
+REDUCED = {"spacing_mm": 6.0, "shape": [64, 48, 56]}
+FID_NETWORKS = {"radimagenet_resnet50": radimagenet_resnet50, "squeezenet1_1": squeezenet1_1}
+YEARS = {"2025": "radimagenet_resnet50", "2026": "squeezenet1_1"}
+SEEDS = [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, 2, 4, 5, 6, 7))]
+
+
+@pytest.fixture
+def phantom(tmp_path):
+    def read(seed):
+        ct_fixtures.write_phantom(seed, tmp_path / "phantom.mha")
+        volume = read_volume(Source.of(tmp_path / "phantom.mha"), Limits())
+        assert hashlib.sha256(volume.hu_ijk.T.tobytes()).hexdigest() == GOLDEN["phantoms"][str(seed)]["sha256"]
+        return volume
+
+    return read
+
+
+def within(label, error, tolerance):
+    print(f"\nmeasured {label}: {error:.1e}")
+    assert error <= tolerance, label
+
+
+def assert_summary(label, array, expected, tolerance):
+    ours = ct_fixtures.summary(np.asarray(array))
+    assert ours["shape"] == expected["shape"]
+    errors = [
+        np.abs(np.subtract(ours[name], expected[name])).max() for name in ("mean", "std", "min", "max", "probe_value")
+    ]
+    within(label, max(errors), tolerance)
+
+
+def assert_vector(label, ours, expected):
+    within(label, np.linalg.norm(np.asarray(ours) - expected) / np.linalg.norm(expected), 1e-4)
+
+
+def assert_slice_feature(ours, expected):
+    errors = [np.linalg.norm(ours) - expected["norm"], ours.mean() - expected["mean"]]
+    errors.append(np.linalg.norm(ours[::64] - expected["every_64th"]))
+    within("slice features", np.abs(errors).max() / expected["norm"], 1e-4)
+
+
+def padded(resampled):
+    whole = np.full(resampled.spec.shape, -1000, np.float32)
+    whole[resampled.places] = resampled.inside_hu
+    return whole
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_ctnet(seed, phantom, weights_folder):
+    expected, images = GOLDEN["fvd"]["phantoms"][str(seed)], list(preprocess.fvd_images(phantom(seed), OFFICIAL.fvd))
+    assert_summary("FVD input", np.concatenate(images) - np.float32(0.449), expected["input"], 1e-4)
+    network, stages = ctnet.load({"weights": write_checkpoint("ctnet", weights_folder)}, CPU), {}
+    network.reducingconvs.register_forward_hook(
+        lambda _, inputs, output: stages.update(trunk=inputs[0][0], reduced=output[0])
+    )
+    assert_vector("CT-Net embedding", network.embed(images, None), expected["embedding"])
+    for name, values in stages.items():
+        assert_summary("CT-Net stages", values, expected[name], 1e-3)
+
+
+@pytest.mark.parametrize("year", YEARS)
+def test_fvd_from_stored_embeddings(year):
+    ridge = CtSpec(protocol=f"vlm3d-{year}").fvd.ridge
+    for name, entry in GOLDEN["fvd"]["distances"].items():
+        sides = [
+            np.array([GOLDEN["fvd"]["phantoms"][str(seed)]["embedding"] for seed in entry[side]])
+            for side in ("ground_truth", "prediction")
+        ]
+        if name == "same":
+            assert chunked_distance(*sides, None, ridge) == 0
+        else:
+            within(
+                "FVD from stored embeddings", abs(chunked_distance(*sides, None, ridge) / entry[f"v{year}"] - 1), 1e-6
+            )
+        if name == "pooled":
+            assert chunked_distance(*sides, 4, ridge) == pytest.approx(GOLDEN["fvd"]["FVD_CTNet"][f"v{year}"], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@torch.inference_mode()
+def test_ct_clip_image_tower(seed, phantom, weights_folder):
+    expected, voxels = GOLDEN["clip"]["phantoms"][str(seed)], preprocess.ct_clip_volume(phantom(seed), OFFICIAL.clip)
+    assert_summary("CLIP input", voxels, expected["input"], 1e-4)
+    tower = ct_clip.load({"weights": write_checkpoint("ct_clip", weights_folder)}, CPU)
+    assert_summary("position bias", tower.position_bias(), GOLDEN["clip"]["position_bias"], 1e-3)
+    tokens = tower.patch_tokens(torch.from_numpy(voxels))
+    assert_summary("tokens", tokens, expected["patch_tokens"], 1e-3)
+    tokens = tower.spatial(tokens)
+    assert_summary("tokens", tokens.flatten(1, 2), expected["after_spatial"], 1e-3)
+    tokens = tower.temporal(tokens)
+    assert_summary("tokens", tokens, expected["before_quantiser"], 1e-3)
+    codes = tower.codes(tokens)
+    within("codes", np.count_nonzero(codes.numpy() != np.load(DATA / "ct_golden_codes.npz")[f"phantom_{seed}"]), 14)
+    within("image latent", 1 - tower.latent(codes).double().numpy() @ expected["latent"], 1e-4)
+
+
+def test_ct_clip_text_tower(weights_folder):
+    files = {"weights": write_checkpoint("ct_clip", weights_folder), "vocabulary": weights_folder / "vocab.txt"}
+    cases = list(GOLDEN["clip"]["cases"].values())
+    prompts = [case["prompt"] or "" for case in cases]
+    assert ct_clip.tokenise(files["vocabulary"], prompts, 30522)[0] == [case["token_ids"] for case in cases]
+    latents, cut = ct_clip.embed_texts(files, CPU, prompts)
+    assert cut == [False, False, True, False]
+    for latent, case in zip(latents, cases, strict=True):
+        assert_vector("text latent", latent, case["text_latent"])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_fid_input(seed, phantom):
+    resampled = preprocess.FidVolume.of(phantom(seed), CtSpec(protocol="vlm3d-2026", fid=REDUCED).fid)
+    assert_summary("FID input", padded(resampled), GOLDEN["fid"]["reduced"]["inputs"][str(seed)], 0.01)
+
+
+@pytest.mark.parametrize("name", FID_NETWORKS)
+@pytest.mark.parametrize("seed", [2, 3])
+def test_fid_features(name, seed, phantom, weights_folder):
+    network = FID_NETWORKS[name].load({"weights": write_checkpoint(name, weights_folder)}, CPU)
+    resampled = preprocess.FidVolume.of(phantom(seed), CtSpec(protocol="vlm3d-2026", fid=REDUCED).fid)
+    for plane, expected in GOLDEN["fid"]["reduced"][name]["features"][str(seed)].items():
+        features = run_images(network, resampled.images(plane), CPU, None).numpy()
+        assert list(features.shape) == expected["shape"]
+        for index, feature in expected["slices"].items():
+            assert_slice_feature(features[int(index)], feature)
+
+
+@pytest.mark.parametrize("seed", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_fid_at_official_size(seed, phantom, weights_folder):
+    expected, resampled = (
+        GOLDEN["fid"]["official_size"]["phantoms"][str(seed)],
+        preprocess.FidVolume.of(phantom(seed), OFFICIAL.fid),
+    )
+    assert_summary("FID input", padded(resampled), expected["input"], 0.01)
+    networks = {
+        name: module.load({"weights": write_checkpoint(name, weights_folder)}, CPU)
+        for name, module in FID_NETWORKS.items()
+    }
+    for plane in PLANES:
+        images = {str(n): image for n, image in enumerate(resampled.images(plane)) if n in (0, 200, 300)}
+        for name, network in networks.items():
+            for index, feature in zip(images, run_images(network, images.values(), CPU, None).numpy(), strict=True):
+                assert_slice_feature(feature, expected[name][plane][index])
+
+
+def official_run(folder, weights, year, metrics, cases):
+    """Through the command line, with the official prompt sheet and checkpoint containers."""
+    truth = write_task(folder / "truth", "ct_generation", protocol=f"vlm3d-{year}", metrics=metrics, fid=REDUCED)
+    (folder / "input").mkdir()
+    book = openpyxl.Workbook()
+    book.active.append(["Names", "Text_prompts"])
+    for case in cases:
+        ct_fixtures.write_phantom(GOLDEN["cases"][case]["ground_truth"], truth / f"{case}.mha")
+        ct_fixtures.write_phantom(GOLDEN["cases"][case]["prediction"], folder / "input" / f"{case}.mha")
+        if prompt := GOLDEN["clip"]["cases"].get(case, {}).get("prompt"):
+            book.active.append([f"{case}.mha", prompt])
+    book.save(truth / "data_input.xlsx")
+    for metric in metrics:
+        write_checkpoint({"fvd": "ctnet", "clip": "ct_clip", "fid": YEARS[year]}[metric], weights)
+    done = run(
+        "evaluate",
+        "--input",
+        folder / "input",
+        "--ground-truth",
+        truth,
+        "--output",
+        folder / "out",
+        "--weights",
+        weights,
+    )
+    assert done.returncode == 0, done.stderr
+    details = read_json(folder / "out/details.json")["tasks"]["truth"]
+    assert read_json(folder / "out/metrics.json") == {key: round(value, 4) for key, value in details["scores"].items()}
+    return details, done.stderr
+
+
+@pytest.mark.parametrize("year", YEARS)
+def test_fid_keys(year, tmp_path, weights_folder):
+    details, _ = official_run(tmp_path, weights_folder, year, ["fid"], GOLDEN["fid"]["reduced"]["cases"])
+    for key, value in GOLDEN["fid"]["reduced"][YEARS[year]]["scores"].items():
+        within("FID", abs(details["scores"][key] / value - 1), 1e-4)
+    assert details["provenance"]["settings"]["overrides"] == {"fid.spacing_mm": 6.0, "fid.shape": [64, 48, 56]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("year", YEARS)
+def test_fvd_key(year, tmp_path, weights_folder):
+    details, log = official_run(tmp_path, weights_folder, year, ["fvd"], GOLDEN["fvd"]["cases"])
+    within("FVD", abs(details["scores"]["FVD_CTNet"] / GOLDEN["fvd"]["FVD_CTNet"][f"v{year}"] - 1), 1e-4)
+    assert details["fvd"]["pooled"] == pytest.approx(GOLDEN["fvd"]["distances"]["pooled"][f"v{year}"], rel=1e-4)
+    assert log.count("rewards a collapsed generator") == 1
+
+
+@pytest.mark.slow
+def test_clip_keys(tmp_path, weights_folder):
+    details, _ = official_run(tmp_path, weights_folder, "2026", ["clip"], GOLDEN["clip"]["cases"])
+    for key, value in GOLDEN["clip"]["scores"].items():
+        within("CLIP scores", abs(details["scores"][key] - value), 0.2)
+    assert details["truncated_prompts"] == ["case_c"]
+    assert any("case_d: no prompt" in notice for notice in details["notices"])
