@@ -1,0 +1,1 @@
+"""Leaderboards with uncertainty. Everything here reads results; nothing reads a submission."""
