@@ -1,0 +1,5 @@
+format: 1
+task:
+  id: brain
+  kind: segmentation
+  mode: 3d_volumetric

@@ -1,0 +1,4 @@
+format: 1
+task:
+  id: robustness
+  kind: medmnist_c

@@ -1,0 +1,145 @@
+"""The steps of an image build: `python -m scanjudge.organiser.image STEP ...`, as the Dockerfile calls them.
+
+plan SOURCE DIR               choose the challenge, and write the extras that it needs to DIR/extras
+stage SOURCE DIR              copy the challenge to DIR
+ship DIR WHAT PLATFORM INFO   leave WHAT (all, features or settings) in DIR, and describe it in the folder INFO
+pack DIR KIND                 write an archive for a platform to stdout
+compile                       compile the kernels, so that no run has to
+"""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tarfile
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from scanjudge.challenge import all_keys, infer_kind, load_task, task_folders
+from scanjudge.errors import ChallengeError, ScanjudgeError
+from scanjudge.example import GROUND_TRUTH as EXAMPLE
+from scanjudge.example import is_example
+from scanjudge.io.atomic import write_text
+from scanjudge.io.names import is_image
+from scanjudge.layouts import list_files
+from scanjudge.organiser import templates
+from scanjudge.organiser.prepare import for_the_organiser
+from scanjudge.output import write_csv
+from scanjudge.platforms import get_platform
+from scanjudge.settings import MANIFEST_FILE, SPEC_FILE, TASK_FILE, children, find_file
+from scanjudge.tasks.ct_generation.backbones import OPEN_CLIP_CONFIG
+from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES
+from scanjudge.tasks.ct_generation.task import PREPARED, CtTask
+
+SHIPPED = ("all", "features", "settings")
+
+
+def chosen(source: Path) -> Path:
+    """The organiser's challenge or, while their folder holds only its README, the example."""
+    return source if any(path.name.lower() != "readme.md" for path in children(source)) else EXAMPLE
+
+
+def plan(source: Path, target: Path) -> None:
+    kinds = {infer_kind(folder) for folder in task_folders(chosen(source), allow_empty=True, reveal=True)}
+    write_text(target / "extras", "ct\n" if "ct_generation" in kinds else "base\n")
+
+
+def stage(source: Path, target: Path) -> None:
+    if chosen(source) == EXAMPLE:
+        print("ground-truth/ is empty, so this image gets the EXAMPLE challenge.")
+    shutil.copytree(chosen(source), target, dirs_exist_ok=True)
+
+
+def ship(root: Path, what: str, platform: str, info: Path) -> None:
+    if what not in SHIPPED:
+        raise ChallengeError(f"GROUND_TRUTH must be one of {', '.join(SHIPPED)}, got {what!r}.")
+    if platform == "codabench" and what != "settings":
+        raise ChallengeError(
+            "Codabench pulls the image by name, so anyone can read it. Build with GROUND_TRUTH=settings."
+        )
+    host, folders = get_platform(platform), task_folders(root, allow_empty=True, reveal=True)
+    tasks = [load_task(folder) for folder in folders]
+    described = []
+    for folder, task in zip(folders, tasks, strict=True):
+        entry = f"{task.rules.id}: {task.rules.kind}"
+        if isinstance(task, CtTask):
+            entry += f" ({task.spec.protocol}; {', '.join(task.spec.backbones().values())})"
+        described.append(entry)
+        if what == "settings" or (what == "features" and isinstance(task, CtTask)):
+            _remove_references(folder.data, everything=what == "settings")
+            if not find_file(folder.data, TASK_FILE):  # with its files gone, the kind can no longer be inferred
+                write_text(folder.data / TASK_FILE, templates.task_file(folder.id, task.rules.kind, None))
+                if isinstance(task, CtTask) and task.prompts is None and not find_file(folder.data, SPEC_FILE):
+                    write_text(folder.data / SPEC_FILE, templates.ct_spec(has_prompts=False))
+    if what == "settings" and root not in [folder.data for folder in folders]:
+        for path in set(root.iterdir()) - {root / ".example", *(folder.data for folder in folders)}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    columns = [
+        (key.name, host.key_path.format(key.name), "desc" if key.higher_is_better else "asc") for key in all_keys(tasks)
+    ]
+    write_csv(info / "leaderboard.csv", [("title", "path", "order"), *columns])
+    heading = "EXAMPLE challenge" if is_example(root) else "Challenge"
+    write_text(
+        info / "contents.txt",
+        "\n  ".join([f"{heading} for {platform}; ground truth inside: {what}", *described]) + "\n",
+    )
+
+
+def pack(root: Path, kind: str) -> None:
+    """To stdout: `tar` or `zip` for the ground truth, `program` for Codabench's scoring program."""
+    names = list_files(root)
+    if kind == "tar":
+        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as tar:
+            for name in names:
+                tar.add(root / name, name)
+        return
+    with zipfile.ZipFile(sys.stdout.buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        if kind == "program":
+            archive.writestr("metadata.yaml", "command: scanjudge evaluate --platform codabench\n")
+        for name in names if kind == "zip" else ():
+            archive.write(root / name, name)
+
+
+def _remove_references(folder: Path, everything: bool) -> None:
+    """Goes by what may stay, not by what must go: an organiser's stray archive or table is hidden data too."""
+    kept = {TASK_FILE, SPEC_FILE} if everything else {TASK_FILE, SPEC_FILE, MANIFEST_FILE, PREPARED, *PROMPT_FILES}
+    staying = {find_file(folder, name) for name in kept} | {folder / ".example"}
+    models = [path.parent for path in folder.rglob(OPEN_CLIP_CONFIG) if path.parent != folder]
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.is_dir() and not path.is_symlink():
+            with suppress(OSError):  # it still holds a model
+                path.rmdir()
+        elif path not in staying and (path.parent not in models or is_image(path.name)):
+            path.unlink()
+
+
+def compile_kernels() -> None:
+    import numpy as np
+
+    from scanjudge.metrics.regions import METRICS
+    from scanjudge.metrics.segmentation import score_regions
+
+    reference = np.zeros((8, 8, 8), np.uint8)
+    reference[1:6, 1:6, 1:6] = 1
+    score_regions(reference, np.roll(reference, 1, 0), (1, 1, 1), {"cube": [1]}, metrics=METRICS)
+
+
+def main(step: str, *arguments: str) -> None:
+    try:
+        with for_the_organiser():
+            if step == "compile":
+                compile_kernels()
+            elif step == "pack":
+                pack(Path(arguments[0]), arguments[1])
+            elif step == "ship":
+                ship(Path(arguments[0]), arguments[1], arguments[2], Path(arguments[3]))
+            else:
+                {"plan": plan, "stage": stage}[step](*map(Path, arguments))
+    except ScanjudgeError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

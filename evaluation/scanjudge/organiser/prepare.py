@@ -1,0 +1,50 @@
+"""Checks the ground truth, fetches weights and stores the references' features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from scanjudge.challenge import all_keys, load_task, task_folders
+from scanjudge.console import announce
+from scanjudge.errors import ChallengeError, GroundTruthError
+from scanjudge.execution.runner import open_runner
+from scanjudge.limits import DEFAULT_LIMITS, Limits
+from scanjudge.tasks.base import Context
+
+
+@contextmanager
+def for_the_organiser() -> Iterator[None]:
+    """No participant reads these commands' errors, so they can say all that is known."""
+    try:
+        yield
+    except GroundTruthError as error:
+        raise ChallengeError(f"The ground truth is at fault: {error.finding}") from None
+
+
+def prepare(
+    ground_truth: str | Path,
+    *,
+    weights: str | Path | None = None,
+    offline: bool = False,
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    batch_size: int | None = None,
+    scheduler: Any = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> list[str]:
+    """Returns the warnings. A task whose references will be mounted later gets its weights only."""
+    context, warnings = Context(limits, Path(weights) if weights else None, offline), list[str]()
+    with for_the_organiser(), open_runner(workers, device, batch_size, cache, scheduler) as runner:
+        tasks = [load_task(folder) for folder in task_folders(Path(ground_truth), allow_empty=True, reveal=True)]
+        all_keys(tasks)
+        for task in tasks:
+            found = [*task.notices, *task.audit(runner, context)]
+            announce(found, hide_cases=False)
+            warnings += map(str, found)
+        for task in tasks:
+            task.prepare(runner, context)
+    return warnings

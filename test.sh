@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Sets up .venv and runs the tests, then builds and tests the image if docker or podman answers.
+#   --container    a missing engine is a failure
+#   anything else  goes to pytest, and the image is left out; for example: ./test.sh -m slow
+set -euo pipefail
+cd "$(dirname "$0")"
+required=
+if [[ ${1:-} == --container ]]; then
+  required=1
+  shift
+fi
+engine=$(scripts/engine.sh || true)
+if [[ -n $required && -z $engine ]]; then
+  echo "FAILED: --container was given, but neither docker nor podman answers." >&2
+  exit 1
+fi
+
+scripts/setup.sh requirements-dev.txt
+if [[ $# -gt 0 ]]; then
+  .venv/bin/python -m pytest "$@"
+  [[ -n $required ]] || exit 0
+else
+  OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --numprocesses 2 --dist loadfile
+fi
+
+if [[ -n $engine ]]; then
+  ENGINE=$engine .venv/bin/python -m pytest -q -m container tests/test_container.py
+else
+  echo "SKIPPED: the container tests, because neither docker nor podman answers."
+fi
