@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
-from phantoms import CHEST_SPACING_MM, Findings, chest, tumour
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 
 import scanjudge
+from phantoms import CHEST_SPACING_MM, Findings, chest, tumour
 from scanjudge.example import EXPECTED, GROUND_TRUTH, SUBMISSION
 from scanjudge.tasks.medmnist_c.datasets import DATASETS, SEVERITIES
 

@@ -11,11 +11,11 @@ import numpy as np
 import open_clip
 import torch
 from open_clip.tokenizer import SimpleTokenizer
-from phantoms import CHEST_SPACING_MM, Findings, chest
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
 from torch.nn import functional
 
+from phantoms import CHEST_SPACING_MM, Findings, chest
 from scanjudge.example import GROUND_TRUTH
 from scanjudge.io.grid import Grid
 from scanjudge.tasks.ct_generation.networks.open_clip_model import OpenClip

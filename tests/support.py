@@ -2,16 +2,23 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import psutil
 import pytest
 import SimpleITK as sitk
 import yaml
+
+from scanjudge import example
+from scanjudge.results import TaskResult, task_details
+from scanjudge.tasks.segmentation.spec import SegmentationSpec
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -100,3 +107,99 @@ def run(*arguments, env=None, **options):
 
 def read_json(path):
     return json.loads(Path(path).read_text())
+
+
+def write_algorithm_jobs(target, files, key="socket", ending=".nii.gz"):
+    """Grand Challenge's layout for an algorithm that produced the .mha files in `files`."""
+    jobs = []
+    for n, path in enumerate(sorted(files.glob("*.mha"), reverse=True)):
+        folder = target / f"job-{n}/output/images/mask"
+        folder.mkdir(parents=True)
+        (folder / "output.mha").write_bytes(path.read_bytes())
+        given = {key: {"slug": "ct", "relative_path": "images/ct"}, "image": {"name": path.stem + ending}, "file": None}
+        mask = {key: {"slug": "mask", "relative_path": "images/mask"}, "image": {"name": "output.mha"}}
+        number = {key: {"slug": "p", "relative_path": "p.json"}, "image": None, "value": 0.8}
+        jobs.append({"pk": f"job-{n}", "inputs": [given], "outputs": [mask, number], "status": "Succeeded"})
+    (target / "predictions.json").write_text(json.dumps(jobs))
+    (target / "inputs.json").write_text("[]")
+    return jobs
+
+
+def write_slow_cases(folder, cases):
+    """Noise, which takes about a second a case. Returns the ground truth and the submission."""
+    rng = np.random.default_rng(0)
+    truth = write_task(
+        folder / "truth", "segmentation", eval_regions={"a": [1]}, metrics=["dice", "assd"], surface="area_weighted"
+    )
+    for n in range(cases):
+        for place, share in ((truth, 0.002), (folder / "input", 0.3)):
+            save(place / f"c{n:02}.nii", (rng.random((96, 96, 96)) < share).astype(np.uint8))
+    return truth, folder / "input"
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+CHEST_AFFINE = np.diag([-7.0, -7.0, 8.0, 1.0])
+SMALL_CT = {
+    "fvd": {"shape": [12, 48, 48]},
+    "fid": {"backbone": "resnet50", "spacing_mm": 12.0, "shape": [32, 32, 32], "slice_stride": 4},
+    "clip": {"model": "local-dir:example-only-clip", "slices": 6},
+}
+
+
+def chests(side, cases):
+    """Some of the example's phantoms, of its `ground-truth` or its `submission`."""
+    paths = sorted((example.GROUND_TRUTH.with_name(side) / "chest").glob("*.mha"))[:cases]
+    return {path.stem: sitk.GetArrayFromImage(sitk.ReadImage(path)).T for path in paths}
+
+
+def write_ct_task(folder, cases, **spec):
+    shutil.copytree(example.GROUND_TRUTH / "chest", folder)
+    for path in sorted(folder.glob("*.mha"))[cases:]:
+        path.unlink()
+    return write_task(folder, "ct_generation", **SMALL_CT | spec)
+
+
+def write_brats(root, reference=None, prediction=None, affine=TOY_AFFINE, suffix=".nii.gz"):
+    """Three cases in the BraTS layout. The second channel holds what a predictor should return."""
+    if reference is None:
+        reference, prediction = toy_pair()
+    flat = np.zeros_like(reference)
+    for case in "abc":
+        for kind, array in {
+            "t1n": flat + 10,
+            "t1c": prediction,
+            "t2w": flat + 30,
+            "t2f": flat + 40,
+            "seg": reference,
+        }.items():
+            save(root / case / f"{case}-{kind}{suffix}", array, affine)
+    (root / "manifest_test.json").write_text('{"train": ["c"], "test": ["a", "b"]}')
+    return root
+
+
+def write_result(folder, dice, hd95=None):
+    """A segmentation result with these per-case values, without going through image files."""
+    spec = SegmentationSpec(eval_regions={"r": [1]})
+    hd95 = 10 * (1 - np.asarray(dice)) if hd95 is None else hd95
+    per_case = {
+        f"c{n:03}": {"r": {"dice": float(d), "hd95": float(h)}} for n, (d, h) in enumerate(zip(dice, hd95, strict=True))
+    }
+    scores = {key.name: np.mean(dice if key.metric == "dice" else hd95) for key in spec.score_keys()}
+    task = task_details("segmentation", spec.score_keys(), "", TaskResult(scores, per_case, spec.scoring()))
+    folder.mkdir(parents=True)
+    (folder / "details.json").write_text(json.dumps({"format": 1, "tasks": {"t": task}, "notices": []}))
+    return folder

@@ -101,10 +101,7 @@ def task_folders(
     """`bundle` supplies the settings of the one task. `baked` supplies those that a mounted `root` lacks."""
     with readable_ground_truth():
         children(root)  # fails here if the folder is absent or unreadable
-        if bundle or layout:
-            places = {root: bundle or root}
-        else:
-            places = _with_baked_settings(root, _task_places(root), baked)
+        places = {root: bundle or root} if bundle or layout else _with_baked_settings(root, _task_places(root), baked)
         if not places:
             raise MissingDataError(
                 "The ground-truth folder has no cases. Put label maps, CT volumes or MedMNIST label files in it, "

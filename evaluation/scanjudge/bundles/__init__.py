@@ -22,5 +22,6 @@ def find_bundle(name_or_folder: str | Path) -> Path:
     if folder.is_dir() and find_file(folder, TASK_FILE):
         return folder
     raise UsageError(
-        f"Unknown benchmark {str(name_or_folder)!r}. Give a folder with a {TASK_FILE}, or one of: {some(list_benchmarks())}."
+        f"Unknown benchmark {str(name_or_folder)!r}. Give a folder with a {TASK_FILE}, "
+        f"or one of: {some(list_benchmarks())}."
     )

@@ -19,11 +19,13 @@ from scanjudge.io.streams import Reader, truncated
 _LAYOUTS = {
     348: {
         "dim": (40, "8h"), "datatype": (70, "h"), "pixdim": (76, "8f"), "offset": (108, "f"), "scale": (112, "2f"),
-        "units": (123, "B"), "codes": (252, "2h"), "quaternion": (256, "6f"), "sform": (280, "12f"), "magic": (344, "2s"),
+        "units": (123, "B"), "codes": (252, "2h"), "quaternion": (256, "6f"), "sform": (280, "12f"),
+        "magic": (344, "2s"),
     },
     540: {
         "dim": (16, "8q"), "datatype": (12, "h"), "pixdim": (104, "8d"), "offset": (168, "q"), "scale": (176, "2d"),
-        "units": (500, "i"), "codes": (344, "2i"), "quaternion": (352, "6d"), "sform": (400, "12d"), "magic": (4, "2s"),
+        "units": (500, "i"), "codes": (344, "2i"), "quaternion": (352, "6d"), "sform": (400, "12d"),
+        "magic": (4, "2s"),
     },
 }  # fmt: skip
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}

@@ -52,6 +52,8 @@ def numeric_table(data: bytes) -> tuple[list[str], Array]:
     """The column names (none if there is no header) and the numbers of a table whose first column is an index."""
     text = decode(data)
     first = _DATA_LINE.search(text)
+    if first and _is_pandas_header(first[0]):
+        first = _DATA_LINE.search(text, first.end())
     if first is None:
         raise BadFileError("table has no rows of numbers", fix=_FORM)
     separator = next((s for s in SEPARATORS[:3] if s in first[0].strip()), "")
@@ -66,6 +68,12 @@ def numeric_table(data: bytes) -> tuple[list[str], Array]:
         table = _numbers_cell_by_cell(body, separator, above.count("\n"))
     names = [cell for cells in heading for cell in cells if cell]
     return names, table
+
+
+def _is_pandas_header(line: str) -> bool:
+    """An empty cell above the index, then 0, 1, 2 and so on."""
+    cells = [cell.strip(" \"'") for cell in re.split(r"[\t;|,]", line)]
+    return cells == ["", *map(str, range(len(cells) - 1))]
 
 
 def _numbers_cell_by_cell(body: str, separator: str, lines_above: int) -> Array:

@@ -32,7 +32,7 @@ class Truth:
         positives = self.positive.sum(axis=1, keepdims=True)
         negatives = len(labels) - positives
         self.has_auc: Array = ((positives > 0) & (negatives > 0))[:, 0]
-        self._group_size = np.where(self.positive, positives, negatives)
+        self._group_sizes = np.maximum(positives[:, 0], 1), np.maximum(negatives[:, 0], 1)
         if self.thresholded:
             self._error_weight = 1 / (len(self.positive) * (1 + self.has_auc[:, None]))
         else:
@@ -40,7 +40,9 @@ class Truth:
 
     def total(self, parts: Array) -> float:
         """The sum over columns of the mean part of the positives and the mean part of the negatives."""
-        return float((parts / self._group_size).sum())
+        of_positives = np.einsum("ci,ci->c", parts, self.positive)
+        of_negatives = np.einsum("ci,ci->c", parts, ~self.positive)
+        return float((of_positives / self._group_sizes[0] + of_negatives / self._group_sizes[1]).sum())
 
     def error_parts(self, scores: Array, thresholds: float | Sequence[float] = 0.5) -> Array:
         """Parts whose `total` is the balanced error of `scores[column, image]`."""

@@ -33,9 +33,7 @@ def segmentation_spec(label_space: Mapping[int, str] | None) -> str:
             "# Every value that a prediction may hold. Give the labels their names.\nlabel_space:\n",
             "[dice, hd95]",
         )
-        labels += "".join(
-            f"  {label}: {_quoted(name)}\n" for label, name in ({0: "background"} | dict(label_space)).items()
-        )
+        labels += "".join(f"  {label}: {_quoted(name)}\n" for label, name in label_space.items())
         labels += "# What is scored: a name for the key, and the labels that it joins.\neval_regions:\n"
         labels += "".join(f"  {_quoted(name)}: [{label}]\n" for label, name in label_space.items() if label)
     return f"""\
@@ -62,7 +60,7 @@ protocol: standard  # open weights; vlm3d-2025 and vlm3d-2026 give the leaderboa
 metrics: [fvd, clip, fid]
 {prompts}# The protocol's defaults:
 # fvd: {{backbone: {spec.fvd.backbone}, shape: {list(spec.fvd.shape)}}}
-# fid: {{backbone: {spec.fid.backbone}, spacing_mm: {spec.fid.spacing_mm}, shape: {list(spec.fid.shape)}, slice_stride: 1}}
+# fid: {{backbone: {spec.fid.backbone}, spacing_mm: {spec.fid.spacing_mm}, shape: {list(spec.fid.shape)}}}
 # clip: {{model: {_quoted(spec.clip.model)}}}
 """
 

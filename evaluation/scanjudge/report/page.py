@@ -32,6 +32,9 @@ def _render(path: Path, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters["score"] = lambda value: f"{round(value, 4) + 0.0:.4f}"
+    environment.filters["brief"] = lambda value: (
+        f"{value + 0.0:.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 3}f}"
+    )
     write_text(path, environment.get_template(template).render(values | {"charts": charts, "version": __version__}))
 
 

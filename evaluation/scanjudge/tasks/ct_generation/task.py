@@ -71,7 +71,7 @@ class CtTask:
         self._backbones, self._weight_notices = resolve_backbones(self.spec, self.folder.home, store), store.notices
 
     def _key(self, metrics: Iterable[str]) -> str:
-        """Stands for the settings and weights of these metrics. Leaving defaults out keeps it stable as settings are added."""
+        """Stands for these metrics' settings and weights. Without defaults it stays the same as settings are added."""
         parts = {
             metric: (
                 getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True),
@@ -102,7 +102,7 @@ class CtTask:
                 self._prepared = self._read_prepared()
             except BadFileError as error:
                 if not self.references:
-                    raise ChallengeError(f"Task {self.rules.id}: prepared features: {error.cause}. {_AGAIN}") from None
+                    raise _unusable_store(self.rules.id, error.cause) from None
                 self._weight_notices.append(Finding("", f"prepared features were not used: {error.cause}", fix=_AGAIN))
         return [] if self._prepared else self._reference_checks(context)
 
@@ -209,7 +209,7 @@ class CtTask:
         with runner.run(self._reference_checks(context), "Reading references") as outcomes:
             list(outcomes)
         if 0 < len(self.rules.cases) < _RELIABLE_CASES and {"fvd", "fid"} & set(self.spec.metrics):
-            cause = f"with {count(len(self.rules.cases), 'case')}, a Fréchet distance is too noisy to separate close entries"
+            cause = f"with {count(len(self.rules.cases), 'case')}, a Fréchet distance is noisy and biased"
             return [Finding("", cause, fix=f"Aim for {_RELIABLE_CASES} or more.")]
         return []
 
@@ -222,7 +222,7 @@ class CtTask:
             self._read_prepared()
         except BadFileError as error:
             if not self.references:
-                raise ChallengeError(f"Task {self.rules.id}: prepared features: {error.cause}. {_AGAIN}") from None
+                raise _unusable_store(self.rules.id, error.cause) from None
         else:
             log.info("%s: the prepared features are up to date", self.rules.id)
             return
@@ -237,6 +237,10 @@ class CtTask:
             write_record(self.folder.data / PREPARED, record, self._store_key())
 
 
+def _unusable_store(task: str, cause: str) -> ChallengeError:
+    return ChallengeError(f"Task {task} has no scans, and its prepared features cannot be used: {cause}. {_AGAIN}")
+
+
 def _store_path(folder: TaskFolder) -> Path:
     return folder.data / PREPARED if (folder.data / PREPARED).exists() else folder.home / PREPARED
 
@@ -248,11 +252,9 @@ def _cases(folder: TaskFolder) -> list[str]:
         try:
             cases = read_record(_store_path(folder), arrays=False)["cases"]
         except BadFileError as error:
-            raise ChallengeError(f"Task {folder.id}: prepared features: {error.cause}. {_AGAIN}") from None
+            raise _unusable_store(folder.id, error.cause) from None
         if folder.listed_cases is not None and set(folder.listed_cases) != set(cases):
-            raise ChallengeError(
-                f"Task {folder.id}: the prepared features have other cases than the manifest. {_AGAIN}"
-            )
+            raise _unusable_store(folder.id, "the manifest lists other cases")
     return sorted(cases, key=lambda case: f"{case}.nii.gz")
 
 
@@ -262,7 +264,8 @@ def _check_size(spec: CtSpec, cases: int, task: str) -> None:
     if "fvd" in spec.metrics and spec.fvd.chunk_size and cases % spec.fvd.chunk_size == 1:
         raise ChallengeError(
             f"Task {task} has {cases} cases, so FVD's last chunk of {spec.fvd.chunk_size} holds one case and has no "
-            "covariance; the official evaluator would drop FVD_CTNet. Add or remove a case, or set fvd.chunk_size to null."
+            "covariance; the official evaluator would drop FVD_CTNet. "
+            "Add or remove a case, or set fvd.chunk_size to null."
         )
 
 
@@ -288,8 +291,8 @@ def load(folder: TaskFolder, inferred: bool) -> CtTask:
             notices.append(Finding("", "no prompts were found, so CLIPScore and CLIPScore_mean are left out"))
         else:
             raise ChallengeError(
-                f"Task {folder.id} scores CLIP but has no prompts. Add one of {some(PROMPT_FILES)} beside its task files, "
-                "or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
+                f"Task {folder.id} scores CLIP but has no prompts. Add one of {some(PROMPT_FILES)} "
+                "beside its task files, or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
             )
     rules = CtRules(**folder.common_rules(spec), cases=cases, check_hounsfield=spec.check_hounsfield)
     return CtTask(rules, spec, folder, folder.references, prompts, notices)

@@ -24,7 +24,7 @@ class SegmentationRules(ImageRules):
 
     @property
     def labels(self) -> LabelRules:
-        allowed = None if self.label_space is None else tuple(sorted({0, *self.label_space}))
+        allowed = None if self.label_space is None else tuple(sorted(self.label_space))
         return LabelRules(allowed, self.label_map, self.geometry == "trust_reference")
 
     def case_names(self) -> Iterable[str]:
@@ -43,7 +43,7 @@ class SegmentationRules(ImageRules):
         if self.label_space is None:
             values = "0 for background and one positive whole number per object"
         else:
-            values = ", ".join(f"{label} ({name})" for label, name in ({0: "background"} | self.label_space).items())
+            values = ", ".join(f"{label} ({name})" for label, name in self.label_space.items())
         return [
             self.naming_instruction("`.png` or `.tif`" if pictures else "`.mha`, `.nii.gz`, `.nii` or `.nrrd`"),
             f"Each file is one label map with these values only: {values}.",

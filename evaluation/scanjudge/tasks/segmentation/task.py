@@ -157,7 +157,7 @@ def load(folder: TaskFolder, inferred: bool) -> SegmentationTask:
         **folder.common_rules(spec),
         cases=grids,
         aliases=aliases if len(aliases) == len(references) else {},
-        label_space=None if instances else spec.label_space,
+        label_space=None if instances else {0: "background"} | (spec.label_space or {}),
         label_map=spec.label_map,
         geometry=spec.geometry,
     )

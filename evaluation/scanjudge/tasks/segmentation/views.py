@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scanjudge._types import Record
+from scanjudge._types import Array, Record
 from scanjudge.io.planes import LPS, orthogonal_planes
 from scanjudge.limits import Limits
 from scanjudge.results import TaskResult
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from scanjudge.tasks.segmentation.task import SegmentationTask
 
 _SHOWN = 3
+
+
+def _telling_slice(code: Array, axis: int) -> int:
+    """The slice with the most wrong voxels, among those that show both outlines if there are any."""
+    missed, extra, shared = ((code == value).sum(axis=tuple({0, 1, 2} - {axis})) for value in (1, 2, 3))
+    return int(np.lexsort([shared, missed + extra, extra + shared > 0, missed + shared > 0])[-1])
 
 
 def worst_cases(task: SegmentationTask, result: TaskResult, cases: Mapping[str, Files], limits: Limits) -> Record:
@@ -43,9 +49,6 @@ def worst_cases(task: SegmentationTask, result: TaskResult, cases: Mapping[str, 
             placed = plan.grid.known == "position"
             volume = order.apply(code.T) if placed else code.T
             spacing = plan.grid.reordered(order).spacing_mm if placed else plan.spacing_mm[::-1]
-            wrong = (volume == 1) | (volume == 2)
-            wrong = wrong if wrong.any() else volume > 0
-            at = [int(wrong.sum(axis=tuple({0, 1, 2} - {axis})).argmax()) for axis in range(3)]
-            planes = orthogonal_planes(volume, spacing, at)
+            planes = orthogonal_planes(volume, spacing, [_telling_slice(volume, axis) for axis in range(3)])
         shown.append({"case": case, "region": region, "scores": scores[region], "planes": planes})
     return {"worst": shown}

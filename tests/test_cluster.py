@@ -1,0 +1,173 @@
+"""A real `dask scheduler` and two `dask worker` processes on loopback."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import pytest
+from distributed import Client
+
+import scanjudge
+from scanjudge import ChallengeError, example
+from scanjudge.execution import cluster as cluster_module
+from scanjudge.execution.cluster import ClusterExecutor
+from scanjudge.execution.jobs import Job, Runtime
+from support import command, read_json, run, wait_for, write_ct_task, write_slow_cases
+
+
+@contextmanager
+def started(*arguments):
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "2"}
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    line = [sys.executable, "-m", "dask", *map(str, arguments), *loopback]
+    with subprocess.Popen(line, env=environment, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
+    worker = [
+        "worker",
+        "--scheduler-file",
+        file,
+        "--nthreads",
+        1,
+        "--memory-limit",
+        0,
+        "--local-directory",
+        file.parent,
+    ]
+    with started("scheduler", "--port", 0, "--scheduler-file", file), started(*worker), started(*worker):
+        wait_for(file.exists)
+        with Client(scheduler_file=str(file), set_as_default=False) as client:
+            yield client, file
+
+
+@pytest.fixture
+def client(cluster):
+    cluster[0].wait_for_workers(2, timeout=120)
+    return cluster[0]
+
+
+@pytest.fixture(scope="module")
+def slow(tmp_path_factory):
+    truth, submission = write_slow_cases(tmp_path_factory.mktemp("slow"), 10)
+    return ["--input", submission, "--ground-truth", truth], scanjudge.evaluate(submission, truth, workers=2).metrics
+
+
+def test_all_three_kinds_score_as_they_do_locally(client, cluster, tmp_path):
+    truth = shutil.copytree(example.GROUND_TRUTH, tmp_path / "truth", ignore=shutil.ignore_patterns("chest"))
+    write_ct_task(truth / "chest", 4)
+    arguments = ["--input", example.SUBMISSION, "--ground-truth", truth, "--output"]
+    assert run(*arguments, tmp_path / "local", "--workers", 1, env={"OMP_NUM_THREADS": 1}).returncode == 0
+    done = run(*arguments, tmp_path / "dask", "--scheduler", client.scheduler.address)
+    assert done.returncode == 0, done.stderr
+    expected = read_json(tmp_path / "local/metrics.json")
+    assert read_json(tmp_path / "dask/metrics.json") == expected
+    assert {"Dice", "FVD_CTNet", "BE"} < set(expected)
+
+    def networks():
+        return sorted(map(id, sys.modules["scanjudge.tasks.ct_generation.measure"]._networks.values()))
+
+    loaded = client.run(networks)
+    assert run("prepare", "--ground-truth", truth, "--scheduler", cluster[1]).returncode == 0
+    result = scanjudge.evaluate(example.SUBMISSION, truth, scheduler=client)
+    assert result.details["tasks"]["chest"]["prepared"]
+    assert result.metrics == expected
+    assert client.run(networks) == loaded
+    assert [len(own) for own in loaded.values()] == [3, 3]
+
+
+def finished(cache):
+    return {path: path.stat().st_mtime_ns for path in cache.rglob("*.npz")}
+
+
+def test_a_killed_worker_changes_nothing(client, slow, tmp_path):
+    victim = next(iter(client.run(os.getpid).values()))
+    options = ["--output", tmp_path, "--cache", tmp_path / "cache", "--scheduler", client.scheduler.address]
+    with subprocess.Popen(command(*slow[0], *options)) as driver:
+        assert len(wait_for(lambda: finished(tmp_path / "cache"))) < 9
+        os.kill(victim, signal.SIGKILL)
+    assert driver.returncode == 0
+    assert read_json(tmp_path / "metrics.json") == slow[1]
+
+
+def test_a_killed_driver_repeats_no_finished_case(client, slow, tmp_path):
+    options = ["--output", tmp_path, "--cache", tmp_path / "cache", "--scheduler", client.scheduler.address]
+    with subprocess.Popen(command(*slow[0], *options)) as driver:
+        wait_for(lambda: len(finished(tmp_path / "cache")) >= 2)
+        driver.kill()
+    before = finished(tmp_path / "cache")
+    assert not (tmp_path / "metrics.json").exists()
+    assert run(*slow[0], *options).returncode == 0
+    assert read_json(tmp_path / "metrics.json") == slow[1]
+    assert before.items() < finished(tmp_path / "cache").items()
+
+
+def test_workers_are_checked_before_work_starts(client, slow, tmp_path, monkeypatch):
+    (tmp_path / "w").write_text("x")
+    with pytest.raises(ChallengeError, match="has other weights"):
+        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (), None, "", weights=((tmp_path / "w", "00"),))]))
+    only_the_driver_sees = scanjudge.io.source.Source(
+        "c", type(tmp_path)("/proc/self/fd") / str(os.dup2(os.open(tmp_path / "w", 0), 900))
+    )
+    with pytest.raises(ChallengeError, match="does not see 1 file"):
+        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (only_the_driver_sees,), None, "")]))
+    os.close(900)
+    monkeypatch.setattr(cluster_module, "__version__", "0.0.0")
+    with pytest.raises(ChallengeError, match=r"has scanjudge .*, not 0\.0\.0"):
+        scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=client)
+
+
+def test_tasks_in_flight_are_bounded(client):
+    jobs = [Job(lambda job, _: {"n": job.plan}, str(n), (), n, "") for n in range(100)]
+    most, seen = 0, []
+    for outcome in ClusterExecutor(client, Runtime()).map(jobs):
+        most = max(most, len(client.futures))
+        seen.append(outcome.record["n"])
+    assert seen == list(range(100))
+    assert 2 <= most <= 40
+
+
+def test_networks_go_to_workers_with_a_gpu_resource(client, cluster, tmp_path):
+    (tmp_path / "w").write_text("x")
+    weights = ((tmp_path / "w", scanjudge.io.source.Source.of(tmp_path / "w").sha256()),)
+    jobs = [Job(lambda _, runtime: {"on": (os.getpid(), runtime.device)}, "c", (), None, "", weights=weights)] * 6
+    with pytest.raises(ChallengeError, match="offers a GPU"):
+        list(ClusterExecutor(client, Runtime("cuda")).map(jobs))
+    with started(
+        "worker", client.scheduler.address, "--no-nanny", "--resources", "GPU=1", "--local-directory", tmp_path
+    ) as worker:
+        client.wait_for_workers(3, timeout=120)
+        assert {outcome.record["on"] for outcome in ClusterExecutor(client, Runtime("auto")).map(jobs)} == {
+            (worker.pid, "cuda")
+        }
+    wait_for(lambda: len(client.nthreads()) == 2)
+
+
+def test_a_case_that_keeps_killing_its_worker_is_named(client):
+    jobs = [
+        Job(lambda job, _: os._exit(1) if job.case == "poison" else {}, case, (), None, "")
+        for case in ("fine", "poison")
+    ]
+    with pytest.raises(scanjudge.ScanjudgeError, match=r"died on poison .it killed 3 Dask workers"):
+        list(ClusterExecutor(client, Runtime()).map(jobs))
+
+
+def test_an_unreachable_scheduler(slow, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster_module, "CONNECT_TIMEOUT_S", 1)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(ChallengeError, match=r"scheduler at .* cannot be reached"):
+            scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+    with pytest.raises(ChallengeError, match=r"scheduler file .* does not exist"):
+        scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=tmp_path / "absent.json")

@@ -1,0 +1,292 @@
+"""Submissions as people send them: packaging, names, missing cases and limits."""
+
+import os
+import stat
+import struct
+import zipfile
+import zlib
+
+import inflate64
+import numpy as np
+import pytest
+
+import scanjudge
+from scanjudge import Limits, SubmissionError
+from support import GLIOMA, nifti, save, toy_pair, write_task
+
+REFERENCE, PREDICTION = toy_pair()
+GOOD, PERFECT = nifti(PREDICTION).to_bytes(), nifti(REFERENCE).to_bytes()
+DICE = 2 * 224 / 808
+
+
+def write_zip(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members:
+            archive.writestr(name, data)
+    return path
+
+
+def write_loose(folder, members):
+    for name, data in members:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+@pytest.fixture(params=["loose", "zip"])
+def send(request, toy):
+    def score(*members, **options):
+        write_zip(toy[1] / "s.zip", members) if request.param == "zip" else write_loose(toy[1], members)
+        return scanjudge.evaluate(toy[1], toy[0], **options)
+
+    return score
+
+
+def test_litter_wrapper_folders_and_notes_change_nothing(send):
+    litter = [
+        "__MACOSX/run/._c1.nii",
+        "run/._c1.nii",
+        ".DS_Store",
+        "Thumbs.db",
+        "desktop.ini",
+        "inputs.json",
+        "README.txt",
+    ]
+    result = send(("run/deep/c1.nii", GOOD), *((name, b"x") for name in litter))
+    assert result.scores["Dice_WT"] == DICE
+    assert result.notices == []
+
+
+@pytest.mark.parametrize("name", ["run\\c1.nii", "c1.NII.GZ", "c1.mha.nii", "c1 .nii"])
+def test_names(name, send):
+    assert send((name, GOOD)).scores["Dice_WT"] == DICE
+
+
+def test_letter_case_is_ignored_with_a_notice(send):
+    assert "ignoring letter case" in send(("C1.NII", GOOD)).notices[0]
+
+
+def test_letter_case_is_not_ignored_when_it_is_ambiguous(toy, send):
+    for name in ("Ab", "aB"):
+        save(toy[0] / f"{name}.mha", REFERENCE)
+    with pytest.raises(SubmissionError, match="aB: prediction is missing"):
+        send(("c1.nii", GOOD), ("Ab.nii", GOOD), ("ab.nii", GOOD))
+
+
+def test_whole_identifiers(toy, send):
+    for name in ("c10", "1.2.840.5", "caf\u00e9"):
+        save(toy[0] / f"{name}.mha", REFERENCE)
+    result = send(
+        ("c10.nii", PERFECT),
+        ("c1.nii", GOOD),
+        ("1.2.840.5.nii.gz", GOOD),
+        ("cafe\u0301.nii", PERFECT),
+        ("c2.nii", GOOD),
+    )
+    dice = {case: regions["WT"]["dice"] for case, regions in result.details["tasks"]["toy"]["per_case"].items()}
+    assert dice == {"1.2.840.5": DICE, "c1": DICE, "c10": 1, "caf\u00e9": 1}
+    assert result.notices == ["1 file matched no case and went unscored (c2.nii)."]
+
+
+@pytest.mark.parametrize("names", [("c1.mha", "c1.nii.gz"), ("a/c1.nii", "b/c1.nii"), ("c1.nii", "C1.nii")])
+def test_duplicates_are_refused_even_under_worst(names, send):
+    with pytest.raises(SubmissionError, match="c1: duplicate"):
+        send(*((name, GOOD) for name in names), on_missing="worst")
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_one_zip_member_twice(toy):
+    with pytest.raises(SubmissionError, match="duplicate"):
+        scanjudge.evaluate(write_zip(toy[1] / "s.zip", [("c1.nii", GOOD)] * 2), toy[0])
+
+
+def test_a_ground_truth_folder_in_the_submission_is_never_used(send):
+    result = send(("c1.nii", GOOD), ("ground_truth/c1.nii", GOOD))
+    assert result.scores["Dice_WT"] == DICE
+    assert "ground-truth folder ignored" in result.notices[0]
+
+
+def test_the_ground_truth_inside_the_input_is_not_a_submission(toy):
+    with pytest.raises(SubmissionError, match="no predictions were found"):
+        scanjudge.evaluate(toy[0].parent, toy[0])
+
+
+def test_loose_files_win_and_then_the_first_zip(toy):
+    truth, folder = toy
+    write_zip(folder / "b.zip", [("c1.nii", PERFECT)])
+    write_zip(folder / "a.zip", [("c1.nii", GOOD)])
+    write_loose(folder, [("notes.csv", b"x"), ("screenshot.png", b"x")])
+    result = scanjudge.evaluate(folder, truth)
+    assert (result.scores["Dice_WT"], result.notices) == (
+        DICE,
+        ["1 zip left unread: only the first zip is read (b.zip)."],
+    )
+    save(folder / "c1.mha", 0 * PREDICTION)
+    result = scanjudge.evaluate(folder, truth)
+    assert result.scores["Dice_WT"] == 0
+    assert "(a.zip, b.zip)" in result.notices[0]
+
+
+def raw_zip(path, packed, size, crc, method, flags=0):
+    fields = struct.pack("<5H3I2H", 21, flags, method, 0, 33, crc, len(packed), size, 6, 0)
+    member = b"PK\x03\x04" + fields + b"c1.nii" + packed
+    directory = b"PK\x01\x02\x15\x00" + fields + bytes(14) + b"c1.nii"
+    path.write_bytes(
+        member + directory + b"PK\x05\x06" + struct.pack("<4H2IH", 0, 0, 1, 1, len(directory), len(member), 0)
+    )
+    return path
+
+
+def test_deflate64(toy):
+    deflater = inflate64.Deflater()
+    path = raw_zip(toy[1] / "s.zip", deflater.deflate(GOOD) + deflater.flush(), len(GOOD), zlib.crc32(GOOD), 9)
+    assert scanjudge.evaluate(path, toy[0]).scores["Dice_WT"] == DICE
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"flags": 1}, "encrypted"),
+        ({"method": 98}, "unsupported compression"),
+        ({"crc": 1}, "checksum does not match"),
+        ({"size": len(GOOD) - 1}, "larger than the zip declares"),
+        ({"size": len(GOOD) + 1}, "truncated"),
+    ],
+)
+def test_faulty_members(changes, message, toy):
+    path = raw_zip(toy[1] / "s.zip", GOOD, **{"size": len(GOOD), "crc": zlib.crc32(GOOD), "method": 0} | changes)
+    with pytest.raises(SubmissionError, match=message):
+        scanjudge.evaluate(path, toy[0])
+
+
+def link_member():
+    member = zipfile.ZipInfo("c1.nii")
+    member.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return member
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("../c1.nii", "`..`"),
+        ("a\\..\\..\\c1.nii", "`..`"),
+        ("/c1.nii", "absolute"),
+        ("C:/c1.nii", "absolute"),
+        (link_member(), "a link"),
+    ],
+)
+def test_members_that_lead_outside(name, message, toy):
+    with pytest.raises(SubmissionError, match=message):
+        scanjudge.evaluate(write_zip(toy[1] / "s.zip", [(name, GOOD)]), toy[0])
+
+
+def test_cut_off_zip(toy):
+    path = write_zip(toy[1] / "s.zip", [("c1.nii", GOOD)])
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(SubmissionError, match=r"s\.zip: the zip is damaged"):
+        scanjudge.evaluate(toy[1], toy[0])
+
+
+def test_links(toy, tmp_path):
+    truth, folder = toy
+    (folder / "c1.nii.gz").symlink_to(truth / "c1.nii.gz")
+    (folder / "more").symlink_to(truth)
+    with pytest.raises(SubmissionError, match="link that leads out"):
+        scanjudge.evaluate(folder, truth)
+    assert scanjudge.evaluate(folder, truth, follow_links=True).scores["Dice"] == 1
+    (folder / "c1.nii.gz").unlink()
+    (folder / "blob").write_bytes(GOOD)
+    (folder / "c1.nii").symlink_to("blob")
+    (tmp_path / "linked").symlink_to(folder)
+    assert scanjudge.evaluate(tmp_path / "linked", truth).scores["Dice_WT"] == DICE
+
+
+def test_a_pipe_is_not_opened(toy):
+    os.mkfifo(toy[1] / "c1.nii")
+    with pytest.raises(SubmissionError, match="not a regular file"):
+        scanjudge.evaluate(toy[1], toy[0])
+
+
+@pytest.mark.parametrize("on_missing", ["reject", "worst"])
+def test_no_predictions(on_missing, send):
+    with pytest.raises(SubmissionError, match="no predictions were found"):
+        send(("README.txt", b"x"), on_missing=on_missing)
+
+
+def test_other_archives_get_advice(send):
+    with pytest.raises(SubmissionError, match=r"only an archive.*Put the files themselves in one \.zip"):
+        send(("run.tar.gz", b"x"))
+
+
+def test_all_problems_come_in_one_message(toy, send):
+    for n in range(2, 7):
+        save(toy[0] / f"c{n}.mha", REFERENCE)
+    with pytest.raises(SubmissionError) as refusal:
+        send(
+            *[("c1.nii", GOOD), ("a/c3.nii", GOOD), ("b/c3.nii", GOOD), ("c4.nii", nifti(PREDICTION[1:]).to_bytes())],
+            *[("c5.nii", nifti(PREDICTION * 9).to_bytes()), ("c6.nii", GOOD[:-9])],
+        )
+    *lines, last = str(refusal.value).splitlines()
+    expected = [
+        "c3: duplicate",
+        "c2: prediction is missing",
+        "c4.nii: shape",
+        "c5.nii: file holds labels",
+        "c6.nii: file is truncated",
+    ]
+    assert [line.strip()[: len(start)] for line, start in zip(lines, expected, strict=True)] == expected
+    assert last.startswith("Submission refused, 5 problems.")
+
+
+def test_missing_and_unreadable_cases_take_the_worst_values(toy, send):
+    for n in (2, 3):
+        save(toy[0] / f"c{n}.mha", REFERENCE)
+    result = send(("c1.nii", PERFECT), ("c3.nii", GOOD[:-9]), on_missing="worst")
+    assert result.scores["FailedCases"] == 2
+    assert result.scores["Dice"] == pytest.approx(1 / 3)
+    assert result.scores["HD95"] == pytest.approx(2 / 3 * np.linalg.norm([12, 20, 30]))
+    assert [line.split(":")[0] for line in result.notices] == ["c2", "c3.nii"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"max_files": 2}, "too many files"),
+        ({"max_depth": 1}, "nested"),
+        ({"max_voxels": 5000}, "more voxels than the limit"),
+    ],
+)
+def test_limits(limits, message, send):
+    with pytest.raises(SubmissionError, match=message):
+        send(("a/b/c1.nii", GOOD), ("x.txt", b""), ("y.txt", b""), limits=Limits(**limits))
+
+
+def test_zip_limits_come_from_its_directory(toy):
+    with pytest.raises(SubmissionError, match="expands past the size limit"):
+        scanjudge.evaluate(write_zip(toy[1] / "s.zip", [("c1.nii", GOOD)]), toy[0], limits=Limits(max_bytes=1000))
+    many = write_zip(toy[1] / "s.zip", [(f"{n:060}", b"") for n in range(3000)])
+    with pytest.raises(SubmissionError, match="its directory takes"):
+        scanjudge.evaluate(many, toy[0], limits=Limits(max_files=10))
+
+
+def test_two_tasks_of_one_kind(tmp_path):
+    for name, required in (("a", True), ("b.1", False)):
+        save(
+            write_task(tmp_path / "truth" / name, "segmentation", {"required": required}, **GLIOMA) / "c1.mha",
+            REFERENCE,
+        )
+    write_loose(tmp_path / "input", [("run/a/c1.nii", GOOD)])
+    result = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth")
+    assert result.scores["a_Dice_WT"] == DICE
+    assert "b_1_Dice" not in result.scores
+    assert result.details["tasks"]["b.1"]["entered"] is False
+
+    (tmp_path / "input/run/a").rename(tmp_path / "input/run/b.1")
+    with pytest.raises(SubmissionError, match="no file was found for task a"):
+        scanjudge.evaluate(tmp_path / "input", tmp_path / "truth")
+    write_loose(tmp_path / "input", [("c1.nii", PERFECT)])
+    with pytest.raises(SubmissionError, match="several tasks have a case of this name"):
+        scanjudge.evaluate(tmp_path / "input", tmp_path / "truth")
+    write_loose(tmp_path / "input", [("A/c1.nii", PERFECT)])
+    (tmp_path / "input/c1.nii").unlink()
+    scores = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth").scores
+    assert (scores["a_Dice_WT"], scores["b_1_Dice_WT"]) == (1, DICE)
