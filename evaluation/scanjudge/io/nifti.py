@@ -92,17 +92,16 @@ def _grid(
     if has_sform:
         sform = np.reshape(fields["sform"], (3, 4)) * unit
         grid = Grid.placed(shape, ndim, sform[:, :3], sform[:, 3])
-        if not np.allclose(pixdim[:ndim], grid.spacing_mm[:ndim], rtol=RELATIVE_TOLERANCE, atol=0):
+        if not np.abs(pixdim / grid.spacing_mm - 1)[:ndim].max() <= RELATIVE_TOLERANCE:
             notices.append(Finding("", "pixdim and sform disagree; the sform is used"))
-        moved = not np.allclose(q_origin, grid.origin_mm, atol=0.01)
-        turned = not grid.is_sheared and not np.allclose(rotation.T, grid.directions, atol=0.01)
-        if has_qform and (moved or turned):
+        moved = np.abs(q_origin - grid.origin_mm).max() > 0.01
+        if has_qform and (moved or (np.abs(rotation.T - grid.directions).max() > 0.01 and not grid.is_sheared)):
             notices.append(Finding("", "qform and sform disagree; the sform is used"))
     elif has_qform:
         grid = Grid.placed(shape, ndim, rotation * pixdim, q_origin)
     else:
         grid = replace(Grid.placed(shape, ndim, np.diag(pixdim), np.zeros(3)), known="spacing")
-    if np.allclose(pixdim, grid.spacing_mm, rtol=1e-6, atol=0):
+    if np.abs(pixdim / grid.spacing_mm - 1).max() <= 1e-6:
         # Other tools take pixdim, and a rotated matrix gives the same lengths only to within rounding.
         grid = replace(grid, spacing_mm=(float(pixdim[0]), float(pixdim[1]), float(pixdim[2])))
     return grid, tuple(notices)

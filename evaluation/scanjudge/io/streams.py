@@ -12,6 +12,7 @@ from zlib_ng import zlib_ng
 from scanjudge.errors import BadFileError
 
 CHUNK = 1 << 19  # small enough to stay in the CPU's cache while it is scanned
+_FIRST_CHUNK = 1 << 12  # often only a header is wanted
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_DEFLATE_RATIO = 1032
 AGAIN = "Write the file again and upload it once more."
@@ -74,11 +75,11 @@ def _expand(reader: Reader, decoder: Any) -> Iterator[bytes]:
 
 def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     """One zlib or gzip stream (raw deflate with `wbits=-15`), with its checksum verified."""
-    decoder = zlib_ng.decompressobj(wbits)
+    decoder, size = zlib_ng.decompressobj(wbits), _FIRST_CHUNK
     while not decoder.eof:
         data = decoder.unconsumed_tail or next(reader, None)
         try:
-            chunk = decoder.decompress(data or b"", CHUNK)
+            chunk, size = decoder.decompress(data or b"", size), CHUNK
         except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
             raise damaged("the compressed data or its checksum is wrong") from error
         if data is None and not chunk and not decoder.eof:

@@ -10,6 +10,7 @@ import yaml
 
 from scanjudge.errors import BadFileError
 
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -55,7 +56,7 @@ def parse_json(data: bytes) -> Any:
 def parse_yaml(data: bytes) -> Any:
     """Scalars stay text, for the schema to convert: YAML's own guesses turn `NO` into false and `010` into 8."""
     try:
-        root = yaml.compose(decode(data).replace("\xa0", " ").expandtabs(2), Loader=yaml.BaseLoader)
+        root = yaml.compose(decode(data).replace("\xa0", " ").expandtabs(2), Loader=_LOADER)
         return None if root is None else _plain(root)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)

@@ -37,7 +37,7 @@ class _NoFailedSaves:
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and keep the machine code where that is possible."""
-    dispatcher = numba.njit(nogil=True)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder to cache in
         dispatcher.enable_caching()
         dispatcher._cache = _NoFailedSaves(dispatcher._cache)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -23,6 +24,7 @@ MAX_AXIS = ROW - 2 * MARGIN
 
 # Truth tables for `_combine`: bit (in_a + 2 * in_b) says whether such a voxel is kept.
 _AND, _OR, _AND_NOT = 0b1000, 0b1110, 0b0010
+_INWARD = np.array([1, -1])
 
 
 @kernel
@@ -110,8 +112,9 @@ class Mask:
 
     def border(self) -> Mask:
         """Voxels with a face neighbour outside the mask; beyond the image counts as outside."""
-        core = self
-        for step in self.steps[::-1]:
+        intervals = self.bounds.reshape(-1, 2)
+        core = Mask((intervals.compress(intervals[:, 1] - intervals[:, 0] > 2, axis=0) + _INWARD).ravel(), self.ndim)
+        for step in self.steps[:-1]:
             core = core.intersect(self, step).intersect(self, -step)
         return self.subtract(core)
 
@@ -133,7 +136,11 @@ class LabelMap:
         return cls(starts, ends, runs.values[owners], len(runs.shape))
 
     def select(self, labels: Sequence[int] | Array) -> LabelMap:
-        keep = np.flatnonzero(np.isin(self.labels, labels, kind="sort" if len(labels) < 8 else None))
+        few = 0 < len(labels) < 8
+        chosen = (
+            reduce(np.logical_or, (self.labels == label for label in labels)) if few else np.isin(self.labels, labels)
+        )
+        keep = chosen.nonzero()[0]
         return LabelMap(self.starts[keep], self.ends[keep], self.labels[keep], self.ndim)
 
     def mask(self) -> Mask:

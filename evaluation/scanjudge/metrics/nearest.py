@@ -12,7 +12,7 @@ from scanjudge._types import Array
 from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.masks import BITS, ROW
 
-_LEAF = 16
+_LEAF = 24
 Tree = tuple[Array, Array, Array]
 
 
@@ -71,7 +71,7 @@ def unshared(codes: Array, others: Array) -> Array:
 @kernel
 def build_tree(codes: Array) -> Tree:
     """The points as (z, y, x), the nodes as (first point, end, first child or 0), and each node's box."""
-    points = np.empty((codes.size, 3), np.int32)
+    points = np.empty((codes.size, 3), np.float32)  # exact, and spares each search a conversion
     for i in range(codes.size):
         points[i, 0], points[i, 1], points[i, 2] = _gather(codes[i] >> 2), _gather(codes[i] >> 1), _gather(codes[i])
     nodes = np.empty((2 * codes.size, 3), np.int32)
@@ -90,7 +90,7 @@ def build_tree(codes: Array) -> Tree:
             nodes[used, 0], nodes[used, 1], nodes[used + 1, 0], nodes[used + 1, 1] = first, split, split, end
             used += 2
         node += 1
-    boxes = np.empty((used, 6), np.int32)
+    boxes = np.empty((used, 6), np.float32)
     for node in range(used - 1, -1, -1):
         child = nodes[node, 2]
         for axis in range(3):
@@ -117,12 +117,13 @@ def nearest_distances(codes: Array, tree: Tree, spacing_zyx: Array, floor: float
     enough = max(min(sz, sy, sx) ** 2, (floor * (1 - 1e-9)) ** 2)
     out = np.empty(codes.size)
     stack, gaps = np.empty(64, np.int64), np.empty(64)
-    best_point = 0
+    best_point = best_leaf = 0
     for q in range(codes.size):
-        z, y, x = _gather(codes[q] >> 2), _gather(codes[q] >> 1), _gather(codes[q])
+        z, y, x = float(_gather(codes[q] >> 2)), float(_gather(codes[q] >> 1)), float(_gather(codes[q]))
         i = best_point
         best = ((points[i, 0] - z) * sz) ** 2 + ((points[i, 1] - y) * sy) ** 2 + ((points[i, 2] - x) * sx) ** 2
-        stack[0], gaps[0], depth = 0, 0.0, 1
+        # The last answer's leaf goes on top of the root: it often ends the search, and always narrows it.
+        stack[0], stack[1], gaps[0], gaps[1], depth = 0, best_leaf, 0.0, 0.0, 2
         while depth and best > enough:
             depth -= 1
             if gaps[depth] >= best:
@@ -133,12 +134,12 @@ def nearest_distances(codes: Array, tree: Tree, spacing_zyx: Array, floor: float
                 for i in range(nodes[node, 0], nodes[node, 1]):
                     d = ((points[i, 0] - z) * sz) ** 2 + ((points[i, 1] - y) * sy) ** 2 + ((points[i, 2] - x) * sx) ** 2
                     if d < best:
-                        best, best_point = d, i
+                        best, best_point, best_leaf = d, i, node
                 continue
             for c in range(child, child + 2):
-                dz = max(boxes[c, 0] - z, z - boxes[c, 3], 0) * sz
-                dy = max(boxes[c, 1] - y, y - boxes[c, 4], 0) * sy
-                dx = max(boxes[c, 2] - x, x - boxes[c, 5], 0) * sx
+                dz = max(boxes[c, 0] - z, z - boxes[c, 3], 0.0) * sz
+                dy = max(boxes[c, 1] - y, y - boxes[c, 4], 0.0) * sy
+                dx = max(boxes[c, 2] - x, x - boxes[c, 5], 0.0) * sx
                 stack[depth], gaps[depth] = c, dz * dz + dy * dy + dx * dx
                 depth += 1
             if gaps[depth - 2] < gaps[depth - 1]:  # the nearer child goes on top

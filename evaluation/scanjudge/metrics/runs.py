@@ -8,8 +8,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from scanjudge._types import Array
+from scanjudge.metrics.compiled import kernel
 
 _PIECE = 1 << 19
+_BLOCK = 256
+
+
+@kernel
+def _changes(data: Array, size: int, at_start: bool) -> Array:
+    """Which elements of `size` bytes differ from the one before. Whole blocks are ruled out first, by vector code."""
+    found = np.empty(data.size // size, np.int64)
+    found[0], n = 0, int(at_start)
+    here, before = data[size:], data[: data.size - size]
+    for start in range(0, here.size, _BLOCK):
+        a, b = here[start : start + _BLOCK], before[start : start + _BLOCK]
+        differs = np.uint8(0)
+        for i in range(a.size):
+            differs = np.uint8(differs | a[i] ^ b[i])
+        for i in range(a.size if differs else 0):
+            if a[i] != b[i] and (n == 0 or found[n - 1] != (start + i) // size + 1):
+                found[n] = (start + i) // size + 1
+                n += 1
+    return found[:n]
 
 
 @dataclass(frozen=True)
@@ -23,17 +43,15 @@ class Runs:
     @classmethod
     def from_pieces(cls, shape: tuple[int, ...], pieces: Iterable[Array]) -> Runs:
         """From consecutive flat pieces of an array, which never has to exist as a whole."""
-        starts, values, offset, last = [], [], 0, None
+        starts, values, offset, last = [], [], 0, b""
         for piece in pieces:
-            # Bits are compared, not values: NaN then equals itself and byte order does not matter.
-            bits = piece.view(f"u{piece.itemsize}")
-            changed = np.empty(bits.size, bool)
-            changed[0] = last is None or bits[0] != last
-            np.not_equal(bits[1:], bits[:-1], out=changed[1:])
-            found = changed.nonzero()[0]
+            # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
+            data = piece.view(np.uint8)
+            data.flags.writeable = False
+            found = _changes(data, piece.itemsize, piece[:1].tobytes() != last)
             starts.append(found + offset)
             values.append(piece[found])
-            offset, last = offset + bits.size, bits[-1]
+            offset, last = offset + piece.size, piece[-1:].tobytes()
         return cls(shape, np.concatenate([*starts, [offset]]), np.concatenate(values))
 
     @classmethod

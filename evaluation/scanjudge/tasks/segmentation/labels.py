@@ -71,7 +71,7 @@ def checked_labels(runs: Runs, rules: LabelRules, rounding: float = _ROUNDING) -
     if rules.allowed is None:
         foreign = values[(values < 0) | (values > _LARGEST_ID)]
     elif values.dtype == np.uint8:
-        foreign = np.setdiff1d(np.flatnonzero(np.bincount(values)), rules.allowed)
+        foreign = np.array(sorted(set(np.bincount(values).nonzero()[0].tolist()).difference(rules.allowed)))
     else:
         foreign = values[~np.isin(values, rules.allowed)]
     if foreign.size:

@@ -1,0 +1,66 @@
+"""Timing and printing."""
+
+from __future__ import annotations
+
+import json
+import logging
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+logging.getLogger("scanjudge").setLevel(logging.ERROR)
+
+# A child's peak memory starts at its parent's, so a small process in between does the measuring.
+_LAUNCHER = """
+import json, resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps([status, time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6]))
+"""
+
+
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mb: float  # resident, of the largest single process
+
+
+def _once(function: Callable[[], object]) -> float:
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+def cpu_seconds(function: Callable[[], object], budget_s: float = 2.0) -> float:
+    """The median CPU time of as many calls as fit the budget. A first call warms up, unless it is very long."""
+    if (first := _once(function)) > 4 * budget_s:
+        return first
+    times = [_once(function)]
+    while sum(times) < budget_s:
+        times.append(_once(function))
+    return statistics.median(times)
+
+
+def in_turns(functions: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """The median CPU time of each function, calling one after the other in every round."""
+    return list(map(statistics.median, zip(*([*map(_once, functions)] for _ in range(rounds)), strict=True)))
+
+
+def command_usage(*arguments: object, expect: int = 0) -> Usage:
+    """Of one `scanjudge` command, start-up included."""
+    line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "scanjudge", *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    status, *usage = json.loads(done.stdout)
+    if status != expect:
+        raise SystemExit(f"exit {status}, expected {expect}:\n{done.stderr}")
+    return Usage(*usage)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
