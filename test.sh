@@ -24,7 +24,7 @@ else
 fi
 
 if [[ -n $engine ]]; then
-  ENGINE=$engine .venv/bin/python -m pytest -q -m container tests/test_container.py
+  ENGINE=$engine .venv/bin/python -m pytest -q -m container tests/test_container.py tests/test_docs.py
 else
   echo "SKIPPED: the container tests, because neither docker nor podman answers."
 fi

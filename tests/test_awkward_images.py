@@ -152,6 +152,8 @@ REFUSED = {
     "truncated.*5760 bytes.*3056": PLAIN[: len(PLAIN) // 2],
     "truncated .expected 5760 bytes of voxels, found 2704": gzip.compress(PLAIN[: len(PLAIN) // 2]),
     "damaged": PACKED[:-8] + bytes(4) + PACKED[-4:],
+    "tiny gzip members": gzip.compress(b"") * 2000 + PACKED,
+    "other bytes follow": PACKED + b"junk",
     "is empty": b"",
     "truncated .expected 5760": mha()[:-100],
     "more data than its header declares": mha(data=PREDICTION.astype("<i2").T.tobytes()),

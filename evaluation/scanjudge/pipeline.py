@@ -63,6 +63,9 @@ def evaluate(
     `scheduler` may also be a Dask `Client`, and `kinds` limits the run to tasks of those kinds.
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
     """
+    folder = _path(output)
+    if folder:
+        out.set_aside(folder)
     host = get_platform(platform)
     check_split(split)
     if on_missing not in (None, "reject", "worst"):
@@ -70,16 +73,12 @@ def evaluate(
     if (report or features) and output is None:
         raise UsageError("report and features need an output folder.")
     location, truth, baked = host.locate(_path(input), _path(ground_truth))
-    folder = _path(output)
     private = [path.resolve() for path in (truth, folder, _path(cache), _path(weights)) if path]
     if cache and Path(cache).resolve().is_relative_to(location.resolve()):
         raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
 
     with ExitStack() as stack:
-        stage = None
-        if folder:
-            out.set_aside(folder)
-            stage = stack.enter_context(out.staging(folder))
+        stage = stack.enter_context(out.staging(folder)) if folder else None
         bundle = find_bundle(benchmark) if benchmark else None
         folders = task_folders(truth, bundle=bundle, baked=baked, layout=as_layout(layout), split=split)
         if hide_cases is None:

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from scanjudge.console import log
 from scanjudge.errors import ScanjudgeError, printable
+from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024
 
@@ -35,6 +36,9 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    # Left alone, torch and BLAS start a thread for each of the host's cores, whatever the container may use.
+    if not any(name in os.environ for name in THREAD_VARIABLES):
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
     from scanjudge.cli.commands import app
 
     handler = logging.StreamHandler(sys.stderr)

@@ -12,7 +12,6 @@ from scanjudge.execution import resources
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _WORTH_A_POOL = 16  # fewer light jobs are done before the workers would have started
 
 
@@ -44,7 +43,7 @@ class LocalExecutor:
 
 def _in_pool(jobs: Sequence[Job[Any]], runtimes: list[Runtime]) -> Iterator[Outcome]:
     size = len(runtimes)
-    threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, resources.usable_cpus() // size)))
+    threads = dict.fromkeys(resources.THREAD_VARIABLES, str(max(1, resources.usable_cpus() // size)))
     # To read ahead, a worker must know its next job, so those jobs are dealt out in turn: one lane per
     # worker. Other jobs share a single lane and go to whichever worker is free.
     lanes = size if any(job.read_ahead for job in jobs) else 1

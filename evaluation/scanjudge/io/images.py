@@ -113,7 +113,7 @@ def _parse(reader: Reader, capacity: int) -> Header:
     if pictures.recognises(start):
         if capacity > _MAX_PICTURE_BYTES:
             raise LimitError("picture file is too large", f"at most {_MAX_PICTURE_BYTES} bytes", "Use .nii.gz or .mha.")
-        return pictures.parse(b"".join(reader))
+        return pictures.parse(reader)
     if metaimage.recognises(start):
         return metaimage.parse(reader)
     if start.startswith(b"version https://git-lfs"):

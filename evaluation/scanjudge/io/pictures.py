@@ -26,10 +26,10 @@ def recognises(start: bytes) -> bool:
     return start.startswith((_PNG, *_TIFF))
 
 
-def parse(data: bytes) -> Header:
-    """The header of a whole file. Its `decode` yields the pixels."""
+def parse(reader: Reader) -> Header:
+    """A TIFF's directory may lie anywhere, so that file is read whole. The header's `decode` yields the pixels."""
     with _library_errors():
-        return _parse_png(data) if data.startswith(_PNG) else _parse_tiff(data)
+        return _parse_png(reader) if reader.peek(len(_PNG)) == _PNG else _parse_tiff(b"".join(reader))
 
 
 class _Complaints(logging.Handler):
@@ -62,16 +62,18 @@ def _header(sizes: list[int], dtype: np.dtype[Any], channels: int, interleaved: 
     return Header(Grid(shape, ndim), dtype, channels * planes, interleaved, format=name, decode=decode)
 
 
-def _parse_png(data: bytes) -> Header:
+def _parse_png(reader: Reader) -> Header:
     from PIL.PngImagePlugin import PngImageFile
 
+    data = reader.peek(26)
     width, height, depth, colour = int.from_bytes(data[16:20]), int.from_bytes(data[20:24]), data[24], data[25]
     if data[12:16] != b"IHDR" or (colour != 3 and depth in (2, 4)) or (colour != 0 and depth == 16):
         raise bad_header("a PNG should have 8 bits a channel, or be 1-bit or 16-bit grey")
 
     def load() -> Array:
-        PngImageFile(io.BytesIO(data)).verify()  # decoding alone skips the checksums
-        picture = PngImageFile(io.BytesIO(data))
+        whole = b"".join(reader)
+        PngImageFile(io.BytesIO(whole)).verify()  # decoding alone skips the checksums
+        picture = PngImageFile(io.BytesIO(whole))
         if picture.size != (width, height):
             raise bad_header("the PNG states two sizes")
         return np.asarray(picture)

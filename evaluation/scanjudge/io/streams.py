@@ -90,10 +90,15 @@ def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
 
 def gunzip(reader: Reader) -> Iterator[bytes]:
     """Every member of a gzip file. Only padding may follow the last one."""
-    yield from inflate(reader)
-    while reader.peek(2) == GZIP_MAGIC:
-        yield from inflate(reader)
-    if any(chunk.strip(b"\0\r\n") for chunk in reader):
+    members = size = 0
+    while not members or reader.peek(2) == GZIP_MAGIC:
+        members += 1
+        if members > 1000 + size // 4096:  # no writer does this, and reading such a file could take hours
+            raise damaged("it is split into countless tiny gzip members")
+        for chunk in inflate(reader):
+            size += len(chunk)
+            yield chunk
+    if reader.read(CHUNK).strip(b"\0\r\n") or reader.peek(1):
         raise damaged("other bytes follow the compressed data")
 
 

@@ -60,14 +60,16 @@ def ship(root: Path, what: str, platform: str, info: Path) -> None:
         )
     host, folders = get_platform(platform), task_folders(root, allow_empty=True, reveal=True)
     tasks = [load_task(folder) for folder in folders]
-    described = []
+    described, kept = [], [TASK_FILE, SPEC_FILE]
+    if platform != "codabench":
+        kept += [MANIFEST_FILE, *PROMPT_FILES, *[PREPARED] * (what == "features")]
     for folder, task in zip(folders, tasks, strict=True):
         entry = f"{task.rules.id}: {task.rules.kind}"
         if isinstance(task, CtTask):
             entry += f" ({task.spec.protocol}; {', '.join(task.spec.backbones().values())})"
         described.append(entry)
         if what == "settings" or (what == "features" and isinstance(task, CtTask)):
-            _remove_references(folder.data, everything=what == "settings")
+            _keep_only(folder.data, kept)
             if not find_file(folder.data, TASK_FILE):  # with its files gone, the kind can no longer be inferred
                 write_text(folder.data / TASK_FILE, templates.task_file(folder.id, task.rules.kind, None))
                 if isinstance(task, CtTask) and task.prompts is None and not find_file(folder.data, SPEC_FILE):
@@ -101,9 +103,8 @@ def pack(root: Path, kind: str) -> None:
             archive.write(root / name, name)
 
 
-def _remove_references(folder: Path, everything: bool) -> None:
+def _keep_only(folder: Path, kept: list[str]) -> None:
     """Goes by what may stay, not by what must go: an organiser's stray archive or table is hidden data too."""
-    kept = {TASK_FILE, SPEC_FILE} if everything else {TASK_FILE, SPEC_FILE, MANIFEST_FILE, PREPARED, *PROMPT_FILES}
     staying = {find_file(folder, name) for name in kept} | {folder / ".example"}
     models = [path.parent for path in folder.rglob(OPEN_CLIP_CONFIG) if path.parent != folder]
     for path in sorted(folder.rglob("*"), reverse=True):

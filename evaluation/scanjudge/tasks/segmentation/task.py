@@ -175,6 +175,8 @@ def _grid(file: Source, mode: str | None, spec: SegmentationSpec, notices: list[
         if grid.known == "shape" and spec.spacing_mm and len(spec.spacing_mm) != grid.ndim:
             raise BadFileError("spacing_mm does not have one value per axis of this image")
     notices += [Finding(file.name, f"in the reference, {notice.cause}") for notice in header.notices]
+    if grid.known == "spacing":
+        notices.append(Finding(file.name, "the reference has no orientation, so only shape and spacing are compared"))
     if grid.is_sheared:
         notices.append(Finding(file.name, "the grid is sheared, and distances ignore the shear"))
     if grid.known == "shape" and not spec.spacing_mm and (DISTANCES | {"nsd"}) & set(spec.metrics):
