@@ -1,0 +1,2 @@
+task:
+  kind: ct_generation
