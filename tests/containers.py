@@ -16,6 +16,7 @@ from support import ROOT
 ENGINE = os.environ.get("ENGINE", "docker")
 CONFINED = ["--network", "none", "--cap-drop", "ALL", "--read-only", "--tmpfs", "/tmp:mode=1777", "--cpus", "2"]
 CONFINED += ["--memory", "7g", "--ulimit", f"data={7 << 30}", "--shm-size", "128m", "--pids-limit", "256"]
+CONFINED += ["--ulimit", "nofile=4096", "--ulimit", "nproc=4096"]  # any --ulimit replaces podman's configured ones
 BUILD_FILES = ["Dockerfile", ".dockerignore", "pyproject.toml", "README.md", "LICENSE", "NOTICE", "export.sh"]
 
 

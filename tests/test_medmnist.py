@@ -221,6 +221,17 @@ def test_refused_csv(row, message, score):
         score(write=csv_writer(lambda lines: lines[:3] + row + lines[4:]))
 
 
+def test_a_bad_first_row_is_no_header(score):
+    with pytest.raises(SubmissionError, match="row 1, column 2 is 'NaN'"):
+        score(write=csv_writer(lambda lines: ["0,NaN,0.5", *lines[1:]]))
+
+
+@pytest.mark.parametrize("header", ["index,p0,p1", ",0,1"])
+def test_class_0_alone_is_not_taken_for_the_positive_class(header, score):
+    with pytest.raises(SubmissionError, match="the header names two classes"):
+        score(write=csv_writer(lambda lines: [header, *(line.rpartition(",")[0] + "," for line in lines)]))
+
+
 def test_reordered_csv_columns_are_refused(score):
     with pytest.raises(SubmissionError, match="not in class order"):
         score(write=csv_writer(lambda lines: ["index,p1,p0", *lines]))

@@ -17,7 +17,10 @@ SEPARATORS = ("\t", ";", "|", ",")
 Row = tuple[int, list[str]]  # its line number, and its cells without surrounding space
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_DATA_LINE = re.compile(r"""^[ \t;|,"'\xa0]*\d[\d.eE+]*["' \xa0]*[\t;|, ][\t "'\xa0]*[-+\u2212.\d].*$""", re.MULTILINE)
+# An index and a number; or the index 0 and anything, so that a bad first row is named, not taken for a header.
+_DATA_LINE = re.compile(
+    r"""^([ \t;|,"'\xa0]*\d[\d.eE+]*["' \xa0]*[\t;|, ][\t "'\xa0]*[-+\u2212.\d]|0[\t;|,]).*$""", re.MULTILINE
+)
 _FORM = "Each row is the zero-based row index followed by the scores."
 
 

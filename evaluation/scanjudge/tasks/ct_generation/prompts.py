@@ -42,7 +42,8 @@ def read_entries(path: Path) -> Entries:
             tables = (_from_rows(text_rows(decode(data), separator), ragged_ok=False) for separator in SEPARATORS)
             entries = next((table for table in tables if table is not None), None)
         if entries is None:
-            raise BadFileError("no columns for the case and the prompt were found", fix=_COLUMNS)
+            detail = "only the first sheet is read" if data.startswith(b"PK") else ""
+            raise BadFileError("no columns for the case and the prompt were found", detail, _COLUMNS)
     return [(split_name(name.replace("\\", "/"))[0], text.strip()) for name, text in entries]
 
 

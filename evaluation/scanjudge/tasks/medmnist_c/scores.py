@@ -101,6 +101,8 @@ def _by_index(names: list[str], table: Array) -> Array:
     numbered = [int(match[1]) for name in names[1 - width :] if (match := re.search(r"(\d{1,9})$", name))]
     if len(numbered) == width - 1 and numbered != sorted(numbered):
         raise BadFileError("table's score columns are not in class order", fix="Put class 0 first.")
+    if width == 2 and [name[-1] for name in names[-2:]] == ["0", "1"]:  # class 0 would pass for the positive class
+        raise BadFileError("table has an empty cell in every row", "the header names two classes", "Fill both columns.")
     order = np.argsort(table[:, 0], kind="stable")
     if (wrong := np.flatnonzero(table[order, 0] != np.arange(len(table)))).size:
         at, found = int(wrong[0]), table[order[wrong[0]], 0]
