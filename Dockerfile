@@ -6,7 +6,7 @@ COPY requirements.txt /opt/requirements/
 RUN python3 -m venv /opt/venv \
  && pip install --quiet -r /opt/requirements/requirements.txt \
  && useradd --uid 1000 --non-unique --no-create-home --home-dir /tmp scanjudge \
- && install -d -o 1000 /output \
+ && install -d -m 1777 /output \
  && install -d /input
 
 FROM base AS package
