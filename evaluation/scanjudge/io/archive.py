@@ -17,6 +17,7 @@ from scanjudge.limits import Limits
 _REZIP = "Zip the prediction files again, with the usual settings and no password."
 _FEWER = "Send the prediction files only."
 _DIRECTORY_BYTES_PER_MEMBER = 200
+_ENTRY = b"PK\x01\x02"  # starts each entry of the directory
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,27 @@ class Listing:
 class _BoundedFile(io.FileIO):
     """zipfile loads the whole directory in one read; this stops an oversized one before it is parsed."""
 
-    limit = 0
+    max_files = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size is not None and size > self.limit:
+        if size is not None and size > self.max_files * _DIRECTORY_BYTES_PER_MEMBER + (1 << 17):
             raise LimitError("the zip lists too many files", f"its directory takes {size} bytes", _FEWER)
-        return super().read(-1 if size is None else size)
+        data = super().read(-1 if size is None else size)
+        if data.startswith(_ENTRY) and (members := data.count(_ENTRY)) > self.max_files:
+            raise LimitError("the zip lists too many files", f"{members}, at most {self.max_files}", _FEWER)
+        return data
 
 
 def list_zip(path: Path, limits: Limits) -> Listing:
     try:
         with _BoundedFile(path) as file:
-            file.limit = limits.max_files * _DIRECTORY_BYTES_PER_MEMBER + (1 << 17)
+            file.max_files = limits.max_files
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()
     except PermissionError:
         raise BadFileError("the zip cannot be opened", user_id(), "Make it readable for every user.") from None
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError, struct.error):
         raise BadFileError("the zip is damaged, truncated or not a zip", fix=_REZIP) from None
-    if len(members) > limits.max_files:
-        raise LimitError("the zip lists too many files", f"{len(members)}, at most {limits.max_files}", _FEWER)
     expanded = sum(member.file_size for member in members)
     if expanded > limits.max_bytes:
         raise LimitError("the zip expands past the size limit", f"{expanded} bytes, at most {limits.max_bytes}", _FEWER)

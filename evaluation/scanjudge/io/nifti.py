@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _LAYOUTS = {
     },
 }  # fmt: skip
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
+_GEOMETRY = ("units", "pixdim", "codes", "quaternion", "sform")
 _RGB = 128
 _UNITS = {1: "metres", 3: "micron"}
 _MAX_EXTENSION_BYTES = 1 << 26
@@ -55,7 +57,7 @@ def parse(reader: Reader) -> Header:
     if not (math.isfinite(slope) and math.isfinite(intercept)):
         raise bad_header("scl_slope or scl_inter is not finite")
     with np.errstate(all="ignore"):
-        grid, notices = _grid(fields, shape, ndim)
+        grid, notices = _grid(tuple((name, fields[name]) for name in _GEOMETRY), shape, ndim)
     dtype = np.dtype(endian + _TYPES[datatype])
     return Header(grid, dtype, channels, fields["datatype"][0] == _RGB, slope, intercept, "nifti", notices)
 
@@ -78,9 +80,11 @@ def _read_fields(reader: Reader) -> tuple[dict[str, tuple[Any, ...]], str]:
     return fields, endian
 
 
+@lru_cache(maxsize=256)  # a case's two files are each opened twice, and nearly always state the same grid
 def _grid(
-    fields: dict[str, tuple[Any, ...]], shape: tuple[int, int, int], ndim: int
+    geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int
 ) -> tuple[Grid, tuple[Finding, ...]]:
+    fields = dict(geometry)
     unit = millimetres_per(_UNITS.get(fields["units"][0] & 7, "mm"))
     pixdim = np.abs(fields["pixdim"][1:4]) * unit
     if ndim == 2 and not pixdim[2] > 0:

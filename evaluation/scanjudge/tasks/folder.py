@@ -50,7 +50,7 @@ class TaskFolder:
         info = validated(TaskFile, read_settings(self.home, TASK_FILE) or {}, TASK_FILE).task
         return info.model_copy(update={name: value for name, value in self.assumed.items() if not getattr(info, name)})
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.info.id or re.sub(r"[^\w .+-]", "_", self.home.resolve().name) or "task"
 
