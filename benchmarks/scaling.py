@@ -24,10 +24,9 @@ def main() -> None:
         ct = large_ct(root)
         sets = {number: copies(ct, number, root / str(number)) for number in (1, 20, 200)}
         command_usage(*sets[1])  # compiles the kernels, if nothing has yet
-        runs = {
-            (n, workers): command_usage(*sets[n], "--workers", workers)
-            for n, workers in ((1, 1), (20, 1), (200, 1), (200, 2))
-        }
+        settings = (1, 1), (20, 1), (200, 1), (200, 2)
+        rounds = [[command_usage(*sets[n], "--workers", workers) for n, workers in settings] for _ in range(3)]
+        runs = {setting: sorted(usages)[1] for setting, *usages in zip(settings, *rounds, strict=True)}  # the median
         rows = [(n, workers, f"{usage.wall_s:.1f}", f"{usage.peak_mb:.0f}") for (n, workers), usage in runs.items()]
         print_table(("CT cases, 512x512x150", "Workers", "Wall s", "Peak MB of a process"), rows)
         print(f"\nTwo local workers: {runs[200, 1].wall_s / runs[200, 2].wall_s:.2f}x", flush=True)

@@ -138,6 +138,33 @@ def test_tasks_in_flight_are_bounded(client):
     assert 2 <= most <= 40
 
 
+def test_a_worker_that_joins_later_widens_the_window(client, tmp_path):
+    jobs = [Job(lambda *_: {}, str(n), (), None, "") for n in range(150)]
+    outcomes = ClusterExecutor(client, Runtime()).map(jobs)
+    next(outcomes)
+    with started("worker", client.scheduler.address, "--no-nanny", "--nthreads", 20, "--local-directory", tmp_path):
+        client.wait_for_workers(3, timeout=120)
+        assert 80 <= max(len(client.futures) for _ in outcomes) <= 96
+    wait_for(lambda: len(client.nthreads()) == 2)
+
+
+def test_losing_the_scheduler(slow, tmp_path):
+    file, cache = tmp_path / "scheduler.json", tmp_path / "cache"
+    line = command(*slow[0], "--output", tmp_path, "--cache", cache, "--scheduler", file)
+    with (
+        started("scheduler", "--port", 0, "--scheduler-file", file) as scheduler,
+        started("worker", "--scheduler-file", file, "--nthreads", 1, "--local-directory", tmp_path),
+    ):
+        wait_for(file.exists)
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as driver:
+            wait_for(lambda: finished(cache))
+            scheduler.kill()
+            stderr = driver.communicate()[1]
+    assert driver.returncode == 1
+    assert stderr.splitlines()[-1].startswith("The Dask scheduler went away")
+    assert not (tmp_path / "metrics.json").exists()
+
+
 def test_networks_go_to_workers_with_a_gpu_resource(client, cluster, tmp_path):
     (tmp_path / "w").write_text("x")
     weights = ((tmp_path / "w", scanjudge.io.source.Source.of(tmp_path / "w").sha256()),)

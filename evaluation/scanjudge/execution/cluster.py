@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from scanjudge._version import __version__
 from scanjudge.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, printable, some
-from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
+from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, run_job
 from scanjudge.io.source import Source
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 CONNECT_TIMEOUT_S = 15
 WORKER_WAIT_S = 600  # for a first worker, and for a new one after all have gone
 _IN_FLIGHT_PER_THREAD = 4
+_GONE = "The Dask scheduler went away. Run again; --cache keeps finished cases."
 
 
 @contextmanager
@@ -117,21 +118,30 @@ class ClusterExecutor:
         runtime = replace(self.runtime, device="cuda" if on_gpu else "cpu")
         started: dict[int, Future[Outcome]] = {}
 
-        def submit(n: int) -> int:
+        def submit(n: int) -> None:
             # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
             key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
             started[n] = self.client.submit(_run_on_worker, __version__, jobs[n], runtime, key=key, resources=needs)
-            return n
 
-        # Never below 32, so that workers which join later find something to do.
-        window = max(32, _IN_FLIGHT_PER_THREAD * sum(worker["nthreads"] for worker in workers.values()))
         try:
-            for n in ahead(map(submit, range(len(jobs))), window):
-                yield self._outcome(started[n], jobs[n].case)
+            for n, job in enumerate(jobs):
+                if n % _IN_FLIGHT_PER_THREAD == 0:
+                    window = self._window()
+                for upcoming in range(n + len(started), min(n + window, len(jobs))):
+                    submit(upcoming)
+                yield self._outcome(started[n], job.case)
                 started.pop(n).release()
         finally:
             if started and self.client.status == "running":
                 self.client.cancel(list(started.values()))
+
+    def _window(self) -> int:
+        """How many jobs may be in flight. It follows the cluster's size, as a batch system's workers come and go."""
+        try:
+            threads = sum(self.client.nthreads().values())
+        except (OSError, RuntimeError):
+            raise ScanjudgeError(_GONE) from None
+        return max(32, _IN_FLIGHT_PER_THREAD * threads)
 
     def _outcome(self, future: Future[Outcome], case: str) -> Outcome:
         from distributed import KilledWorker
@@ -147,5 +157,5 @@ class ClusterExecutor:
             except KilledWorker as error:
                 raise WorkerDiedError(case, f"it killed {error.allowed_failures + 1} Dask workers") from None
             except CancelledError:
-                raise ScanjudgeError("The Dask scheduler went away. Run again; --cache keeps finished cases.") from None
+                raise ScanjudgeError(_GONE) from None
             return outcome
