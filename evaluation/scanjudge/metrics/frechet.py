@@ -79,24 +79,31 @@ def _factorise(scatter: Array) -> Array:
     from scipy.linalg.lapack import dpstrf
 
     upper, pivots, rank, _ = dpstrf(scatter)
+    for column in range(rank):  # in place: at 2048 dimensions each copy is 34 MB
+        upper[column + 1 : rank, column] = 0
     factor = np.empty((rank, len(scatter)))
-    factor[:, pivots - 1] = np.triu(upper[:rank])
+    factor[:, pivots - 1] = upper[:rank]
     return factor
 
 
 def gaussian_distance(reference: Gaussian, prediction: Gaussian, ridge: float = 0.0) -> float:
+    from scipy.linalg import svdvals
+
     if min(reference.n, prediction.n) < 2:
         raise ValueError(f"a Fréchet distance needs two samples a side, got {reference.n} and {prediction.n}")
     if reference.mean.shape != prediction.mean.shape:
         raise ValueError(f"reference has {reference.mean.size} dimensions, prediction {prediction.mean.size}")
-    a, b = (side.factor / np.sqrt(side.n - 1) for side in (reference, prediction))
+    # The factors are large, so the sums are scaled to covariances, not they.
+    a, b, dof_a, dof_b = reference.factor, prediction.factor, reference.n - 1, prediction.n - 1
+    traces = float(np.vdot(a, a) / dof_a + np.vdot(b, b) / dof_b)
     if ridge:
         dimensions = reference.mean.size
-        diagonal = np.sqrt(ridge * (np.vdot(a, a) + np.vdot(b, b)) / dimensions) * np.eye(dimensions)
-        a, b = np.vstack([a, diagonal]), np.vstack([b, diagonal])
+        diagonal = np.sqrt(ridge * traces / dimensions) * np.eye(dimensions)
+        a, b = np.vstack([a, diagonal * np.sqrt(dof_a)]), np.vstack([b, diagonal * np.sqrt(dof_b)])
+        traces *= 1 + 2 * ridge
     step = reference.mean - prediction.mean
-    traces = float(np.vdot(a, a) + np.vdot(b, b))
-    distance = float(step @ step + traces - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum())
+    root_trace = svdvals((a @ b.T).T, overwrite_a=True).sum() / np.sqrt(dof_a * dof_b)
+    distance = float(step @ step + traces - 2 * root_trace)
     # What is left of two equal sets is the rounding error of subtracting their traces.
     return distance if distance > 1e-11 * traces else 0.0
 
