@@ -9,7 +9,8 @@ import sys
 from contextlib import contextmanager, suppress
 
 import pytest
-from distributed import Client
+from distributed import Client, Future
+from distributed.comm.core import CommClosedError
 
 import scanjudge
 from scanjudge import ChallengeError, example
@@ -163,6 +164,17 @@ def test_losing_the_scheduler(slow, tmp_path):
     assert driver.returncode == 1
     assert stderr.splitlines()[-1].startswith("The Dask scheduler went away")
     assert not (tmp_path / "metrics.json").exists()
+
+
+@pytest.mark.parametrize("call", ["wait_for_workers", "nthreads", "submit", "result"])
+def test_any_call_may_be_the_one_that_finds_the_scheduler_gone(call, client, slow, monkeypatch):
+    def closed(*_, **__):
+        raise CommClosedError
+
+    monkeypatch.setattr(client, "cancel", closed)
+    monkeypatch.setattr(Future if call == "result" else client, call, closed)
+    with pytest.raises(scanjudge.ScanjudgeError, match="scheduler went away"):
+        scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=client)
 
 
 def test_networks_go_to_workers_with_a_gpu_resource(client, cluster, tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -104,8 +104,19 @@ class ClusterExecutor:
             )
 
     def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
-        if not jobs:
-            return
+        from distributed.comm.core import CommClosedError
+
+        try:
+            yield from self._map(jobs) if jobs else ()
+        except ScanjudgeError:
+            raise
+        except Exception as error:
+            # Any call to the client can be the first to notice, and each raises something else.
+            if isinstance(error, CommClosedError | CancelledError) or self.client.status != "running":
+                raise ScanjudgeError(_GONE) from None
+            raise
+
+    def _map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
         workers = self._workers()
         self._check_workers(jobs)
         device = self.runtime.device if any(job.weights for job in jobs) else "cpu"
@@ -133,15 +144,12 @@ class ClusterExecutor:
                 started.pop(n).release()
         finally:
             if started and self.client.status == "running":
-                self.client.cancel(list(started.values()))
+                with suppress(OSError):  # it must not hide why the run ended
+                    self.client.cancel(list(started.values()))
 
     def _window(self) -> int:
         """How many jobs may be in flight. It follows the cluster's size, as a batch system's workers come and go."""
-        try:
-            threads = sum(self.client.nthreads().values())
-        except (OSError, RuntimeError):
-            raise ScanjudgeError(_GONE) from None
-        return max(32, _IN_FLIGHT_PER_THREAD * threads)
+        return max(32, _IN_FLIGHT_PER_THREAD * int(sum(self.client.nthreads().values())))
 
     def _outcome(self, future: Future[Outcome], case: str) -> Outcome:
         from distributed import KilledWorker
@@ -156,6 +164,4 @@ class ClusterExecutor:
                 continue
             except KilledWorker as error:
                 raise WorkerDiedError(case, f"it killed {error.allowed_failures + 1} Dask workers") from None
-            except CancelledError:
-                raise ScanjudgeError(_GONE) from None
             return outcome
