@@ -197,6 +197,7 @@ CSV_FORMS = {
     "numeric header": csv_writer(lambda lines: ["0,1,2", *lines]),
     "quoted decimal commas": csv_writer(lambda lines: [f'"{line}"' for line in lines], '","', mark=","),
     "spaces": csv_writer(separator=" "),
+    "a separator after each row": csv_writer(end=",\n"),
 }
 
 
@@ -230,6 +231,18 @@ def test_a_bad_first_row_is_no_header(score):
 def test_class_0_alone_is_not_taken_for_the_positive_class(header, score):
     with pytest.raises(SubmissionError, match="the header names two classes"):
         score(write=csv_writer(lambda lines: [header, *(line.rpartition(",")[0] + "," for line in lines)]))
+
+
+@pytest.mark.parametrize("above", [[], ["Run 3,,"], ["index,malignant,benign"], [",malignant,benign"]])
+def test_an_empty_last_column_may_be_the_positive_class(above, score):
+    with pytest.raises(SubmissionError, match="one score and an empty cell"):
+        score(write=csv_writer(lambda lines: [*above, *(line.rpartition(",")[0] + "," for line in lines)]))
+
+
+@pytest.mark.parametrize(("above", "end"), [([], ""), ([], " "), (["index,score"], ","), ([",score,"], ",")])
+def test_the_positive_class_alone_in_a_csv(above, end, score):
+    write = csv_writer(lambda lines: [*above, *(line + end for line in lines)])
+    assert_breast(score(write=lambda path, array: write(path, array[:, -1:])))
 
 
 def test_reordered_csv_columns_are_refused(score):

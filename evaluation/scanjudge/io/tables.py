@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,12 @@ _DATA_LINE = re.compile(
     r"""^([ \t;|,"'\xa0]*\d[\d.eE+]*["' \xa0]*[\t;|, ][\t "'\xa0]*[-+\u2212.\d]|0[\t;|,]).*$""", re.MULTILINE
 )
 _FORM = "Each row is the zero-based row index followed by the scores."
+
+
+class NumericTable(NamedTuple):
+    names: list[str]  # none if there is no header
+    numbers: Array
+    open_ended: bool  # an empty cell follows the numbers, and no header shows that it is not a column
 
 
 def text_rows(text: str, separator: str) -> Iterator[Row]:
@@ -51,8 +58,8 @@ def sheet_rows(data: bytes) -> list[Row]:
     return [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
 
 
-def numeric_table(data: bytes) -> tuple[list[str], Array]:
-    """The column names (none if there is no header) and the numbers of a table whose first column is an index."""
+def numeric_table(data: bytes) -> NumericTable:
+    """A table whose first column is an index."""
     text = decode(data)
     first = _DATA_LINE.search(text)
     if first and _is_pandas_header(first[0]):
@@ -62,15 +69,21 @@ def numeric_table(data: bytes) -> tuple[list[str], Array]:
     separator = next((s for s in SEPARATORS[:3] if s in first[0].strip()), "")
     separator = separator or ("," if re.match(r"""[\s,"']*[\d.eE+]+["'\s]*,""", first[0]) else " ")
     above, body = text[: first.start()], text[first.start() :]
-    heading = [cells for _, cells in text_rows(above, separator)][-1:]
+    rows_above = [cells for _, cells in text_rows(above, separator)]
+    heading = rows_above[-1] if rows_above else []
     try:
         table = np.loadtxt(io.StringIO(body), delimiter=separator, comments=None, ndmin=2)
         if not np.isfinite(table).all():
             raise ValueError("the slow path names the cell")
     except ValueError:
         table = _numbers_cell_by_cell(body, separator, above.count("\n"))
-    names = [cell for cells in heading for cell in cells if cell]
-    return names, table
+    _, first_row = next(text_rows(first[0].rstrip(" "), separator))
+    open_ended = not first_row[-1] and _filled_width(heading) != _filled_width(first_row)
+    return NumericTable([cell for cell in heading if cell], table, open_ended)
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def _is_pandas_header(line: str) -> bool:

@@ -16,7 +16,7 @@ from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.arrays import NPY_MAGIC, Npz, ShapeCheck, open_npz, read_npy
 from scanjudge.io.grid import by
 from scanjudge.io.source import Source
-from scanjudge.io.tables import numeric_table
+from scanjudge.io.tables import NumericTable, numeric_table
 from scanjudge.tasks.base import Files, blame_submission
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES
 
@@ -87,14 +87,14 @@ def _from_file(file: Source, max_text_bytes: int, check_shape: ShapeCheck) -> Ar
     with file.open() as reader:
         if reader.peek(len(NPY_MAGIC)) == NPY_MAGIC or not file.name.lower().endswith(".csv"):
             return read_npy(reader, check_shape)
-    names, table = numeric_table(file.read_bytes(max_text_bytes))
-    scores = _by_index(names, table)
+    scores = _by_index(numeric_table(file.read_bytes(max_text_bytes)))
     check_shape(scores.shape)
     return scores
 
 
-def _by_index(names: list[str], table: Array) -> Array:
+def _by_index(parsed: NumericTable) -> Array:
     """The score columns in row-index order."""
+    names, table, open_ended = parsed
     width = table.shape[1]
     if len(table) > 1 and np.array_equal(table[0], np.arange(width)) and (table[1:, 0] == 0).any():
         table = table[1:]  # the header 0, 1, 2, ... that pandas writes
@@ -103,6 +103,9 @@ def _by_index(names: list[str], table: Array) -> Array:
         raise BadFileError("table's score columns are not in class order", fix="Put class 0 first.")
     if width == 2 and [name[-1] for name in names[-2:]] == ["0", "1"]:  # class 0 would pass for the positive class
         raise BadFileError("table has an empty cell in every row", "the header names two classes", "Fill both columns.")
+    if width == 2 and open_ended:  # likewise, but it may be a stray separator
+        fix = "Fill both classes' columns, or end each row with the positive class's score."
+        raise BadFileError("table's rows hold one score and an empty cell", fix=fix)
     order = np.argsort(table[:, 0], kind="stable")
     if (wrong := np.flatnonzero(table[order, 0] != np.arange(len(table)))).size:
         at, found = int(wrong[0]), table[order[wrong[0]], 0]
