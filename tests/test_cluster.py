@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 from distributed import Client, Future
@@ -17,6 +18,7 @@ from scanjudge import ChallengeError, example
 from scanjudge.execution import cluster as cluster_module
 from scanjudge.execution.cluster import ClusterExecutor
 from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.io.source import Source
 from support import command, read_json, run, wait_for, write_ct_task, write_slow_cases
 
 
@@ -114,19 +116,41 @@ def test_a_killed_driver_repeats_no_finished_case(client, slow, tmp_path):
     assert before.items() < finished(tmp_path / "cache").items()
 
 
+@contextmanager
+def only_the_driver_sees(path):
+    with path.open() as file:
+        descriptor = os.dup2(file.fileno(), 900)
+    try:
+        yield Source("c", Path(f"/proc/self/fd/{descriptor}"))
+    finally:
+        os.close(descriptor)
+
+
 def test_workers_are_checked_before_work_starts(client, slow, tmp_path, monkeypatch):
     (tmp_path / "w").write_text("x")
     with pytest.raises(ChallengeError, match="has other weights"):
         list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (), None, "", weights=((tmp_path / "w", "00"),))]))
-    only_the_driver_sees = scanjudge.io.source.Source(
-        "c", type(tmp_path)("/proc/self/fd") / str(os.dup2(os.open(tmp_path / "w", 0), 900))
-    )
-    with pytest.raises(ChallengeError, match="does not see 1 file"):
-        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (only_the_driver_sees,), None, "")]))
-    os.close(900)
+    with only_the_driver_sees(tmp_path / "w") as file, pytest.raises(ChallengeError, match="does not see 1 file"):
+        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (file,), None, "")]))
     monkeypatch.setattr(cluster_module, "__version__", "0.0.0")
     with pytest.raises(ChallengeError, match=r"has scanjudge .*, not 0\.0\.0"):
         scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=client)
+
+
+def test_a_worker_that_missed_the_first_check_is_checked_on_its_first_case(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(ClusterExecutor, "_check_workers", lambda *_: None)
+    (tmp_path / "w").write_text("x")
+    with pytest.raises(ChallengeError, match="has other weights"):
+        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (), None, "", weights=((tmp_path / "w", "00"),))]))
+    with only_the_driver_sees(tmp_path / "w") as file, pytest.raises(ChallengeError, match="does not see 1 file"):
+        list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (file,), None, "")]))
+
+
+def test_a_worker_does_not_hash_the_weights_for_every_case(client, tmp_path):
+    (path := tmp_path / "w").write_text("x")
+    weights = ((path, Source.of(path).sha256()),)
+    jobs = [Job(lambda *_: path.unlink(missing_ok=True) or {}, "c", (), None, "", weights=weights)] * 6
+    assert len(list(ClusterExecutor(client, Runtime()).map(jobs))) == 6
 
 
 def test_tasks_in_flight_are_bounded(client):
@@ -179,7 +203,7 @@ def test_any_call_may_be_the_one_that_finds_the_scheduler_gone(call, client, slo
 
 def test_networks_go_to_workers_with_a_gpu_resource(client, cluster, tmp_path):
     (tmp_path / "w").write_text("x")
-    weights = ((tmp_path / "w", scanjudge.io.source.Source.of(tmp_path / "w").sha256()),)
+    weights = ((tmp_path / "w", Source.of(tmp_path / "w").sha256()),)
     jobs = [Job(lambda _, runtime: {"on": (os.getpid(), runtime.device)}, "c", (), None, "", weights=weights)] * 6
     with pytest.raises(ChallengeError, match="offers a GPU"):
         list(ClusterExecutor(client, Runtime("cuda")).map(jobs))

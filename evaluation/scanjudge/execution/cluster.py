@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -22,6 +22,11 @@ CONNECT_TIMEOUT_S = 15
 WORKER_WAIT_S = 600  # for a first worker, and for a new one after all have gone
 _IN_FLIGHT_PER_THREAD = 4
 _GONE = "The Dask scheduler went away. Run again; --cache keeps finished cases."
+_SAME_EVERYWHERE = (
+    "Every worker needs the same scanjudge, and the submission, ground truth and weights at the same paths."
+)
+
+_verified: set[tuple[Path, str]] = set()  # the weights that this worker has hashed and found right
 
 
 @contextmanager
@@ -49,25 +54,33 @@ def connect(scheduler: str | Path | Client) -> Iterator[Client]:
         yield client
 
 
-def _worker_faults(version: str, sizes: dict[str, int], weights: dict[str, str]) -> list[str]:
+def _sizes(jobs: Iterable[Job[Any]]) -> dict[str, int]:
+    paths = {file.path for job in jobs for file in job.files}
+    return {str(path): path.stat().st_size for path in paths if path.is_file()}
+
+
+def _worker_faults(version: str, sizes: dict[str, int], weights: set[tuple[Path, str]]) -> list[str]:
     """Runs on each worker."""
     if version != __version__:
         return [f"has scanjudge {__version__}, not {version}"]
     faults = []
     if unseen := sum(not Path(path).is_file() or Path(path).stat().st_size != size for path, size in sizes.items()):
         faults.append(f"does not see {count(unseen, 'file')} as the driver does")
-    for path, expected in weights.items():
+    for path, expected in sorted(weights):
         try:
-            if Source.of(Path(path)).sha256() != expected:
+            if Source.of(path).sha256() == expected:
+                _verified.add((path, expected))
+            else:
                 faults.append(f"has other weights in {path}")
         except BadFileError:
             faults.append(f"cannot read the weights {path}")
     return faults
 
 
-def _run_on_worker(version: str, job: Job[Any], runtime: Runtime) -> Outcome:
-    if faults := _worker_faults(version, {}, {}):  # a worker may have joined after the first check
-        raise ChallengeError(f"A Dask worker {faults[0]}.")
+def _run_on_worker(version: str, sizes: dict[str, int], job: Job[Any], runtime: Runtime) -> Outcome:
+    # A worker may have joined after the first check.
+    if faults := _worker_faults(version, sizes, set(job.weights) - _verified):
+        raise ChallengeError(f"A Dask worker {faults[0]}. {_SAME_EVERYWHERE}")
     return run_job(job, runtime)
 
 
@@ -84,9 +97,7 @@ class ClusterExecutor:
         return dict(self.client.scheduler_info(n_workers=-1)["workers"])
 
     def _check_workers(self, jobs: Sequence[Job[Any]]) -> None:
-        paths = {file.path for job in jobs for file in job.files}
-        sizes = {str(path): path.stat().st_size for path in paths if path.is_file()}
-        weights = {str(path): sha256 for job in jobs for path, sha256 in job.weights}
+        sizes, weights = _sizes(jobs), {file for job in jobs for file in job.weights}
         try:
             replies = self.client.run(_worker_faults, __version__, sizes, weights, on_error="return")
         except (ImportError, AttributeError) as error:
@@ -98,10 +109,7 @@ class ClusterExecutor:
             for fault in (reply if isinstance(reply, list) else [f"cannot run this scanjudge ({type(reply).__name__})"])
         ]
         if faults:
-            raise ChallengeError(
-                f"The Dask cluster is not ready: {some(faults, 4)}. Every worker needs the same scanjudge, and the "
-                "submission, ground truth and weights at the same paths."
-            )
+            raise ChallengeError(f"The Dask cluster is not ready: {some(faults, 4)}. {_SAME_EVERYWHERE}")
 
     def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
         from distributed.comm.core import CommClosedError
@@ -132,7 +140,8 @@ class ClusterExecutor:
         def submit(n: int) -> None:
             # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
             key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
-            started[n] = self.client.submit(_run_on_worker, __version__, jobs[n], runtime, key=key, resources=needs)
+            arguments = __version__, _sizes([jobs[n]]), jobs[n], runtime
+            started[n] = self.client.submit(_run_on_worker, *arguments, key=key, resources=needs)
 
         try:
             for n, job in enumerate(jobs):
