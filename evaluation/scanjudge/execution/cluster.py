@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from scanjudge._version import __version__
 from scanjudge.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, printable, some
-from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, run_job
+from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
 from scanjudge.io.source import Source
 
 if TYPE_CHECKING:
@@ -114,8 +114,10 @@ class ClusterExecutor:
     def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
         from distributed.comm.core import CommClosedError
 
+        if not jobs:
+            return
         try:
-            yield from self._map(jobs) if jobs else ()
+            yield from self._map(jobs)
         except ScanjudgeError:
             raise
         except Exception as error:
@@ -137,19 +139,16 @@ class ClusterExecutor:
         runtime = replace(self.runtime, device="cuda" if on_gpu else "cpu")
         started: dict[int, Future[Outcome]] = {}
 
-        def submit(n: int) -> None:
+        def submit(n: int) -> int:
             # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
             key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
             arguments = __version__, _sizes([jobs[n]]), jobs[n], runtime
             started[n] = self.client.submit(_run_on_worker, *arguments, key=key, resources=needs)
+            return n
 
         try:
-            for n, job in enumerate(jobs):
-                if n % _IN_FLIGHT_PER_THREAD == 0:
-                    window = self._window()
-                for upcoming in range(n + len(started), min(n + window, len(jobs))):
-                    submit(upcoming)
-                yield self._outcome(started[n], job.case)
+            for n in ahead(map(submit, range(len(jobs))), self._window):
+                yield self._outcome(started[n], jobs[n].case)
                 started.pop(n).release()
         finally:
             if started and self.client.status == "running":

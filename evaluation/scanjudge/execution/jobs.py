@@ -102,10 +102,10 @@ def _cache_key(job: Job[Any]) -> str | None:
     return fingerprint(__version__, job.function.__module__, job.function.__qualname__, job.key, contents)
 
 
-def ahead(submitted: Iterable[Item], window: int) -> Iterator[Item]:
-    """Passes a lazy stream of futures on in order, with at most `window` of them started but not taken."""
+def ahead(submitted: Iterable[Item], window: Callable[[], int]) -> Iterator[Item]:
+    """Passes a lazy stream of futures on in order, starting more while under `window()` of them wait to be taken."""
     stream = iter(submitted)
-    pending = deque(islice(stream, window))
+    pending = deque(islice(stream, window()))
     while pending:
         yield pending.popleft()
-        pending.extend(islice(stream, 1))
+        pending.extend(islice(stream, max(0, window() - len(pending))))

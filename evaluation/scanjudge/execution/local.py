@@ -70,7 +70,7 @@ def _in_pool(jobs: Sequence[Job[Any]], runtimes: list[Runtime]) -> Iterator[Outc
         for n, runtime in enumerate(runtimes):
             children.append(Child(threads))
             idle[n % lanes].put((children[-1], runtime))
-        for future in ahead((pools[n % lanes].submit(run, n) for n in range(len(jobs))), 4 * size):
+        for future in ahead((pools[n % lanes].submit(run, n) for n in range(len(jobs))), lambda: 4 * size):
             wait([future, failure], return_when=FIRST_COMPLETED)  # a failure need not wait for earlier jobs
             yield (failure if failure.done() else future).result()
     finally:
