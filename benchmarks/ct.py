@@ -20,9 +20,9 @@ from scipy.ndimage import zoom
 from benchmarks.ct_baseline import Baseline, general_root_distance
 from benchmarks.measure import Usage, command_usage, print_table
 from phantoms import Findings, chest
+from scanjudge.features.backbones import CATALOGUE
+from scanjudge.features.networks import inception
 from scanjudge.io.records import read_record
-from scanjudge.tasks.ct_generation.backbones import CATALOGUE
-from scanjudge.tasks.ct_generation.networks import inception
 from scanjudge.tasks.ct_generation.spec import PLANES
 from stand_ins import bert_file, write_checkpoint
 from support import CHEST_AFFINE, SMALL_CT, save, write_ct_task, write_task

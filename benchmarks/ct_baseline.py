@@ -17,8 +17,8 @@ from scipy import linalg
 from torch.nn import functional
 from torchvision.models import squeezenet1_1
 
-from scanjudge.tasks.ct_generation.networks import ct_clip, ctnet
-from scanjudge.tasks.ct_generation.networks.checkpoint import read_tensors
+from scanjudge.features.networks import ct_clip, ctnet
+from scanjudge.features.networks.checkpoint import read_tensors
 
 
 def read_zxy(path: Path) -> tuple[torch.Tensor, tuple[float, ...]]:

@@ -17,11 +17,11 @@ from torch.nn import functional
 
 from phantoms import CHEST_SPACING_MM, Findings, chest
 from scanjudge.example import GROUND_TRUTH
+from scanjudge.features.networks.open_clip_model import OpenClip
+from scanjudge.features.preprocess import axial_pictures
+from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
-from scanjudge.tasks.ct_generation.networks.open_clip_model import OpenClip
-from scanjudge.tasks.ct_generation.preprocess import axial_pictures
 from scanjudge.tasks.ct_generation.spec import ClipSpec
-from scanjudge.tasks.ct_generation.volumes import Volume
 
 TARGET = GROUND_TRUTH / "chest" / "example-only-clip"
 TRAINING_SEED = 1_000_000  # the example's own phantoms come from other seeds

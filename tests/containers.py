@@ -8,7 +8,7 @@ import tarfile
 
 import numpy as np
 
-from scanjudge.challenge import load_task, task_folders
+from scanjudge.tasks.challenge import load_task, task_folders
 from scanjudge.tasks.medmnist_c.datasets import DATASETS
 from scanjudge.tasks.medmnist_c.rules import case_name
 from support import ROOT

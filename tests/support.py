@@ -17,7 +17,7 @@ import SimpleITK as sitk
 import yaml
 
 from scanjudge import example
-from scanjudge.results import TaskResult, task_details
+from scanjudge.results.model import TaskResult, task_details
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import scanjudge
-from scanjudge.tasks.ct_generation import measure as ct_measure
+from scanjudge.features import measure as ct_measure
 from scanjudge.tasks.segmentation import measure
 from support import (
     GLIOMA,

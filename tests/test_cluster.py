@@ -79,7 +79,7 @@ def test_all_three_kinds_score_as_they_do_locally(client, cluster, tmp_path):
     assert {"Dice", "FVD_CTNet", "BE"} < set(expected)
 
     def networks():
-        return sorted(map(id, sys.modules["scanjudge.tasks.ct_generation.measure"]._networks.values()))
+        return sorted(map(id, sys.modules["scanjudge.features.measure"]._networks.values()))
 
     loaded = client.run(networks)
     assert run("prepare", "--ground-truth", truth, "--scheduler", cluster[1]).returncode == 0

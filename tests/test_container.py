@@ -67,7 +67,9 @@ def test_no_kernel_is_compiled_at_run_time(image):
     code = """
 import scanjudge
 from scanjudge import example
-from scanjudge.metrics import masks, nearest, runs
+from scanjudge.metrics import masks
+from scanjudge.metrics import nearest
+from scanjudge.metrics import runs
 scanjudge.evaluate(example.SUBMISSION, example.GROUND_TRUTH, kinds=["segmentation"], workers=1)
 stats = [k.stats for module in (masks, nearest, runs) for k in vars(module).values() if hasattr(k, "py_func")]
 print(sum(len(s.cache_hits) for s in stats), sum(len(s.cache_misses) for s in stats))"""

@@ -12,14 +12,14 @@ import pytest
 import torch
 
 import ct_fixtures
+from scanjudge.core.limits import Limits
+from scanjudge.features import preprocess
+from scanjudge.features.networks import ct_clip, ctnet, radimagenet_resnet50, squeezenet1_1
+from scanjudge.features.networks.batching import run_images
+from scanjudge.features.volumes import read_volume
 from scanjudge.io.source import Source
-from scanjudge.limits import Limits
-from scanjudge.tasks.ct_generation import preprocess
-from scanjudge.tasks.ct_generation.networks import ct_clip, ctnet, radimagenet_resnet50, squeezenet1_1
-from scanjudge.tasks.ct_generation.networks.batching import run_images
 from scanjudge.tasks.ct_generation.scoring import chunked_distance
 from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
-from scanjudge.tasks.ct_generation.volumes import read_volume
 from stand_ins import write_checkpoint
 from support import DATA, golden, read_json, run, write_task
 

@@ -20,11 +20,11 @@ import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
 from scanjudge.execution import local, resources
 from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.tasks.ct_generation.backbones import CATALOGUE
-from scanjudge.tasks.ct_generation.networks import inception
-from scanjudge.tasks.ct_generation.networks.batching import open_device, run_images
+from scanjudge.features.backbones import CATALOGUE
+from scanjudge.features.networks import inception
+from scanjudge.features.networks.batching import open_device, run_images
+from scanjudge.features.weights import Published, WeightStore
 from scanjudge.tasks.ct_generation.spec import BIOMED_CLIP
-from scanjudge.tasks.ct_generation.weights import Published, WeightStore
 from stand_ins import bert_file, write_checkpoint
 from support import SMALL_CT, read_json, run, write_ct_task
 

@@ -16,8 +16,8 @@ import scanjudge
 from containers import assert_uploadable, checkout, engine
 from scanjudge import example
 from scanjudge.cli.commands import app
+from scanjudge.ground_truth.task_files import TaskFile
 from scanjudge.io.text import parse_yaml
-from scanjudge.settings import TaskFile
 from scanjudge.tasks.ct_generation.spec import CtSpec
 from scanjudge.tasks.medmnist_c.task import MedMnistSpec
 from scanjudge.tasks.segmentation.spec import SegmentationSpec

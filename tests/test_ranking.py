@@ -10,7 +10,7 @@ import scanjudge
 from scanjudge import ChallengeError, UsageError
 from scanjudge.metrics import frechet_distance
 from scanjudge.ranking import resampling
-from scanjudge.ranking.entries import Entry
+from scanjudge.results.entries import Entry
 from support import CHEST_AFFINE, chests, read_json, run, save, write_ct_task, write_result
 
 # "steady" has the best mean, while "bold" wins on every case but one.

@@ -1,56 +1,15 @@
-"""Scores submissions to medical-imaging challenges: segmentation, CT generation and MedMNIST-C."""
+"""Scores submissions to medical-imaging challenges.
 
-from typing import TYPE_CHECKING
+`__init__.pyi` lists the public names. Each is imported on first use, which keeps start-up instant.
+"""
 
-from scanjudge._lazy import lazy_attributes
-from scanjudge._version import __version__
-from scanjudge.errors import ChallengeError, ScanjudgeError, SubmissionError, UsageError
-from scanjudge.limits import Limits
+import lazy_loader
 
-if TYPE_CHECKING:
-    from scanjudge import inference, metrics
-    from scanjudge.benchmark import Benchmark, load_benchmark
-    from scanjudge.bundles import list_benchmarks
-    from scanjudge.organiser.check import check
-    from scanjudge.organiser.init import init
-    from scanjudge.organiser.prepare import prepare
-    from scanjudge.pipeline import evaluate
-    from scanjudge.ranking.leaderboard import rank
-    from scanjudge.results import Result
+from scanjudge.core import moved
 
-__all__ = [
-    "Benchmark",
-    "ChallengeError",
-    "Limits",
-    "Result",
-    "ScanjudgeError",
-    "SubmissionError",
-    "UsageError",
-    "__version__",
-    "check",
-    "evaluate",
-    "inference",
-    "init",
-    "list_benchmarks",
-    "load_benchmark",
-    "metrics",
-    "prepare",
-    "rank",
-]
+_public, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+moved.keep_importable()
 
-__getattr__ = lazy_attributes(
-    __name__,
-    {
-        "Benchmark": "benchmark",
-        "Result": "results",
-        "check": "organiser.check",
-        "evaluate": "pipeline",
-        "inference": "",
-        "init": "organiser.init",
-        "list_benchmarks": "bundles",
-        "load_benchmark": "benchmark",
-        "metrics": "",
-        "prepare": "organiser.prepare",
-        "rank": "ranking.leaderboard",
-    },
-)
+
+def __getattr__(name: str) -> object:
+    return moved.released_module(f"{__name__}.{name}") or _public(name)

@@ -8,26 +8,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scanjudge import output as out
-from scanjudge._types import Record
-from scanjudge.algorithm_jobs import discover_jobs
 from scanjudge.bundles import find_bundle
-from scanjudge.challenge import all_keys, hides_cases, load_task, prefixes, task_folders
-from scanjudge.console import announce
-from scanjudge.errors import Finding, GroundTruthError, SubmissionError, UsageError
+from scanjudge.core.console import announce
+from scanjudge.core.errors import Finding, GroundTruthError, SubmissionError, UsageError
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.types import Record
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, Outcome, WorkerDiedError
 from scanjudge.execution.runner import Runner, open_runner
+from scanjudge.ground_truth.layouts import Templates, as_layout
+from scanjudge.ground_truth.splits import check_split
 from scanjudge.io.atomic import write_json
-from scanjudge.io.discover import discover
 from scanjudge.io.records import fingerprint, write_record
-from scanjudge.layouts import Templates, as_layout
-from scanjudge.limits import DEFAULT_LIMITS, Limits
 from scanjudge.platforms import get_platform
-from scanjudge.results import DETAILS_FORMAT, Result, TaskResult, task_details
-from scanjudge.splits import check_split
+from scanjudge.platforms.grand_challenge import discover_jobs
+from scanjudge.results import folder as out
+from scanjudge.results.model import DETAILS_FORMAT, Result, TaskResult, task_details
+from scanjudge.submission.discover import discover
+from scanjudge.submission.validation import Validation, validate_headers, wanted_by
 from scanjudge.tasks.base import Context, Task
-from scanjudge.validation import Validation, validate_headers, wanted_by
+from scanjudge.tasks.challenge import all_keys, hides_cases, load_task, prefixes, task_folders
 
 PathLike = str | Path
 

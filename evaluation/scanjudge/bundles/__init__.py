@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from scanjudge.errors import UsageError, some
-from scanjudge.settings import TASK_FILE, find_file
+from scanjudge.core.errors import UsageError, excerpt
+from scanjudge.ground_truth.task_files import TASK_FILE
+from scanjudge.io.folders import find_file
 
 HOME = Path(__file__).parent
 
@@ -23,5 +24,5 @@ def find_bundle(name_or_folder: str | Path) -> Path:
         return folder
     raise UsageError(
         f"Unknown benchmark {str(name_or_folder)!r}. Give a folder with a {TASK_FILE}, "
-        f"or one of: {some(list_benchmarks())}."
+        f"or one of: {excerpt(list_benchmarks())}."
     )

@@ -9,8 +9,8 @@ import sys
 import traceback
 from typing import NoReturn
 
-from scanjudge.console import log
-from scanjudge.errors import ScanjudgeError, printable
+from scanjudge.core.console import log
+from scanjudge.core.errors import ScanjudgeError, printable
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scanjudge._version import __version__
-from scanjudge.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, printable, some
+from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
+from scanjudge.core.version import __version__
 from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
 from scanjudge.io.source import Source
 
@@ -109,7 +109,7 @@ class ClusterExecutor:
             for fault in (reply if isinstance(reply, list) else [f"cannot run this scanjudge ({type(reply).__name__})"])
         ]
         if faults:
-            raise ChallengeError(f"The Dask cluster is not ready: {some(faults, 4)}. {_SAME_EVERYWHERE}")
+            raise ChallengeError(f"The Dask cluster is not ready: {excerpt(faults, 4)}. {_SAME_EVERYWHERE}")
 
     def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
         from distributed.comm.core import CommClosedError

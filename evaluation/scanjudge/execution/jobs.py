@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from scanjudge._types import Record
-from scanjudge._version import __version__
-from scanjudge.errors import BadFileError, ChallengeError, Finding, ScanjudgeError, SubmissionError, printable
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, ScanjudgeError, SubmissionError, printable
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.types import Record
+from scanjudge.core.version import __version__
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
-from scanjudge.limits import DEFAULT_LIMITS, Limits
 
 Plan = TypeVar("Plan")
 Item = TypeVar("Item")

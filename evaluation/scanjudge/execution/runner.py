@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from scanjudge.console import log, track
-from scanjudge.errors import UsageError
+from scanjudge.core.console import log, track
+from scanjudge.core.errors import UsageError
 from scanjudge.execution.jobs import Executor, Job, Outcome, Runtime
 from scanjudge.execution.local import LocalExecutor
 from scanjudge.execution.resources import check_device

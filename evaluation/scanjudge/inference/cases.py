@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError, MissingDataError, blame_ground_truth, count, some
+from scanjudge.core.errors import BadFileError, MissingDataError, blame_ground_truth, count, excerpt
+from scanjudge.core.types import Array
+from scanjudge.ground_truth.layouts import DataRoot, Layout
 from scanjudge.io.atomic import replacing
-from scanjudge.io.grid import Grid, align, by
+from scanjudge.io.grid import Grid, align, size_text
 from scanjudge.io.images import open_image, read_header
 from scanjudge.io.source import Source
-from scanjudge.layouts import DataRoot, Layout
 from scanjudge.metrics.runs import Runs
-from scanjudge.tasks.segmentation.labels import LabelRules, checked_labels
+from scanjudge.tasks.segmentation.values import LabelRules, checked_labels
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Case:
 
     def checked(self, labels: Array, rules: LabelRules) -> Array:
         if labels.shape != self.shape and not (self.grid.ndim == 2 and labels.shape == (*self.shape, 1)):
-            detail = f"found {by(labels.shape) or 'one number'}, expected {by(self.shape)}"
+            detail = f"found {size_text(labels.shape) or 'one number'}, expected {size_text(self.shape)}"
             if sorted(labels.shape) == sorted(self.shape):
                 raise BadFileError(
                     "the result's axes are transposed", detail, "Transpose it back to the image's axis order."
@@ -107,7 +107,7 @@ def find_cases(root: DataRoot, layout: Layout, names: Sequence[str], need_labels
     ]
     if missing:
         raise MissingDataError(
-            f"{count(len(missing), 'case file')} not found under {root.root}: {some(missing)}. "
+            f"{count(len(missing), 'case file')} not found under {root.root}: {excerpt(missing)}. "
             "If the data has another layout, name it: brats, nnunet or decathlon."
         )
     cases = []
@@ -115,12 +115,12 @@ def find_cases(root: DataRoot, layout: Layout, names: Sequence[str], need_labels
         files = [Source(path, root.root / path) for found in matches for path in found[name]]
         with blame_ground_truth(name):
             if any(len(found[name]) > 1 and "{channel}" not in t for t, found in zip(templates, matches, strict=True)):
-                raise BadFileError("a case has several files for one template", some(file.name for file in files))
+                raise BadFileError("a case has several files for one template", excerpt(file.name for file in files))
             grids = [read_header(file).grid for file in files]
             for grid in grids[1 : len(files) - need_labels]:
                 align(grids[0], grid)
         cases.append(Case(name, tuple(files[: len(files) - need_labels]), grids[0]))
     most = max(len(case.channels) for case in cases)
     if short := [case.name for case in cases if len(case.channels) < most]:
-        raise MissingDataError(f"Other cases have {most} channel files, but these have fewer: {some(short)}.")
+        raise MissingDataError(f"Other cases have {most} channel files, but these have fewer: {excerpt(short)}.")
     return cases

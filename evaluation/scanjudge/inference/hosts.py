@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scanjudge._types import Array
-from scanjudge.console import log
-from scanjudge.errors import BadFileError, Finding, UsageError
+from scanjudge.core.console import log
+from scanjudge.core.errors import BadFileError, Finding, UsageError
+from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.inference.loading import ENTRY_POINT, home_of, load_predictor
 from scanjudge.inference.predictors import (

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from scanjudge.errors import Finding, UsageError
+from scanjudge.core.errors import Finding, UsageError
 from scanjudge.inference.predictors import Predictor, PredictorError
 
 ENTRY_POINT = "predictor.py"

@@ -9,8 +9,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import SubmissionError
+from scanjudge.core.errors import SubmissionError
+from scanjudge.core.types import Array
 
 DEFAULT_BATCH_SIZE = 8
 

@@ -7,13 +7,13 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from scanjudge.console import log
-from scanjudge.errors import UsageError, blame_ground_truth
+from scanjudge.core.console import log
+from scanjudge.core.errors import UsageError, blame_ground_truth
 from scanjudge.inference.cases import Case
 from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.layouts import list_files
 
 _STATE, FORMAT = ".scanjudge-predictions.json", 1
 

@@ -7,26 +7,26 @@ from contextlib import closing
 from pathlib import Path
 
 from scanjudge.bundles import find_bundle
-from scanjudge.challenge import load_task, readable_ground_truth
-from scanjudge.console import log, track
-from scanjudge.errors import BadFileError, MissingDataError, UsageError, blame_ground_truth
+from scanjudge.core.console import log, track
+from scanjudge.core.errors import BadFileError, MissingDataError, UsageError, blame_ground_truth
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import LAYOUTS, Templates, as_layout
+from scanjudge.ground_truth.splits import check_split, require_splits
 from scanjudge.inference.cases import Case, find_cases
 from scanjudge.inference.hosts import InChild, InProcess
 from scanjudge.inference.loading import model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
 from scanjudge.io.grid import align
-from scanjudge.layouts import LAYOUTS, Templates, as_layout
 from scanjudge.organiser.prepare import for_the_organiser
-from scanjudge.output import set_aside, writing_to
 from scanjudge.pipeline import evaluate
-from scanjudge.results import Result
-from scanjudge.splits import check_split, require_splits
-from scanjudge.tasks.folder import TaskFolder
-from scanjudge.tasks.segmentation.labels import LabelRules
+from scanjudge.results.folder import set_aside, writing_to
+from scanjudge.results.model import Result
+from scanjudge.tasks.challenge import load_task, readable_ground_truth
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.task import require_scorable
+from scanjudge.tasks.segmentation.values import LabelRules
 
 PREDICTIONS = "predictions"
 

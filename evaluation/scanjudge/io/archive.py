@@ -10,9 +10,9 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from scanjudge.errors import BadFileError, Finding, LimitError
+from scanjudge.core.errors import BadFileError, Finding, LimitError
+from scanjudge.core.limits import Limits
 from scanjudge.io.source import ZIP_METHODS, Source, ZipMember, user_id
-from scanjudge.limits import Limits
 
 _REZIP = "Zip the prediction files again, with the usual settings and no password."
 _FEWER = "Send the prediction files only."

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Array
 from scanjudge.io import streams
 from scanjudge.io.source import Source
 

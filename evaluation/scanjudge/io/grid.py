@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Array
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 # Wide enough for a header printed with few digits, far too narrow for a slip of one voxel.
@@ -21,7 +21,7 @@ Triple = tuple[float, float, float]
 _ON_GRID = "Save the prediction on the input image's grid, with that image's header."
 
 
-def by(values: Iterable[float]) -> str:
+def size_text(values: Iterable[float]) -> str:
     return "x".join(f"{value:.6g}" for value in values)
 
 
@@ -60,7 +60,7 @@ class Grid:
         usable = np.all((spacing > 1e-9) & (spacing < 1e6)) and np.all(np.abs(origin_ras) < 1e12)
         if not usable or abs(np.linalg.det(directions)) < 1e-3:
             raise BadFileError(
-                "header has a zero, non-finite or degenerate spacing or orientation", by(spacing), _ON_GRID
+                "header has a zero, non-finite or degenerate spacing or orientation", size_text(spacing), _ON_GRID
             )
         i, j, k = (_triple(direction) for direction in directions)
         return cls(shape, ndim, _triple(spacing), _triple(origin_ras), (i, j, k), "position")
@@ -94,10 +94,10 @@ class Grid:
         return Grid((i, j, k), self.ndim, _triple(spacing), _triple(origin), (a, b, c), self.known)
 
     def __str__(self) -> str:
-        text = by(self.shape[: self.ndim]) + " voxels"
+        text = size_text(self.shape[: self.ndim]) + " voxels"
         if self.known == "shape":
             return text
-        text += f" of {by(self.spacing_mm[: self.ndim])} mm"
+        text += f" of {size_text(self.spacing_mm[: self.ndim])} mm"
         if self.known == "spacing":
             return text + ", no orientation"
         codes = "".join(("LPI", "RAS")[max(d, key=abs) > 0][int(np.argmax(np.abs(d)))] for d in self.directions)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.errors import BadFileError, Finding
-from scanjudge.io.grid import Grid, by
+from scanjudge.core.errors import BadFileError, Finding
+from scanjudge.io.grid import Grid, size_text
 from scanjudge.io.streams import Reader
 
 RESAVE = "Save it again with SimpleITK or nibabel."
@@ -59,7 +59,7 @@ def millimetres_per(unit: str) -> float:
 def spatial_shape(sizes: Sequence[int]) -> tuple[tuple[int, int, int], int, int]:
     """The three spatial sizes, the number of dimensions (2 or 3), and the channels in any further axes."""
     if len(sizes) < 2 or min(sizes) < 1:
-        raise bad_header(f"its size is {by(sizes[:8])}")
+        raise bad_header(f"its size is {size_text(sizes[:8])}")
     shape = sizes[0], sizes[1], sizes[2] if len(sizes) > 2 else 1
     return shape, min(len(sizes), 3), math.prod(sizes[3:])
 

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError, LimitError
+from scanjudge.core.errors import BadFileError, LimitError
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.types import Array
 from scanjudge.io import metaimage, nifti, nrrd, pictures, streams
-from scanjudge.io.grid import by
+from scanjudge.io.grid import size_text
 from scanjudge.io.header import RESAVE, Header
 from scanjudge.io.source import Source
 from scanjudge.io.streams import Reader
-from scanjudge.limits import DEFAULT_LIMITS, Limits
 
 MAX_AXIS = 260_000  # a coordinate must fit the 18 bits that masks give it
 _MAX_PADDING = 512
@@ -75,7 +75,7 @@ class Image:
 
     def require_one_channel(self, what: str) -> None:
         if self.header.channels != 1:
-            detail = f"{self.header.channels} channels of {by(self.header.grid.shape[: self.header.grid.ndim])}"
+            detail = f"{self.header.channels} channels of {size_text(self.header.grid.shape[: self.header.grid.ndim])}"
             raise BadFileError(f"file has several channels where one {what} is expected", detail, f"Save one {what}.")
 
 
@@ -89,7 +89,7 @@ def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Imag
             reader, capacity = Reader(streams.gunzip(reader)), capacity * streams.MAX_DEFLATE_RATIO
         header = _parse(reader, capacity)
         if header.values > limits.max_voxels or max(header.grid.shape) > MAX_AXIS:
-            detail = f"{by(header.grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
+            detail = f"{size_text(header.grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
             raise LimitError("header declares more voxels than the limit", detail, "Check the image's size.")
         if header.decode is streams.gunzip:
             capacity *= streams.MAX_DEFLATE_RATIO

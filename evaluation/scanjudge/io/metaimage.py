@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import LPS_TO_RAS, Grid
 from scanjudge.io.header import Header, bad_header, external_data, header_lines, integers, numbers, spatial_shape

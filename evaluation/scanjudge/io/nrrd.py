@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import (

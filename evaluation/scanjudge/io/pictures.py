@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header, bad_header, spatial_shape
 from scanjudge.io.streams import Reader, damaged

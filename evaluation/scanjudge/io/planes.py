@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 
 LPS = ((-1, 0, 0), (0, -1, 0), (0, 0, 1))
 RAS = ((1, 0, 0), (0, 1, 0), (0, 0, 1))

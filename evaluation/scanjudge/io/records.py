@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge._types import Record
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Record
 from scanjudge.io.atomic import replacing
 
 FORMAT = 1

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from zlib_ng import zlib_ng
 
-from scanjudge.errors import BadFileError, LimitError
+from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.io import streams
 from scanjudge.io.streams import CHUNK, Reader
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from zlib_ng import zlib_ng
 
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
 
 CHUNK = 1 << 19  # small enough to stay in the CPU's cache while it is scanned
 _FIRST_CHUNK = 1 << 12  # often only a header is wanted

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Array
 from scanjudge.io.text import decode
 
 SEPARATORS = ("\t", ";", "|", ",")

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from scanjudge.errors import BadFileError
+from scanjudge.core.errors import BadFileError
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MARKS = (

@@ -1,47 +1,5 @@
-"""Arrays in, numbers out. Nothing here opens a file or imports torch."""
+"""Arrays in, numbers out. Nothing here opens a file or imports torch. `__init__.pyi` lists the public names."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from scanjudge._lazy import lazy_attributes
-
-if TYPE_CHECKING:
-    from scanjudge.metrics.frechet import frechet_distance
-    from scanjudge.metrics.robustness import auc, balanced_error
-    from scanjudge.metrics.segmentation import (
-        assd,
-        dice,
-        hd,
-        hd95,
-        iou,
-        lesion_scores,
-        nsd,
-        panoptic_quality,
-        score_regions,
-        surface_distances,
-    )
-    from scanjudge.metrics.similarity import clip_score
-
-__all__ = [
-    "assd",
-    "auc",
-    "balanced_error",
-    "clip_score",
-    "dice",
-    "frechet_distance",
-    "hd",
-    "hd95",
-    "iou",
-    "lesion_scores",
-    "nsd",
-    "panoptic_quality",
-    "score_regions",
-    "surface_distances",
-]
-
-_ELSEWHERE = {
-    "frechet_distance": "frechet",
-    "clip_score": "similarity",
-    "auc": "robustness",
-    "balanced_error": "robustness",
-}
-__getattr__ = lazy_attributes(__name__, dict.fromkeys(__all__, "segmentation") | _ELSEWHERE)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 
 Corner = tuple[int, ...]
 

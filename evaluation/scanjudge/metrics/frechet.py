@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics.masks import MARGIN, LabelMap, Mask, components
 from scanjudge.metrics.surface import SurfaceDistances
 

@@ -13,7 +13,7 @@ from functools import reduce
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.runs import Runs
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.masks import BITS, ROW
 

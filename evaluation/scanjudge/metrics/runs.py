@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
 
 _PIECE = 1 << 19

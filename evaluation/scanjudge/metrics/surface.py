@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics import nearest
 from scanjudge.metrics.areas import corners, element_areas
 from scanjudge.metrics.masks import Mask

@@ -16,19 +16,19 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from scanjudge.challenge import all_keys, infer_kind, load_task, task_folders
-from scanjudge.errors import ChallengeError, ScanjudgeError
+from scanjudge.core.errors import ChallengeError, ScanjudgeError
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
+from scanjudge.features.backbones import OPEN_CLIP_CONFIG
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import children, find_file, list_files
 from scanjudge.io.names import is_image
-from scanjudge.layouts import list_files
 from scanjudge.organiser import templates
 from scanjudge.organiser.prepare import for_the_organiser
-from scanjudge.output import write_csv
 from scanjudge.platforms import get_platform
-from scanjudge.settings import MANIFEST_FILE, SPEC_FILE, TASK_FILE, children, find_file
-from scanjudge.tasks.ct_generation.backbones import OPEN_CLIP_CONFIG
+from scanjudge.results.folder import write_csv
+from scanjudge.tasks.challenge import all_keys, infer_kind, load_task, task_folders
 from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES
 from scanjudge.tasks.ct_generation.task import PREPARED, CtTask
 

@@ -10,21 +10,22 @@ from pathlib import Path
 from typing import get_args
 
 from scanjudge.bundles import find_bundle
-from scanjudge.challenge import all_keys, infer_kind, load_task, task_folders
-from scanjudge.console import announce
-from scanjudge.errors import Finding, UsageError, blame_ground_truth, some
+from scanjudge.core.console import announce
+from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.execution.runner import open_runner
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, Kind
 from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import find_file
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode
 from scanjudge.organiser import templates
-from scanjudge.organiser.manifest import INSTRUCTIONS, MANIFEST, PACK, Manifest, instructions
 from scanjudge.organiser.prepare import for_the_organiser
-from scanjudge.output import writing_to
-from scanjudge.settings import MANIFEST_FILE, SPEC_FILE, TASK_FILE, Kind, find_file
+from scanjudge.results.folder import writing_to
+from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, PACK, Manifest, instructions
 from scanjudge.tasks.base import Context, Task
+from scanjudge.tasks.challenge import all_keys, infer_kind, load_task, task_folders
 from scanjudge.tasks.ct_generation.prompts import find_prompts
-from scanjudge.tasks.folder import TaskFolder
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 
 
@@ -49,7 +50,7 @@ def init(
     The pack goes to `pack`, by default `participants/` in the folder.
     """
     if kind not in (None, *get_args(Kind)):
-        raise UsageError(f"Unknown kind {kind!r}; choose from {some(get_args(Kind))}.")
+        raise UsageError(f"Unknown kind {kind!r}; choose from {excerpt(get_args(Kind))}.")
     root, bundle = Path(folder), find_bundle(benchmark) if benchmark else None
     files: dict[Path, str] = {}
     warnings: list[Finding] = []
@@ -120,4 +121,4 @@ def _duplicates(place: TaskFolder) -> list[Finding]:
                 digest.update(piece.data)
         by_content[digest.digest()].append(case)
     cause = "duplicate cases: their references are identical, so they count more than once"
-    return [Finding(some(cases), cause) for cases in by_content.values() if len(cases) > 1]
+    return [Finding(excerpt(cases), cause) for cases in by_content.values() if len(cases) > 1]

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from scanjudge.challenge import all_keys, load_task, task_folders
-from scanjudge.console import announce
-from scanjudge.errors import ChallengeError, GroundTruthError
+from scanjudge.core.console import announce
+from scanjudge.core.errors import ChallengeError, GroundTruthError
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.execution.runner import open_runner
-from scanjudge.limits import DEFAULT_LIMITS, Limits
 from scanjudge.tasks.base import Context
+from scanjudge.tasks.challenge import all_keys, load_task, task_folders
 
 
 @contextmanager

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge._version import __version__
-from scanjudge.errors import ChallengeError, UsageError, some
+from scanjudge.core.errors import ChallengeError, UsageError, excerpt
+from scanjudge.core.types import Array
+from scanjudge.core.version import __version__
 from scanjudge.io.atomic import write_json
-from scanjudge.output import write_csv, writing_to
-from scanjudge.ranking import statistics
-from scanjudge.ranking.entries import Entry, read_entries, require_comparable
 from scanjudge.ranking.resampling import FRECHET_RESAMPLES, RESAMPLES, Resampled, Resampler, is_frechet
-from scanjudge.results import Key
+from scanjudge.results.entries import Entry, read_entries, require_comparable
+from scanjudge.results.folder import write_csv, writing_to
+from scanjudge.results.model import Key
+from scanjudge.stats import paired
+from scanjudge.stats.ranks import kendall_tau, ranks
 
 FORMAT = 1
 METHODS = ("aggregate-then-rank", "rank-then-aggregate", "test-then-rank")
@@ -38,13 +39,13 @@ def rank(
     """Returns what ranking.json holds. With several metrics, entries are ranked by their mean rank."""
     method = method.replace("_", "-")
     if method not in METHODS:
-        raise UsageError(f"Unknown method {method!r}; choose from {some(METHODS)}.")
+        raise UsageError(f"Unknown method {method!r}; choose from {excerpt(METHODS)}.")
     if not 0 < alpha < 0.5:
         raise UsageError(f"alpha must lie between 0 and 0.5, got {alpha}.")
     entries = sorted(read_entries(results), key=lambda entry: entry.name)
     names = [entry.name for entry in entries]
     if baseline is not None and baseline not in names:
-        raise UsageError(f"The baseline {baseline} is none of the entries: {some(names, 30)}.")
+        raise UsageError(f"The baseline {baseline} is none of the entries: {excerpt(names, 30)}.")
     keys = _chosen_keys(entries, [metrics] if isinstance(metrics, str) else metrics)
     _check_exclusions(entries[0], keys, exclude_datasets)
     resamples = resamples or (FRECHET_RESAMPLES if any(is_frechet(key) for _, key in keys) else RESAMPLES)
@@ -60,10 +61,10 @@ def rank(
         )
     else:
         shown, title = np.mean([own for _, own in judged], axis=0), "mean rank"
-        ranked = statistics.ranks(-shown)
+        ranked = ranks(-shown)
     order = np.argsort(ranked[0], kind="stable")
     first = (ranked[1:] == 1) / (ranked[1:] == 1).sum(axis=1, keepdims=True)
-    tau = statistics.kendall_tau(ranked[0], ranked[1:])
+    tau = kendall_tau(ranked[0], ranked[1:])
 
     def describe(n: int) -> dict[str, Any]:
         low, high = (
@@ -119,7 +120,7 @@ def _chosen_keys(entries: Sequence[Entry], names: Sequence[str]) -> list[tuple[s
         raise UsageError("Name at least one metric to rank by.")
     for task, key in keys:
         if others := [entry.name for entry in entries if entry.find(key.name)[0] != task]:
-            raise ChallengeError(f"{key.name} belongs to another task in {some(others)} than in {entries[0].name}.")
+            raise ChallengeError(f"{key.name} belongs to another task in {excerpt(others)} than in {entries[0].name}.")
         require_comparable(entries, task)
     return keys
 
@@ -128,7 +129,7 @@ def _check_exclusions(entry: Entry, keys: list[tuple[str, Key]], excluded: Colle
     datasets = {name for task, _ in keys for name in entry.tasks[task].get("datasets", ())}
     if excluded and not set(excluded) < datasets:
         raise UsageError(
-            f"Datasets to exclude must be some, not all, of the ranked task's: {some(sorted(datasets), 12) or 'none'}."
+            f"Exclude some, not all, of the ranked task's datasets: {excerpt(sorted(datasets), 12) or 'none'}."
         )
 
 
@@ -136,24 +137,24 @@ def _judge(score: Resampled, method: str, alpha: float, holm: bool) -> tuple[Arr
     """The number that the method ranks by, and the ranks: for the observed data, then for each resample."""
     if method == "aggregate-then-rank":
         values = np.vstack([score.observed, score.draws])
-        return values, statistics.ranks(score.sign * values)
+        return values, ranks(score.sign * values)
     if score.per_case is None or score.counts is None:
         raise UsageError(f"{score.key.name} is a score of the whole set, not of each case; use aggregate-then-rank.")
     merit, counts = score.sign * score.per_case, np.vstack([np.ones(score.cases), score.counts])
     if method == "rank-then-aggregate":
-        mean_ranks = counts @ statistics.ranks(merit.T) / score.cases
-        return mean_ranks, statistics.ranks(-mean_ranks)
-    p = statistics.wilcoxon(merit, counts)
-    wins = ((statistics.holm(p) if holm else p) < alpha).sum(axis=2)
-    return wins, statistics.ranks(wins)
+        mean_ranks = counts @ ranks(merit.T) / score.cases
+        return mean_ranks, ranks(-mean_ranks)
+    p = paired.wilcoxon(merit, counts)
+    wins = ((paired.holm(p) if holm else p) < alpha).sum(axis=2)
+    return wins, ranks(wins)
 
 
 def _significance(score: Resampled, order: Array, holm: bool) -> dict[str, Any]:
     if score.per_case is None:
-        test, p = "paired bootstrap", statistics.bootstrap_test(score.sign * score.draws)
+        test, p = "paired bootstrap", paired.bootstrap_test(score.sign * score.draws)
     else:
-        test, p = "Wilcoxon signed-rank", statistics.wilcoxon(score.sign * score.per_case, np.ones((1, score.cases)))[0]
-    return {"test": test, "p": (statistics.holm(p) if holm else p)[np.ix_(order, order)].tolist()}
+        test, p = "Wilcoxon signed-rank", paired.wilcoxon(score.sign * score.per_case, np.ones((1, score.cases)))[0]
+    return {"test": test, "p": (paired.holm(p) if holm else p)[np.ix_(order, order)].tolist()}
 
 
 def _auc_gains(resampler: Resampler, tasks: Collection[str], order: Array, baseline: int) -> list[dict[str, Any]]:

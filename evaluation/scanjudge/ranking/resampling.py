@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.metrics.frechet import Gaussian, gaussian_distance
-from scanjudge.ranking.entries import Entry
-from scanjudge.ranking.statistics import draw_counts, interval
-from scanjudge.results import Key
+from scanjudge.results.entries import Entry
+from scanjudge.results.model import Key
+from scanjudge.stats.bootstrap import draw_counts, interval
 from scanjudge.tasks.ct_generation.scoring import chunked_distance
 from scanjudge.tasks.ct_generation.spec import PLANES
 from scanjudge.tasks.segmentation.spec import FAILED, case_values, perfect

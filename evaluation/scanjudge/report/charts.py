@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from markupsafe import Markup
 
-from scanjudge._types import Array
+from scanjudge.core.types import Array
 from scanjudge.io.planes import Plane
 
 WIDTH = 520

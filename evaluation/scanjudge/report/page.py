@@ -10,14 +10,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from scanjudge._types import Record
-from scanjudge._version import __version__
+from scanjudge.core.types import Record
+from scanjudge.core.version import __version__
+from scanjudge.features.volumes import HISTOGRAM_EDGES_HU
 from scanjudge.io.atomic import write_text
-from scanjudge.output import DETAILS, REPORT
-from scanjudge.ranking.entries import Entry, NotStoredError
 from scanjudge.ranking.resampling import FRECHET_RESAMPLES, RESAMPLES, Resampler, is_frechet
 from scanjudge.report import charts
-from scanjudge.tasks.ct_generation.volumes import HISTOGRAM_EDGES_HU
+from scanjudge.results.entries import Entry, NotStoredError
+from scanjudge.results.folder import DETAILS, REPORT
 from scanjudge.tasks.segmentation.spec import FAILED, KEY_NAMES, case_values
 
 KINDS = {"segmentation": "Segmentation", "ct_generation": "CT generation", "medmnist_c": "MedMNIST-C"}

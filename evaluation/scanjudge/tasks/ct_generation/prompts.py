@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from scanjudge.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, some
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
+from scanjudge.core.schema import settings_file
+from scanjudge.io.folders import find_file
 from scanjudge.io.names import split_name
 from scanjudge.io.tables import SEPARATORS, Row, sheet_rows, text_rows
 from scanjudge.io.text import decode, parse_json
-from scanjudge.settings import find_file, settings_file
 from scanjudge.tasks.ct_generation.spec import ClipSpec
 
 PROMPT_FILES = ("prompts.csv", "prompts.tsv", "prompts.json", "prompts.xlsx", "data_input.xlsx")
@@ -24,7 +25,7 @@ def find_prompts(*folders: Path) -> Path | None:
     for folder in folders:
         found = [path for name in PROMPT_FILES if (path := find_file(folder, name))]
         if len(found) > 1:
-            raise ChallengeError(f"{some(path.name for path in found)} all hold prompts; keep one.")
+            raise ChallengeError(f"{excerpt(path.name for path in found)} all hold prompts; keep one.")
         if found:
             return found[0]
     return None
@@ -105,7 +106,7 @@ def match_prompts(entries: Entries, cases: Sequence[str], spec: ClipSpec) -> tup
     lacking = [case for case in cases if not prompts.get(case)]
     if lacking and (spec.missing_prompt == "error" or len(lacking) == len(cases)):
         raise GroundTruthError(
-            Finding(some(lacking), f"{count(len(lacking), 'case')} without a prompt", fix="Add them.")
+            Finding(excerpt(lacking), f"{count(len(lacking), 'case')} without a prompt", fix="Add them.")
         )
     notices = [
         Finding(case, "no prompt was given, so the empty text is scored, as the protocol does") for case in lacking

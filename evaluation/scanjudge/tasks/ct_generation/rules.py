@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from scanjudge._types import Record
-from scanjudge.errors import blame_ground_truth
+from scanjudge.core.errors import blame_ground_truth, blame_submission
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.features.volumes import EXTENT_MM, check_header, read_volume
 from scanjudge.io.images import open_image
-from scanjudge.limits import Limits
-from scanjudge.tasks.base import Files, ImageRules, blame_submission
-from scanjudge.tasks.ct_generation.volumes import EXTENT_MM, check_header, read_volume
+from scanjudge.tasks.rules import Files, ImageRules
 
 _READING_BYTES = 1 << 30
 
@@ -43,7 +43,7 @@ class CtRules(ImageRules):
 
 
 def verify(job: Job[bool], _: Runtime) -> Record:
-    with blame_submission(job.files[0]):
+    with blame_submission(job.files[0].name):
         read_volume(job.files[0], job.limits, job.plan)
     return {}
 

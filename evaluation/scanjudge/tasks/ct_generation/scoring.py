@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge._types import Array
-from scanjudge.errors import Finding, SubmissionError
+from scanjudge.core.errors import Finding, SubmissionError
+from scanjudge.core.types import Array
 from scanjudge.metrics.frechet import frechet_distance, gaussian_distance
 from scanjudge.metrics.similarity import clip_score
-from scanjudge.results import TaskResult
+from scanjudge.results.model import TaskResult
 from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
 from scanjudge.tasks.ct_generation.summary import Summary
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from scanjudge.results import Key
-from scanjudge.settings import CommonSpec, Lower, NonNegative, Number, OneOrMore, Positive, Settings, plain_keys
+from scanjudge.core.schema import Lower, NonNegative, Number, OneOrMore, Positive, Settings, plain_keys
+from scanjudge.ground_truth.task_files import CommonSpec
+from scanjudge.results.model import Key
 
 PLANES = ("XY", "XZ", "YZ")
 CT_CLIP = "ct-clip"

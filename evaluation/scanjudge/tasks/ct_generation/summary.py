@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from scanjudge._types import Array, Record
+from scanjudge.core.types import Array, Record
 from scanjudge.metrics.frechet import Gaussian, Moments
 from scanjudge.tasks.ct_generation.spec import PLANES
 

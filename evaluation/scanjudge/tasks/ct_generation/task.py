@@ -11,24 +11,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scanjudge._types import Record
-from scanjudge.console import announce, log
-from scanjudge.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, count, some
+from scanjudge.core.console import announce, log
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, count, excerpt
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job
+from scanjudge.features import measure
+from scanjudge.features.backbones import Backbone, resolve_backbones
+from scanjudge.features.weights import WeightStore
+from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.names import split_name
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
-from scanjudge.output import writing_to
-from scanjudge.results import Key, TaskResult
-from scanjudge.tasks.base import Context, Files, Measured
-from scanjudge.tasks.ct_generation import measure, scoring
-from scanjudge.tasks.ct_generation.backbones import Backbone, resolve_backbones
+from scanjudge.results.folder import writing_to
+from scanjudge.results.model import Key, TaskResult
+from scanjudge.tasks.base import Context, Measured
+from scanjudge.tasks.ct_generation import scoring
 from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_entries
 from scanjudge.tasks.ct_generation.rules import CtRules
 from scanjudge.tasks.ct_generation.spec import CT_CLIP, PLANES, CtSpec
 from scanjudge.tasks.ct_generation.summary import Summary
-from scanjudge.tasks.ct_generation.weights import WeightStore
-from scanjudge.tasks.folder import TaskFolder
+from scanjudge.tasks.rules import Files
 
 if TYPE_CHECKING:
     from scanjudge.execution.runner import Runner
@@ -195,7 +197,7 @@ class CtTask:
             result.extras["truncated_prompts"] = cut
             if cut:
                 result.notices.append(
-                    Finding("", f"{count(len(cut), 'prompt')} truncated to the model's context", some(cut))
+                    Finding("", f"{count(len(cut), 'prompt')} truncated to the model's context", excerpt(cut))
                 )
         if "fid" in self.spec.metrics and len(self.rules.cases) > (self.spec.fid.max_cases or len(self.rules.cases)):
             result.notices.append(Finding("", f"FID counts the first {self.spec.fid.max_cases} cases only"))
@@ -276,7 +278,7 @@ def load(folder: TaskFolder, inferred: bool) -> CtTask:
     networks = ", ".join(f"{metric} on {name}" for metric, name in spec.backbones().items())
     cause = f"protocol {spec.protocol}: {networks}"
     if spec.protocol == "standard" or spec.overrides():
-        changes = f", with {some(spec.overrides())} changed" if spec.overrides() else ""
+        changes = f", with {excerpt(spec.overrides())} changed" if spec.overrides() else ""
         cause += f"{changes}; these numbers are not comparable with the VLM3D leaderboard"
     notices = [Finding("", cause)]
     if folder.info.description:
@@ -291,7 +293,7 @@ def load(folder: TaskFolder, inferred: bool) -> CtTask:
             notices.append(Finding("", "no prompts were found, so CLIPScore and CLIPScore_mean are left out"))
         else:
             raise ChallengeError(
-                f"Task {folder.id} scores CLIP but has no prompts. Add one of {some(PROMPT_FILES)} "
+                f"Task {folder.id} scores CLIP but has no prompts. Add one of {excerpt(PROMPT_FILES)} "
                 "beside its task files, or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
             )
     rules = CtRules(**folder.common_rules(spec), cases=cases, check_hounsfield=spec.check_hounsfield)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from scanjudge._types import Record
-from scanjudge.errors import blame_ground_truth
+from scanjudge.core.errors import blame_ground_truth, blame_submission
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Record
+from scanjudge.features.volumes import read_volume
 from scanjudge.io.planes import LPS, Plane, orthogonal_planes
 from scanjudge.io.source import Source
-from scanjudge.limits import Limits
-from scanjudge.results import TaskResult
-from scanjudge.tasks.base import Files, blame_submission
-from scanjudge.tasks.ct_generation.volumes import read_volume
+from scanjudge.results.model import TaskResult
+from scanjudge.tasks.rules import Files
 
 if TYPE_CHECKING:
     from scanjudge.tasks.ct_generation.task import CtTask
@@ -31,7 +31,7 @@ def sample_cases(task: CtTask, result: TaskResult, cases: Mapping[str, Files], l
     samples = []
     for case, place in chosen.items():
         sample = {"case": case, "place": place if "clip" in task.spec.metrics else "", "scores": result.per_case[case]}
-        with blame_submission(cases[case][0]):
+        with blame_submission(cases[case][0].name):
             sample["prediction"] = _planes(cases[case][0], limits)
         with blame_ground_truth(case):
             sample["reference"] = _planes(task.references[case], limits) if task.references else []

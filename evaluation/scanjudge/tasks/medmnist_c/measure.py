@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanjudge._types import Array, Record
+from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.metrics.robustness import Truth
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES

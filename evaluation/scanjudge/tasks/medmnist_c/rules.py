@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from scanjudge.errors import Finding, count, some
+from scanjudge.core.errors import Finding, count, excerpt
+from scanjudge.core.limits import Limits
 from scanjudge.execution.jobs import Job
 from scanjudge.io.names import ARRAY_SUFFIXES, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.limits import Limits
-from scanjudge.tasks.base import Assignment, Claim, Files, Rules, duplicate
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS
 from scanjudge.tasks.medmnist_c.scores import Expectation, verify
+from scanjudge.tasks.rules import Assignment, Claim, Files, Rules, duplicate
 
 _DATASET = re.compile(rf"({'|'.join(DATASETS)})(?:_c(?![a-z]))?(?:_(?:28|64|128|224)(?!\d))?")
 _SEED = re.compile(r"(?<![a-z])seed_?(\d{1,18})(?!\d)")
@@ -76,7 +76,9 @@ class MedMnistRules(Rules):
         brought = sorted({slot.seed for slot in found}, key=lambda seed: -1 if seed is None else seed)
         seeds: Sequence[int | None] = self.seeds or brought
         if extra := [seed for seed in brought if seed not in seeds]:
-            assignment.notices.append(Finding("", "files of seeds that were not asked for went unscored", some(extra)))
+            assignment.notices.append(
+                Finding("", "files of seeds that were not asked for went unscored", excerpt(extra))
+            )
         for dataset in self.images:
             for seed in seeds:
                 self._assign_case(dataset, seed, found, assignment)
@@ -94,7 +96,7 @@ class MedMnistRules(Rules):
         assignment.problems += [duplicate(case, files) for files in repeated]
         if not bundles and (missing := [part for part, files in parts.items() if not files]):
             fix = f"Every dataset needs its clean scores and each corruption, under the same seeds, as {_NAMING}."
-            assignment.fail(case, [Finding(case, "scores are missing", some(missing, 16), fix)])
+            assignment.fail(case, [Finding(case, "scores are missing", excerpt(missing, 16), fix)])
         elif not repeated:
             assignment.cases[case] = tuple(bundles or loose)
 
@@ -109,7 +111,7 @@ class MedMnistRules(Rules):
 
     def instructions(self) -> list[str]:
         seeds = (
-            f"Bring the seeds {some(self.seeds, 50)}."
+            f"Bring the seeds {excerpt(self.seeds, 50)}."
             if self.seeds
             else "Every dataset must have the same seeds, if any."
         )

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge._types import Array, Record
-from scanjudge.errors import BadFileError, Finding, SubmissionError, count
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count
+from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.arrays import NPY_MAGIC, Npz, ShapeCheck, open_npz, read_npy
-from scanjudge.io.grid import by
+from scanjudge.io.grid import size_text
 from scanjudge.io.source import Source
 from scanjudge.io.tables import NumericTable, numeric_table
-from scanjudge.tasks.base import Files, blame_submission
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES
+from scanjudge.tasks.rules import Files
 
 _TEXT_BYTES_PER_VALUE = 64  # 18 digits and an exponent, in UTF-16
 _SLACK_BYTES = 1 << 20
@@ -35,7 +35,7 @@ class Expectation(NamedTuple):
 
     def check_shape(self, part: str, shape: tuple[int, ...]) -> None:
         classes, rows = DATASETS[self.dataset].classes, self.rows(part)
-        detail = f"found {by(shape) or 'one number'}, expected {rows}x{classes}"
+        detail = f"found {size_text(shape) or 'one number'}, expected {rows}x{classes}"
         if shape[:1] != (rows,):
             fix = (
                 "Clean scores have one row per test image; a corruption has five blocks of that many, severity 1 first."
@@ -53,7 +53,7 @@ def each_part(files: Files, expected: Expectation) -> Iterator[tuple[str, Array]
     with ExitStack() as stack:
         if len(files) == 1:
             most = 16 * dataset.classes * sum(map(expected.rows, dataset.parts)) + _SLACK_BYTES
-            with blame_submission(files[0]):
+            with blame_submission(files[0].name):
                 bundle = stack.enter_context(open_npz(files[0], most))
             readers = [(f"{files[0].name} [{part}]", partial(_from_npz, bundle, part)) for part in dataset.parts]
         else:

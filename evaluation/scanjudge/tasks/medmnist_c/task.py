@@ -11,21 +11,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from scanjudge._types import Array, Record
-from scanjudge.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, some
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.schema import Lower, Number, OneOrMore
+from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.arrays import open_npz, read_npy
+from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.layouts import list_files
 from scanjudge.metrics.robustness import Truth
-from scanjudge.results import Key, TaskResult
-from scanjudge.settings import CommonSpec, Lower, Number, OneOrMore
-from scanjudge.tasks.base import Context, Files, Measured
-from scanjudge.tasks.folder import TaskFolder
+from scanjudge.results.model import Key, TaskResult
+from scanjudge.tasks.base import Context, Measured
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, Dataset, dataset_of_label_file
 from scanjudge.tasks.medmnist_c.measure import Plan, measure
 from scanjudge.tasks.medmnist_c.rules import MedMnistRules, dataset_of
+from scanjudge.tasks.rules import Files
 
 if TYPE_CHECKING:
     from scanjudge.execution.runner import Runner
@@ -105,7 +107,7 @@ class MedMnistTask:
         result.extras = {"datasets": datasets, "runs": runs}
         if weak := [name for name, breakdown in datasets.items() if breakdown["weak_rbe_denominators"]]:
             cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
-            result.notices.append(Finding("", cause, some(weak), "Rank on BE."))
+            result.notices.append(Finding("", cause, excerpt(weak), "Rank on BE."))
         return result
 
     def illustrate(self, result: TaskResult, cases: Mapping[str, Files], context: Context) -> Record:
@@ -237,11 +239,15 @@ def load(folder: TaskFolder, inferred: bool) -> MedMnistTask:
     labels, notices = dict(sorted(labels.items())), []
     if resized := [name for name, array in labels.items() if len(array) != DATASETS[name].test_images]:
         notices.append(
-            Finding("", "labels differ in number from the official test set behind AlexNet's errors", some(resized, 12))
+            Finding(
+                "", "labels differ in number from the official test set behind AlexNet's errors", excerpt(resized, 12)
+            )
         )
     if partial := [name for name, array in labels.items() if not _truth(DATASETS[name], array).has_auc.all()]:
         notices.append(
-            Finding("", "a class is absent from the labels, and is left out of balanced error and AUC", some(partial))
+            Finding(
+                "", "a class is absent from the labels, and is left out of balanced error and AUC", excerpt(partial)
+            )
         )
     rules = MedMnistRules(
         **folder.common_rules(spec),

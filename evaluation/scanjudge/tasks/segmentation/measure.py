@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanjudge._types import Record
-from scanjudge.errors import blame_ground_truth
+from scanjudge.core.errors import blame_ground_truth, blame_submission
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.grid import Grid
 from scanjudge.io.source import Source
-from scanjudge.limits import Limits
 from scanjudge.metrics.runs import Runs
-from scanjudge.tasks.base import blame_submission
-from scanjudge.tasks.segmentation.labels import LabelRules, read_labels
+from scanjudge.tasks.segmentation.labels import read_labels
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
+from scanjudge.tasks.segmentation.values import LabelRules
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Plan:
             return read_labels(file, self.grid, LabelRules(self.labels.allowed, self.labels.mapping, True), limits)[0]
 
     def read_prediction(self, file: Source, limits: Limits) -> tuple[Runs, list[str]]:
-        with blame_submission(file):
+        with blame_submission(file.name):
             return read_labels(file, self.grid, self.labels, limits)
 
 

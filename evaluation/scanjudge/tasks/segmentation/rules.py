@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from scanjudge._types import Record
+from scanjudge.core.errors import blame_submission
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.grid import Grid
 from scanjudge.io.images import open_image
 from scanjudge.io.records import fingerprint
-from scanjudge.limits import Limits
-from scanjudge.tasks.base import Files, ImageRules, blame_submission
-from scanjudge.tasks.segmentation.labels import LabelRules, place, read_labels
+from scanjudge.tasks.rules import Files, ImageRules
+from scanjudge.tasks.segmentation.labels import place, read_labels
+from scanjudge.tasks.segmentation.values import LabelRules
 
 
 class SegmentationRules(ImageRules):
@@ -57,6 +59,6 @@ class SegmentationRules(ImageRules):
 
 
 def verify(job: Job[tuple[Grid, LabelRules]], _: Runtime) -> Record:
-    with blame_submission(job.files[0]):
+    with blame_submission(job.files[0].name):
         read_labels(job.files[0], *job.plan, job.limits)
     return {}

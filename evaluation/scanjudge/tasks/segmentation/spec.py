@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from scanjudge.results import Key
-from scanjudge.settings import CommonSpec, Lower, NonNegative, OneOrMore, Positive, Settings
+from scanjudge.core.schema import Lower, NonNegative, OneOrMore, Positive, Settings
+from scanjudge.ground_truth.task_files import CommonSpec
+from scanjudge.results.model import Key
 
 MODES = ("3d_volumetric", "2d", "2d_instance", "3d_instance")
 Metric = Literal["dice", "iou", "hd", "hd95", "assd", "nsd", "lesion_dice", "lesion_hd95", "pq"]

@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scanjudge._types import Record
-from scanjudge.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, some
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.limits import DEFAULT_LIMITS
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job
+from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
 from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.limits import DEFAULT_LIMITS
-from scanjudge.results import Key, TaskResult
-from scanjudge.tasks.base import Context, Files, Measured
-from scanjudge.tasks.folder import TaskFolder
-from scanjudge.tasks.segmentation.labels import LabelRules, read_labels
+from scanjudge.results.model import Key, TaskResult
+from scanjudge.tasks.base import Context, Measured
+from scanjudge.tasks.rules import Files
+from scanjudge.tasks.segmentation.labels import read_labels
 from scanjudge.tasks.segmentation.measure import Plan, measure, survey
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import DISTANCES, FAILED, MODES, SegmentationSpec, case_values, mean_or_perfect
+from scanjudge.tasks.segmentation.values import LabelRules
 
 if TYPE_CHECKING:
     from scanjudge.execution.runner import Runner
@@ -114,7 +116,7 @@ class SegmentationTask:
         seen = set().union(*present.values())
         unseen = [name for name, labels in self.spec.regions().items() if seen.isdisjoint(labels)]
         if unseen and present and self.rules.label_space is not None:
-            warnings.append(Finding("", "some regions occur in no reference", some(unseen)))
+            warnings.append(Finding("", "some regions occur in no reference", excerpt(unseen)))
         return warnings
 
     def prepare(self, runner: Runner, context: Context) -> None:
@@ -125,7 +127,7 @@ def require_scorable(folder: TaskFolder) -> None:
     kind, mode = folder.info.kind, folder.info.mode
     if kind not in (None, "segmentation") or mode not in (None, *MODES):
         raise UnsupportedModeError(
-            f"Task {folder.id} has the mode {mode or kind}, which cannot be scored this way; these can: {some(MODES)}."
+            f"Task {folder.id} has the mode {mode or kind}, which cannot be scored here; these can: {excerpt(MODES)}."
         )
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scanjudge._types import Array, Record
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Array, Record
 from scanjudge.io.planes import LPS, orthogonal_planes
-from scanjudge.limits import Limits
-from scanjudge.results import TaskResult
-from scanjudge.tasks.base import Files
+from scanjudge.results.model import TaskResult
+from scanjudge.tasks.rules import Files
 from scanjudge.tasks.segmentation.spec import case_values
 
 if TYPE_CHECKING:

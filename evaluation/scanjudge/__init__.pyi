@@ -1,0 +1,17 @@
+from . import inference as inference
+from . import metrics as metrics
+from .bundles import list_benchmarks as list_benchmarks
+from .core.errors import ChallengeError as ChallengeError
+from .core.errors import ScanjudgeError as ScanjudgeError
+from .core.errors import SubmissionError as SubmissionError
+from .core.errors import UsageError as UsageError
+from .core.limits import Limits as Limits
+from .core.version import __version__ as __version__
+from .inference.benchmark import Benchmark as Benchmark
+from .inference.benchmark import load_benchmark as load_benchmark
+from .organiser.init import init as init
+from .organiser.prepare import prepare as prepare
+from .pipeline import evaluate as evaluate
+from .ranking.leaderboard import rank as rank
+from .results.model import Result as Result
+from .submission.check import check as check

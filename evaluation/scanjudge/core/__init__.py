@@ -1,0 +1,1 @@
+"""What every layer uses: errors and findings, limits, the settings' base types, and the log."""

@@ -1,0 +1,63 @@
+"""Progress and notices go to the `scanjudge` logger; the command line shows that on stderr."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from scanjudge.core.errors import Finding, tally
+
+log = logging.getLogger("scanjudge")
+Item = TypeVar("Item")
+_SECONDS_BETWEEN_LINES = 15
+_LISTED_PER_CAUSE = 3
+
+
+def announce(notices: Sequence[Finding], hide_cases: bool) -> None:
+    """Log each notice, or only a count where a cause repeats or case names are hidden."""
+    for cause in dict.fromkeys(notice.cause for notice in notices):
+        alike = [notice for notice in notices if notice.cause == cause]
+        for line in tally(alike) if hide_cases or len(alike) > _LISTED_PER_CAUSE else map(str, alike):
+            log.warning("Notice: %s", line)
+
+
+def track(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+    """Passes `items` through, with a bar on a terminal and occasional lines in a log."""
+    if not total or not log.isEnabledFor(logging.INFO):
+        yield from items
+    elif sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+            bar = progress.add_task(escape(title), total=total)
+            for item in items:
+                progress.advance(bar)
+                yield item
+    else:
+        start = shown = time.monotonic()
+        log.info("%s: 0/%d", title, total)
+        for done, item in enumerate(items, 1):
+            if done == total or time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+                shown = time.monotonic()
+                log.info("%s: %d/%d in %.1f s", title, done, total, shown - start)
+            yield item
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for n, column in enumerate(columns):
+        table.add_column(Text(column), justify="right" if n in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

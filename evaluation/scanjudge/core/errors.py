@@ -1,0 +1,146 @@
+"""What can go wrong, who is at fault, and how it is told without giving hidden data away."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """One bounded line without control characters, so that a file name cannot forge log lines."""
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[: limit + 1])
+    return shown if len(text) <= limit else shown[:limit] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def excerpt(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One problem or notice.
+
+    `cause` and `fix` are fixed wording that anyone may read. `subject` names the case or file and
+    `detail` quotes values from it; both are withheld under `hide_cases`.
+    """
+
+    subject: str
+    cause: str
+    detail: str = ""
+    fix: str = ""
+
+    def __str__(self) -> str:
+        subject = f"{printable(self.subject)}: " if self.subject else ""
+        detail = f" ({printable(self.detail, 600)})" if self.detail else ""
+        return f"{subject}{self.cause}{detail}. {self.fix}".rstrip()
+
+
+def tally(findings: Iterable[Finding]) -> list[str]:
+    """Counts and causes only, the most frequent first."""
+    counts = Counter((f.cause, f.fix, bool(f.subject)) for f in findings)
+    return [
+        f"{count(n, 'case') + ': ' if named else ''}{cause}. {fix}".rstrip()
+        for (cause, fix, named), n in counts.most_common()
+    ]
+
+
+class BadFileError(Exception):
+    """A file that cannot be used. Whoever asked for the file knows whose fault that is."""
+
+    def __init__(self, cause: str, detail: str = "", fix: str = "") -> None:
+        super().__init__(cause, detail, fix)
+        self.cause, self.detail, self.fix = cause, detail, fix
+
+    def about(self, subject: str) -> Finding:
+        return Finding(subject, self.cause, self.detail, self.fix)
+
+    def __str__(self) -> str:
+        return str(self.about(""))
+
+
+class LimitError(BadFileError):
+    """A file past one of the configured limits."""
+
+
+class ScanjudgeError(Exception):
+    """A run that ended without scores."""
+
+    exit_code = 1
+
+
+class UsageError(ScanjudgeError, ValueError):
+    """The options make no sense."""
+
+    exit_code = 2
+
+
+class SubmissionError(ScanjudgeError):
+    """The submission is refused. The text lists every problem; its last line stands alone."""
+
+    exit_code = 3
+
+    def __init__(self, problems: Sequence[Finding], hide_cases: bool = False) -> None:
+        super().__init__(problems, hide_cases)
+        self.problems, self.hide_cases = tuple(problems), hide_cases
+
+    def __str__(self) -> str:
+        causes = tally(self.problems)
+        lines = causes if self.hide_cases else [str(problem) for problem in self.problems]
+        if len(lines) == 1:
+            return f"Submission refused: {lines[0]}"
+        example = "" if self.hide_cases else f" First: {lines[0]}"
+        summary = f"Submission refused, {count(len(self.problems), 'problem')}. {' '.join(causes[:3])}{example}"
+        return "\n".join([*(f"  {line}" for line in lines), summary])
+
+
+class ChallengeError(ScanjudgeError):
+    """The organiser's side is at fault: ground truth, settings, weights or folders."""
+
+    exit_code = 4
+
+
+class MissingDataError(ChallengeError, FileNotFoundError):
+    """A manifest, or a case file that it lists, is absent."""
+
+
+class GroundTruthError(ChallengeError):
+    """A reference that cannot be used.
+
+    Participants read this error too, so the text never quotes the file's content. `finding` has it all.
+    """
+
+    def __init__(self, finding: Finding, hide_cases: bool = False) -> None:
+        super().__init__(finding)
+        self.finding, self.hide_cases = finding, hide_cases
+
+    def __str__(self) -> str:
+        subject = "a file" if self.hide_cases else printable(self.finding.subject)
+        return (
+            f"The ground truth is at fault, not the submission: {subject}: {self.finding.cause}. "
+            "The organiser can run `scanjudge prepare` for the details."
+        )
+
+
+@contextmanager
+def blame_ground_truth(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except BadFileError as error:
+        raise GroundTruthError(error.about(subject)) from None
+
+
+@contextmanager
+def blame_submission(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except BadFileError as error:
+        raise SubmissionError([error.about(subject)]) from None

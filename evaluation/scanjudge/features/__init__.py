@@ -1,0 +1,1 @@
+"""Weights, backbones and the engines that run them. No other package imports torch."""

@@ -1,0 +1,84 @@
+"""Loads weight files strictly, without running pickled code, and readies a network for inference."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from scanjudge.core.errors import ChallengeError, excerpt
+
+Network = TypeVar("Network", bound=nn.Module)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def read_tensors(path: Path, container: str | None = None) -> dict[str, Tensor]:
+    """Tensors are mapped, not read, so those that no metric uses cost no memory."""
+    try:
+        if path.suffix == ".safetensors":
+            from safetensors.torch import load_file
+
+            return load_file(path)
+        with warnings.catch_warnings(action="ignore"):
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        state = state[container] if container else state
+        return {name.removeprefix("module."): value for name, value in state.items()}
+    except pickle.UnpicklingError:
+        cause = "it is no checkpoint, or it holds pickled code, which is never run"
+    except MemoryError:
+        raise
+    except Exception as error:  # each file format has exception types of its own
+        cause = f"it is damaged or of another layout ({type(error).__name__})"
+    raise ChallengeError(f"The weight file {path.name} cannot be loaded: {cause}.")
+
+
+def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]], path: Path) -> None:
+    """Exactly these tensors: a network never runs with a part of it left random or left out."""
+    misshapen = [name for name in shapes if name in tensors and getattr(tensors[name], "shape", None) != shapes[name]]
+    faults = {
+        "lacks": set(shapes) - set(tensors),
+        "has unknown": set(tensors) - set(shapes),
+        "has misshapen": misshapen,
+    }
+    if found := [f"{fault} {excerpt(sorted(names), 3)}" for fault, names in faults.items() if names]:
+        raise ChallengeError(f"The weight file {path.name} does not fit its network: it {'; '.join(found)}.")
+
+
+def fill(network: Network, tensors: Mapping[str, Tensor], path: Path, unused: tuple[str, ...] = ()) -> Network:
+    """Load every parameter. Names that start with one of `unused` are passed over."""
+
+    def matters(name: str) -> bool:
+        return not name.startswith(unused) and not name.endswith(("num_batches_tracked", "position_ids"))
+
+    wanted = {name: tuple(value.shape) for name, value in network.state_dict().items() if matters(name)}
+    given = {name: value for name, value in tensors.items() if matters(name)}
+    require_shapes(given, wanted, path)
+    network.load_state_dict(given, strict=False)
+    return network.eval().requires_grad_(False)
+
+
+def for_inference(network: Network, device: torch.device) -> Network:
+    """Fold each batch norm into the convolution declared before it, and store weights channels-last."""
+    for module in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(module.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(module, norm_name, nn.Identity())
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+    return network.to(device)
+
+
+def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Tensor:
+    """Grey or three-channel images as three scaled channels, channels-last."""
+    shift, scale = (images.new_tensor(values).view(1, 3, 1, 1) for values in (mean, std))
+    return ((images - shift) / scale).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,185 @@
+"""Finds weight files: in the organiser's folder, in the local store, or by fetching them once."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import urllib.request
+import zipfile
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from pathlib import Path
+
+from scanjudge.core.console import log
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding
+from scanjudge.io.atomic import replacing, write_text
+from scanjudge.io.records import fingerprint
+from scanjudge.io.source import Source
+
+_CUT_OFF_CTNET_BYTES = 840_000
+
+
+@dataclass(frozen=True)
+class Published:
+    """A file under its published name. `sha256` may be a prefix, as in PyTorch's file names."""
+
+    name: str
+    repo: str = ""
+    revision: str | None = None
+    url: str = ""
+    sha256: str = ""
+    optional: bool = False
+    unique_name: bool = True  # otherwise it must lie in a folder named after its repository
+    advice: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.repo}/{self.name}" if self.repo else self.name
+
+
+@dataclass(frozen=True)
+class WeightFile:
+    label: str
+    path: Path
+    sha256: str
+
+    @classmethod
+    def checked(cls, label: str, path: Path) -> WeightFile:
+        try:
+            sha256 = Source.of(path).sha256()
+        except BadFileError as error:
+            raise ChallengeError(str(error.about(label))) from None
+        if fault := _container_fault(path):
+            raise ChallengeError(f"The weight file {label} {fault}")
+        return cls(label, path.absolute(), sha256)
+
+
+def _container_fault(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(512).lstrip().lower()
+    if not start:
+        return "is empty. Download it again."
+    if start.startswith((b"<!doctype", b"<html")):
+        return (
+            "is an HTML page, not weights: the link answered with a warning or a quota page. Download it in a browser."
+        )
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not weights. Run `git lfs pull`."
+    if start.startswith(b"pk\x03\x04") and not zipfile.is_zipfile(path):
+        if path.stat().st_size == _CUT_OFF_CTNET_BYTES:
+            return (
+                "is cut off at 840,000 bytes, like the copy in the official VLM3D repository; the whole file has over "
+                "50 MB. Ask the VLM3D organisers for it, or use the backbone ctnet_imagenet."
+            )
+        return "is cut off. Download it again."
+    return ""
+
+
+def store_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (must not raise)
+    return Path(os.environ.get("SCANJUDGE_HOME") or cache / "scanjudge")
+
+
+@dataclass
+class WeightStore:
+    supplied: Path | None = None
+    offline: bool = False
+    notices: list[Finding] = field(default_factory=list)
+
+    def get(self, published: Published) -> WeightFile:
+        file = self.find(published)
+        assert file is not None, "only an optional file can be absent"
+        return file
+
+    def find(self, published: Published) -> WeightFile | None:
+        if self.supplied and not self.supplied.is_dir():
+            raise ChallengeError(f"The weights folder {self.supplied} does not exist.")
+        if path := self.supplied_path(published):
+            file = WeightFile.checked(published.label, path)
+            if not file.sha256.startswith(published.sha256):
+                cause = f"the supplied {published.label} is not the published file, so the scores are not comparable"
+                self.notices.append(Finding("", cause))
+            return file
+        path = self._stored(published)
+        if path is None:
+            return None
+        file = WeightFile.checked(published.label, path)
+        _check_pin(published, file)
+        return file
+
+    def supplied_path(self, published: Published) -> Path | None:
+        if self.supplied is None:
+            return None
+        folders = [published.repo, published.repo.rpartition("/")[2]] if published.repo else []
+        paths = [self.supplied / folder / published.name for folder in folders]
+        flat = self.supplied / published.name
+        if published.unique_name or (
+            published.sha256 and flat.is_file() and Source.of(flat).sha256() == published.sha256
+        ):
+            paths.append(flat)
+        return next((path for path in paths if path.is_file()), None)
+
+    def _stored(self, published: Published) -> Path | None:
+        may_fetch = not self.offline and os.environ.get("HF_HUB_OFFLINE", "0").lower() in ("0", "false", "")
+        reason = "fetching is switched off" if published.repo or published.url else "it has no open download"
+        if published.repo:
+            from huggingface_hub import hf_hub_download, try_to_load_from_cache
+            from huggingface_hub.errors import RemoteEntryNotFoundError
+
+            cached = try_to_load_from_cache(published.repo, published.name, revision=published.revision)
+            if isinstance(cached, str):
+                return Path(cached)
+            if published.optional and (cached is not None or not may_fetch):
+                return None
+            if may_fetch:
+                log.info("Fetching %s", published.label)
+                logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+                try:
+                    return Path(hf_hub_download(published.repo, published.name, revision=published.revision))
+                except Exception as error:  # the hub's client has no common base for network failures
+                    if published.optional and isinstance(error, RemoteEntryNotFoundError):
+                        return None
+                    reason = f"the model hub did not deliver it: {type(error).__name__}"
+        elif published.url:
+            path = store_folder() / "weights" / published.name
+            if path.is_file():
+                return path
+            if may_fetch:
+                log.info("Fetching %s", published.label)
+                try:
+                    with urllib.request.urlopen(published.url, timeout=60) as response, replacing(path) as file:
+                        shutil.copyfileobj(response, file)
+                    return path
+                except (OSError, HTTPException) as error:
+                    reason = f"the download failed: {type(error).__name__}"
+        raise _unreachable(published, reason)
+
+
+def _unreachable(published: Published, reason: str) -> ChallengeError:
+    place = published.name if published.unique_name else published.label
+    origin = published.url or (f"https://huggingface.co/{published.repo}" if published.repo else "")
+    fetch = f"run `scanjudge prepare` on a machine that reaches {origin}; " if origin else ""
+    advice = f"{published.advice} " if published.advice else ""
+    return ChallengeError(
+        f"The weights {published.label} are not available ({reason}). {advice}"
+        f"Ways out: put the file at DIR/{place} and pass --weights DIR (for the image, DIR is weights/); {fetch}"
+        "or choose another backbone, or fewer metrics, in eval_spec.yaml."
+    )
+
+
+def _check_pin(published: Published, file: WeightFile) -> None:
+    """A fetched file must have its published hash or, if none is known, the hash that it had at first."""
+    record = store_folder() / "hashes" / fingerprint(published.label, published.revision)
+    expected = published.sha256 or (record.read_text().strip() if record.is_file() else "")
+    if not file.sha256.startswith(expected):
+        accept = "" if published.sha256 else f", or delete {record} to accept the new file"
+        raise ChallengeError(
+            f"The weights {published.label} have the SHA-256 {file.sha256}, not the pinned {expected}. "
+            f"Delete {file.path} to fetch it again{accept}."
+        )
+    if not expected:
+        try:
+            write_text(record, file.sha256 + "\n")
+        except OSError as error:
+            raise ChallengeError(f"{record.parent} cannot be written ({error.strerror}). Set SCANJUDGE_HOME.") from None

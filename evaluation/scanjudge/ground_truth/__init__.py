@@ -1,0 +1,1 @@
+"""The organiser's side as files: task files, layouts and splits."""

@@ -1,0 +1,71 @@
+"""Task files: finding them, and the schema that all kinds share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.schema import (
+    Format,
+    Lower,
+    Settings,
+    plain_keys,
+    settings_file,
+)
+from scanjudge.io.folders import find_file
+from scanjudge.io.text import parse_yaml
+
+TASK_FILE, SPEC_FILE, MANIFEST_FILE = "task.yaml", "eval_spec.yaml", "manifest_test.json"
+
+
+Kind = Literal["segmentation", "ct_generation", "medmnist_c"]
+
+
+class TaskInfo(Settings):
+    id: Annotated[str, Field(pattern=r"^\w[\w .+-]*$")] | None = None
+    kind: Annotated[Kind | None, Lower] = None
+    modality: str | None = None
+    anatomy: str | None = None
+    mode: Annotated[str | None, Lower] = None
+    required: bool = True
+    description: str | None = None
+    label_convention: str | None = None
+
+
+class TaskFile(Settings):
+    format: Format = 1
+    task: TaskInfo = TaskInfo()
+
+
+class CommonSpec(Settings):
+    """The keys of eval_spec.yaml that every kind has."""
+
+    format: Format = 1
+    on_missing: Annotated[Literal["reject", "worst"], Lower] = "reject"
+    hide_cases: bool | None = None
+    output_socket: str | None = None
+
+    def scoring(self) -> dict[str, Any]:
+        """The settings that bear on the scores."""
+        return self.model_dump(mode="json", exclude={"format", "hide_cases", "output_socket"})
+
+
+def read_settings(folder: Path, name: str) -> dict[str, Any] | None:
+    path = find_file(folder, name)
+    if path is None:
+        return None
+    with settings_file(path.name):
+        data = parse_yaml(path.read_bytes())
+        if data is not None and not isinstance(data, dict):
+            raise BadFileError("file should hold `key: value` lines")
+        try:
+            return plain_keys(data or {})
+        except ValueError as error:
+            raise BadFileError(str(error)) from None
+
+
+def has_task_files(folder: Path) -> bool:
+    return any(find_file(folder, name) for name in (TASK_FILE, SPEC_FILE))

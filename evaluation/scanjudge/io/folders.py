@@ -1,0 +1,37 @@
+"""Lists the organiser's own folders, without litter."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.io.names import is_litter
+
+
+def list_files(root: Path) -> list[str]:
+    """Every file below `root`, relative to it. Links are followed: this is the organiser's own data."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    names = []
+    for folder, folders, files in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        ancestors = {parent.resolve() for parent in (here, *here.parents)} if folders else set()
+        folders[:] = [f for f in folders if not is_litter(f) and (here / f).resolve() not in ancestors]
+        names += [(here / name).relative_to(root).as_posix() for name in files if not is_litter(name)]
+    return sorted(names)
+
+
+def children(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_litter(path.name))
+
+
+def find_file(folder: Path, name: str) -> Path | None:
+    """The file of that name in any letter case, also as `.yml` or with Notepad's `.txt` added."""
+    spellings = {name, name.replace(".yaml", ".yml"), name + ".txt"}
+    found = [path for path in children(folder) if path.name.lower() in spellings]
+    if len(found) > 1:
+        raise ChallengeError(f"{excerpt(path.name for path in found)} are both present; keep one.")
+    return found[0] if found else None

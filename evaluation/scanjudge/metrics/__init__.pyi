@@ -1,0 +1,14 @@
+from .frechet import frechet_distance as frechet_distance
+from .robustness import auc as auc
+from .robustness import balanced_error as balanced_error
+from .segmentation import assd as assd
+from .segmentation import dice as dice
+from .segmentation import hd as hd
+from .segmentation import hd95 as hd95
+from .segmentation import iou as iou
+from .segmentation import lesion_scores as lesion_scores
+from .segmentation import nsd as nsd
+from .segmentation import panoptic_quality as panoptic_quality
+from .segmentation import score_regions as score_regions
+from .segmentation import surface_distances as surface_distances
+from .similarity import clip_score as clip_score

@@ -1,0 +1,3 @@
+from .model import Key as Key
+from .model import Result as Result
+from .model import TaskResult as TaskResult

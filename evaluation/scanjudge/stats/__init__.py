@@ -1,0 +1,1 @@
+"""The bootstrap, paired tests and ranks, on arrays."""

@@ -1,0 +1,24 @@
+"""Ranks, and how well two rankings agree."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import stats
+
+from scanjudge.core.types import Array
+
+
+def ranks(merit: Array) -> Array:
+    """Along the last axis; the highest merit is 1, and ties share the better rank."""
+    # Equal entries can differ in the last bits after a matrix product.
+    ranked: Array = stats.rankdata(-np.round(merit, 10), method="min", axis=-1).astype(int)
+    return ranked
+
+
+def kendall_tau(observed: Array, resampled: Array) -> Array:
+    """Tau-b of each resampled ranking with the observed one. Two rankings that are all ties agree fully."""
+    a, b = np.triu_indices(len(observed), 1)
+    x, y = np.sign(observed[a] - observed[b]), np.sign(resampled[:, a] - resampled[:, b])
+    scale = np.sqrt(np.abs(x).sum() * np.abs(y).sum(axis=1))
+    tau: Array = np.where(scale > 0, y @ x / np.maximum(scale, 1), (x == y).all(axis=1))
+    return tau

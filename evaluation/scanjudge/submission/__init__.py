@@ -1,0 +1,1 @@
+"""The participant's side as files: discover, route, validate and check."""

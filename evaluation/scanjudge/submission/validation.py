@@ -1,0 +1,118 @@
+"""Sends each file to its task and finds every problem in one pass. `evaluate` and `check` both end here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scanjudge.core.errors import BadFileError, Finding, LimitError, SubmissionError, count, excerpt
+from scanjudge.core.limits import Limits
+from scanjudge.execution.jobs import Job, Outcome
+from scanjudge.io.names import split_name
+from scanjudge.io.source import Source
+from scanjudge.submission.discover import Submission
+from scanjudge.tasks.rules import Assignment, Claim, Rules
+
+_OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+
+
+def wanted_by(rules: Sequence[Rules]) -> Callable[[str], bool]:
+    return lambda name: any(task.claims(name) for task in rules)
+
+
+@dataclass
+class Validation:
+    """`entered` has the tasks for which the submission holds any file."""
+
+    rules: dict[str, Rules]
+    entered: dict[str, Assignment]
+    problems: list[Finding]
+    notices: list[Finding]
+    hide_cases: bool
+
+    def all_problems(self, tolerate_failures: bool = True) -> list[Finding]:
+        problems = list(self.problems)
+        for task, assignment in self.entered.items():
+            problems += assignment.problems
+            # With nothing to score, worst values would be a plausible score for what is surely a mistake.
+            if self.rules[task].on_missing == "reject" or not (assignment.cases and tolerate_failures):
+                problems += [problem for case in sorted(assignment.failed) for problem in assignment.failed[case]]
+        return problems
+
+    def refuse_if_needed(self) -> None:
+        if problems := self.all_problems():
+            raise SubmissionError(problems, self.hide_cases)
+
+    def verifications(self, task: str, limits: Limits) -> list[Job[Any]]:
+        return [self.rules[task].verification(case, files, limits) for case, files in self.entered[task].cases.items()]
+
+    def note(self, tasks: Iterable[str], outcomes: Iterable[tuple[Job[Any], Outcome]]) -> dict[str, list[Any]]:
+        """Record the refusals among `outcomes`, whose tasks are listed alike. Returns the rest, by task."""
+        passed: dict[str, list[Any]] = {task: [] for task in self.entered}
+        for task, (job, outcome) in zip(tasks, outcomes, strict=True):
+            if outcome.problems:
+                self.entered[task].fail(job.case, outcome.problems)
+            else:
+                passed[task].append((job, outcome.record))
+        return passed
+
+
+def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Limits, hide_cases: bool) -> Validation:
+    """Everything that can be known without reading voxels. Input past a limit is refused here and now."""
+    if submission.problems:
+        raise SubmissionError(submission.problems, hide_cases)
+    validation = Validation({task.id: task for task in rules}, {}, [], list(submission.notices), hide_cases)
+    routed, strays = _route(rules, submission.files, validation.problems)
+    if not any(routed.values()) and not validation.problems:
+        raise SubmissionError([_nothing_found(rules, strays)], hide_cases)
+    if unknown := [file.name for file in strays if split_name(file.name)[1]]:
+        cause = f"{count(len(unknown), 'file')} matched no case and went unscored"
+        validation.notices.append(Finding("", cause, excerpt(unknown)))
+
+    past_limit = False
+    for task in rules:
+        if not routed[task.id]:
+            if task.required:
+                validation.problems.append(
+                    Finding("", f"no file was found for task {task.id}", fix=task.instructions()[0])
+                )
+            continue
+        assignment = validation.entered[task.id] = task.assign(routed[task.id])
+        for case, files in list(assignment.cases.items()):
+            try:
+                task.inspect(case, files, limits)
+            except BadFileError as error:
+                past_limit |= isinstance(error, LimitError)
+                assignment.fail(case, [error.about(files[0].name)])
+    if past_limit:
+        validation.refuse_if_needed()
+    return validation
+
+
+def _route(
+    rules: Sequence[Rules], files: Sequence[Source], problems: list[Finding]
+) -> tuple[dict[str, list[Source]], list[Source]]:
+    routed: dict[str, list[Source]] = {task.id: [] for task in rules}
+    strays = []
+    for file in files:
+        claims = {task.id: claim for task in rules if (claim := task.claims(file.name)) is not Claim.NONE}
+        folders = file.name.casefold().split("/")[:-1]
+        by_folder = [task for folder in folders for task in claims if task.casefold() == folder][-1:]
+        takers = by_folder or [task for task, claim in claims.items() if claim == max(claims.values())]
+        if len(takers) == 1:
+            routed[takers[0]].append(file)
+        elif takers:
+            fix = f"Put it in a folder named after its task: {excerpt(takers)}."
+            problems.append(Finding(file.name, "several tasks have a case of this name", fix=fix))
+        else:
+            strays.append(file)
+    return routed, strays
+
+
+def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source]) -> Finding:
+    detail = f"found {excerpt(file.name for file in strays[:50])}" if strays else ""
+    if any(file.name.lower().endswith(_OTHER_ARCHIVES) for file in strays):
+        cause = "no predictions were found, only an archive that is not a zip or lies inside one"
+        return Finding("", cause, detail, "Put the files themselves in one .zip.")
+    return Finding("", "no predictions were found", detail, rules[0].instructions()[0])
