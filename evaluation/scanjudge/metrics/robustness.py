@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scanjudge.core.types import Array
+from scanjudge.metrics.curves import SortedScores
 
 
 class Truth:
@@ -60,16 +61,7 @@ class Truth:
             raise ValueError("AUC needs a positive and a negative image")
         parts = np.zeros(scores.shape)
         for column in np.flatnonzero(self.has_auc):
-            order = np.argsort(scores[column])
-            ranked, positive = scores[column, order], self.positive[column, order]
-            edges = np.flatnonzero(np.concatenate([[True], ranked[1:] != ranked[:-1], [True]]))  # of tied scores
-            positives_below = np.concatenate([[0], np.cumsum(positive)])[edges]
-            negatives_below = edges - positives_below
-            beaten = (negatives_below[:-1] + negatives_below[1:]) / (2 * negatives_below[-1])
-            beating = 1 - (positives_below[:-1] + positives_below[1:]) / (2 * positives_below[-1])
-            if len(edges) <= len(order):
-                beaten, beating = np.repeat(beaten, np.diff(edges)), np.repeat(beating, np.diff(edges))
-            parts[column, order] = np.where(positive, beaten, beating)
+            parts[column] = SortedScores.of(self.positive[column], scores[column]).placements()
         return parts / int(self.has_auc.sum())
 
     def columns(self, scores: Array) -> Array:

@@ -1,0 +1,176 @@
+"""How close two images of intensities are, voxel by voxel: MAE, MSE, PSNR and SSIM, as SynthRAD defines them.
+
+Images are 2D or 3D, in any axis order. `roi` is a mask of the same shape, and without it every voxel counts. The work
+goes plane by plane in float64, so it needs little memory beyond the images.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scanjudge.core.types import Array
+from scanjudge.metrics.compiled import kernel
+
+MAX_PSNR_DB = 100.0
+_K1, _K2 = 0.01, 0.03
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """The arguments, checked, as (plane, row, column) with the reference's planes contiguous."""
+
+    reference: Array
+    prediction: Array
+    roi: Array
+    ndim: int
+
+    @classmethod
+    def of(cls, reference: ArrayLike, prediction: ArrayLike, roi: ArrayLike | None) -> _Stack:
+        reference, prediction = np.asarray(reference), np.asarray(prediction)
+        inside = np.broadcast_to(True, reference.shape) if roi is None else np.asarray(roi, bool)
+        if reference.ndim not in (2, 3) or not reference.shape == prediction.shape == inside.shape:
+            shapes = f"reference {reference.shape}, prediction {prediction.shape}, roi {inside.shape}"
+            raise ValueError(f"expected 2D or 3D arrays of one shape, got {shapes}")
+        if not inside.any():
+            raise ValueError("there is no voxel to score: the images or roi are empty")
+        axes = np.argsort(-np.abs(reference.strides))
+        x, y, inside = (np.array(each.transpose(axes), ndmin=3, copy=None) for each in (reference, prediction, inside))
+        return cls(x, y, inside, reference.ndim)
+
+    def planes(self) -> Iterator[tuple[Array, Array, Array]]:
+        for x, y, inside in zip(self.reference, self.prediction, self.roi, strict=True):
+            if not (np.isfinite(x).all() and np.isfinite(y).all()):
+                raise ValueError("reference and prediction must be finite")
+            yield x.astype(np.float64, order="C"), y.astype(np.float64, order="C"), inside.copy(order="C")
+
+
+def _width(value_range: tuple[float, float]) -> float:
+    low, high = value_range
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"value_range must be finite and rising, got {value_range}")
+    return float(high) - float(low)
+
+
+def _mean_error(stack: _Stack, power: int, value_range: tuple[float, float] | None = None) -> float:
+    total = 0.0
+    for x, y, inside in stack.planes():
+        difference = x - y if value_range is None else x.clip(*value_range) - y.clip(*value_range)
+        total += float((np.abs(difference[inside]) ** power).sum())
+    return total / np.count_nonzero(stack.roi)
+
+
+def mae(reference: ArrayLike, prediction: ArrayLike, *, roi: ArrayLike | None = None) -> float:
+    """The mean absolute difference, unclipped, in the images' unit; lower is better."""
+    return _mean_error(_Stack.of(reference, prediction, roi), 1)
+
+
+def mse(reference: ArrayLike, prediction: ArrayLike, *, roi: ArrayLike | None = None) -> float:
+    """The mean squared difference, unclipped; lower is better."""
+    return _mean_error(_Stack.of(reference, prediction, roi), 2)
+
+
+def psnr(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    value_range: tuple[float, float],
+    *,
+    roi: ArrayLike | None = None,
+    max_db: float = MAX_PSNR_DB,
+) -> float:
+    """10 log10(width of the range² / MSE) in dB, with both images clipped to the range; higher is better.
+
+    The result is at most `max_db`, which is what an exact match gets.
+    """
+    width, error = _width(value_range), _mean_error(_Stack.of(reference, prediction, roi), 2, value_range)
+    return min(10 * math.log10(width**2 / error), max_db) if error else max_db
+
+
+@kernel
+def _add_moments(sums: Array, x: Array, y: Array, sign: float) -> None:
+    for row in range(x.shape[0]):
+        for column in range(x.shape[1]):
+            a, b = x[row, column], y[row, column]
+            sums[row, 0, column] += sign * a
+            sums[row, 1, column] += sign * b
+            sums[row, 2, column] += sign * (a * a + b * b)
+            sums[row, 3, column] += sign * (a * b)
+
+
+@kernel
+def _plane_ssim(sums: Array, inside: Array, window: int, voxels: int) -> float:
+    """The sum of SSIM over one plane. `sums[row, moment, column]` is already summed across the window's planes."""
+    rows, _, columns = sums.shape
+    half, centres = window // 2, columns - window + 1
+    strip, box, total = np.zeros((4, columns)), np.empty((4, centres)), np.zeros(centres)
+    share, unbiased = 1 / voxels, voxels / (voxels - 1)
+    for row in range(rows):
+        for moment in range(4):
+            for column in range(columns):
+                strip[moment, column] += sums[row, moment, column]
+            if row >= window:
+                for column in range(columns):
+                    strip[moment, column] -= sums[row - window, moment, column]
+        if row < window - 1:
+            continue
+        box[:] = 0
+        for moment in range(4):
+            for offset in range(window):
+                shifted = strip[moment, offset:]
+                for n in range(centres):
+                    box[moment, n] += shifted[n]
+        counted = inside[row - half, half:]
+        for n in range(centres):
+            mean_x, mean_y = box[0, n] * share, box[1, n] * share
+            squares, product = mean_x * mean_x + mean_y * mean_y, mean_x * mean_y
+            variances, covariance = (box[2, n] * share - squares) * unbiased, (box[3, n] * share - product) * unbiased
+            similarity = (2 * product + _K1**2) * (2 * covariance + _K2**2)
+            total[n] += counted[n] * similarity / ((squares + _K1**2) * (variances + _K2**2))
+    return float(total.sum())
+
+
+def ssim_voxels(roi: Array, window: int) -> int:
+    """How many voxels of the region lie far enough from the image's faces to be the centre of a window."""
+    return int(np.count_nonzero(roi[(slice(window // 2, -(window // 2)),) * roi.ndim]))
+
+
+def ssim(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    value_range: tuple[float, float],
+    *,
+    roi: ArrayLike | None = None,
+    window: int = 7,
+) -> float:
+    """Mean structural similarity (Wang et al. 2004), from -1 to 1; higher is better.
+
+    Both images are clipped to the range, lowered so that it starts at 0, and set to 0 outside `roi`. The rest is
+    scikit-image's default: a uniform window (a cube in 3D), sample covariance, K1 0.01 and K2 0.03. The mean is over
+    the voxels of `roi` whose window lies within the image.
+    """
+    stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
+    if window < 3 or window % 2 == 0:
+        raise ValueError(f"window must be odd and at least 3, got {window}")
+    centres = ssim_voxels(stack.roi if stack.ndim == 3 else stack.roi[0], window)
+    if not centres:
+        raise ValueError(f"no voxel to score lies {window // 2} voxels from every face of the image")
+    depth, total = window if stack.ndim == 3 else 1, 0.0
+    sums = np.zeros((stack.reference.shape[1], 4, stack.reference.shape[2]))
+    in_window: deque[tuple[Array, Array, Array]] = deque()
+    for x, y, inside in stack.planes():
+        for plane in (x, y):  # to [0, 1], in place
+            plane.clip(*value_range, out=plane)
+            plane -= value_range[0]
+            plane *= 1 / width
+            plane *= inside
+        _add_moments(sums, x, y, 1.0)
+        in_window.append((x, y, inside))
+        if len(in_window) == depth:
+            total += _plane_ssim(sums, in_window[depth // 2][2], int(window), int(window) ** stack.ndim)
+            _add_moments(sums, *in_window.popleft()[:2], -1.0)
+    return total / centres
