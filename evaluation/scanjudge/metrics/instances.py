@@ -1,20 +1,27 @@
-"""Scores that treat a mask as separate objects: BraTS 2023 lesion-wise scores and panoptic quality."""
+"""Scores that treat a mask as separate objects: lesion F1, panoptic quality and the lesion-wise scores of BraTS.
+
+Objects are a `LabelMap` whose labels run from 0 without a gap, as `components` and `renumbered` give them.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.masks import MARGIN, LabelMap, Mask, components
-from scanjudge.metrics.surface import SurfaceDistances
+from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.overlap import Overlap, volume_ml
+from scanjudge.metrics.surface import Convention, SurfaceDistances
 
 BRATS_PENALTY_MM = 374.0
-MAX_GROWTH = MARGIN - 2
+
+# `overlap`: an object is matched if it meets any on the other side, so one may serve several.
+# `one_to_one`: pairs are taken from the highest IoU down, each object at most once.
+MatchRule = Literal["overlap", "one_to_one"]
 
 
 @dataclass(frozen=True)
@@ -36,20 +43,184 @@ class PanopticScores:
     fn: int
 
 
-def _pairs(a: LabelMap, b: LabelMap) -> tuple[Array, Array, Array]:
-    """Each pair of labels (numbered from 0) that overlap, and by how many voxels."""
-    mine, theirs, shared = a.overlaps(b)
-    width = int(b.labels.max(initial=0)) + 1
-    keys, index = np.unique(a.labels[mine].astype(np.int64) * width + b.labels[theirs], return_inverse=True)
-    return keys // width, keys % width, np.bincount(index, shared)
+@dataclass(frozen=True)
+class DetectionScores:
+    """`tp` and `fn` count the reference's objects with and without a match, `fp` the predicted ones without."""
+
+    f1: float
+    count_difference: int
+    fp_volume_ml: float
+    fn_volume_ml: float
+    tp: int
+    fp: int
+    fn: int
 
 
-def _grown(mask: Mask, steps: int) -> Mask:
-    """Each step adds the 18 neighbours that share a face or an edge: a square in each of the three planes."""
-    for _ in range(steps):
-        squares = [mask.widened(a).widened(b) for a, b in itertools.combinations(mask.steps, 2)]
-        mask = reduce(Mask.unite, squares)
-    return mask
+@dataclass(frozen=True)
+class ObjectPairs:
+    """Each object's size in voxels, and the pairs that overlap: both objects' numbers and the voxels shared."""
+
+    reference_sizes: Array
+    prediction_sizes: Array
+    reference: Array
+    prediction: Array
+    shared: Array
+
+    @classmethod
+    def of(cls, reference: LabelMap, prediction: LabelMap) -> ObjectPairs:
+        reference_sizes, prediction_sizes = reference.sizes(), prediction.sizes()
+        mine, theirs, shared = reference.overlaps(prediction)
+        width = max(prediction_sizes.size, 1)
+        keys = reference.labels[mine].astype(np.int64) * width + prediction.labels[theirs]
+        keys, index = np.unique(keys, return_inverse=True)
+        return cls(reference_sizes, prediction_sizes, keys // width, keys % width, np.bincount(index, shared))
+
+    @property
+    def iou(self) -> Array:
+        either = self.reference_sizes[self.reference] + self.prediction_sizes[self.prediction] - self.shared
+        iou: Array = self.shared / either
+        return iou
+
+    def matches(self, rule: MatchRule, min_iou: float) -> Array:
+        """The indices of the pairs that count as matches."""
+        if rule not in ("overlap", "one_to_one"):
+            raise ValueError(f"match must be overlap or one_to_one, got {rule!r}")
+        if not 0 <= min_iou <= 1:
+            raise ValueError(f"min_iou must be from 0 to 1, got {min_iou}")
+        iou = self.iou
+        candidates = np.flatnonzero(iou >= min_iou)
+        if rule == "overlap":
+            return candidates
+        found, used, accepted = set(), set(), []
+        for pair in candidates[np.argsort(-iou[candidates], kind="stable")]:
+            if self.reference[pair] not in found and self.prediction[pair] not in used:
+                found.add(self.reference[pair])
+                used.add(self.prediction[pair])
+                accepted.append(pair)
+        return np.array(accepted, np.int64)
+
+
+def at_least(objects: LabelMap, min_voxels: float) -> LabelMap:
+    """Without the objects that are smaller, and numbered anew."""
+    large = objects.sizes() >= min_voxels
+    return objects if large.all() else objects.select(np.flatnonzero(large)).renumbered()
+
+
+def detection(
+    reference: LabelMap,
+    prediction: LabelMap,
+    spacing_mm: Sequence[float],
+    *,
+    match: MatchRule = "overlap",
+    min_iou: float = 0.0,
+    min_volume_mm3: float = 0.0,
+) -> DetectionScores:
+    """Objects under `min_volume_mm3` are first removed from both sides. With no object at all, F1 is 1."""
+    if not min_volume_mm3 >= 0:
+        raise ValueError(f"min_volume_mm3 must be zero or positive, got {min_volume_mm3}")
+    # Headers hold spacings as float32, which must not push an object of exactly that volume under it.
+    min_voxels = min_volume_mm3 / math.prod(spacing_mm) * (1 - 1e-6)
+    pairs = ObjectPairs.of(at_least(reference, min_voxels), at_least(prediction, min_voxels))
+    matches = pairs.matches(match, min_iou)
+    missed = np.delete(pairs.reference_sizes, pairs.reference[matches])
+    stray = np.delete(pairs.prediction_sizes, pairs.prediction[matches])
+    tp, fp, fn = pairs.reference_sizes.size - missed.size, stray.size, missed.size
+    return DetectionScores(
+        f1=2 * tp / (2 * tp + fp + fn) if tp + fp + fn else 1.0,
+        count_difference=abs(pairs.reference_sizes.size - pairs.prediction_sizes.size),
+        fp_volume_ml=volume_ml(float(stray.sum()), spacing_mm),
+        fn_volume_ml=volume_ml(float(missed.sum()), spacing_mm),
+        tp=tp,
+        fp=fp,
+        fn=fn,
+    )
+
+
+def panoptic(reference: LabelMap, prediction: LabelMap, min_iou: float = 0.5) -> PanopticScores:
+    """Each distinct label is one instance, whatever the numbering."""
+    pairs = ObjectPairs.of(reference.renumbered(), prediction.renumbered())
+    ious = pairs.iou[pairs.matches("one_to_one", min_iou)]
+    tp, fp, fn = ious.size, pairs.prediction_sizes.size - ious.size, pairs.reference_sizes.size - ious.size
+    if not tp + fp + fn:
+        return PanopticScores(1.0, 1.0, 1.0, 0, 0, 0)
+    sq, rq = math.fsum(ious) / max(tp, 1), tp / (tp + fp / 2 + fn / 2)
+    return PanopticScores(sq * rq, sq, rq, tp, fp, fn)
+
+
+def grouped(mask: Mask, growth: int) -> LabelMap:
+    """The mask's objects, where pieces that meet after `growth` dilations are one."""
+    zones, whole = components(mask.grown(growth)), LabelMap.of_mask(mask)
+    return LabelMap(whole.starts, whole.ends, zones.labels_at(whole.starts), mask.ndim)
+
+
+def _labels_in(objects: LabelMap, zone: Mask) -> Array:
+    return np.unique(objects.labels[LabelMap.of_mask(zone).overlaps(objects)[1]])
+
+
+class LesionMatches:
+    """BraTS's lesion-wise scoring, for any grouping of the reference into `lesions` and the prediction into `objects`.
+
+    A lesion's match is the union of the objects that meet it once it has grown by `growth`. An object that meets no
+    lesion is a false positive. Lesions of at most `min_volume_mm3` are then dropped. A score is the mean of one entry
+    for each lesion and, with `count_false_positives`, for each false positive.
+    """
+
+    def __init__(
+        self,
+        lesions: LabelMap,
+        objects: LabelMap,
+        spacing_mm: tuple[float, ...],
+        *,
+        growth: int,
+        min_volume_mm3: float,
+        count_false_positives: bool = True,
+    ) -> None:
+        self._spacing_mm = spacing_mm
+        self._pairs: list[tuple[Mask, Mask]] = []
+        kept = np.flatnonzero(lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3)
+        for label in kept:
+            lesion = lesions.select([label]).mask()
+            if (near := _labels_in(objects, lesion.grown(growth))).size:
+                self._pairs.append((lesion, objects.select(near).mask()))
+        self.tp, self.fn = len(self._pairs), kept.size - len(self._pairs)
+        self.fp = int(np.count_nonzero(objects.sizes())) - _labels_in(objects, lesions.mask().grown(growth)).size
+        self._unmatched = self.fn + self.fp if count_false_positives else self.fn
+
+    def _mean(self, matched: list[float], worst: float, best: float) -> float:
+        entries = len(matched) + self._unmatched
+        return (math.fsum(matched) + worst * self._unmatched) / entries if entries else best
+
+    def dice(self) -> float:
+        return self._mean([Overlap.of(*pair).dice for pair in self._pairs], worst=0.0, best=1.0)
+
+    def surface_score(
+        self,
+        score: Callable[[SurfaceDistances], float],
+        convention: Convention,
+        *,
+        worst: float,
+        best: float,
+        connectivity: Connectivity = 6,
+    ) -> float:
+        """A miss or a false positive enters as `worst`. With no entry at all, the result is `best`."""
+        surfaces = (SurfaceDistances(*pair, self._spacing_mm, convention, connectivity) for pair in self._pairs)
+        return self._mean([*map(score, surfaces)], worst, best)
+
+    def hd95(self, penalty_mm: float) -> float:
+        """Area-weighted, as in every BraTS script."""
+        return self.surface_score(SurfaceDistances.hd95, "area_weighted", worst=penalty_mm, best=0.0)
+
+    def nsd(self, tolerance_mm: float) -> float:
+        """As in BraTS 2024: on border voxels, the plain mean of the two directions' shares within the tolerance."""
+        return self.surface_score(lambda s: sum(s.directed_shares(tolerance_mm)) / 2, "pooled", worst=0.0, best=1.0)
+
+
+def match_lesions(
+    reference: Mask, prediction: Mask, spacing_mm: tuple[float, ...], growth: int, min_volume_mm3: float
+) -> LesionMatches:
+    """Grouped as in BraTS 2023: the reference by growth, the prediction into plain 26-connected components."""
+    lesions, objects = grouped(reference, growth), components(prediction)
+    return LesionMatches(lesions, objects, spacing_mm, growth=growth, min_volume_mm3=min_volume_mm3)
 
 
 def lesion_wise(
@@ -60,43 +231,5 @@ def lesion_wise(
     min_volume_mm3: float,
     penalty_mm: float,
 ) -> LesionScores:
-    if not 0 <= growth <= MAX_GROWTH:
-        raise ValueError(f"growth must be from 0 to {MAX_GROWTH}, got {growth}")
-    zones, predicted = components(_grown(reference, growth)), components(prediction)
-    starts, ends = reference.bounds[::2], reference.bounds[1::2]
-    lesions = LabelMap(starts, ends, zones.labels[np.searchsorted(zones.ends, starts, side="right")], reference.ndim)
-    zone_of, component_of, _ = _pairs(zones, predicted)
-    predicted_count = predicted.sizes().size
-    fp = predicted_count - np.unique(component_of).size
-    predicted = predicted.select(np.unique(component_of))
-
-    kept = np.flatnonzero(lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3)
-    found = kept[np.isin(kept, zone_of)]
-    dice, hd95 = 0.0, penalty_mm * (fp + kept.size - found.size)
-    for zone in found:
-        lesion, match = lesions.select([zone]).mask(), predicted.select(component_of[zone_of == zone]).mask()
-        dice += 2 * lesion.intersect(match).size / (lesion.size + match.size)
-        hd95 += SurfaceDistances(lesion, match, spacing_mm, "area_weighted").hd95()
-    n = kept.size + fp
-    return LesionScores(dice / n if n else 1.0, hd95 / n if n else 0.0, found.size, fp, kept.size - found.size)
-
-
-def panoptic(reference: LabelMap, prediction: LabelMap, min_iou: float = 0.5) -> PanopticScores:
-    """Each distinct label is one instance."""
-    a, b = (replace(side, labels=np.unique(side.labels, return_inverse=True)[1]) for side in (reference, prediction))
-    sizes_a, sizes_b = a.sizes(), b.sizes()
-    if not sizes_a.size + sizes_b.size:
-        return PanopticScores(1.0, 1.0, 1.0, 0, 0, 0)
-    in_a, in_b, shared = _pairs(a, b)
-    iou = shared / (sizes_a[in_a] + sizes_b[in_b] - shared)
-    candidates = np.flatnonzero(iou >= min_iou)
-    taken_a, taken_b, accepted = set(), set(), []
-    for pair in candidates[np.argsort(-iou[candidates], kind="stable")]:
-        if in_a[pair] not in taken_a and in_b[pair] not in taken_b:
-            taken_a.add(in_a[pair])
-            taken_b.add(in_b[pair])
-            accepted.append(iou[pair])
-    tp = len(accepted)
-    fp, fn = sizes_b.size - tp, sizes_a.size - tp
-    sq, rq = math.fsum(accepted) / max(tp, 1), tp / (tp + fp / 2 + fn / 2)
-    return PanopticScores(sq * rq, sq, rq, tp, fp, fn)
+    matches = match_lesions(reference, prediction, spacing_mm, growth, min_volume_mm3)
+    return LesionScores(matches.dice(), matches.hd95(penalty_mm), matches.tp, matches.fp, matches.fn)

@@ -7,9 +7,12 @@ Erosion and dilation are then intersections and unions of a mask with its own sh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Literal
 
 import numpy as np
 
@@ -21,6 +24,11 @@ BITS = 18
 ROW, PLANE = 1 << BITS, 1 << 2 * BITS
 MARGIN = 64
 MAX_AXIS = ROW - 2 * MARGIN
+MAX_GROWTH = MARGIN - 2
+
+# Neighbours share a face (6), a face or an edge (18), or also a corner (26). In 2D these are 4, 8 and 8.
+Connectivity = Literal[6, 18, 26]
+_AXES_CROSSED = {6: 1, 18: 2, 26: 3}
 
 # Truth tables for `_combine`: bit (in_a + 2 * in_b) says whether such a voxel is kept.
 _AND, _OR, _AND_NOT = 0b1000, 0b1110, 0b0010
@@ -65,6 +73,46 @@ def _place(edges: Array, keep: Array, height: int, width: int) -> tuple[Array, A
     return starts, ends, owners
 
 
+@kernel
+def _number_components(bounds: Array, shifts: Array, reaches: Array) -> Array:
+    """Each interval's component. One row further by `shifts[n]`, its neighbours lie within `reaches[n]` of its ends."""
+    count = bounds.size // 2
+    parent = np.empty(count, np.int32)  # never above its own index, so a component's root is its first interval
+    for i in range(count):
+        parent[i] = i
+    for n in range(shifts.size):
+        first = 0
+        for i in range(count):
+            start, end = bounds[2 * i] + shifts[n] - reaches[n], bounds[2 * i + 1] + shifts[n] + reaches[n]
+            while first < count and bounds[2 * first + 1] <= start:
+                first += 1
+            for j in range(first, count):
+                if bounds[2 * j] >= end:
+                    break
+                a, b = i, j
+                while parent[a] != parent[b]:
+                    if parent[a] < parent[b]:
+                        a, b = b, a
+                    above = parent[a]
+                    parent[a] = parent[b]
+                    a = above
+    found = 0
+    for i in range(count):
+        if parent[i] == i:
+            parent[i] = found
+            found += 1
+        else:
+            parent[i] = parent[parent[i]]
+    return parent
+
+
+def _axes_crossed(connectivity: Connectivity, ndim: int) -> int:
+    """Along how many axes at once a voxel's neighbours may be displaced."""
+    if connectivity not in _AXES_CROSSED:
+        raise ValueError(f"connectivity must be 6, 18 or 26, got {connectivity!r}")
+    return min(_AXES_CROSSED[connectivity], ndim)
+
+
 def ranges(starts: Array, ends: Array) -> Array:
     """`concatenate([arange(s, e) for s, e in zip(starts, ends)])`."""
     lengths = ends - starts
@@ -78,6 +126,16 @@ class Mask:
 
     bounds: Array
     ndim: int
+
+    @classmethod
+    def of_box(cls, first: Sequence[int], end: Sequence[int]) -> Mask:
+        """The voxels from the indices `first` up to, but not including, `end`."""
+        if not all(low < high for low, high in zip(first, end, strict=True)):
+            return cls(np.empty(0, np.int64), len(first))
+        rows = np.zeros(1, np.int64) + (MARGIN * PLANE if len(first) == 2 else 0)
+        for low, high, step in zip(first[-2::-1], end[-2::-1], (ROW, PLANE), strict=False):
+            rows = np.add.outer((np.arange(low, high) + MARGIN) * step, rows).ravel()
+        return cls(np.add.outer(rows, [first[-1] + MARGIN, end[-1] + MARGIN]).ravel(), len(first))
 
     @property
     def size(self) -> int:
@@ -110,13 +168,48 @@ class Mask:
         inside: Array = np.searchsorted(self.bounds, addresses, side="right") & 1
         return inside
 
-    def border(self) -> Mask:
-        """Voxels with a face neighbour outside the mask; beyond the image counts as outside."""
-        intervals = self.bounds.reshape(-1, 2)
-        core = Mask((intervals.compress(intervals[:, 1] - intervals[:, 0] > 2, axis=0) + _INWARD).ravel(), self.ndim)
-        for step in self.steps[:-1]:
-            core = core.intersect(self, step).intersect(self, -step)
-        return self.subtract(core)
+    def narrowed(self, step: int) -> Mask:
+        if step == 1:
+            intervals = self.bounds.reshape(-1, 2)
+            long_enough = intervals.compress(intervals[:, 1] - intervals[:, 0] > 2, axis=0)
+            return Mask((long_enough + _INWARD).ravel(), self.ndim)
+        return self.intersect(self, step).intersect(self, -step)
+
+    def _neighbourhood(self, connectivity: Connectivity) -> Iterator[tuple[int, ...]]:
+        """A voxel and its neighbours, as a union of lines, squares or a cube: the steps that span each."""
+        return itertools.combinations(self.steps, _axes_crossed(connectivity, self.ndim))
+
+    def grown(self, steps: int, connectivity: Connectivity = 18) -> Mask:
+        """Each step adds every voxel's neighbours, also those beyond the image."""
+        if not 0 <= steps <= MAX_GROWTH:
+            raise ValueError(f"growth must be from 0 to {MAX_GROWTH}, got {steps}")
+        mask = self
+        for _ in range(steps):
+            mask = reduce(Mask.unite, [reduce(Mask.widened, span, mask) for span in self._neighbourhood(connectivity)])
+        return mask
+
+    def border(self, connectivity: Connectivity = 6) -> Mask:
+        """Voxels with a neighbour outside the mask; beyond the image counts as outside."""
+        cores = [reduce(Mask.narrowed, span, self) for span in self._neighbourhood(connectivity)]
+        return self.subtract(reduce(Mask.intersect, cores))
+
+    def _indices(self, addresses: Array) -> Array:
+        """One row for each array axis."""
+        return np.array([addresses // step % ROW - MARGIN for step in self.steps])
+
+    def box(self) -> tuple[list[int], list[int]]:
+        """The first indices and the ends of the smallest box around a mask that is not empty."""
+        first, last = self._indices(self.bounds[::2]), self._indices(self.bounds[1::2] - 1)
+        return first.min(axis=1).tolist(), (last.max(axis=1) + 1).tolist()
+
+    def to_array(self, shape: Sequence[int], first: Sequence[int] | None = None) -> Array:
+        """The part of the mask in a box of this shape, which begins at the indices `first` or else at 0."""
+        corner = np.array([0] * self.ndim if first is None else first)
+        inside = self.intersect(Mask.of_box(corner.tolist(), (corner + shape).tolist())).bounds
+        starts = np.ravel_multi_index(tuple(self._indices(inside[::2]) - corner[:, None]), tuple(shape))
+        edges = np.column_stack([starts, starts + inside[1::2] - inside[::2]]).ravel()
+        lengths = np.diff(edges, prepend=0, append=math.prod(shape))
+        return np.repeat(np.arange(lengths.size) % 2 == 1, lengths).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -135,6 +228,11 @@ class LabelMap:
         starts, ends, owners = _place(runs.edges, np.flatnonzero(runs.values), *runs.shape[-2:])
         return cls(starts, ends, runs.values[owners], len(runs.shape))
 
+    @classmethod
+    def of_mask(cls, mask: Mask) -> LabelMap:
+        """The whole mask as one object, with the label 0."""
+        return cls(mask.bounds[::2], mask.bounds[1::2], np.zeros(mask.bounds.size // 2, np.uint8), mask.ndim)
+
     def select(self, labels: Sequence[int] | Array) -> LabelMap:
         few = 0 < len(labels) < 8
         chosen = (
@@ -150,32 +248,44 @@ class LabelMap:
         keep[1:, 0] = keep[:-1, 1] = self.starts[1:] != self.ends[:-1]
         return Mask(bounds[keep], self.ndim)
 
+    def within(self, mask: Mask) -> LabelMap:
+        """Only the voxels inside `mask`, such as a region of interest."""
+        other = LabelMap.of_mask(mask)
+        mine, theirs, shared = self.overlaps(other)
+        starts = np.maximum(self.starts[mine], other.starts[theirs])
+        return LabelMap(starts, starts + shared, self.labels[mine], self.ndim)
+
+    def without(self, mask: Mask) -> LabelMap:
+        """Only the voxels outside `mask`, such as those to be ignored."""
+        return self.within(Mask(np.concatenate([[0], mask.bounds, [PLANE * ROW]]), mask.ndim))
+
+    def labels_at(self, addresses: Array) -> Array:
+        """The labels of voxels that are all in the map."""
+        labels: Array = self.labels[np.searchsorted(self.ends, addresses, side="right")]
+        return labels
+
+    def renumbered(self) -> LabelMap:
+        """With the labels 0, 1, 2, ... in place of the present ones, in their order."""
+        return replace(self, labels=np.unique(self.labels, return_inverse=True)[1])
+
     def sizes(self) -> Array:
         """Voxels per label, for labels numbered from 0."""
         return np.bincount(self.labels, self.ends - self.starts)
 
-    def overlaps(self, other: LabelMap, shift: int = 0, reach: int = 0) -> tuple[Array, Array, Array]:
-        """Each pair of intervals that meet once `other` is shifted: both indices, and the voxels shared.
-
-        With `reach` 1, intervals that only touch end to start meet too.
-        """
-        first = np.searchsorted(other.ends, self.starts - shift - reach, side="right")
-        last = np.searchsorted(other.starts, self.ends - shift + reach, side="left")
+    def overlaps(self, other: LabelMap) -> tuple[Array, Array, Array]:
+        """Each pair of intervals that meet: both indices, and the voxels shared."""
+        first = np.searchsorted(other.ends, self.starts, side="right")
+        last = np.searchsorted(other.starts, self.ends, side="left")
         mine, theirs = np.repeat(np.arange(first.size), last - first), ranges(first, last)
-        low = np.maximum(self.starts[mine], other.starts[theirs] + shift)
-        return mine, theirs, np.minimum(self.ends[mine], other.ends[theirs] + shift) - low
+        low = np.maximum(self.starts[mine], other.starts[theirs])
+        return mine, theirs, np.minimum(self.ends[mine], other.ends[theirs]) - low
 
 
-def components(mask: Mask) -> LabelMap:
-    """The 26-connected (in 2D, 8-connected) pieces, numbered from 0."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    n = mask.bounds.size // 2
-    pieces = LabelMap(mask.bounds[::2].copy(), mask.bounds[1::2].copy(), np.arange(n), mask.ndim)
-    if not n:
-        return pieces
-    shifts = (ROW,) if mask.ndim == 2 else (ROW, PLANE - ROW, PLANE, PLANE + ROW)
-    links = np.concatenate([pieces.overlaps(pieces, shift, reach=1)[:2] for shift in shifts], axis=1)
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(n, n))
-    return LabelMap(pieces.starts, pieces.ends, connected_components(graph, directed=False)[1], mask.ndim)
+def components(mask: Mask, connectivity: Connectivity = 26) -> LabelMap:
+    """The connected pieces, numbered from 0 in the order of their first voxels."""
+    allowed = _axes_crossed(connectivity, mask.ndim)
+    # The later rows that can hold a neighbour, and the number of axes crossed to reach each.
+    rows = {ROW: 1} if mask.ndim == 2 else {ROW: 1, PLANE: 1, PLANE - ROW: 2, PLANE + ROW: 2}
+    reaches = {shift: int(crossed < allowed) for shift, crossed in rows.items() if crossed <= allowed}
+    labels = _number_components(mask.bounds, np.array([*reaches]), np.array([*reaches.values()]))
+    return LabelMap(mask.bounds[::2].copy(), mask.bounds[1::2].copy(), labels, mask.ndim)

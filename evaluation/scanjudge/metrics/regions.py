@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from scanjudge.metrics.instances import BRATS_PENALTY_MM, lesion_wise, panoptic
-from scanjudge.metrics.masks import LabelMap, components
+from scanjudge.metrics.masks import Connectivity, LabelMap, components
+from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
-METRICS = ("dice", "iou", "hd", "hd95", "assd", "nsd", "lesion_dice", "lesion_hd95", "pq")
-_SURFACE = ("assd", "nsd", "hd95", "hd")  # those that need more distances first, so that one search serves all
+METRICS = ("dice", "iou", "hd", "hd95", "assd", "masd", "nsd", "lesion_dice", "lesion_hd95", "pq")
+_SURFACE = ("assd", "masd", "nsd", "hd95", "hd")  # those that need more distances first, so that one search serves all
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Method:
     lesion_min_volume_mm3: float = 50.0
     lesion_penalty_mm: float = BRATS_PENALTY_MM
     instance_maps: bool = False
+    connectivity: Connectivity = 6
 
 
 def diagonal_mm(shape: Sequence[int], spacing_mm: Sequence[float]) -> float:
@@ -39,13 +41,14 @@ def score_region(
     if unknown := set(metrics) - set(METRICS):
         raise ValueError(f"metrics must be among {', '.join(METRICS)}, got {', '.join(sorted(unknown))}")
     r, p = reference.mask(), prediction.mask()
-    both, total = r.intersect(p).size, r.size + p.size
-    scores = {"dice": 2 * both / total if total else 1.0, "iou": both / (total - both) if total else 1.0}
+    overlap = Overlap.of(r, p)
+    total = overlap.reference + overlap.prediction
+    scores = {"dice": overlap.dice, "iou": overlap.iou}
     counts: dict[str, float] = {}
 
     wanted = [name for name in _SURFACE if name in metrics]
     if wanted and r and p:
-        surfaces = SurfaceDistances(r, p, method.spacing_mm, method.convention)
+        surfaces = SurfaceDistances(r, p, method.spacing_mm, method.convention, method.connectivity)
         for name in wanted:
             scores[name] = surfaces.nsd(method.tolerance_mm) if name == "nsd" else getattr(surfaces, name)()
     else:

@@ -9,19 +9,35 @@ Conventions for surfaces:
 - `directed` (MONAI): border voxels; a percentile is taken per direction and the larger one counts.
 - `pooled` (MedPy): border voxels; a percentile is taken over both directions together.
 - `area_weighted` (surface-distance, BraTS 2023): surface elements weighted by area, per direction.
+
+`connectivity` says which voxels are neighbours: those that share a face (6), a face or an edge (18), or also a
+corner (26); in 2D that is 4, 8 and 8 pixels. A border voxel has a neighbour outside its mask, and an object is a
+set of voxels joined through neighbours.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scanjudge.metrics.instances import BRATS_PENALTY_MM, LesionScores, PanopticScores, lesion_wise, panoptic
-from scanjudge.metrics.masks import LabelMap, components
+from scanjudge.metrics import overlap, topology
+from scanjudge.metrics.instances import (
+    BRATS_PENALTY_MM,
+    DetectionScores,
+    LesionScores,
+    MatchRule,
+    PanopticScores,
+    detection,
+    lesion_wise,
+    match_lesions,
+    panoptic,
+)
+from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.regions import Method, diagonal_mm, score_region
 from scanjudge.metrics.runs import Runs
 from scanjudge.metrics.surface import Convention, SurfaceDistances
@@ -46,6 +62,15 @@ def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> t
     return _encode(reference, "reference", binary), _encode(prediction, "prediction", binary)
 
 
+def _masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[Mask, Mask]:
+    r, p = _pair(reference, prediction)
+    return r.mask(), p.mask()
+
+
+def _overlap(reference: ArrayLike, prediction: ArrayLike) -> Overlap:
+    return Overlap.of(*_masks(reference, prediction))
+
+
 def _spacing(spacing_mm: Sequence[float], ndim: int) -> tuple[float, ...]:
     spacing = tuple(float(step) for step in spacing_mm)
     if len(spacing) != ndim or not all(0 < step < math.inf for step in spacing):
@@ -54,10 +79,15 @@ def _spacing(spacing_mm: Sequence[float], ndim: int) -> tuple[float, ...]:
 
 
 def _method(
-    reference: ArrayLike, spacing_mm: Sequence[float], convention: Convention, penalty_mm: float | None
+    reference: ArrayLike,
+    spacing_mm: Sequence[float],
+    convention: Convention,
+    connectivity: Connectivity,
+    penalty_mm: float | None,
 ) -> Method:
     spacing = _spacing(spacing_mm, np.ndim(reference))
-    return Method(spacing, diagonal_mm(np.shape(reference), spacing) if penalty_mm is None else penalty_mm, convention)
+    penalty_mm = diagonal_mm(np.shape(reference), spacing) if penalty_mm is None else penalty_mm
+    return Method(spacing, penalty_mm, convention, connectivity=connectivity)
 
 
 def _tolerance(tolerance_mm: float) -> float:
@@ -72,12 +102,67 @@ def _one(metric: str, reference: ArrayLike, prediction: ArrayLike, method: Metho
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
     """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better."""
-    return _one("dice", reference, prediction, Method((), 0.0))
+    return _overlap(reference, prediction).dice
 
 
 def iou(reference: ArrayLike, prediction: ArrayLike) -> float:
     """|R and P| / |R or P|, from 0 to 1; higher is better."""
-    return _one("iou", reference, prediction, Method((), 0.0))
+    return _overlap(reference, prediction).iou
+
+
+def sensitivity(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """|R and P| / |R|, also called recall; higher is better. Any prediction on an empty reference scores 0."""
+    return _overlap(reference, prediction).sensitivity
+
+
+def precision(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """|R and P| / |P|; higher is better. Predicting nothing scores 0, unless the reference is empty too."""
+    return _overlap(reference, prediction).precision
+
+
+def specificity(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """The share of the voxels outside R that are outside P too; higher is better. It is 1 if R fills the grid."""
+    return _overlap(reference, prediction).specificity(int(np.size(reference)))
+
+
+def volume_ml(mask: ArrayLike, spacing_mm: Sequence[float]) -> float:
+    """The mask's volume in mL. A 2D image counts as 1 mm thick."""
+    voxels = _encode(mask, "mask", binary=True).mask().size
+    return overlap.volume_ml(voxels, _spacing(spacing_mm, np.ndim(mask)))
+
+
+def volume_difference_ml(reference: ArrayLike, prediction: ArrayLike, spacing_mm: Sequence[float]) -> float:
+    """The absolute difference of the two volumes, in mL; lower is better."""
+    return _overlap(reference, prediction).volume_difference_ml(_spacing(spacing_mm, np.ndim(reference)))
+
+
+def _cases(
+    references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
+) -> Iterator[tuple[Overlap, tuple[float, ...]]]:
+    lengths = len(references), len(predictions), len(spacings_mm)
+    if len(set(lengths)) > 1 or not lengths[0]:
+        raise ValueError(f"references, predictions and spacings_mm must each have one entry a case, got {lengths}")
+    for reference, prediction, spacing_mm in zip(references, predictions, spacings_mm, strict=True):
+        yield _overlap(reference, prediction), _spacing(spacing_mm, np.ndim(reference))
+
+
+def volume_rmse_ml(
+    references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
+) -> float:
+    """The root mean square over cases of the difference in volume, in mL; lower is better."""
+    cases = _cases(references, predictions, spacings_mm)
+    return overlap.root_mean_square(voxels.volume_difference_ml(spacing) for voxels, spacing in cases)
+
+
+def pooled_dice(
+    references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
+) -> float:
+    """2 sum |R and P| / sum (|R| + |P|) over cases, as in HECKTOR 2022; higher is better.
+
+    Sizes are volumes, so a case with larger voxels weighs more. If every mask is empty, the result is 1.
+    """
+    cases = _cases(references, predictions, spacings_mm)
+    return overlap.pool_dice(voxels.pooled_terms(spacing) for voxels, spacing in cases)
 
 
 def hd(
@@ -86,10 +171,11 @@ def hd(
     spacing_mm: Sequence[float],
     *,
     convention: Convention = "directed",
+    connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
     """Hausdorff distance: the largest distance from either surface to the other, in mm; lower is better."""
-    return _one("hd", reference, prediction, _method(reference, spacing_mm, convention, penalty_mm))
+    return _one("hd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
 def hd95(
@@ -98,6 +184,7 @@ def hd95(
     spacing_mm: Sequence[float],
     *,
     convention: Convention = "directed",
+    connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
     """The 95th percentile of the surface distances, in mm; lower is better.
@@ -105,7 +192,7 @@ def hd95(
     `directed` and `pooled` interpolate linearly; `area_weighted` takes the first distance at which
     95% of the area is reached.
     """
-    return _one("hd95", reference, prediction, _method(reference, spacing_mm, convention, penalty_mm))
+    return _one("hd95", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
 def assd(
@@ -114,10 +201,24 @@ def assd(
     spacing_mm: Sequence[float],
     *,
     convention: Convention = "directed",
+    connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
     """The mean over both surfaces' points (or area) of the distance to the other, in mm; lower is better."""
-    return _one("assd", reference, prediction, _method(reference, spacing_mm, convention, penalty_mm))
+    return _one("assd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
+
+
+def masd(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    spacing_mm: Sequence[float],
+    *,
+    convention: Convention = "directed",
+    connectivity: Connectivity = 6,
+    penalty_mm: float | None = None,
+) -> float:
+    """The plain mean of the two directions' mean distances, in mm; lower is better. `assd` pools them instead."""
+    return _one("masd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
 def nsd(
@@ -127,18 +228,24 @@ def nsd(
     tolerance_mm: float,
     *,
     convention: Convention = "directed",
+    connectivity: Connectivity = 6,
 ) -> float:
     """Normalised surface Dice: the share of both surfaces within `tolerance_mm` of the other; higher is better."""
-    method = replace(_method(reference, spacing_mm, convention, None), tolerance_mm=_tolerance(tolerance_mm))
-    return _one("nsd", reference, prediction, method)
+    method = _method(reference, spacing_mm, convention, connectivity, None)
+    return _one("nsd", reference, prediction, replace(method, tolerance_mm=_tolerance(tolerance_mm)))
 
 
 def surface_distances(
-    reference: ArrayLike, prediction: ArrayLike, spacing_mm: Sequence[float], *, convention: Convention = "directed"
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    spacing_mm: Sequence[float],
+    *,
+    convention: Convention = "directed",
+    connectivity: Connectivity = 6,
 ) -> SurfaceDistances:
     """The geometry of two non-empty masks, from which several metrics can be read at little extra cost."""
-    r, p = _pair(reference, prediction)
-    return SurfaceDistances(r.mask(), p.mask(), _spacing(spacing_mm, r.ndim), convention)
+    r, p = _masks(reference, prediction)
+    return SurfaceDistances(r, p, _spacing(spacing_mm, r.ndim), convention, connectivity)
 
 
 def lesion_scores(
@@ -156,18 +263,93 @@ def lesion_scores(
     `min_volume_mm3` are dropped. Each missed lesion and each stray component counts as Dice 0 and
     `penalty_mm`. With nothing to count, the scores are 1 and 0.
     """
-    r, p = _pair(reference, prediction)
-    return lesion_wise(r.mask(), p.mask(), _spacing(spacing_mm, r.ndim), growth, min_volume_mm3, penalty_mm)
+    r, p = _masks(reference, prediction)
+    return lesion_wise(r, p, _spacing(spacing_mm, r.ndim), growth, min_volume_mm3, penalty_mm)
 
 
-def panoptic_quality(reference: ArrayLike, prediction: ArrayLike, *, instance_maps: bool = False) -> PanopticScores:
-    """Mean IoU of matched instances times tp / (tp + fp/2 + fn/2) (Kirillov et al., 2019); higher is better.
+def lesion_nsd(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    spacing_mm: Sequence[float],
+    tolerance_mm: float,
+    *,
+    growth: int = 3,
+    min_volume_mm3: float = 50.0,
+) -> float:
+    """Lesion-wise NSD, on the lesions and matches of `lesion_scores`; higher is better.
 
-    Instances are 26-connected components, or with `instance_maps` the distinct non-zero values. As in
-    panoptica, a pair matches at an IoU of at least 0.5. With no instance on either side the result is 1.
+    As in BraTS 2024, a lesion scores the plain mean of the two directions' shares of border voxels within
+    `tolerance_mm`. Each missed lesion and each stray component counts as 0. With nothing to count, the result is 1.
     """
+    r, p = _masks(reference, prediction)
+    return match_lesions(r, p, _spacing(spacing_mm, r.ndim), growth, min_volume_mm3).nsd(_tolerance(tolerance_mm))
+
+
+def _objects(
+    reference: ArrayLike, prediction: ArrayLike, connectivity: Connectivity, instance_maps: bool
+) -> tuple[LabelMap, LabelMap]:
     r, p = _pair(reference, prediction, binary=not instance_maps)
-    return panoptic(r, p) if instance_maps else panoptic(components(r.mask()), components(p.mask()))
+    if instance_maps:
+        return r.renumbered(), p.renumbered()
+    return components(r.mask(), connectivity), components(p.mask(), connectivity)
+
+
+def lesion_detection(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    spacing_mm: Sequence[float],
+    *,
+    connectivity: Connectivity = 26,
+    match: MatchRule = "overlap",
+    min_iou: float = 0.0,
+    min_volume_mm3: float = 0.0,
+    instance_maps: bool = False,
+) -> DetectionScores:
+    """Lesion F1 = 2 tp / (2 tp + fp + fn), the difference of the counts, and the volumes of the unmatched objects.
+
+    Objects are connected components, or with `instance_maps` the distinct non-zero values. Those under
+    `min_volume_mm3` are removed from both sides. Two objects can match if they share a voxel and their IoU is at least
+    `min_iou`. With `overlap` every such pair does; `one_to_one` takes pairs from the highest IoU down, each object at
+    most once. F1 is 1 if there is no object at all.
+
+    The defaults are those of ISLES 2022. ISLES 2024 is `one_to_one` at 0.2, and autoPET has `connectivity` 18.
+    """
+    r, p = _objects(reference, prediction, connectivity, instance_maps)
+    spacing = _spacing(spacing_mm, r.ndim)
+    return detection(r, p, spacing, match=match, min_iou=min_iou, min_volume_mm3=min_volume_mm3)
+
+
+def panoptic_quality(
+    reference: ArrayLike,
+    prediction: ArrayLike,
+    *,
+    instance_maps: bool = False,
+    connectivity: Connectivity = 26,
+    min_iou: float = 0.5,
+) -> PanopticScores:
+    """PQ = SQ x RQ (Kirillov et al., 2019); higher is better.
+
+    SQ is the mean IoU of the matched instances, and RQ is tp / (tp + fp/2 + fn/2). Instances are connected components,
+    or with `instance_maps` the distinct non-zero values. As in panoptica, a pair matches at an IoU of at least
+    `min_iou`, from the highest down. With no instance on either side, all three are 1.
+    """
+    return panoptic(*_objects(reference, prediction, connectivity, instance_maps), min_iou)
+
+
+def betti0_error(reference: ArrayLike, prediction: ArrayLike, *, connectivity: Connectivity = 26) -> int:
+    """The absolute difference of the numbers of connected components; lower is better."""
+    return topology.betti0_error(*_masks(reference, prediction), connectivity)
+
+
+def cldice(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """Centreline Dice (Shit et al., 2021): the harmonic mean of each skeleton's share inside the other mask.
+
+    Skeletons are scikit-image's, by Lee's method in 3D and Zhang's in 2D. Thinning depends on the order of the axes:
+    TopCoW passes (x, y, z), as nibabel loads it. Higher is better. Two empty masks score 1. Otherwise an empty
+    skeleton, which thinning can leave of a small solid block, gives 0.
+    """
+    r, p = _masks(reference, prediction)
+    return topology.cldice(r, p, np.shape(reference))
 
 
 def score_regions(
@@ -178,12 +360,13 @@ def score_regions(
     *,
     metrics: Collection[str] = ("dice", "hd95"),
     convention: Convention = "directed",
+    connectivity: Connectivity = 6,
     tolerance_mm: float | Mapping[str, float] = 1.0,
     penalty_mm: float | None = None,
 ) -> dict[str, dict[str, float]]:
     """Region -> metric -> value for two label maps, each region being a list of non-zero labels."""
     r, p = _pair(reference, prediction, binary=False)
-    method, scores = _method(reference, spacing_mm, convention, penalty_mm), {}
+    method, scores = _method(reference, spacing_mm, convention, connectivity, penalty_mm), {}
     if penalty_mm is not None:
         method = replace(method, lesion_penalty_mm=penalty_mm)
     for name, labels in regions.items():

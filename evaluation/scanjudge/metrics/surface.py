@@ -11,7 +11,7 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.metrics import nearest
 from scanjudge.metrics.areas import corners, element_areas
-from scanjudge.metrics.masks import Mask
+from scanjudge.metrics.masks import Connectivity, Mask
 
 Convention = Literal["directed", "pooled", "area_weighted"]
 CONVENTIONS = ("directed", "pooled", "area_weighted")
@@ -26,8 +26,8 @@ class _Surface:
     areas: Array | None  # None: every point counts once
 
     @classmethod
-    def of_border(cls, mask: Mask) -> _Surface:
-        codes = nearest.morton_codes(mask.border().bounds)
+    def of_border(cls, mask: Mask, connectivity: Connectivity) -> _Surface:
+        codes = nearest.morton_codes(mask.border(connectivity).bounds)
         codes.sort()
         return cls(codes, None)
 
@@ -89,16 +89,25 @@ class SurfaceDistances:
     """
 
     def __init__(
-        self, reference: Mask, prediction: Mask, spacing_mm: tuple[float, ...], convention: Convention
+        self,
+        reference: Mask,
+        prediction: Mask,
+        spacing_mm: tuple[float, ...],
+        convention: Convention,
+        connectivity: Connectivity = 6,
     ) -> None:
         if convention not in CONVENTIONS:
             raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, got {convention!r}")
+        if convention == "area_weighted" and connectivity != 6:
+            raise ValueError("connectivity chooses border voxels, which the convention area_weighted does not use")
         if not (reference and prediction):
             raise ValueError("an empty mask has no surface")
         self.convention = convention
         self._spacing_zyx = np.array([max(spacing_mm), *spacing_mm][-3:], float)
         a, b = (
-            _Surface.of_elements(mask, spacing_mm) if convention == "area_weighted" else _Surface.of_border(mask)
+            _Surface.of_elements(mask, spacing_mm)
+            if convention == "area_weighted"
+            else _Surface.of_border(mask, connectivity)
             for mask in (reference, prediction)
         )
         # Points on both surfaces are at distance 0 and need no search.
@@ -163,9 +172,23 @@ class SurfaceDistances:
         both = self._down_to(0.0)
         return sum(d.weigh(d.listed) for d in both) / sum(d.total for d in both)
 
-    def nsd(self, tolerance_mm: float) -> float:
-        both = self._down_to(tolerance_mm)
+    def masd(self) -> float:
+        return sum(self.directed_means()) / 2
+
+    def _beyond(self, tolerance_mm: float) -> list[tuple[float, float]]:
+        """For each direction: how much of the surface is further away than the tolerance, and how much there is."""
         # MONAI compares in float32, so that one step of a 0.8 mm header is within a tolerance of 0.8.
         precision = np.float32 if self.convention == "directed" else np.float64
-        beyond = sum(d.weigh(np.greater(d.listed.astype(precision), precision(tolerance_mm))) for d in both)
-        return max(0.0, 1 - beyond / sum(d.total for d in both))
+        return [
+            (d.weigh(np.greater(d.listed.astype(precision), precision(tolerance_mm))), d.total)
+            for d in self._down_to(tolerance_mm)
+        ]
+
+    def directed_shares(self, tolerance_mm: float) -> tuple[float, float]:
+        """The share of the reference's surface within the tolerance of the prediction's, and the reverse."""
+        forward, backward = (max(0.0, 1 - beyond / total) for beyond, total in self._beyond(tolerance_mm))
+        return forward, backward
+
+    def nsd(self, tolerance_mm: float) -> float:
+        beyond, total = np.sum(self._beyond(tolerance_mm), axis=0).tolist()
+        return max(0.0, 1 - float(beyond / total))

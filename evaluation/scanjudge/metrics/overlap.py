@@ -1,0 +1,74 @@
+"""Scores that only count voxels: overlaps and volumes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from scanjudge.metrics.masks import Mask
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The voxels of the reference, of the prediction, and of both.
+
+    A ratio with nothing to divide by is 1 if both masks are empty, and otherwise 0.
+    """
+
+    reference: int
+    prediction: int
+    shared: int
+
+    @classmethod
+    def of(cls, reference: Mask, prediction: Mask) -> Overlap:
+        return cls(reference.size, prediction.size, reference.intersect(prediction).size)
+
+    def _share(self, part: int, whole: int) -> float:
+        if not (self.reference or self.prediction):
+            return 1.0
+        return part / whole if whole else 0.0
+
+    @property
+    def dice(self) -> float:
+        return self._share(2 * self.shared, self.reference + self.prediction)
+
+    @property
+    def iou(self) -> float:
+        return self._share(self.shared, self.reference + self.prediction - self.shared)
+
+    @property
+    def sensitivity(self) -> float:
+        return self._share(self.shared, self.reference)
+
+    @property
+    def precision(self) -> float:
+        return self._share(self.shared, self.prediction)
+
+    def specificity(self, scored_voxels: int) -> float:
+        """`scored_voxels` is the size of the grid, less whatever is ignored. Without any background this is 1."""
+        background = scored_voxels - self.reference
+        return 1 - (self.prediction - self.shared) / background if background else 1.0
+
+    def volume_difference_ml(self, spacing_mm: Sequence[float]) -> float:
+        return volume_ml(abs(self.prediction - self.reference), spacing_mm)
+
+    def pooled_terms(self, spacing_mm: Sequence[float]) -> tuple[float, float]:
+        """What the case adds to `pool_dice`: the volume in both masks, and the sum of the two masks' volumes."""
+        return volume_ml(self.shared, spacing_mm), volume_ml(self.reference + self.prediction, spacing_mm)
+
+
+def volume_ml(voxels: float, spacing_mm: Sequence[float]) -> float:
+    """A 2D image counts as 1 mm thick."""
+    return voxels * math.prod(spacing_mm) / 1000
+
+
+def root_mean_square(values: Iterable[float]) -> float:
+    squares = [value**2 for value in values]
+    return math.sqrt(math.fsum(squares) / len(squares))
+
+
+def pool_dice(cases: Iterable[Sequence[float]]) -> float:
+    """One Dice for a set, from each case's `pooled_terms`. If every mask is empty, it is 1."""
+    shared, total = (math.fsum(column) for column in zip(*cases, strict=True))
+    return 2 * shared / total if total else 1.0
