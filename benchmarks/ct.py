@@ -20,7 +20,7 @@ from scipy.ndimage import zoom
 from benchmarks.ct_baseline import Baseline, general_root_distance
 from benchmarks.measure import Usage, command_usage, print_table
 from phantoms import Findings, chest
-from scanjudge.features.backbones import CATALOGUE
+from scanjudge.features.backbones import BACKBONES
 from scanjudge.features.networks import inception
 from scanjudge.io.records import read_record
 from scanjudge.tasks.ct_generation.spec import PLANES
@@ -83,7 +83,7 @@ def standard(root: Path) -> None:
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
-    torch.save(network.state_dict(), root / "weights" / CATALOGUE["inception"]["weights"].name)
+    torch.save(network.state_dict(), root / "weights" / BACKBONES["inception"].weights["weights"].name)
     home.mkdir()
     shutil.copyfile(bert_file("vocab.txt"), home / "vocab.txt")
     name = "google-bert/bert-base-uncased"

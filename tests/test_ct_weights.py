@@ -20,7 +20,7 @@ import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
 from scanjudge.execution import local, resources
 from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.features.backbones import CATALOGUE
+from scanjudge.features.backbones import BACKBONES
 from scanjudge.features.networks import inception
 from scanjudge.features.networks.batching import open_device, run_images
 from scanjudge.features.weights import Published, WeightStore
@@ -41,7 +41,7 @@ def test_inception_matches_pytorch_fid(tmp_path, monkeypatch):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.running_mean.uniform_(-0.1, 0.1)
             module.running_var.uniform_(0.7, 1.3)
-    (published,) = CATALOGUE["inception"].values()
+    (published,) = BACKBONES["inception"].weights.values()
     assert published.url == fid_inception.FID_WEIGHTS_URL
     state = {name: value for name, value in seeded.state_dict().items() if "num_batches" not in name}
     torch.save(state, tmp_path / published.name, _use_new_zipfile_serialization=False)

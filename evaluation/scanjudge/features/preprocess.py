@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.features.volumes import Volume
+from scanjudge.features.settings import ClipSpec, FidSpec, FvdSpec
+from scanjudge.features.volumes import FULL_HU, Volume
 from scanjudge.io.planes import LPS, RAS
-from scanjudge.tasks.ct_generation.spec import ClipSpec, FidSpec, FvdSpec
 
 AIR_HU = -1000.0
 CT_CLIP_SHAPE = (240, 480, 480)  # z, x, y
 _CT_CLIP_SPACING_MM = (1.5, 0.75, 0.75)
-_CLIP_HU = (-1000.0, 1000.0)
+FVD_WINDOW_HU = (-1000.0, 200.0)
 
 
 def resized_positions(old: int, new: int) -> Array:
@@ -50,13 +50,13 @@ def resampled(array: Array, positions: Sequence[Array], clip: tuple[float, float
         yield _blend(image.take(columns[0], axis=1), image.take(columns[1], axis=1), columns[2])
 
 
-def fvd_images(volume: Volume, spec: FvdSpec) -> Iterator[Array]:
-    """Triplets of axial slices as (3, x, y), with -1000 to 200 HU mapped to [0, 1]."""
+def fvd_images(volume: Volume, spec: FvdSpec, window_hu: tuple[float, float] = FVD_WINDOW_HU) -> Iterator[Array]:
+    """Triplets of axial slices as (3, x, y), with the window mapped to [0, 1]."""
     array_zyx = (volume.oriented(LPS) if spec.reorient else volume).hu_ijk.T
-    z, x, y = spec.shape
-    slices = resampled(array_zyx, list(map(resized_positions, array_zyx.shape, (z, y, x))), _CLIP_HU)
+    (z, x, y), (low, high) = spec.shape, window_hu
+    slices = resampled(array_zyx, list(map(resized_positions, array_zyx.shape, (z, y, x))), FULL_HU)
     for triplet in zip(slices, slices, slices, strict=True):
-        yield (np.clip(np.stack(triplet).transpose(0, 2, 1), -1000, 200) + 1000) / 1200
+        yield (np.clip(np.stack(triplet).transpose(0, 2, 1), low, high) - low) / (high - low)
 
 
 def _centred(size: int, target: int, first_kept: int) -> tuple[slice, slice]:
@@ -81,7 +81,7 @@ def ct_clip_volume(volume: Volume, spec: ClipSpec) -> Array:
         positions.append(resized_positions(size, new)[kept])
         places.append(place)
     result = np.full(CT_CLIP_SHAPE, spec.pad_hu, np.float32)
-    for target_slice, image in zip(result[places[0]], resampled(array_zyx, positions, _CLIP_HU), strict=True):
+    for target_slice, image in zip(result[places[0]], resampled(array_zyx, positions, FULL_HU), strict=True):
         target_slice[places[2], places[1]] = image.T
     result /= 1000
     return result

@@ -1,12 +1,13 @@
-"""Reads a CT volume, and refuses what is not one in Hounsfield units."""
+"""Reads a volume onto the Hounsfield scale, and refuses what cannot be scored."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, count
+from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid, size_text
@@ -14,9 +15,15 @@ from scanjudge.io.images import Image, open_image
 from scanjudge.io.source import Source
 
 EXTENT_MM = (10.0, 2500.0)  # from a small specimen to a tall body
+FULL_HU = (-1000.0, 1000.0)  # what the networks can tell apart; any other `intensity` is mapped onto it
+_PERCENTILES = (0.5, 99.5)  # as in VLM3D's MR track
+_SLIVER = 0.05  # of the window: a reference that spans less looks blank
+_SATURATED = 0.01  # of a reference's span: a window that covers less leaves only black and white
+_SAMPLE_VOXELS = 1 << 21
 _DARKEST_HU = -100  # any CT has air, lung or fat below this
 _PLAUSIBLE_HU = 4096
 _TO_HU = "Convert the volume to Hounsfield units, with air at -1000."
+_SET_INTENSITY = "Set `intensity` to the range of the values, such as [0, 1], or to `percentiles` for MRI."
 _HISTOGRAM_HU = (-1125.0, 1125.0)
 HISTOGRAM_EDGES_HU = np.linspace(*_HISTOGRAM_HU, 46)
 
@@ -25,6 +32,7 @@ HISTOGRAM_EDGES_HU = np.linspace(*_HISTOGRAM_HU, 46)
 class Volume:
     hu_ijk: Array
     grid: Grid
+    notices: tuple[Finding, ...] = ()  # about its header
 
     def oriented(self, directions: tuple[tuple[int, int, int], ...]) -> Volume:
         """The axes permuted and flipped towards `directions`, without interpolation."""
@@ -42,9 +50,62 @@ class Volume:
         return shares
 
 
-def check_header(image: Image) -> None:
-    image.require_one_channel("volume")
-    grid = image.header.grid
+@dataclass(frozen=True)
+class Reading:
+    """How a file or an array becomes a `Volume`. Both methods raise `BadFileError`.
+
+    Under a window or `percentiles`, that range is mapped onto `FULL_HU` and values beyond it are clipped.
+    """
+
+    intensity: Literal["hu", "percentiles"] | tuple[float, float] = "hu"
+    check_hounsfield: bool = True
+    as_simpleitk: bool = False  # where a header can be read in two ways
+
+    def grid(self, image: Image) -> Grid:
+        image.require_one_channel("volume")
+        grid = image.header.grid
+        _check_grid(grid)
+        return grid
+
+    def from_file(self, source: Source, limits: Limits, *, is_reference: bool = False) -> Volume:
+        with open_image(source, limits) as image:
+            grid = self.grid(image)
+            values = image.scaled(image.stored()[0])
+        return Volume(self._hu(values, is_reference), grid, image.header.notices)
+
+    def from_array(self, values_ijk: Array, grid: Grid, *, is_reference: bool = False) -> Volume:
+        _check_grid(grid)
+        return Volume(self._hu(values_ijk, is_reference), grid)
+
+    def _hu(self, values: Array, is_reference: bool) -> Array:
+        low, high = float(values.min()), float(values.max())
+        if not -1e30 < low <= high < 1e30:
+            with np.errstate(invalid="ignore"):
+                voxels = count(int(np.count_nonzero(~(np.abs(values) < np.float64(1e30)))), "voxel")
+            raise BadFileError("volume holds NaN or infinite values", voxels, "Write a number in every voxel.")
+        if self.intensity == "hu":
+            if self.check_hounsfield:
+                _check_hounsfield(values, low, high, is_reference)
+            if is_reference:
+                _check_fills(values, FULL_HU)
+            return values
+        if self.intensity == "percentiles":
+            window = _percentile_window(values, low, high)
+            if is_reference and low == high:
+                raise BadFileError("volume has the same value in every voxel", f"{low:.4g}")
+        else:
+            window = self.intensity
+            if is_reference:
+                _check_fills(values, window)
+        return _onto_hu(values, window)
+
+
+def read_volume(source: Source, limits: Limits, check_hounsfield: bool = True) -> Volume:
+    """A CT volume in Hounsfield units."""
+    return Reading(check_hounsfield=check_hounsfield).from_file(source, limits)
+
+
+def _check_grid(grid: Grid) -> None:
     if min(grid.shape) < 2:
         raise BadFileError("image is not a 3D volume", size_text(grid.shape), "Save the whole volume in one file.")
     if grid.known != "position":
@@ -57,20 +118,48 @@ def check_header(image: Image) -> None:
         raise BadFileError("spacing gives the volume an absurd size", detail, "Write the voxel spacing in millimetres.")
 
 
-def read_volume(source: Source, limits: Limits, check_hounsfield: bool = True) -> Volume:
-    with open_image(source, limits) as image:
-        check_header(image)
-        hu = image.scaled(image.stored()[0])
-    low, high = float(hu.min()), float(hu.max())
-    if not -1e30 < low <= high < 1e30:
-        with np.errstate(invalid="ignore"):
-            voxels = count(int(np.count_nonzero(~(np.abs(hu) < 1e30))), "voxel")
-        raise BadFileError("volume holds NaN or infinite values", voxels, "Write a Hounsfield value in every voxel.")
-    if check_hounsfield:
-        detail = f"values run from {low:.4g} to {high:.4g}"
-        if low >= -1.5 and high <= 1.5:
-            raise BadFileError("volume is scaled to [0, 1] or [-1, 1], not in Hounsfield units", detail, _TO_HU)
-        sample = hu[::2, ::2, ::2] if max(-low, high) > _PLAUSIBLE_HU else np.zeros(1)
-        if low > _DARKEST_HU or np.mean((sample < -_PLAUSIBLE_HU) | (sample > _PLAUSIBLE_HU)) > 0.6:
-            raise BadFileError("volume is not in Hounsfield units", detail, _TO_HU)
-    return Volume(hu, image.header.grid)
+def _check_hounsfield(values: Array, low: float, high: float, is_reference: bool) -> None:
+    sample = values[::2, ::2, ::2] if max(-low, high) > _PLAUSIBLE_HU else np.zeros(1)
+    if low >= -1.5 and high <= 1.5:
+        cause = "volume is scaled to [0, 1] or [-1, 1], not in Hounsfield units"
+    elif low > _DARKEST_HU or np.mean((sample < -_PLAUSIBLE_HU) | (sample > _PLAUSIBLE_HU)) > 0.6:
+        cause = "volume is not in Hounsfield units"
+    else:
+        return
+    detail = f"values run from {low:.4g} to {high:.4g}"
+    if is_reference:
+        raise BadFileError(f"{cause}, which the setting `intensity: hu` expects", detail, _SET_INTENSITY)
+    raise BadFileError(cause, detail, _TO_HU)
+
+
+def _check_fills(values: Array, window: tuple[float, float]) -> None:
+    """Against a reference that looks blank, a blank prediction would score like a perfect one."""
+    step = max(1, round((values.size / _SAMPLE_VOXELS) ** (1 / 3)))
+    low, high = np.percentile(values[::step, ::step, ::step].astype(np.float32), (0.1, 99.9))  # stray voxels aside
+    width = window[1] - window[0]
+    if min(high, window[1]) - max(low, window[0]) < _SLIVER * width:
+        cause = "volume fills only a sliver of the window that the setting `intensity` gives the networks"
+    elif width < _SATURATED * (high - low):
+        cause = "the window that the setting `intensity` gives the networks holds only a sliver of the volume's values"
+    else:
+        return
+    detail = f"values run from {low:.4g} to {high:.4g}, the window from {window[0]:g} to {window[1]:g}"
+    raise BadFileError(cause, detail, _SET_INTENSITY)
+
+
+def _percentile_window(values: Array, low: float, high: float) -> tuple[float, float]:
+    """Where nearly all voxels are equal, the whole range stands in."""
+    lower, upper = np.percentile(values.astype(np.float32), _PERCENTILES, overwrite_input=True)
+    return (float(lower), float(upper)) if lower < upper else (low, high)
+
+
+def _onto_hu(values: Array, window: tuple[float, float]) -> Array:
+    """An empty window gives air throughout."""
+    low, high = window
+    hu = values.astype(np.float32)
+    np.clip(hu, low, high, out=hu)
+    hu -= low
+    hu /= high - low or 1.0
+    hu *= FULL_HU[1] - FULL_HU[0]
+    hu += FULL_HU[0]
+    return hu

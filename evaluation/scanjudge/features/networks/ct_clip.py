@@ -12,8 +12,8 @@ from torch.nn import functional
 from scanjudge.core.errors import ChallengeError
 from scanjudge.features.networks.checkpoint import read_tensors, require_shapes
 from scanjudge.features.preprocess import ct_clip_volume
+from scanjudge.features.settings import ClipSpec
 from scanjudge.features.volumes import Volume
-from scanjudge.tasks.ct_generation.spec import ClipSpec
 
 GRID, WIDTH, HEADS, HEAD, LAYERS, HIDDEN = 24, 512, 8, 32, 4, 1365
 TEXT_WIDTH, TEXT_HEADS, TEXT_LAYERS, CONTEXT = 768, 12, 12, 512

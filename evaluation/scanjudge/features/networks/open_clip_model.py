@@ -24,8 +24,8 @@ from scanjudge.core.errors import ChallengeError, printable
 from scanjudge.features.networks.batching import run_images
 from scanjudge.features.networks.checkpoint import fill, normalised, read_tensors
 from scanjudge.features.preprocess import axial_pictures
+from scanjudge.features.settings import ClipSpec
 from scanjudge.features.volumes import Volume
-from scanjudge.tasks.ct_generation.spec import ClipSpec
 
 
 @dataclass(frozen=True)

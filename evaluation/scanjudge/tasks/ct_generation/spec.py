@@ -4,102 +4,29 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from scanjudge.core.schema import Lower, NonNegative, Number, OneOrMore, Positive, Settings, plain_keys
+from scanjudge.core.schema import Lower, OneOrMore, plain_keys
+from scanjudge.features.backbones import CT_CLIP as CT_CLIP
+from scanjudge.features.settings import BIOMED_CLIP as BIOMED_CLIP
+from scanjudge.features.settings import PLANES as PLANES
+from scanjudge.features.settings import ClipSpec as ClipSpec
+from scanjudge.features.settings import FidSpec as FidSpec
+from scanjudge.features.settings import FvdSpec as FvdSpec
+from scanjudge.features.settings import Intensity
+from scanjudge.features.volumes import Reading
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.results.model import Key
+from scanjudge.tasks.ct_generation.protocols import PROTOCOLS, Protocol
 
-PLANES = ("XY", "XZ", "YZ")
-CT_CLIP = "ct-clip"
-BIOMED_CLIP = "hf-hub:microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224"
-CTNET_SHAPE = (402, 420, 420)
-
-
-def _rising(window: tuple[float, float]) -> tuple[float, float]:
-    if window[0] >= window[1]:
-        raise ValueError("a window goes from its lower to its upper value")
-    return window
-
-
-Count = Annotated[int, Field(ge=1)]
-Side = Annotated[int, Field(ge=1, le=1024)]
-Window = Annotated[tuple[Number, Number], AfterValidator(_rising)]
-
-
-class FvdSpec(Settings):
-    backbone: Annotated[Literal["ctnet_imagenet", "ctnet"], Lower] = "ctnet_imagenet"
-    shape: tuple[Side, Side, Side] = CTNET_SHAPE  # z, x, y
-    reorient: bool = True
-    chunk_size: Annotated[int, Field(ge=2)] | None = None
-    ridge: NonNegative = 0.0
-
-    @model_validator(mode="after")
-    def _fits_backbone(self) -> Self:
-        if self.backbone == "ctnet" and self.shape != CTNET_SHAPE:
-            raise ValueError(f"the trained CT-Net takes the shape {list(CTNET_SHAPE)} only")
-        if self.shape[0] % 3 or self.shape[0] < 12:
-            raise ValueError("shape must start with a multiple of 3 slices, at least 12")
-        return self
-
-
-class ClipSpec(Settings):
-    model: str = BIOMED_CLIP
-    pretrained: str | None = None  # the tag, if `model` is one of open_clip's built-in names
-    reorient: bool = True
-    slices: Count = 16  # this and the window are for open_clip models
-    window_hu: Window = (-1000.0, 400.0)
-    pad_hu: Number = -1000.0  # this and the swap are for CT-CLIP
-    swap_spacing: bool = False
-    prompts: bool = True  # false: score image against image only
-    missing_prompt: Annotated[Literal["error", "empty"], Lower] = "error"
-    repeated_prompt: Annotated[Literal["error", "first", "last"], Lower] = "error"
-
-
-class FidSpec(Settings):
-    backbone: Annotated[Literal["inception", "resnet50", "radimagenet_resnet50", "squeezenet1_1"], Lower] = "inception"
-    spacing_mm: Positive = 1.0
-    shape: tuple[Side, Side, Side] = (512, 512, 512)  # R, A, S
-    window_hu: Window = (-1000.0, 1000.0)
-    scaling: Annotated[Literal["window", "min_max"], Lower] = "window"
-    padding_slices: bool = False
-    max_cases: Count | None = None
-    slice_stride: Count = 1
-
-    @model_validator(mode="after")
-    def _fits_backbone(self) -> Self:
-        if self.backbone == "squeezenet1_1" and min(self.shape) < 17:
-            raise ValueError("SqueezeNet needs at least 17 voxels on each axis")
-        return self
-
-
-def _vlm3d(fid_backbone: str, ridge: float, repeated_prompt: str) -> dict[str, dict[str, Any]]:
-    return {
-        "fvd": {"backbone": "ctnet", "reorient": False, "chunk_size": 4, "ridge": ridge},
-        "clip": {
-            "model": CT_CLIP,
-            "reorient": False,
-            "pad_hu": -1.0,
-            "swap_spacing": True,
-            "missing_prompt": "empty",
-            "repeated_prompt": repeated_prompt,
-        },
-        "fid": {"backbone": fid_backbone, "scaling": "min_max", "padding_slices": True, "max_cases": 100},
-    }
-
-
-PROTOCOLS: dict[str, dict[str, dict[str, Any]]] = {
-    "standard": {"fvd": {}, "clip": {}, "fid": {}},
-    "vlm3d-2025": _vlm3d("radimagenet_resnet50", 0.0, "first"),
-    "vlm3d-2026": _vlm3d("squeezenet1_1", 1e-6, "last"),
-}
 Metric = Literal["fvd", "clip", "fid"]
 
 
 class CtSpec(CommonSpec):
     on_missing: Annotated[Literal["reject"], Lower] = "reject"
-    protocol: Annotated[Literal["standard", "vlm3d-2025", "vlm3d-2026"], Lower] = "standard"
+    protocol: Annotated[Protocol, Lower] = "standard"
     metrics: Annotated[list[Annotated[Metric, Lower]], Field(min_length=1), OneOrMore] = ["fvd", "clip", "fid"]
+    intensity: Intensity = "hu"
     check_hounsfield: bool = True
     fvd: FvdSpec = FvdSpec()
     clip: ClipSpec = ClipSpec()
@@ -115,10 +42,30 @@ class CtSpec(CommonSpec):
                     data[name] = defaults | plain_keys(given)
         return data
 
+    @model_validator(mode="after")
+    def _one_window(self) -> Self:
+        own_windows = self.clip.window_hu != ClipSpec().window_hu or self.fid.window_hu != FidSpec().window_hu
+        if self.intensity != "hu" and own_windows:
+            raise ValueError("intensity holds for every network, so leave out clip.window_hu and fid.window_hu")
+        return self
+
+    def reading(self) -> Reading:
+        return Reading(self.intensity, self.check_hounsfield, as_simpleitk=self.protocol.startswith("vlm3d"))
+
+    def scoring(self) -> dict[str, Any]:
+        """Leaves out the default intensity, as results of format 1 do, so that `rank` can compare with them."""
+        return {name: value for name, value in super().scoring().items() if (name, value) != ("intensity", "hu")}
+
     def overrides(self) -> dict[str, Any]:
         """The settings in use that differ from the protocol's."""
         own, usual = self.scoring(), CtSpec(protocol=self.protocol).scoring()
-        return {f"{m}.{name}": value for m in self.metrics for name, value in own[m].items() if value != usual[m][name]}
+        changed = {
+            f"{block}.{name}": value
+            for block in self.backbones()
+            for name, value in own[block].items()
+            if value != usual[block][name]
+        }
+        return changed if self.intensity == "hu" else changed | {"intensity": own["intensity"]}
 
     def backbones(self) -> dict[str, str]:
         names = {"fvd": self.fvd.backbone, "clip": self.clip.model, "fid": self.fid.backbone}

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from importlib.util import find_spec
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,7 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_g
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job
 from scanjudge.features import measure
-from scanjudge.features.backbones import Backbone, resolve_backbones
-from scanjudge.features.weights import WeightStore
+from scanjudge.features.resolve import has_ct_extra as has_ct_extra
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.names import split_name
 from scanjudge.io.records import fingerprint, read_record, write_record
@@ -26,9 +24,10 @@ from scanjudge.results.folder import writing_to
 from scanjudge.results.model import Key, TaskResult
 from scanjudge.tasks.base import Context, Measured
 from scanjudge.tasks.ct_generation import scoring
+from scanjudge.tasks.ct_generation.extraction import Extraction, extraction_for
 from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_entries
 from scanjudge.tasks.ct_generation.rules import CtRules
-from scanjudge.tasks.ct_generation.spec import CT_CLIP, PLANES, CtSpec
+from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
 from scanjudge.tasks.ct_generation.summary import Summary
 from scanjudge.tasks.rules import Files
 
@@ -36,13 +35,8 @@ if TYPE_CHECKING:
     from scanjudge.execution.runner import Runner
 
 PREPARED = "prepared.features"
-FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
 _RELIABLE_CASES = 100
 _AGAIN = "Run `scanjudge prepare` again where the scans are."
-
-
-def has_ct_extra() -> bool:
-    return all(map(find_spec, ("torch", "torchvision", "open_clip", "pytorch_fid")))
 
 
 @dataclass
@@ -56,38 +50,23 @@ class CtTask:
     prompts: dict[str, str] | None
     notices: list[Finding]
     costly: bool = True
-    _backbones: dict[str, Backbone] = field(default_factory=dict)
-    _weight_notices: list[Finding] = field(default_factory=list)
+    _extraction: Extraction | None = None
+    _store_notices: list[Finding] = field(default_factory=list)
     _prepared: Record | None = None
     _histograms: Record = field(default_factory=dict)
 
     def score_keys(self) -> list[Key]:
         return self.spec.score_keys(self.prompts is not None or (self.spec.clip.prompts and not self.rules.cases))
 
-    def _resolve(self, context: Context) -> None:
-        if not has_ct_extra():
-            raise ChallengeError(
-                f'Task {self.rules.id} needs torch: run `pip install ".[ct]"` in the scanjudge folder.'
+    def _networks(self, context: Context) -> Extraction:
+        if self._extraction is None:
+            self._extraction = extraction_for(
+                self.spec, self.folder.home, weights=context.weights, offline=context.offline, limits=context.limits
             )
-        store = WeightStore(context.weights, context.offline)
-        self._backbones, self._weight_notices = resolve_backbones(self.spec, self.folder.home, store), store.notices
+        return self._extraction
 
-    def _key(self, metrics: Iterable[str]) -> str:
-        """Stands for these metrics' settings and weights. Without defaults it stays the same as settings are added."""
-        parts = {
-            metric: (
-                getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True),
-                {name: file.sha256 for name, file in self._backbones[metric].files},
-            )
-            for metric in metrics
-        }
-        return fingerprint(FEATURES_VERSION, parts, self.spec.check_hounsfield)
-
-    def _store_key(self) -> str:
-        return fingerprint(self._key(self._backbones), self.rules.cases, self.prompts)
-
-    def _read_prepared(self) -> Record:
-        record = read_record(_store_path(self.folder), self._store_key())
+    def _read_prepared(self, extraction: Extraction) -> Record:
+        record = extraction.read_store(_store_path(self.folder), self.rules.cases, self.prompts)
         for case, file in self.references.items():
             with blame_ground_truth(file.name):
                 sha256 = file.sha256()
@@ -96,16 +75,16 @@ class CtTask:
         return record
 
     def start(self, context: Context) -> list[Job[Any]]:
-        self._resolve(context)
+        extraction = self._networks(context)
         # The store has no per-case slice features, so asking for those means running the references again.
-        wants_slices = context.features and "fid" in self._backbones and self.references
+        wants_slices = context.features and "fid" in extraction.networks and self.references
         if _store_path(self.folder).exists() and not wants_slices:
             try:
-                self._prepared = self._read_prepared()
+                self._prepared = self._read_prepared(extraction)
             except BadFileError as error:
                 if not self.references:
                     raise _unusable_store(self.rules.id, error.cause) from None
-                self._weight_notices.append(Finding("", f"prepared features were not used: {error.cause}", fix=_AGAIN))
+                self._store_notices.append(Finding("", f"prepared features were not used: {error.cause}", fix=_AGAIN))
         return [] if self._prepared else self._reference_checks(context)
 
     def _reference_checks(self, context: Context) -> list[Job[Any]]:
@@ -113,27 +92,14 @@ class CtTask:
             self.rules.verification(c, (file,), context.limits, reference=True) for c, file in self.references.items()
         ]
 
-    def _job(self, function: Any, case: str, files: Files, plan: Any, key: str, context: Context) -> Job[Any]:
-        weights = tuple((file.path, file.sha256) for backbone in self._backbones.values() for _, file in backbone.files)
-        memory_bytes = (7 if self.spec.backbones().get("clip", "").lower() == CT_CLIP else 5) << 29
-        read_ahead = measure.read_ahead if files else None
-        return Job(function, case, files, plan, key, context.limits, memory_bytes, weights, read_ahead)
-
     def _volume_jobs(self, files: Mapping[str, Source], is_reference: bool, context: Context) -> list[Job[Any]]:
-        jobs = []
-        for n, case in enumerate(self.rules.cases):
-            in_fid = n < (self.spec.fid.max_cases or n + 1)
-            backbones = {metric: backbone for metric, backbone in self._backbones.items() if metric != "fid" or in_fid}
-            plan = measure.VolumePlan(self.spec, backbones, is_reference)
-            jobs.append(self._job(measure.measure_volume, case, (files[case],), plan, self._key(backbones), context))
-        return jobs
+        in_order = {case: files[case] for case in self.rules.cases}
+        return self._networks(context).volume_jobs(in_order, is_reference=is_reference)
 
     def _reference_jobs(self, context: Context) -> list[Job[Any]]:
         jobs = self._volume_jobs(self.references, True, context)
         if self.prompts is not None:
-            plan = measure.TextPlan(self._backbones["clip"], list(self.prompts.values()))
-            key = fingerprint(self._key(["clip"]), plan.texts)
-            jobs.insert(0, self._job(measure.measure_texts, "the prompts", (), plan, key, context))
+            jobs.insert(0, self._networks(context).text_job(list(self.prompts.values())))
         return jobs
 
     def measurements(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
@@ -169,7 +135,7 @@ class CtTask:
         vectors = dict(zip(self.rules.cases, texts["text"], strict=True)) if self.prompts is not None else {}
         order = sorted(self.rules.cases, key=lambda case: case + suffixes[case])
         result = scoring.score(self.spec, reference, prediction, vectors, order)
-        self._describe(result, texts)
+        self._describe(result, texts, self._networks(context))
         result.extras["files"] = prediction.sha256
         if context.features and reference.fvd:
             sides = {"reference": reference, "prediction": prediction}
@@ -179,14 +145,12 @@ class CtTask:
             self._histograms = {"reference": reference.histogram, "prediction": prediction.histogram}
         return result
 
-    def _describe(self, result: TaskResult, texts: Record) -> None:
+    def _describe(self, result: TaskResult, texts: Record, extraction: Extraction) -> None:
         unused = {"fvd", "clip", "fid"} - set(self.spec.metrics)
         result.settings = {name: value for name, value in self.spec.scoring().items() if name not in unused}
         result.settings |= {"overrides": self.spec.overrides(), "prompts": self.prompts and fingerprint(self.prompts)}
-        result.weights = {
-            file.label: file.sha256 for backbone in self._backbones.values() for _, file in backbone.files
-        }
-        result.notices += self._weight_notices
+        result.weights = extraction.weight_hashes()
+        result.notices += [*extraction.notices, *self._store_notices]
         result.extras |= {
             "protocol": self.spec.protocol,
             "backbones": self.spec.backbones(),
@@ -216,12 +180,13 @@ class CtTask:
         return []
 
     def prepare(self, runner: Runner, context: Context) -> None:
-        self._resolve(context)
-        announce(self._weight_notices, hide_cases=False)
+        extraction = self._networks(context)
+        announce(extraction.notices, hide_cases=False)
+        extraction.export()
         if not self.rules.cases:
             return
         try:
-            self._read_prepared()
+            self._read_prepared(extraction)
         except BadFileError as error:
             if not self.references:
                 raise _unusable_store(self.rules.id, error.cause) from None
@@ -236,7 +201,7 @@ class CtTask:
         finally:
             measure.release()
         with writing_to(self.folder.data):
-            write_record(self.folder.data / PREPARED, record, self._store_key())
+            write_record(self.folder.data / PREPARED, record, extraction.store_key(self.rules.cases, self.prompts))
 
 
 def _unusable_store(task: str, cause: str) -> ChallengeError:
@@ -277,7 +242,7 @@ def load(folder: TaskFolder, inferred: bool) -> CtTask:
     _check_size(spec, len(cases), folder.id)
     networks = ", ".join(f"{metric} on {name}" for metric, name in spec.backbones().items())
     cause = f"protocol {spec.protocol}: {networks}"
-    if spec.protocol == "standard" or spec.overrides():
+    if spec.protocol in ("standard", "quick") or spec.overrides():
         changes = f", with {excerpt(spec.overrides())} changed" if spec.overrides() else ""
         cause += f"{changes}; these numbers are not comparable with the VLM3D leaderboard"
     notices = [Finding("", cause)]
@@ -289,12 +254,12 @@ def load(folder: TaskFolder, inferred: bool) -> CtTask:
         if path := find_prompts(folder.data, folder.home):
             prompts, lacking = match_prompts(read_entries(path), cases, spec.clip)
             notices += lacking
-        elif inferred and "metrics" not in folder.raw_spec and spec.protocol == "standard":
+        elif inferred and "metrics" not in folder.raw_spec and spec.protocol in ("standard", "quick"):
             notices.append(Finding("", "no prompts were found, so CLIPScore and CLIPScore_mean are left out"))
         else:
             raise ChallengeError(
                 f"Task {folder.id} scores CLIP but has no prompts. Add one of {excerpt(PROMPT_FILES)} "
                 "beside its task files, or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
             )
-    rules = CtRules(**folder.common_rules(spec), cases=cases, check_hounsfield=spec.check_hounsfield)
+    rules = CtRules(**folder.common_rules(spec), cases=cases, **asdict(spec.reading()))
     return CtTask(rules, spec, folder, folder.references, prompts, notices)

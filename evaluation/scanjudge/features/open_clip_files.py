@@ -1,0 +1,76 @@
+"""Finds the files of an open_clip model, so that loading it reaches for nothing else."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from scanjudge.core.errors import ChallengeError
+from scanjudge.core.schema import settings_file
+from scanjudge.features.backbones import OPEN_CLIP_CONFIG
+from scanjudge.features.settings import ClipSpec
+from scanjudge.features.weights import Published, WeightFile, WeightStore
+from scanjudge.io.text import parse_json
+
+_OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_TOKENIZER_FILES = (
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt", "vocab.json", "merges.txt",
+    "spiece.model", "sentencepiece.bpe.model",
+)  # fmt: skip
+
+
+def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str, WeightFile]:
+    folder, repo, revision = None, "", None
+    if spec.model.startswith("local-dir:"):
+        folder = home / spec.model.removeprefix("local-dir:")
+    elif spec.model.startswith("hf-hub:"):
+        repo, _, pinned = spec.model.removeprefix("hf-hub:").partition("@")
+        revision = pinned or None
+    else:
+        repo = _hub_repository(spec)
+    if repo and (supplied := store.supplied_path(Published(OPEN_CLIP_CONFIG, repo))):
+        folder = supplied.parent
+
+    def own(name: str, optional: bool = True) -> WeightFile | None:
+        if folder is None:
+            return store.find(Published(name, repo, revision, optional=optional, unique_name=False))
+        return WeightFile.checked(f"{repo or folder.name}/{name}", folder / name) if (folder / name).is_file() else None
+
+    config = own(OPEN_CLIP_CONFIG, optional=False)
+    weights = config and (own(_OPEN_CLIP_WEIGHTS[0]) or own(_OPEN_CLIP_WEIGHTS[1], optional=False))
+    if not (config and weights):
+        raise ChallengeError(
+            f"The folder of {spec.model} needs {OPEN_CLIP_CONFIG} and {' or '.join(_OPEN_CLIP_WEIGHTS)}."
+        )
+    files = {"config": config, "weights": weights}
+    with settings_file(config.label):
+        parsed = parse_json(config.path.read_bytes())
+    try:
+        text = dict(parsed["model_cfg"]["text_cfg"])
+    except (KeyError, TypeError, ValueError):
+        raise ChallengeError(f"{config.label} has no model_cfg with a text_cfg.") from None
+
+    # A text tower from transformers is described in another repository, which loading must not have to reach.
+    if name := text.get("hf_model_name"):
+        files["text/config.json"] = store.get(Published("config.json", name, unique_name=False))
+    if name := text.get("hf_tokenizer_name"):
+        tokenizer = {part: file for part in _TOKENIZER_FILES if (file := own(part))} or {
+            part: file
+            for part in _TOKENIZER_FILES
+            if (file := store.find(Published(part, name, optional=True, unique_name=False)))
+        }
+        if not set(tokenizer) - {"tokenizer_config.json", "special_tokens_map.json"}:
+            raise ChallengeError(f"The tokenizer files of {spec.model} are missing; put them beside its weights.")
+        files |= {f"text/{part}": file for part, file in tokenizer.items()}
+    return files
+
+
+def _hub_repository(spec: ClipSpec) -> str:
+    from open_clip import get_pretrained_cfg
+
+    repo: str = get_pretrained_cfg(spec.model, spec.pretrained or "").get("hf_hub", "").strip("/")
+    if repo.count("/") != 1:
+        raise ChallengeError(
+            f"clip.model {spec.model!r} with pretrained {spec.pretrained!r} names no published open_clip weights. "
+            "Use hf-hub:ORG/NAME, local-dir:FOLDER, ct-clip, or a built-in name with its `pretrained` tag."
+        )
+    return repo

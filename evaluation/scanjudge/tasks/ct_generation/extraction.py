@@ -1,0 +1,127 @@
+"""All that a CT-generation task needs of its networks: their jobs, and the keys of what those jobs leave behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scanjudge.core.errors import BadFileError, Finding
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.types import Record
+from scanjudge.execution.jobs import Job
+from scanjudge.features import measure
+from scanjudge.features.backbones import CT_CLIP, Network
+from scanjudge.features.resolve import resolve_networks
+from scanjudge.features.weights import WeightStore
+from scanjudge.io.records import fingerprint, read_record
+from scanjudge.io.source import Source
+from scanjudge.tasks.ct_generation.spec import CtSpec
+
+FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
+# These act on features once they exist, or choose the prompts, which are part of a store's key anyway.
+_AFTER_EXTRACTION = {"chunk_size", "ridge", "prompts", "missing_prompt", "repeated_prompt"}
+
+Prompts = Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """A task's networks, with every file found and hashed. `extraction_for` makes it."""
+
+    spec: CtSpec
+    networks: Mapping[str, Network]  # by metric: fvd, clip, fid
+    notices: tuple[Finding, ...]  # about the weights
+    limits: Limits
+
+    def plan(self, *, is_reference: bool) -> measure.VolumePlan:
+        """For `measure.volume_features`, on a volume that is already in memory."""
+        spec = self.spec
+        return measure.VolumePlan(spec.reading(), spec.fvd, spec.clip, spec.fid, self.networks, is_reference)
+
+    def volume_jobs(self, files: Mapping[str, Source], *, is_reference: bool) -> list[Job[measure.VolumePlan]]:
+        """A job for each case, in the given order. Only the first `fid.max_cases` run FID's network."""
+        whole = self.plan(is_reference=is_reference)
+        without_fid = replace(whole, networks={m: network for m, network in self.networks.items() if m != "fid"})
+        fid_cases = self.spec.fid.max_cases or len(files)
+        jobs = []
+        for n, (case, file) in enumerate(files.items()):
+            plan = whole if n < fid_cases else without_fid
+            key = fingerprint(self._key(plan.networks), self.spec.check_hounsfield)
+            job = Job(measure.measure_volume, case, (file,), plan, key, self.limits, read_ahead=measure.read_ahead)
+            jobs.append(self._with_networks(job))
+        return jobs
+
+    def text_job(self, texts: Sequence[str]) -> Job[measure.TextPlan]:
+        """Its record has `text`, a row for each text, and `cut`, whether each was too long for the model."""
+        plan = measure.TextPlan(self.networks["clip"], list(texts))
+        key = fingerprint(FEATURES_VERSION, plan.network.hashes, plan.texts)
+        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key, self.limits))
+
+    def weight_hashes(self) -> dict[str, str]:
+        """For the provenance."""
+        return {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
+
+    def export(self) -> None:
+        """Stores each network in the form that scores on a CPU without torch."""
+
+    def store_key(self, cases: Sequence[str], prompts: Prompts) -> str:
+        """Stands for all that prepared features depend on, apart from the scans."""
+        return fingerprint(self._key(self.networks), list(cases), prompts)
+
+    def read_store(self, path: Path, cases: Sequence[str], prompts: Prompts) -> Record:
+        """Prepared features. Raises `BadFileError` if they are absent, damaged or stale."""
+        for key in self._format_1_keys(cases, prompts):
+            with suppress(BadFileError):
+                return read_record(path, key)
+        return read_record(path, self.store_key(cases, prompts))
+
+    def _with_networks(self, job: Job[Any]) -> Job[Any]:
+        weights = tuple((file.path, file.sha256) for network in self.networks.values() for _, file in network.files)
+        has_ct_clip = any(network.name == CT_CLIP for network in self.networks.values())
+        return replace(job, memory_bytes=(7 if has_ct_clip else 5) << 29, weights=weights)
+
+    def _key(self, metrics: Iterable[str]) -> str:
+        reading = asdict(self.spec.reading())
+        del reading["check_hounsfield"]  # it refuses volumes, and moves no feature
+        return fingerprint(FEATURES_VERSION, self._blocks(self.spec, metrics, _AFTER_EXTRACTION), reading)
+
+    def _blocks(self, spec: CtSpec, metrics: Iterable[str], left_out: set[str]) -> Record:
+        """These metrics' settings and weights. Without defaults, they stay the same as settings are added."""
+        return {
+            metric: (
+                getattr(spec, metric).model_dump(mode="json", exclude_defaults=True, exclude=left_out),
+                self.networks[metric].hashes,
+            )
+            for metric in metrics
+        }
+
+    def _format_1_keys(self, cases: Sequence[str], prompts: Prompts) -> set[str]:
+        """Those keys held every setting. The ones that move no feature are tried as they are now, and unchanged."""
+        if self.spec.intensity != "hu":
+            return set()
+        usual = CtSpec(protocol=self.spec.protocol)
+        unchanged = {
+            metric: getattr(self.spec, metric).model_copy(
+                update=getattr(usual, metric).model_dump(include=_AFTER_EXTRACTION)
+            )
+            for metric in self.networks
+        }
+        return {
+            fingerprint(
+                fingerprint(FEATURES_VERSION, self._blocks(spec, self.networks, set()), checked), list(cases), prompts
+            )
+            for spec in (self.spec, self.spec.model_copy(update=unchanged))
+            for checked in (True, False)
+        }
+
+
+def extraction_for(
+    spec: CtSpec, home: Path, *, weights: Path | None = None, offline: bool = False, limits: Limits = DEFAULT_LIMITS
+) -> Extraction:
+    """Finds or fetches every network's files, or raises `ChallengeError`. `home` anchors a `local-dir:` model."""
+    store = WeightStore(weights, offline)
+    networks = resolve_networks(spec.backbones(), spec.clip, home, store)
+    return Extraction(spec, networks, tuple(store.notices), limits)

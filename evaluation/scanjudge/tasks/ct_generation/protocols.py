@@ -1,0 +1,36 @@
+"""Each protocol's departures from the default settings of the networks."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from scanjudge.features.backbones import CT_CLIP
+
+Protocol = Literal["standard", "quick", "vlm3d-2025", "vlm3d-2026"]
+
+
+def _vlm3d(fid_backbone: str, ridge: float, repeated_prompt: str) -> dict[str, dict[str, Any]]:
+    return {
+        "fvd": {"backbone": "ctnet", "reorient": False, "chunk_size": 4, "ridge": ridge},
+        "clip": {
+            "model": CT_CLIP,
+            "reorient": False,
+            "pad_hu": -1.0,
+            "swap_spacing": True,
+            "missing_prompt": "empty",
+            "repeated_prompt": repeated_prompt,
+        },
+        "fid": {"backbone": fid_backbone, "scaling": "min_max", "padding_slices": True, "max_cases": 100},
+    }
+
+
+PROTOCOLS: dict[str, dict[str, dict[str, Any]]] = {
+    "standard": {"fvd": {}, "clip": {}, "fid": {}},
+    "quick": {
+        "fvd": {"shape": (132, 224, 224)},
+        "clip": {"slices": 8},
+        "fid": {"backbone": "resnet50", "spacing_mm": 2.0, "shape": (224, 224, 224), "slice_stride": 6},
+    },
+    "vlm3d-2025": _vlm3d("radimagenet_resnet50", 0.0, "first"),
+    "vlm3d-2026": _vlm3d("squeezenet1_1", 1e-6, "last"),
+}
