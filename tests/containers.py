@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import tarfile
+import uuid
+from pathlib import Path
 
 import numpy as np
 
@@ -99,3 +101,42 @@ def assert_perfect(details):
         if key["metric"] in best
     }
     assert max(gaps.values(), default=0) < 1e-3, gaps
+
+
+def write_old_driver(folder):
+    """A stand-in for NVIDIA's library, which says that it is for CUDA 12.2 and has one GPU."""
+    source = """
+int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 12020; return 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }"""
+    folder.mkdir(exist_ok=True)
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1", "-xc", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder
+
+
+def image_input(name):
+    return {"image": {"pk": str(uuid.uuid4()), "name": name}}
+
+
+def write_jobs(folder, jobs):
+    """Grand Challenge's input for an algorithm. A job is its inputs, and its outputs as relative path -> content."""
+
+    def value(relative_path, **content):
+        socket = {"slug": Path(relative_path).stem, "relative_path": relative_path}
+        return {"socket": socket, "interface": socket, "value": None, "file": None, "image": None} | content
+
+    index = []
+    for inputs, outputs in jobs:
+        pk = str(uuid.uuid4())
+        for relative_path, content in outputs.items():
+            path = folder / pk / "output" / relative_path
+            if relative_path.startswith("images/"):
+                path /= f"{uuid.uuid4()}.mha"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        given = [value("given", **content) for content in inputs]
+        index.append({"pk": pk, "inputs": given, "outputs": list(map(value, outputs)), "status": "Succeeded"})
+    (folder / "predictions.json").write_text(json.dumps(index))
+    (folder / "inputs.json").write_text("[]")
+    return folder

@@ -10,6 +10,7 @@ from typing import Any
 
 from scanjudge.execution import resources
 from scanjudge.execution.child import Child, ChildDiedError
+from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
 
 _WORTH_A_POOL = 16  # fewer light jobs are done before the workers would have started
@@ -23,7 +24,7 @@ class LocalExecutor:
     def devices(self, jobs: Sequence[Job[Any]]) -> list[str]:
         """One entry per worker."""
         networks = any(job.weights for job in jobs)
-        gpus = resources.gpus(self.runtime.device) if networks else []
+        gpus = usable_gpus(self.runtime.device) if networks else []
         if self.workers or gpus:
             size = self.workers or len(gpus)
         elif networks or len(jobs) >= _WORTH_A_POOL:

@@ -1,8 +1,7 @@
-"""How many CPUs, how much memory and which GPUs this process may really use."""
+"""How many CPUs and how much memory this process may really use."""
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import re
@@ -65,22 +64,3 @@ def pool_size(bytes_per_worker: int) -> int:
 def check_device(device: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise UsageError(f"Unknown device {device!r}; choose auto, cpu, cuda or cuda:N.")
-
-
-def gpus(device: str) -> list[str]:
-    """The CUDA devices that `device` stands for; none means the CPU."""
-    found = [] if device == "cpu" else [f"cuda:{n}" for n in range(_gpu_count())]
-    chosen = [name for name in found if device in ("auto", "cuda", name)]
-    if device.startswith("cuda") and not chosen:
-        raise UsageError(f"--device {device} was asked for, but torch sees no such GPU. Use --device cpu.")
-    return chosen
-
-
-def _gpu_count() -> int:
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0  # without a driver there is no need to pay for importing torch
-    import torch
-
-    return torch.cuda.device_count()
