@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import scanjudge
-from scanjudge import ChallengeError, SubmissionError, platforms
+from scanjudge import ChallengeError, SubmissionError
+from scanjudge.platforms import base
 from support import GLIOMA, read_json, run, save, toy_pair, write_algorithm_jobs, write_task
 
 REFERENCE, PREDICTION = toy_pair()
@@ -100,8 +101,8 @@ def test_the_submission_cannot_choose_the_platform(challenge):
 def test_uploaded_ground_truth_wins_and_keeps_the_baked_settings(challenge, tmp_path, monkeypatch):
     truth, files, expected = challenge
     (tmp_path / "uploaded").mkdir()
-    monkeypatch.setattr(platforms, "BAKED_GROUND_TRUTH", truth)
-    monkeypatch.setattr(platforms, "UPLOADED_GROUND_TRUTH", tmp_path / "uploaded")
+    monkeypatch.setattr(base, "BAKED_GROUND_TRUTH", truth)
+    monkeypatch.setattr(base, "UPLOADED_GROUND_TRUTH", tmp_path / "uploaded")
     assert scanjudge.evaluate(files).metrics == expected
     save(tmp_path / "uploaded/secret_2.mha", REFERENCE)
     assert scanjudge.evaluate(files).metrics["Dice_WT"] == 1

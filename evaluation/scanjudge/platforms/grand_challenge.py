@@ -1,9 +1,14 @@
-"""Grand Challenge's predictions.json: each job's outputs, renamed after the case that its input names."""
+"""Grand Challenge, where a participant uploads either files or an algorithm.
+
+An algorithm runs once for each case. predictions.json lists these jobs. Their outputs are named at random, so each
+is renamed here after the case that the job's inputs name.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,11 +21,17 @@ from scanjudge.io.folders import children
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.io.text import parse_json
-from scanjudge.submission.discover import Submission, file_fault, unreadable_folder
+from scanjudge.platforms.base import Platform
+from scanjudge.platforms.uploads import GIB, SizeLimit, Upload, write_tar
+from scanjudge.submission.discover import Submission, discover, file_fault, unreadable_folder
+from scanjudge.submission.validation import wanted_by
 from scanjudge.tasks.rules import Rules
 
 INDEX = "predictions.json"
 _MAX_INDEX_BYTES = 1 << 25  # about 10,000 jobs
+_NAME_FIELD = "input_image_name"  # where a JSON input, such as a prompt, names its case
+# An input keeps the name that it was uploaded under. These are the endings that scanjudge itself never reads.
+_UPLOAD_ENDING = re.compile(r"\.(jpe?g|ome|svs|ndpi|mrxs|vms|vmu|scn|bif|dcm|e2e|fda|fds|json|txt)$", re.IGNORECASE)
 _CHANNEL_ENDING = re.compile(r"(_\d{4}|-t1n|-t1c|-t2w|-t2f)$")
 
 
@@ -37,15 +48,21 @@ class _Value(BaseModel):
     socket: _Socket = Field(_Socket(), validation_alias=AliasChoices("socket", "interface"))
     image: _Image | None = None
     file: str | None = None
+    value: Any = None
 
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
         return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
-    @property
-    def stem(self) -> str:
-        return split_name(self.image.name if self.image else unquote((self.file or "").partition("?")[0]))[0]
+    def names(self) -> list[str]:
+        """The file names that this input gives for its case."""
+        if self.image:
+            return [self.image.name]
+        if self.file:
+            return [unquote(self.file.partition("?")[0])]
+        entries = self.value if isinstance(self.value, list) else [self.value]
+        return [str(entry[_NAME_FIELD]) for entry in entries if isinstance(entry, dict) and _NAME_FIELD in entry]
 
 
 class _Job(BaseModel):
@@ -61,15 +78,19 @@ def discover_jobs(location: Path, rules: Sequence[Rules], limits: Limits) -> Sub
         if INDEX not in {path.name for path in children(root)} or file_fault(root / INDEX, root, False):
             raise BadFileError(f"{INDEX} is missing", fix="This evaluator scores algorithm submissions.")
         for job in _read_jobs(root / INDEX, limits):
-            files = _job_files(job, root, rules) if job.status.lower() == "succeeded" else []
-            found.files += files
-            unmatched += not files
+            before = len(found.files)
+            if job.status.lower() == "succeeded":
+                _add_outputs(job, root, rules, limits, found)
+            unmatched += len(found.files) == before
+            if len(found.files) > limits.max_files:
+                raise LimitError("the jobs wrote too many files", f"at most {limits.max_files}")
     except BadFileError as error:
         return Submission(problems=[error.about("")])
     except OSError as error:
         raise unreadable_folder(location, error) from None
     if unmatched:
-        found.notices.append(Finding("", f"{count(unmatched, 'job')} gave no output for any case"))
+        fix = f"A job's case is the name of its input image or file, or the {_NAME_FIELD} of its JSON input."
+        found.notices.append(Finding("", f"{count(unmatched, 'job')} gave no output for any case", fix=fix))
     return found
 
 
@@ -86,25 +107,38 @@ def _read_jobs(path: Path, limits: Limits) -> list[_Job]:
         raise BadFileError(f"{INDEX} is not a list of jobs with pk, inputs and outputs") from None
 
 
-def _job_files(job: _Job, root: Path, rules: Sequence[Rules]) -> list[Source]:
-    stems = {value.stem for value in job.inputs} - {""}
-    files = []
+def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, found: Submission) -> None:
+    renamed = []
     for output in job.outputs:
-        for path in _output_paths(job, output, root):
-            suffix = split_name(path.name)[1]
-            for task in rules:
-                if task.output_socket not in (None, output.socket.slug):
-                    continue
-                # A multi-channel case has one input per channel, each named after the case plus an ending.
-                names = {stem if task.claims(stem + suffix) else _CHANNEL_ENDING.sub("", stem) for stem in stems}
-                names = {name + suffix for name in names if task.claims(name + suffix)}
-                if len(names) > 1:
-                    raise BadFileError("one job's inputs name several cases", fix="Tell the organiser.")
-                files += [Source(f"{task.id}/{name}", path) for name in names]
-    if len({file.name.partition("/")[0] for file in files}) < len(files) or len({f.path for f in files}) < len(files):
+        takers = [task for task in rules if task.output_socket in (None, output.socket.slug)]
+        for path in _output_paths(job, output, root) if takers else []:
+            suffix = split_name(path.name)[1] or path.suffix.lower()
+            if suffix == ".zip":  # its members are named after their cases, as in an upload
+                zipped = discover(path, wanted_by(takers), limits)
+                folder = f"{takers[0].id}/" if len(takers) == 1 else ""
+                found.files += [replace(file, name=folder + file.name) for file in zipped.files]
+                found.problems += zipped.problems
+                found.notices += zipped.notices
+            else:
+                renamed += [Source(f"{t.id}/{name}", path) for t in takers if (name := _case_file(job, t, suffix))]
+    if min(len({file.name for file in renamed}), len({file.path for file in renamed})) < len(renamed):
         fix = "Write one image per output. With several outputs, the organiser sets output_socket in eval_spec.yaml."
         raise BadFileError("it is unclear which output of a job belongs to which task", fix=fix)
-    return files
+    found.files += renamed
+
+
+def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
+    """The name under which the task takes this job's output with this suffix, if it takes one."""
+    names = set()
+    for uploaded in (name for value in job.inputs for name in value.names()):
+        stem = split_name(uploaded)[0]
+        bare = split_name(_UPLOAD_ENDING.sub("", stem))[0]
+        # A multi-channel case has one input per channel, each named after the case plus an ending.
+        candidates = [each + suffix for each in (stem, bare, _CHANNEL_ENDING.sub("", bare))]
+        names.update([name for name in candidates if task.claims(name)][:1])
+    if len(names) > 1:
+        raise BadFileError("one job's inputs name several cases", fix="Tell the organiser.")
+    return names.pop() if names else None
 
 
 def _output_paths(job: _Job, output: _Value, root: Path) -> list[Path]:
@@ -115,8 +149,32 @@ def _output_paths(job: _Job, output: _Value, root: Path) -> list[Path]:
     place = root / relative
     if not place.resolve().is_relative_to(root):
         raise BadFileError(f"{INDEX} has a path that leads out of the submission")
-    paths = [path for path in (children(place) if place.is_dir() else [place]) if split_name(path.name)[1]]
+    paths = [path for path in children(place) if split_name(path.name)[1]] if place.is_dir() else [place]
     for path in paths:
         if (path.is_symlink() or path.exists()) and (fault := file_fault(path, root, False)):
             raise BadFileError(fault)
     return [path for path in paths if path.exists()]
+
+
+class _AlgorithmPhase(Platform):
+    def discover(
+        self,
+        location: Path,
+        rules: Sequence[Rules],
+        limits: Limits,
+        *,
+        exclude: Collection[Path] = (),
+        follow_links: bool = False,
+    ) -> Submission:
+        return discover_jobs(location, rules, limits)
+
+
+_UPLOADS = (Upload("ground-truth.tar.gz", write_tar),)
+_IMAGE_LIMITS = (
+    SizeLimit(2 * GIB, "the 2 GiB that Grand Challenge takes from an unverified account"),
+    SizeLimit(10 * GIB, "Grand Challenge's 10 GiB", binding=True),
+)
+FILES = Platform("files", uploads=_UPLOADS, image_limits=_IMAGE_LIMITS)
+ALGORITHM = _AlgorithmPhase(
+    "grand-challenge-algorithm", algorithm_jobs=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
+)

@@ -1,0 +1,80 @@
+"""What any platform must say: where its files lie, how a submission is found there, and what is uploaded to it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from scanjudge.core.limits import Limits
+from scanjudge.io.folders import children
+from scanjudge.platforms.uploads import SizeLimit, Upload
+from scanjudge.submission.discover import Submission, discover
+from scanjudge.submission.validation import wanted_by
+from scanjudge.tasks.rules import Rules
+
+UPLOADED_GROUND_TRUTH = Path("/opt/ml/input/data/ground_truth")
+BAKED_GROUND_TRUTH = Path("/opt/app/ground-truth")
+
+
+@dataclass(frozen=True)
+class Platform:
+    """`predictions` and `references` are folders below `input`, where the platform provides them."""
+
+    name: str
+    input: Path = Path("/input")
+    output: Path = Path("/output")
+    predictions: str = ""
+    references: str = ""
+    score_file: str = "metrics.json"
+    nested: bool = False  # the scores go under a "metrics" key
+    public_output: bool = False  # participants may read the output folder
+    algorithm_jobs: bool = False  # predictions.json lists the files, and participants never saw the cases
+    key_path: str = "{}"  # how a leaderboard column names a key
+    public_image: bool = False  # anyone may read the image
+    uploads: tuple[Upload, ...] = ()  # the files that the organiser uploads beside the image
+    image_limits: tuple[SizeLimit, ...] = ()
+
+    def locate(self, given_input: Path | None, given_ground_truth: Path | None) -> tuple[Path, Path, Path | None]:
+        """The submission, the ground truth, and the baked-in settings that apply to a mounted ground truth."""
+        root = submission = given_input or self.input
+        if self.predictions and root.name == self.predictions:
+            root = root.parent
+        elif self.predictions:
+            # With both folders named by hand, the input may be the submission itself.
+            is_submission = given_input and given_ground_truth and not (root / self.predictions).exists()
+            submission = root if is_submission else root / self.predictions
+        if given_ground_truth:
+            return submission, given_ground_truth, None
+        mounted = self.mounted_ground_truth(root)
+        if _has_content(mounted):
+            return submission, mounted, BAKED_GROUND_TRUTH if _has_content(BAKED_GROUND_TRUTH) else None
+        return submission, BAKED_GROUND_TRUTH, None
+
+    def mounted_ground_truth(self, input_folder: Path) -> Path:
+        return input_folder / self.references if self.references else UPLOADED_GROUND_TRUTH
+
+    def discover(
+        self,
+        location: Path,
+        rules: Sequence[Rules],
+        limits: Limits,
+        *,
+        exclude: Collection[Path] = (),
+        follow_links: bool = False,
+    ) -> Submission:
+        """The files of the submission at `location`. Folders in `exclude` are not entered."""
+        return discover(location, wanted_by(rules), limits, exclude=exclude, follow_links=follow_links)
+
+    def key_fault(self, key: str) -> str:
+        """Why this platform's leaderboard cannot show a score of this name, or nothing."""
+        return "a column's path is split at each dot" if "." in key else ""
+
+
+def _has_content(folder: Path) -> bool:
+    try:
+        return bool(children(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True  # an unreadable folder is not an empty one; reading it will say so
