@@ -377,3 +377,33 @@ def test_each_bundle_is_scored(name, tmp_path):
         assert list(scores) == bm.metrics
         assert all(scores[metric] == pytest.approx(expected[metric]) for metric in set(scores) - {"hd95"})
         assert 1 < scores.get("hd95", 2) <= 2
+
+
+CACHING_MODEL = """
+os.makedirs('{folder}', exist_ok=True)
+if not os.path.exists('{folder}/weights.npy'):
+    np.save('{folder}/weights.npy', 1)
+FACTOR = np.load('{folder}/weights.npy')
+"""
+
+
+@pytest.mark.parametrize("folder", ["cache", ".cache"])
+def test_weights_that_the_model_wrote_are_part_of_it(folder, data, tmp_path):
+    body = "open('../calls', 'a').write('x')\nreturn image[1].astype(int) * FACTOR"
+    model = write_model(tmp_path / "model", body, CACHING_MODEL.format(folder=folder))
+
+    def dice():
+        report = sj.load_benchmark(GLIOMA).evaluate(model, data, output=tmp_path / "out", workers=1)
+        return report.metrics["Dice_WT"], len((tmp_path / "calls").read_text())
+
+    assert [dice(), dice()] == [(0.5545, 2), (0.5545, 2)]
+    np.save(model / folder / "weights.npy", 0)
+    assert dice() == (0, 4)
+
+
+def test_weights_replaced_during_a_run_do_not_pass_for_those_that_were_loaded(data, tmp_path):
+    body = "np.save('weights.npy', 0)\nreturn image[1].astype(int) * FACTOR"
+    model = write_model(tmp_path / "model", body, "FACTOR = np.load('weights.npy')")
+    np.save(model / "weights.npy", 1)
+    runs = [sj.load_benchmark(GLIOMA).evaluate(model, data, output=tmp_path / "out", workers=1) for _ in range(2)]
+    assert [report.metrics["Dice_WT"] for report in runs] == [0.5545, 0]

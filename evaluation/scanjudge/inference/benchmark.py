@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class ScoreReport:
     """`macro` is region -> metric -> mean over cases, and `per_case` is case -> region -> metric -> value.
 
     `headline` is metric -> mean over cases of each case's mean over regions, and `metrics` is what
@@ -34,7 +34,7 @@ class Report:
     notices: list[str]
 
     @classmethod
-    def of(cls, result: Result) -> Report:
+    def of(cls, result: Result) -> ScoreReport:
         ((task_id, task),) = result.details["tasks"].items()
         by_region: dict[Any, dict[str, float]] = {}
         for key in task["keys"]:
@@ -53,6 +53,9 @@ class Report:
         return "\n".join(
             lines + [f"{name:{width}}" + "".join(f"{row[m]:13.4f}" for m in metrics) for name, row in rows]
         )
+
+
+Report = ScoreReport
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Benchmark:
         *,
         output: str | Path | None = None,
         **options: Any,
-    ) -> Report:
+    ) -> ScoreReport:
         """Run `predictor` on every case of the split and score it.
 
         An object runs in this process. A model folder or repository runs in a child process, with time
@@ -105,12 +108,20 @@ class Benchmark:
                 predictor, self.folder, root, output or scratch, split=split, templates=templates, score=True, **options
             )
         assert result is not None
-        return Report.of(result)
+        return ScoreReport.of(result)
 
 
-def load_benchmark(name: str | Path, data_root: str | Path | None = None) -> Benchmark:
-    """A shipped bundle by name, or a folder with task.yaml. Raises `ValueError` if it is neither."""
-    folder = find_bundle(name)
+def load_benchmark(
+    name: str | Path | None = None, data_root: str | Path | None = None, *, name_or_dir: str | Path | None = None
+) -> Benchmark:
+    """A shipped bundle by name, or a folder with task.yaml. Raises `ValueError` if it is neither.
+
+    `name_or_dir` is MedOtter's word for `name`.
+    """
+    given = [value for value in (name, name_or_dir) if value is not None]
+    if len(given) != 1:
+        raise TypeError("load_benchmark() takes one of name and name_or_dir")
+    folder = find_bundle(given[0])
     place = TaskFolder(folder, folder)
     info, is_segmentation = place.info, place.info.kind in (None, "segmentation")
     spec = place.spec(SegmentationSpec) if is_segmentation else SegmentationSpec()

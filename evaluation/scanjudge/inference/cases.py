@@ -17,6 +17,7 @@ from scanjudge.ground_truth.layouts import DataRoot, Layout
 from scanjudge.io.atomic import replacing
 from scanjudge.io.grid import Grid, align, size_text
 from scanjudge.io.images import open_image, read_header
+from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.segmentation.values import LabelRules, checked_labels
@@ -41,6 +42,10 @@ class Case:
     @property
     def file_name(self) -> str:
         return self.name + (".tif" if self.is_picture else ".nii.gz")
+
+    def images_key(self) -> str:
+        with blame_ground_truth(self.name):
+            return fingerprint([file.sha256() for file in self.channels])
 
     def image(self) -> Array:
         planes = []

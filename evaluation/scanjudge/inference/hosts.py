@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import traceback
-from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, Finding, UsageError
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
-from scanjudge.inference.loading import ENTRY_POINT, home_of, load_predictor
+from scanjudge.inference.loading import ENTRY_POINT, load_predictor
 from scanjudge.inference.predictors import (
     Predictor,
     PredictorError,
@@ -41,8 +40,7 @@ def _failure(error: BaseException) -> BadFileError:
 
 def _call(predictor: Predictor, image: Array) -> Array:
     try:
-        with chdir(home_of(predictor)):
-            labels = predictor.predict(image)
+        labels = predictor.predict(image)
         array = to_array(labels)
     except (Exception, SystemExit) as error:
         raise _failure(error) from error

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 import sys
-from contextlib import chdir, suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any, cast
 
 from scanjudge.core.errors import Finding, UsageError
+from scanjudge.inference import medotter
+from scanjudge.inference.home import Home
 from scanjudge.inference.predictors import Predictor, PredictorError
 
 ENTRY_POINT = "predictor.py"
 _CONTRACT = "It needs a top-level load() that returns an object with predict(image)."
-
-
-@dataclass
-class _Loaded:
-    folder: Path | None = None
-    predictor_id: int = 0
-    modules_before: frozenset[str] = frozenset()
-
-
-_last = _Loaded()
+_ENTRY_METHODS = ("predict", "predict_batch")
 
 
 def model_folder(model: str | Path, revision: str | None = None) -> Path:
@@ -56,38 +48,43 @@ def _download(repo: str, revision: str) -> Path:
 
 
 def load_predictor(model: str | Path, revision: str | None = None) -> Predictor:
-    """Import the model's predictor.py in this process and call its `load()`, from the model's folder."""
-    folder = model_folder(model, revision)
-    _forget_last_model()
-    _last.folder, _last.modules_before = folder, frozenset(sys.modules)
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    module = sys.modules["predictor"] = ModuleType("predictor")
-    module.__file__ = str(folder / ENTRY_POINT)
-    with chdir(folder):
+    """Import the model's predictor.py in this process and call its `load()`.
+
+    That, and every call of the predictor's `predict`, runs from the model's folder and with its own modules.
+    """
+    home = Home(model_folder(model, revision))
+    medotter.stand_in_if_absent()
+    with home.entered():
+        module = sys.modules["predictor"] = ModuleType("predictor")
+        module.__file__ = str(home.folder / ENTRY_POINT)
         exec(compile(Path(module.__file__).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
         if not callable(getattr(module, "load", None)):
             raise PredictorError([Finding(ENTRY_POINT, "there is no load()", fix=_CONTRACT)])
-        predictor: Predictor = module.load()
+        predictor = module.load()
     if not callable(getattr(predictor, "predict", None)):
         detail = f"it returned {type(predictor).__name__}"
         raise PredictorError([Finding(ENTRY_POINT, "load() returned nothing with a predict()", detail, _CONTRACT)])
-    _last.predictor_id = id(predictor)
+    return cast(Predictor, _running_from(home, predictor))
+
+
+def _running_from(home: Home, predictor: Any) -> Any:
+    """The same object if it takes new attributes, so that it keeps its type and all else that it can do."""
+    if not isinstance(getattr(predictor, "__dict__", None), dict):
+        predictor = _Wrapped(predictor)
+    for name in _ENTRY_METHODS:
+        if callable(method := getattr(predictor, name, None)):
+            vars(predictor)[name] = partial(home.call, method)
     return predictor
 
 
-def home_of(predictor: Predictor) -> Path:
-    """The folder from which `predictor` should run, in case it opens its files late."""
-    return _last.folder if _last.folder and id(predictor) == _last.predictor_id else Path.cwd()
+class _Wrapped:
+    """Stands for a predictor that takes no new attributes, such as a named tuple."""
 
+    def __init__(self, predictor: object) -> None:
+        vars(self)["__wrapped__"] = predictor
 
-def _forget_last_model() -> None:
-    """Two models may each have a `network.py`; the second must not be handed the first one's."""
-    if _last.folder is None:
-        return
-    with suppress(ValueError):
-        sys.path.remove(str(_last.folder))
-    for name in set(sys.modules) - _last.modules_before:
-        top = name.partition(".")[0]
-        if top not in _last.modules_before and ((_last.folder / f"{top}.py").exists() or (_last.folder / top).is_dir()):
-            del sys.modules[name]
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)

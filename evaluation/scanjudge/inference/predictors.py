@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from scanjudge.core.errors import SubmissionError
+from scanjudge.core.console import announce
+from scanjudge.core.errors import Finding, SubmissionError
 from scanjudge.core.types import Array
+from scanjudge.inference.combine_order import declares_image_first, written_for_medotter
 
 DEFAULT_BATCH_SIZE = 8
 
@@ -21,14 +24,20 @@ class PredictorError(SubmissionError, ValueError):
 
 @runtime_checkable
 class Predictor(Protocol):
-    """Anything with this method will do; inheriting is optional."""
+    """A base class, but inheriting is optional: any object with `predict` is an instance."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)  # a protocol's own would not reach a second base, such as torch's
 
     def predict(self, image: Array) -> Array:
-        """From a float32 (C, i, j, k) image in the file's own voxel order to integer labels of shape (i, j, k)."""
-        ...
+        """From a float32 (C, i, j, k) image in the file's own voxel order to integer labels of shape (i, j, k).
+
+        A classifier gets (C, row, column) and returns one probability per class.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement predict")
 
 
-class ZeroPredictor:
+class ZeroPredictor(Predictor):
     """Predicts background everywhere."""
 
     def predict(self, image: Array) -> Array:
@@ -48,11 +57,13 @@ def batch_size_from_environment() -> int:
     return int(text)
 
 
-class BatchedSlicePredictor:
+class BatchedSlicePredictor(Predictor):
     """Cuts an image into units, runs them in batches and puts the results together.
 
     Implement `infer_batch`. By default the units are the (C, i, j) slices along the last axis. The batch
     size comes from BATCH_SIZE, and is halved, for good, whenever memory runs out.
+
+    A subclass may define `combine(image, outputs)` or `combine(outputs, image)`: its parameters' names say which.
     """
 
     _batch_size: int | None = None
@@ -79,8 +90,29 @@ class BatchedSlicePredictor:
         raise NotImplementedError(f"{type(self).__name__} must implement infer_batch")
 
     def combine(self, outputs: Sequence[Any], image: Array) -> Array:
+        """The outputs stacked along the last axis. The two arguments may come in either order."""
+        given: tuple[Any, Any] = outputs, image
+        is_array = [hasattr(argument, "ndim") for argument in given]
+        image_first = self._image_first if all(is_array) else is_array[0]
+        if image_first:
+            image, outputs = given
         slices = [to_array(output) for output in outputs]
         return slices[0] if image.ndim == 3 else np.stack(slices, axis=-1)
+
+    @cached_property
+    def _image_first(self) -> bool:
+        """How this predictor's own `combine` takes its arguments."""
+        overridden = [super(cls, self).combine for cls in type(self).__mro__ if hasattr(super(cls, self), "combine")]
+        own = [f for f in (self.combine, *overridden) if getattr(f, "__func__", f) is not BatchedSlicePredictor.combine]
+        if not own:
+            return False
+        image_first = declares_image_first(own)
+        if image_first is None:
+            image_first = written_for_medotter()
+            cause = "the parameters of combine() do not say which is the image"
+            detail = f"it is called as combine({'image, outputs' if image_first else 'outputs, image'})"
+            announce([Finding(type(self).__name__, cause, detail, "Name them image and outputs.")], hide_cases=False)
+        return image_first
 
     def predict(self, image: Array) -> Array:
         units, waiting, outputs = iter(self.units(image)), list[Any](), list[Any]()
@@ -101,7 +133,7 @@ class BatchedSlicePredictor:
                 raise ValueError(f"infer_batch returned {len(results)} results for {len(batch)} units")
             outputs += results
             del waiting[: len(batch)]
-        return self.combine(outputs, image)
+        return self.combine(*((image, outputs) if self._image_first else (outputs, image)))
 
 
 def to_array(value: Any) -> Array:

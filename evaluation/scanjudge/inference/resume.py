@@ -2,83 +2,76 @@
 
 from __future__ import annotations
 
-import json
 import shutil
-from contextlib import suppress
 from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import UsageError, blame_ground_truth
+from scanjudge.core.errors import UsageError
 from scanjudge.inference.cases import Case
+from scanjudge.inference.identity import ModelFiles
 from scanjudge.io.atomic import write_json
-from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 
-_STATE, FORMAT = ".scanjudge-predictions.json", 1
+_STATE = ".scanjudge-predictions.json"
+
+
+class _State(BaseModel):
+    format: Literal[1] = 1
+    model: str | None = None
+    written_by_model: list[str] = []
+    cases: dict[str, str] = {}  # case -> fingerprint of its images and its saved file
 
 
 class Ledger:
-    """`model` is None for a predictor object, which cannot be recognised again."""
+    """The predictions in `folder`. Another model's move to `previous`.
 
-    def __init__(self, folder: Path, model: Path | None, not_model: tuple[Path, ...]) -> None:
-        self._folder, self._model, self._not_model = folder, model, not_model
-        state = {}
-        with suppress(OSError, ValueError):
-            state = json.loads((folder / _STATE).read_bytes())
-        if not isinstance(state, dict) or state.get("format") != FORMAT:
-            state = {}
-        # What the model itself wrote into its folder while it ran, such as a log, is no part of it.
-        self._written_by_model = set(state.get("written_by_model", ()))
-        self._at_start = self._model_files()
-        own = sorted(self._at_start - self._written_by_model)
-        self._key = fingerprint([(name, Source.of(model / name).sha256()) for name in own]) if model else None
-        same_model = self._key is not None and state.get("model") == self._key
-        self._done: dict[str, str] = state.get("cases", {}) if same_model else {}
-        if not same_model and folder.is_dir() and any(folder.iterdir()):
-            self._set_aside()
+    `model` is None for a predictor object, which cannot be recognised again.
+    """
+
+    def __init__(self, folder: Path, previous: Path, model: ModelFiles | None) -> None:
+        self._folder, self._model = folder, model
+        try:
+            self._state = _State.model_validate_json((folder / _STATE).read_bytes())
+        except (OSError, ValueError):
+            self._state = _State()
+        if model is None or self._state.model != model.key(self._state.written_by_model):
+            self._state.cases = {}
+            _set_aside(folder, previous)
         self.save()
 
-    def _set_aside(self) -> None:
-        previous = self._folder.with_name(f"{self._folder.name}.previous")
-        if not (self._folder / _STATE).exists() or (previous.exists() and not (previous / _STATE).exists()):
-            raise UsageError(
-                f"{self._folder} or {previous.name} holds files that scanjudge did not write. Use another output."
-            )
-        log.warning("The saved predictions are another model's; they move to %s", previous)
-        shutil.rmtree(previous, ignore_errors=True)
-        self._folder.replace(previous)
-
-    def _model_files(self) -> set[str]:
-        if self._model is None:
-            return set()
-        model = self._model.resolve()
-        inner = [place for place in map(Path.resolve, self._not_model) if model in place.parents]
-        names = (name for name in list_files(model) if (model / name).is_file())
-        return {name for name in names if not any((model / name).is_relative_to(place) for place in inner)}
-
     def images_key(self, case: Case) -> str:
-        with blame_ground_truth(case.name):
-            return fingerprint([file.sha256() for file in case.channels]) if self._key else ""
+        return case.images_key() if self._model else ""
 
     def has(self, case: Case, images_key: str) -> bool:
         """If not, whatever was saved for the case is stale, and is removed."""
         path = self._folder / case.file_name
-        if path.is_file() and self._done.get(case.name) == fingerprint(images_key, Source.of(path).sha256()):
+        if path.is_file() and self._state.cases.get(case.name) == fingerprint(images_key, Source.of(path).sha256()):
             return True
         path.unlink(missing_ok=True)
         return False
 
     def add(self, case: Case, images_key: str) -> None:
-        self._done[case.name] = fingerprint(images_key, Source.of(self._folder / case.file_name).sha256())
+        self._state.cases[case.name] = fingerprint(images_key, Source.of(self._folder / case.file_name).sha256())
         self.save()
 
     def save(self) -> None:
-        self._written_by_model |= {name for name in self._model_files() - self._at_start if not name.endswith(".py")}
-        state = {
-            "format": FORMAT,
-            "model": self._key,
-            "written_by_model": sorted(self._written_by_model),
-            "cases": self._done,
-        }
-        write_json(self._folder / _STATE, state)
+        self._state.model = None
+        if self._model:
+            self._state.written_by_model = self._model.written(self._state.written_by_model)
+            self._state.model = self._model.key(self._state.written_by_model)
+        write_json(self._folder / _STATE, self._state.model_dump())
+
+
+def _set_aside(folder: Path, previous: Path) -> None:
+    if not folder.is_dir() or all(path.name == _STATE for path in folder.iterdir()):
+        return
+    if not (folder / _STATE).exists() or (previous.exists() and not (previous / _STATE).exists()):
+        raise UsageError(f"{folder} or {previous} holds files that scanjudge did not write. Use another output.")
+    log.warning("The saved predictions may be another model's; they move to %s", previous)
+    shutil.rmtree(previous, ignore_errors=True)
+    previous.parent.mkdir(parents=True, exist_ok=True)
+    folder.replace(previous)

@@ -14,6 +14,7 @@ from scanjudge.ground_truth.layouts import LAYOUTS, Templates, as_layout
 from scanjudge.ground_truth.splits import check_split, require_splits
 from scanjudge.inference.cases import Case, find_cases
 from scanjudge.inference.hosts import InChild, InProcess
+from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.loading import model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
@@ -83,7 +84,9 @@ def predict(
         else:
             raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
         with writing_to(output):
-            ledger = Ledger(output / PREDICTIONS, home, (output, root))
+            previous = output / f"{PREDICTIONS}.previous"
+            files = ModelFiles(home, (output, output / PREDICTIONS, previous, root)) if home else None
+            ledger = Ledger(output / PREDICTIONS, previous, files)
         with closing(host):
             _predict_all(host, cases, labels, output / PREDICTIONS, ledger, (on_missing or spec.on_missing) == "worst")
         if not score:
