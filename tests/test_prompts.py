@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from scanjudge import ChallengeError
-from scanjudge.tasks.ct_generation.prompts import find_prompts, match_prompts, read_entries
+from scanjudge.tasks.ct_generation.prompts import find_prompts, match_prompts, read_prompts
 from scanjudge.tasks.ct_generation.spec import CtSpec
 
 PROMPTS = {"a.1": 'Nodule, 9 mm; "solid".', "b": "Épanchement\npleural."}
@@ -33,7 +33,7 @@ FILES = {
 @pytest.mark.parametrize("form", FILES)
 def test_forms(form, tmp_path):
     (tmp_path / FILES[form][0]).write_bytes(FILES[form][1])
-    assert dict(read_entries(find_prompts(tmp_path))) == PROMPTS
+    assert dict(read_prompts(find_prompts(tmp_path)).entries) == PROMPTS
 
 
 def test_workbook(tmp_path):
@@ -46,17 +46,17 @@ def test_workbook(tmp_path):
     ]:
         book.active.append(row)
     book.save(tmp_path / "data_input.xlsx")
-    assert dict(read_entries(find_prompts(tmp_path))) == PROMPTS
+    assert dict(read_prompts(find_prompts(tmp_path)).entries) == PROMPTS
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("case,prompt\na,Nodule, 9 mm", "more cells than the header .line 2"), ("a,b\n1,2", "no columns")],
+    [("case,prompt\na,Nodule, 9 mm", "more cells than the header .row 2"), ("a,b\n1,2", "no columns")],
 )
 def test_refused_tables(text, message, tmp_path):
     (tmp_path / "prompts.csv").write_text(text)
     with pytest.raises(ChallengeError, match=message):
-        read_entries(tmp_path / "prompts.csv")
+        read_prompts(tmp_path / "prompts.csv")
 
 
 def test_each_protocols_rules_for_repeated_and_absent_rows():
@@ -69,3 +69,18 @@ def test_each_protocols_rules_for_repeated_and_absent_rows():
         match_prompts(entries, ["a"], CtSpec().clip)
     with pytest.raises(ChallengeError, match="1 case without a prompt"):
         match_prompts(entries[:1], ["a", "b"], CtSpec().clip)
+
+
+@pytest.mark.parametrize("name", ["prompts.csv", "prompts.json"])
+@pytest.mark.parametrize(
+    ("prompt", "word"),
+    [("Sağ akciğerde nodül".encode("cp1254"), "Sað"), ("Un épanchement".encode() + b" \xb5m", "Ã©panchement")],
+)
+def test_a_guessed_encoding_is_named_with_the_first_word_that_it_affects(name, prompt, word, tmp_path):
+    form = b"case,prompt\na,Normal\nb,%s\n" if name.endswith("csv") else b'{"a": "Normal", "b": "%s"}'
+    (tmp_path / name).write_bytes(form % prompt)
+    (notice,) = read_prompts(tmp_path / name).notices
+    assert str(notice).startswith(f"{name}: text is not UTF-8, so Windows-1252 was assumed (it gives '{word}')")
+
+    (tmp_path / name).write_bytes(form % "Sağ akciğerde nodül".encode())
+    assert read_prompts(tmp_path / name) == ([("a", "Normal"), ("b", "Sağ akciğerde nodül")], [])

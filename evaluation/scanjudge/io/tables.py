@@ -1,28 +1,57 @@
-"""Tables as people and spreadsheets save them: any usual separator, decimal commas, titles, empty rows."""
+"""The one table reader: CSV with any usual separator, or an .xlsx workbook, with titles and empty rows."""
 
 from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
-from scanjudge.io.text import decode
+from scanjudge.io.text import Text, read_text
 
-SEPARATORS = ("\t", ";", "|", ",")
-Row = tuple[int, list[str]]  # its line number, and its cells without surrounding space
-
+_SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal mark
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
+_MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-# An index and a number; or the index 0 and anything, so that a bad first row is named, not taken for a header.
-_DATA_LINE = re.compile(
-    r"""^([ \t;|,"'\xa0]*\d[\d.eE+]*["' \xa0]*[\t;|, ][\t "'\xa0]*[-+\u2212.\d]|0[\t;|,]).*$""", re.MULTILINE
-)
-_FORM = "Each row is the zero-based row index followed by the scores."
+_FILL = "Write a number in every cell."
+
+
+class Row(NamedTuple):
+    number: int  # from 1, as a spreadsheet shows it
+    cells: list[str]  # without surrounding space
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The rows under a header, column by column. A short row is filled with empty cells."""
+
+    names: list[str]
+    row_numbers: list[int]
+    cells: list[list[str]]  # `cells[n]` stands under `names[n]`
+
+    def numbers(self, columns: Sequence[int]) -> Array:
+        """Those columns as float64 (row, column). A cell that is not a finite number is refused by name."""
+        table = np.empty((len(self.row_numbers), len(columns)))
+        for target, column in zip(table.T, columns, strict=True):
+            target[:] = self._column_of_numbers(column)
+        return table
+
+    def _column_of_numbers(self, column: int) -> Array:
+        cells = self.cells[column]
+        if cells and all(cells):
+            numbers = _plain_numbers("\n".join(cells).replace(",", "."), ",")
+            if numbers is not None and len(numbers) == len(cells):
+                return numbers[:, 0]
+        return np.array([_number(cell, row, column + 1) for row, cell in zip(self.row_numbers, cells, strict=True)])
 
 
 class NumericTable(NamedTuple):
@@ -31,87 +60,163 @@ class NumericTable(NamedTuple):
     open_ended: bool  # an empty cell follows the numbers, and no header shows that it is not a column
 
 
-def text_rows(text: str, separator: str) -> Iterator[Row]:
-    """The rows that hold anything."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise BadFileError("table cannot be parsed", f"line {reader.line_num}: {error}") from None
+@dataclass(frozen=True)
+class Table:
+    text: Text
+    separator: str
+    is_workbook: bool = False
+
+    def rows(self) -> Iterator[Row]:
+        """The rows that hold anything."""
+        reader = csv.reader(io.StringIO(self.text.content), delimiter=self.separator, skipinitialspace=True)
+        try:
+            for number, raw in enumerate(reader, 1):
+                if any(cells := list(map(str.strip, raw))):
+                    yield Row(number, cells)
+        except csv.Error as error:
+            raise BadFileError("table cannot be parsed", f"line {reader.line_num}: {error}") from None
+
+    def under(self, is_header: Callable[[list[str]], object]) -> Columns | None:
+        """The columns under the first row that `is_header` accepts, if any. Rows above it are titles."""
+        rows = self.rows()
+        header = next((row.cells for row in rows if is_header(row.cells)), None)
+        if header is None:
+            return None
+        width = _filled_width(header)
+        row_numbers, flat = [], []
+        for number, cells in rows:
+            if len(cells) != width:
+                # In a workbook such a cell is a note in the margin. In text it may be half of its neighbour.
+                if any(cells[width:]) and not self.is_workbook:
+                    fix = "Put quotes around a cell that contains the separator."
+                    raise BadFileError("a row has more cells than the header", f"row {number}", fix)
+                cells = (cells + [""] * width)[:width]
+            row_numbers.append(number)
+            flat += cells
+        return Columns(header[:width], row_numbers, [flat[column::width] for column in range(width)])
+
+    def numeric(self) -> NumericTable:
+        """A table of numbers only, below any titles and a header."""
+        rows, heading, one_column = self.rows(), list[str](), self._has_one_column()
+        for first in rows:
+            if _starts_the_numbers(first.cells, one_column):
+                break
+            heading = first.cells
+        else:
+            raise BadFileError("table has no rows of numbers", fix=_FILL)
+        numbers = _plain_numbers(self.text.content, self.separator, skip=first.number - 1)
+        if numbers is None:
+            numbers = _numbers_cell_by_cell(first, rows)
+        width = _filled_width(first.cells)
+        open_ended = self.separator != " " and width < len(first.cells) and _filled_width(heading) != width
+        return NumericTable([cell for cell in heading if cell], numbers, open_ended)
+
+    def _has_one_column(self) -> bool:
+        last_line = self.text.content[-_SAMPLE_CHARACTERS:].rstrip().rpartition("\n")[2]
+        return self.separator not in last_line.strip()
 
 
-def sheet_rows(data: bytes) -> list[Row]:
-    """The rows of an .xlsx workbook's first sheet that hold anything."""
-    import openpyxl
-
-    try:
-        sheet = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets[0]
-        sheet.reset_dimensions()  # some writers state a size that would hide rows
-        rows = [
-            ["" if cell is None else str(cell).strip() for cell in row] for row in sheet.iter_rows(values_only=True)
-        ]
-    except Exception as error:  # openpyxl passes on whatever its zip and XML layers raise
-        raise BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.") from error
-    return [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
+def read_table(data: bytes, *, spaces: bool = False) -> Table:
+    """With `spaces`, a space may be the separator. That suits numbers, and would cut sentences apart."""
+    if data.startswith(b"PK\x03\x04"):
+        return Table(Text(_first_sheet_as_csv(data), "utf-8"), ",", is_workbook=True)
+    text = read_text(data)
+    return Table(text, _separator(text.content, " " + _SEPARATORS if spaces else _SEPARATORS))
 
 
 def numeric_table(data: bytes) -> NumericTable:
-    """A table whose first column is an index."""
-    text = decode(data)
-    first = _DATA_LINE.search(text)
-    if first and _is_pandas_header(first[0]):
-        first = _DATA_LINE.search(text, first.end())
-    if first is None:
-        raise BadFileError("table has no rows of numbers", fix=_FORM)
-    separator = next((s for s in SEPARATORS[:3] if s in first[0].strip()), "")
-    separator = separator or ("," if re.match(r"""[\s,"']*[\d.eE+]+["'\s]*,""", first[0]) else " ")
-    above, body = text[: first.start()], text[first.start() :]
-    rows_above = [cells for _, cells in text_rows(above, separator)]
-    heading = rows_above[-1] if rows_above else []
+    return read_table(data, spaces=True).numeric()
+
+
+def _separator(content: str, candidates: str) -> str:
+    """The candidate under which CleverCSV finds the first rows most alike and their cells most meaningful."""
+    start = re.sub(" +", " ", content.lstrip()[:_SAMPLE_CHARACTERS])
+    start = re.sub(f" ?([{_SEPARATORS}\n]) ?", r"\1", start)  # padding separates nothing
+    lines = [line for line in start.splitlines(keepends=True) if line.strip()][:_SAMPLE_LINES]
+    present = [candidate for candidate in candidates if any(candidate in line for line in lines)]
+    if len(present) < 2:
+        return present[0] if present else ","
+
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = [SimpleDialect(candidate, '"', "") for candidate in present]
+    detector = ConsistencyDetector(skip=False)
+    # The lower half counts as much again, because titles make the right separator's rows look unlike.
+    whole = detector.compute_consistency_scores("".join(lines), dialects)
+    lower = detector.compute_consistency_scores("".join(lines[len(lines) // 2 :]), dialects)
+    return str(max(dialects, key=lambda dialect: (whole[dialect].Q or 0) + 2 * (lower[dialect].Q or 0)).delimiter)
+
+
+def _first_sheet_as_csv(data: bytes) -> str:
+    import openpyxl
+
+    text = io.StringIO()
     try:
-        table = np.loadtxt(io.StringIO(body), delimiter=separator, comments=None, ndmin=2)
-        if not np.isfinite(table).all():
-            raise ValueError("the slow path names the cell")
-    except ValueError:
-        table = _numbers_cell_by_cell(body, separator, above.count("\n"))
-    _, first_row = next(text_rows(first[0].rstrip(" "), separator))
-    open_ended = not first_row[-1] and _filled_width(heading) != _filled_width(first_row)
-    return NumericTable([cell for cell in heading if cell], table, open_ended)
+        unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
+        if unpacked > _MAX_WORKBOOK_BYTES:
+            raise LimitError("workbook is too large", f"{unpacked} bytes, at most {_MAX_WORKBOOK_BYTES}", "Use CSV.")
+        sheet = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets[0]
+        sheet.reset_dimensions()  # some writers state a size that would hide rows
+        writer = csv.writer(text, lineterminator="\n")
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            writer.writerow(row[: _filled_width([cell is not None for cell in row])])
+            if number > 1 << 20 or text.tell() > _MAX_WORKBOOK_BYTES:
+                raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
+    except (BadFileError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML layers raise
+        raise BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.") from error
+    return text.getvalue()
 
 
-def _filled_width(cells: list[str]) -> int:
+def _filled_width(cells: Sequence[object]) -> int:
     return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
 
 
-def _is_pandas_header(line: str) -> bool:
-    """An empty cell above the index, then 0, 1, 2 and so on."""
-    cells = [cell.strip(" \"'") for cell in re.split(r"[\t;|,]", line)]
-    return cells == ["", *map(str, range(len(cells) - 1))]
+def _bare(cell: str) -> str:
+    """Without a spreadsheet's mark for text, and with a plain minus sign."""
+    return cell.strip("'").replace("\u2212", "-")
 
 
-def _numbers_cell_by_cell(body: str, separator: str, lines_above: int) -> Array:
-    rows: list[list[float]] = []
-    margin = None  # empty columns to the left of the table
-    for line, cells in text_rows(body, separator):
+def _starts_the_numbers(cells: list[str], one_column: bool) -> bool:
+    if len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]:
+        return False  # the header that pandas writes
+    first, *others = itertools.dropwhile(lambda cell: not cell, cells)
+    if not _NUMBER.fullmatch(_bare(first)):
+        return False
+    if not others:
+        return one_column
+    # After the index 0 anything counts, so that a bad first row is named instead of taken for a header.
+    return first == "0" or bool(_NUMBER.match(_bare(others[0]))) or (one_column and not any(others))
+
+
+def _plain_numbers(content: str, separator: str, skip: int = 0) -> Array | None:
+    """The quick way, for text that holds nothing but finite numbers with decimal points."""
+    with suppress(ValueError):
+        numbers = np.loadtxt(io.StringIO(content), delimiter=separator, comments=None, skiprows=skip, ndmin=2)
+        if np.isfinite(numbers).all():
+            return numbers
+    return None
+
+
+def _number(cell: str, row: int, column: int) -> float:
+    cell = _bare(cell)
+    if not _NUMBER.fullmatch(cell) or not abs(value := float(cell.replace(",", "."))) < float("inf"):
+        detail = f"row {row}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
+        raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
+    return value
+
+
+def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
+    margin = next(column for column, cell in enumerate(first.cells) if cell)  # empty columns on the left
+    width, flat = _filled_width(first.cells) - margin, []
+    for number, cells in itertools.chain([first], others):
         if cells[0].startswith("#"):
             continue
-        if margin is None:
-            margin = next(n for n, cell in enumerate(cells) if cell)
-        while not cells[-1]:
-            cells.pop()
-        cells = [cell.lstrip("'").rstrip("'").replace("\u2212", "-") for cell in cells]
-        cells = cells if any(cells[:margin]) else cells[margin:]
-        for column, cell in enumerate(cells, 1):
-            if not _NUMBER.fullmatch(cell):
-                detail = f"row {lines_above + line}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
-                raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FORM)
-        if rows and len(cells) != len(rows[0]):
-            detail = f"row {lines_above + line} has {len(cells)} cells, the first has {len(rows[0])}"
-            raise BadFileError("table has an empty cell or rows of different lengths", detail, _FORM)
-        rows.append([float(cell.replace(",", ".")) for cell in cells])
-    if not rows:
-        raise BadFileError("table has no rows of numbers", fix=_FORM)
-    return np.array(rows)
+        cells = cells[0 if any(cells[:margin]) else margin : _filled_width(cells)]
+        flat += [_number(cell, number, column) for column, cell in enumerate(cells, 1)]
+        if len(cells) != width:
+            detail = f"row {number} has {len(cells)} cells, the first has {width}"
+            raise BadFileError("table has an empty cell or rows of different lengths", detail, _FILL)
+    return np.reshape(flat, (-1, width))

@@ -2,37 +2,51 @@
 
 from __future__ import annotations
 
-import codecs
 import json
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import yaml
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, Finding
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+if TYPE_CHECKING:
+    from yaml import BaseLoader
+else:
+    BaseLoader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+_AS_UTF8 = "Save it as UTF-8 text."
+_GUESSED = {"sloppy-windows-1252": "Windows-1252", "macroman": "Mac Roman"}  # any bytes are valid in these
+
+
+class Text(NamedTuple):
+    content: str
+    encoding: str  # as ftfy names it
+
+    def doubt(self, *parts: str) -> list[Finding]:
+        """A notice if the encoding is a guess on which one of `parts`, taken from this text, depends."""
+        words = (word for part in parts if not part.isascii() for word in part.split() if not word.isascii())
+        if self.encoding not in _GUESSED or (word := next(words, None)) is None:
+            return []
+        cause = f"text is not UTF-8, so {_GUESSED[self.encoding]} was assumed"
+        return [Finding("", cause, f"it gives {word[:40]!r}", "If that is garbled, save the file as UTF-8.")]
+
+
+def read_text(data: bytes) -> Text:
+    """UTF-8, UTF-16 with its byte-order mark, or else Windows-1252. Line ends become LF."""
+    from ftfy import guess_bytes
+
+    try:
+        content, encoding = guess_bytes(data)
+    except UnicodeDecodeError:
+        raise BadFileError("file is not text", "it starts as UTF-16 and then breaks off", _AS_UTF8) from None
+    if "\0" in content:
+        raise BadFileError("file is not text", "it is binary, UTF-32, or UTF-16 without a byte-order mark", _AS_UTF8)
+    return Text(re.sub(r"\r\r\n|\r\n?", "\n", content.lstrip("\ufeff").removesuffix("\x1a")), encoding)
 
 
 def decode(data: bytes) -> str:
-    """Unicode in any of its encodings, or else Windows-1252, with line ends turned into LF."""
-    encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            text = text.lstrip("\ufeff").removesuffix("\x1a")
-            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    raise BadFileError("file is not text", fix="Save it as UTF-8 text.")
+    return read_text(data).content
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -53,23 +67,23 @@ def parse_json(data: bytes) -> Any:
         raise BadFileError("file is not valid JSON", "it is nested too deeply or holds an enormous number") from None
 
 
-def parse_yaml(data: bytes) -> Any:
+class _SettingsLoader(BaseLoader):
     """Scalars stay text, for the schema to convert: YAML's own guesses turn `NO` into false and `010` into 8."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        is_null = not node.style and node.value.lower() in ("", "~", "null")
+        return None if is_null else node.value.strip()
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        return _unique([(str(key), value) for key, value in self.construct_pairs(node, deep)])  # type: ignore[no-untyped-call]
+
+
+def parse_yaml(data: bytes) -> Any:
     try:
-        root = yaml.compose(decode(data).replace("\xa0", " ").expandtabs(2), Loader=_LOADER)
-        return None if root is None else _plain(root)
+        return yaml.load(decode(data).replace("\xa0", " ").expandtabs(2), _SettingsLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         detail = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else "it holds control characters"
         raise BadFileError("file is not valid YAML", detail) from None
     except RecursionError:
         raise BadFileError("file is not valid YAML", "it is nested too deeply") from None
-
-
-def _plain(node: yaml.Node) -> Any:
-    if isinstance(node, yaml.MappingNode):
-        return _unique([(str(_plain(key)), _plain(value)) for key, value in node.value])
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    unquoted = not getattr(node, "style", None)
-    return None if unquoted and node.value.lower() in ("", "~", "null") else node.value.strip()

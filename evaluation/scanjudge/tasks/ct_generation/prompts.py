@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
 from scanjudge.core.schema import settings_file
 from scanjudge.io.folders import find_file
 from scanjudge.io.names import split_name
-from scanjudge.io.tables import SEPARATORS, Row, sheet_rows, text_rows
-from scanjudge.io.text import decode, parse_json
+from scanjudge.io.tables import Table, read_table
+from scanjudge.io.text import parse_json, read_text
 from scanjudge.tasks.ct_generation.spec import ClipSpec
 
 PROMPT_FILES = ("prompts.csv", "prompts.tsv", "prompts.json", "prompts.xlsx", "data_input.xlsx")
@@ -31,21 +33,29 @@ def find_prompts(*folders: Path) -> Path | None:
     return None
 
 
-def read_entries(path: Path) -> Entries:
-    """(case id, prompt) in the file's order."""
+class Prompts(NamedTuple):
+    entries: Entries  # (case id, prompt) in the file's order
+    notices: list[Finding]
+
+
+def read_prompts(path: Path) -> Prompts:
     with settings_file(path.name):
         data = path.read_bytes()
-        if data.startswith(b"PK"):
-            entries = _from_rows(sheet_rows(data), ragged_ok=True)
-        elif ".json" in path.name.lower():
-            entries = _from_json(parse_json(data))
+        if ".json" in path.name.lower():
+            text, entries, hint = read_text(data), _from_json(parse_json(data)), ""
         else:
-            tables = (_from_rows(text_rows(decode(data), separator), ragged_ok=False) for separator in SEPARATORS)
-            entries = next((table for table in tables if table is not None), None)
+            table = read_table(data)
+            text, entries = table.text, _from_table(table)
+            hint = "only the first sheet is read" if table.is_workbook else ""
         if entries is None:
-            detail = "only the first sheet is read" if data.startswith(b"PK") else ""
-            raise BadFileError("no columns for the case and the prompt were found", detail, _COLUMNS)
-    return [(split_name(name.replace("\\", "/"))[0], text.strip()) for name, text in entries]
+            raise BadFileError("no columns for the case and the prompt were found", hint, _COLUMNS)
+    entries = [(split_name(name.replace("\\", "/"))[0], prompt.strip()) for name, prompt in entries]
+    doubts = text.doubt(*(prompt for _, prompt in entries))
+    return Prompts(entries, [replace(doubt, subject=path.name) for doubt in doubts])
+
+
+def read_entries(path: Path) -> Entries:
+    return read_prompts(path).entries
 
 
 def _columns(names: Iterable[str]) -> tuple[int, int] | None:
@@ -58,21 +68,12 @@ def _columns(names: Iterable[str]) -> tuple[int, int] | None:
     return plain.index(name), plain.index(text)
 
 
-def _from_rows(rows: Iterable[Row], ragged_ok: bool) -> Entries | None:
-    rows = iter(rows)
-    for _, header in rows:
-        if columns := _columns(header):
-            break
-    else:
+def _from_table(table: Table) -> Entries | None:
+    columns = table.under(_columns)
+    if columns is None or (found := _columns(columns.names)) is None:
         return None
-    width, entries = max(n for n, cell in enumerate(header, 1) if cell), []
-    for line, cells in rows:
-        if any(cells[width:]) and not ragged_ok:
-            fix = "Put quotes around a prompt that contains the separator."
-            raise BadFileError("a row has more cells than the header", f"line {line}", fix)
-        name, text = ((cells + [""] * width)[column] for column in columns)
-        entries.append((name, text))
-    return entries
+    names, prompts = (columns.cells[column] for column in found)
+    return list(zip(names, prompts, strict=True))
 
 
 def _from_json(data: object) -> Entries | None:

@@ -1,0 +1,92 @@
+"""The one reader of text, tables and settings."""
+
+import csv
+import io
+import itertools
+import random
+
+import numpy as np
+import openpyxl
+import pytest
+
+from scanjudge.core.errors import BadFileError
+from scanjudge.io.tables import numeric_table, read_table
+from scanjudge.io.text import decode, parse_yaml
+
+WORDS = ["No", "nodule,", "9", "mm;", "left", "lobe.", "patient's", '"solid"', "1,5", "a|b", "10:30", "x\ny"]
+TITLES = [[], [["Run 3, 2026"], []], [["Results; final"], ["", ""], ["2026"]]]
+
+
+def written(rows, separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(rows)
+    return text.getvalue().encode()
+
+
+def has_case(cells):
+    return "case" in cells
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_sentences_come_back_whole(separator):
+    rng = random.Random(0)
+    for above, length, _ in itertools.product(TITLES, (1, 2, 5, 60), range(8)):
+        rows = [[f"c_{n}", " ".join(rng.choices(WORDS, k=rng.randint(1, 12)))] for n in range(length)]
+        columns = read_table(written([*above, ["case", "prompt"], *rows], separator)).under(has_case)
+        assert columns.cells == [list(column) for column in zip(*rows, strict=True)]
+
+
+@pytest.mark.parametrize(("separator", "mark"), list(itertools.product(",;\t| ", ".,")))
+def test_numbers_come_back_exactly(separator, mark):
+    rng = np.random.default_rng(0)
+    for above, length, width, digits in itertools.product(TITLES, (3, 50), (1, 2, 9), (1, 3, 17)):
+        numbers = np.column_stack([np.arange(length), rng.random((length, width)).round(digits)])
+        rows = [
+            [n, *(repr(value).replace(".", mark) for value in row)] for n, row in enumerate(numbers[:, 1:].tolist())
+        ]
+        header = ["case", *(f"p{n}" for n in range(width))]
+        assert np.array_equal(numeric_table(written([*above, *rows], separator)).numbers, numbers)
+        table = read_table(written([*above, header, *rows], separator), spaces=True)
+        assert table.numeric().names == header
+        assert np.array_equal(table.under(has_case).numbers(range(width + 1)), numbers)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_numbers_without_an_index(width):
+    numbers, file = np.random.default_rng(0).random((5, width)), io.BytesIO()
+    np.savetxt(file, numbers, delimiter=",", header="scores")
+    assert np.array_equal(numeric_table(file.getvalue()).numbers, numbers)
+
+
+def test_workbook():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["Title\nin two lines"], [], ["case", "p"], ["a", 0.25, None, "note"], [], [7, 1]):
+        book.active.append(row)
+    book.save(file)
+    columns = read_table(file.getvalue()).under(has_case)
+    assert (columns.cells[0], columns.row_numbers) == (["a", "7"], [4, 6])
+    assert columns.numbers([1]).tolist() == [[0.25], [1]]
+
+
+@pytest.mark.parametrize("cell", ["", "nan", "1e999", "1_0", "50%", "1,234.5", '"1\n2"'])
+def test_a_cell_that_is_no_number_is_named(cell):
+    with pytest.raises(BadFileError, match="row 3, column 2 is"):
+        read_table(f"case;p\na;0,5\nb;{cell}\n".encode()).under(has_case).numbers([1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_encodings(encoding):
+    assert decode("é\r\n€\r".encode(encoding)) == "é\n€\n"
+
+
+@pytest.mark.parametrize("data", ["a: 1".encode("utf-16-le"), "a".encode("utf-32"), b"\xff\xfea"])
+def test_other_encodings_are_refused_by_name(data):
+    with pytest.raises(BadFileError, match=r"not text.*UTF-16.*Save it as UTF-8"):
+        decode(data)
+
+
+def test_yaml_scalars_stay_text():
+    parsed = parse_yaml(b"a: NO\n010: [~, 'null', ' x ', !!int 1]\nb:\nc: &n {d: 1}\ne: *n")
+    assert parsed == {"a": "NO", "010": [None, "null", "x", "1"], "b": None, "c": {"d": "1"}, "e": {"d": "1"}}
+    with pytest.raises(BadFileError, match="not valid YAML"):
+        parse_yaml(b"a: &a [*a]")
