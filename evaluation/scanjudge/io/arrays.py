@@ -26,7 +26,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, Ru
 
 
 def read_npy(file: IO[bytes] | streams.Reader, check_shape: ShapeCheck) -> Array:
-    shape, fortran, dtype = _npy_header(file)
+    shape, fortran, dtype = npy_header(file)
     if dtype.hasobject:
         raise BadFileError("array holds pickled Python objects", fix=_NUMERIC)
     if dtype.kind not in "biuf":
@@ -42,7 +42,7 @@ def read_npy(file: IO[bytes] | streams.Reader, check_shape: ShapeCheck) -> Array
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     start = file.read(8)
     if not start:
         raise BadFileError("file is empty", fix=streams.AGAIN)

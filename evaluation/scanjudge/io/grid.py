@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ RELATIVE_TOLERANCE = 1e-3
 ORIGIN_TOLERANCE_VOXELS = 0.05
 
 Triple = tuple[float, float, float]
-_ON_GRID = "Save the prediction on the input image's grid, with that image's header."
+ON_GRID = "Save the prediction on the input image's grid, with that image's header."
 
 
 def size_text(values: Iterable[float]) -> str:
@@ -60,7 +60,7 @@ class Grid:
         usable = np.all((spacing > 1e-9) & (spacing < 1e6)) and np.all(np.abs(origin_ras) < 1e12)
         if not usable or abs(np.linalg.det(directions)) < 1e-3:
             raise BadFileError(
-                "header has a zero, non-finite or degenerate spacing or orientation", size_text(spacing), _ON_GRID
+                "header has a zero, non-finite or degenerate spacing or orientation", size_text(spacing), ON_GRID
             )
         i, j, k = (_triple(direction) for direction in directions)
         return cls(shape, ndim, _triple(spacing), _triple(origin_ras), (i, j, k), "position")
@@ -76,6 +76,33 @@ class Grid:
     def is_sheared(self) -> bool:
         directions = np.array(self.directions)
         return bool(np.abs(directions @ directions.T - np.eye(3)).max() > 0.01)
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether this is what a library writes for an array that was given no geometry."""
+        return self.spacing_mm == (1, 1, 1) and not any(self.origin_mm)
+
+    @property
+    def centre_mm(self) -> Triple:
+        return self.point_at((np.array(self.shape) - 1) / 2)
+
+    def point_at(self, index: Array) -> Triple:
+        return _triple(self.affine @ (*index, 1))
+
+    def index_of(self, point_mm: Triple) -> Array:
+        return np.linalg.solve(self.affine, (*point_mm, 1))[:3]
+
+    def holds(self, point_mm: Triple) -> bool:
+        index = self.index_of(point_mm)
+        return bool(np.all((index >= -0.5) & (index <= np.array(self.shape) - 0.5)))
+
+    def part(self, corner: Array, shape: tuple[int, int, int]) -> Grid:
+        """The same lattice of points, from voxel `corner` on. It may reach beyond this grid."""
+        return replace(self, shape=shape, origin_mm=self.point_at(corner))
+
+    def scaled(self, factor: float) -> Grid:
+        spacing, origin = np.multiply(self.spacing_mm, factor), np.multiply(self.origin_mm, factor)
+        return replace(self, spacing_mm=_triple(spacing), origin_mm=_triple(origin))
 
     def nearest_order(self, directions: Iterable[Iterable[float]]) -> Reordering:
         """The permutation and flips that bring this grid's axes closest to `directions`."""
@@ -115,8 +142,13 @@ def align(reference: Grid, prediction: Grid) -> Reordering:
     placed = reference.known == prediction.known == "position"
     order = prediction.nearest_order(reference.directions) if placed else Reordering()
     if cause := _difference(reference, prediction.reordered(order)):
-        raise BadFileError(cause, f"found {prediction}; expected {reference}", _ON_GRID)
+        raise BadFileError(cause, f"found {prediction}; expected {reference}", ON_GRID)
     return order
+
+
+def same_grid(reference: Grid, other: Grid) -> bool:
+    """Whether the voxels lie on the same points in the same order, as far as the reference says where."""
+    return other == reference or not _difference(reference, other)
 
 
 def _difference(reference: Grid, prediction: Grid) -> str:

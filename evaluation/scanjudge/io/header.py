@@ -5,19 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, Finding
-from scanjudge.io.grid import Grid, size_text
+from scanjudge.io.grid import Grid, same_grid, size_text
 from scanjudge.io.streams import Reader
 
 RESAVE = "Save it again with SimpleITK or nibabel."
 
 
+class Segment(NamedTuple):
+    """One entry in the header of a segmentation from 3D Slicer."""
+
+    name: str
+    value: int
+    layer: int
+
+
 @dataclass(frozen=True)
 class Header:
+    """`grid` is our reading. Only a header that can be read two ways sets `as_written` or `ask_simpleitk`."""
+
     grid: Grid
     dtype: np.dtype[Any]
     channels: int = 1
@@ -27,6 +37,24 @@ class Header:
     format: str = ""
     notices: tuple[Finding, ...] = ()
     decode: Callable[[Reader], Iterator[bytes]] | None = field(default=None, compare=False)
+    channel_kind: Literal["values", "colour", "layers"] = "values"
+    as_written: Grid | None = None  # the matrix's bare numbers, as nibabel and pynrrd give them
+    ask_simpleitk: Callable[[], Grid | None] | None = field(default=None, compare=False)
+    segments: tuple[Segment, ...] = ()
+    may_be_cropped: bool = False  # the file may leave out background at its edges, as Slicer's do
+    uncropped_grid: Grid | None = None  # the grid that it was cut from, if it says so
+
+    def simpleitk_grid(self) -> Grid:
+        """As SimpleITK reads this header; our reading if it cannot. Imports it only for an ambiguous header."""
+        return (self.ask_simpleitk() if self.ask_simpleitk else None) or self.grid
+
+    def other_grids(self) -> tuple[Grid, ...]:
+        """Where other readers put the same voxels, if that is elsewhere."""
+        grids = [self.grid]
+        for grid in (self.simpleitk_grid(), self.as_written):
+            if grid and not any(same_grid(known, grid) for known in grids):
+                grids.append(grid)
+        return tuple(grids[1:])
 
     @property
     def values(self) -> int:

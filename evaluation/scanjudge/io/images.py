@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
-from scanjudge.io import metaimage, nifti, nrrd, pictures, streams
+from scanjudge.io import channels, metaimage, nifti, nrrd, pictures, streams
 from scanjudge.io.grid import size_text
 from scanjudge.io.header import RESAVE, Header
 from scanjudge.io.source import Source
@@ -35,7 +35,9 @@ class Image:
 
     def pieces(self) -> Iterator[Array]:
         """The stored values in file order, unscaled, a few at a time."""
-        header, itemsize = self.header, self.header.dtype.itemsize
+        header = self.header
+        together = header.channels if header.interleaved else 1  # a piece never splits a voxel's values
+        itemsize = header.dtype.itemsize * together
         expected, found, carry = header.nbytes, 0, b""
         for chunk in header.decode(self._reader) if header.decode else self._reader:
             wanted = max(expected - found, 0)
@@ -48,7 +50,7 @@ class Image:
             whole = len(data) // itemsize
             carry = data[whole * itemsize :]
             if whole:
-                yield np.frombuffer(data, header.dtype, whole)
+                yield np.frombuffer(data, header.dtype, whole * together)
         if found < expected:
             raise streams.truncated(f"expected {expected} bytes of voxels, found {found}")
 
@@ -75,8 +77,17 @@ class Image:
 
     def require_one_channel(self, what: str) -> None:
         if self.header.channels != 1:
-            detail = f"{self.header.channels} channels of {size_text(self.header.grid.shape[: self.header.grid.ndim])}"
-            raise BadFileError(f"file has several channels where one {what} is expected", detail, f"Save one {what}.")
+            raise channels.several_channels(self.header, what)
+
+    def one_channel(self, what: str) -> Image:
+        """This image with one value a voxel: grey stored as colour, and Slicer's layers, are merged while read."""
+        header = self.header
+        if header.channels == 1:
+            return self
+        if header.channel_kind == "values":
+            raise channels.several_channels(header, what)
+        merged = Reader(piece.tobytes() for piece in channels.merged(self.pieces(), header, what))
+        return Image(replace(header, channels=1, decode=None), merged)
 
 
 @contextmanager

@@ -1,22 +1,24 @@
-"""NIfTI-1 and NIfTI-2 headers. The sform wins over the qform, and both over pixdim."""
+"""NIfTI-1 and NIfTI-2 headers. The sform wins over the qform and over pixdim, unless its spacing is a placeholder."""
 
 from __future__ import annotations
 
 import math
 import struct
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, Finding
 from scanjudge.core.types import Array
-from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
+from scanjudge.io import simpleitk
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
 from scanjudge.io.header import Header, bad_header, external_data, millimetres_per, spatial_shape
 from scanjudge.io.streams import Reader, truncated
 
-# Field: (offset, struct code), by the header's size.
+# Field: (offset, struct code), by the header's size. A test holds them to nibabel's, which is too slow to import in
+# every worker.
 _LAYOUTS = {
     348: {
         "dim": (40, "8h"), "datatype": (70, "h"), "pixdim": (76, "8f"), "offset": (108, "f"), "scale": (112, "2f"),
@@ -34,6 +36,7 @@ _GEOMETRY = ("units", "pixdim", "codes", "quaternion", "sform")
 _RGB = 128
 _UNITS = {1: "metres", 3: "micron"}
 _MAX_EXTENSION_BYTES = 1 << 26
+Fields = dict[str, tuple[Any, ...]]
 
 
 def recognises(start: bytes) -> bool:
@@ -57,12 +60,39 @@ def parse(reader: Reader) -> Header:
     if not (math.isfinite(slope) and math.isfinite(intercept)):
         raise bad_header("scl_slope or scl_inter is not finite")
     with np.errstate(all="ignore"):
-        grid, notices = _grid(tuple((name, fields[name]) for name in _GEOMETRY), shape, ndim)
-    dtype = np.dtype(endian + _TYPES[datatype])
-    return Header(grid, dtype, channels, fields["datatype"][0] == _RGB, slope, intercept, "nifti", notices)
+        reading = _reading(tuple((name, fields[name]) for name in _GEOMETRY), shape, ndim)
+    is_colour = fields["datatype"][0] == _RGB
+    return Header(
+        reading.grid,
+        np.dtype(endian + _TYPES[datatype]),
+        channels,
+        interleaved=is_colour,
+        slope=slope,
+        intercept=intercept,
+        format="nifti",
+        notices=reading.notices,
+        channel_kind="colour" if is_colour else "values",
+        as_written=reading.as_written,
+        ask_simpleitk=partial(_ask_simpleitk, fields, shape, ndim) if reading.is_ambiguous else None,
+    )
 
 
-def _read_fields(reader: Reader) -> tuple[dict[str, tuple[Any, ...]], str]:
+def _ask_simpleitk(fields: Fields, shape: tuple[int, int, int], ndim: int) -> Grid | None:
+    """SimpleITK gets a NIfTI-1 header with this geometry and nothing else of the file."""
+    dim = (ndim, *(min(size, 2**15 - 1) for size in shape), 1, 1, 1, 1)
+    plain = {"dim": dim, "datatype": (2,), "offset": (352,), "magic": (b"n+",), "units": (fields["units"][0] & 7,)}
+    header = bytearray(struct.pack("<i", 348).ljust(352, b"\0"))
+    header[72], header[346] = 8, ord("1")  # bits a voxel, and the signature's version
+    try:
+        for name, values in ({name: fields[name] for name in _GEOMETRY} | plain).items():
+            at, code = _LAYOUTS[348][name]
+            struct.pack_into("<" + code, header, at, *values)
+    except (OverflowError, struct.error):  # NIfTI-2 has wider fields
+        return None
+    return simpleitk.nifti_grid(bytes(header), shape, ndim)
+
+
+def _read_fields(reader: Reader) -> tuple[Fields, str]:
     endian = "<" if int.from_bytes(reader.peek(4), "little") in _LAYOUTS else ">"
     (size,) = struct.unpack(endian + "i", reader.peek(4).ljust(4, b"\0"))
     data = reader.read(size)
@@ -80,35 +110,52 @@ def _read_fields(reader: Reader) -> tuple[dict[str, tuple[Any, ...]], str]:
     return fields, endian
 
 
+class _Reading(NamedTuple):
+    grid: Grid
+    as_written: Grid | None
+    notices: tuple[Finding, ...]
+    is_ambiguous: bool
+
+
 @lru_cache(maxsize=256)  # a case's two files are each opened twice, and nearly always state the same grid
-def _grid(
-    geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int
-) -> tuple[Grid, tuple[Finding, ...]]:
+def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int) -> _Reading:
     fields = dict(geometry)
     unit = millimetres_per(_UNITS.get(fields["units"][0] & 7, "mm"))
-    pixdim = np.abs(fields["pixdim"][1:4]) * unit
+    pixdim = np.abs(fields["pixdim"][1:4])
     if ndim == 2 and not pixdim[2] > 0:
         pixdim[2] = 1.0
     has_qform, has_sform = (code > 0 for code in fields["codes"])
     rotation = _rotation(*fields["quaternion"][:3]) * (1, 1, -1 if fields["pixdim"][0] < 0 else 1)
-    q_origin = np.array(fields["quaternion"][3:]) * unit
-    notices = []
+    q_origin = np.array(fields["quaternion"][3:])
     if has_sform:
-        sform = np.reshape(fields["sform"], (3, 4)) * unit
-        grid = Grid.placed(shape, ndim, sform[:, :3], sform[:, 3])
-        if not np.abs(pixdim / grid.spacing_mm - 1)[:ndim].max() <= RELATIVE_TOLERANCE:
-            notices.append(Finding("", "pixdim and sform disagree; the sform is used"))
-        moved = np.abs(q_origin - grid.origin_mm).max() > 0.01
-        if has_qform and (moved or (np.abs(rotation.T - grid.directions).max() > 0.01 and not grid.is_sheared)):
-            notices.append(Finding("", "qform and sform disagree; the sform is used"))
+        sform = np.reshape(fields["sform"], (3, 4))
+        written = Grid.placed(shape, ndim, sform[:, :3], sform[:, 3])
     elif has_qform:
-        grid = Grid.placed(shape, ndim, rotation * pixdim, q_origin)
+        written = Grid.placed(shape, ndim, rotation * pixdim, q_origin)
     else:
-        grid = replace(Grid.placed(shape, ndim, np.diag(pixdim), np.zeros(3)), known="spacing")
-    if np.abs(pixdim / grid.spacing_mm - 1).max() <= 1e-6:
+        written = replace(Grid.placed(shape, ndim, np.diag(pixdim), np.zeros(3)), known="spacing")
+
+    grid, causes = written, []
+    by_pixdim = replace(written, spacing_mm=(float(pixdim[0]), float(pixdim[1]), float(pixdim[2])))
+    discrepancy = np.abs(pixdim / written.spacing_mm - 1)
+    if discrepancy.max() <= 1e-6:
         # Other tools take pixdim, and a rotated matrix gives the same lengths only to within rounding.
-        grid = replace(grid, spacing_mm=(float(pixdim[0]), float(pixdim[1]), float(pixdim[2])))
-    return grid, tuple(notices)
+        grid = written = by_pixdim
+    elif not discrepancy[:ndim].max() <= RELATIVE_TOLERANCE:
+        if np.allclose(written.spacing_mm[:ndim], 1, rtol=1e-6) and np.all((pixdim > 1e-9) & (pixdim < 1e6)):
+            grid = by_pixdim
+            causes.append("pixdim and sform disagree; the sform's 1 mm is a placeholder, so distances follow pixdim")
+        else:
+            causes.append("pixdim and sform disagree; the sform is used")
+    if has_sform and has_qform:
+        moved = np.abs(q_origin - grid.origin_mm).max() * unit > 0.01
+        if moved or (np.abs(rotation.T - grid.directions).max() > 0.01 and not grid.is_sheared):
+            causes.append("qform and sform disagree; the sform is used")
+    as_qform = replace(by_pixdim, origin_mm=tuple(q_origin), directions=tuple(map(tuple, rotation.T)))
+    is_ambiguous = bool(causes) or (has_sform and has_qform and not same_grid(grid, as_qform))
+    grid = grid.scaled(unit)
+    notices = tuple(Finding("", cause) for cause in causes)
+    return _Reading(grid, None if grid == written else written, notices, is_ambiguous)
 
 
 def _rotation(b: float, c: float, d: float) -> Array:

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
-from scanjudge.core.errors import Finding, count, excerpt
-from scanjudge.core.limits import Limits
+from scanjudge.core.errors import Finding, blame_ground_truth, count, excerpt
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.execution.jobs import Job
+from scanjudge.io.grid import Grid
+from scanjudge.io.header import Header
+from scanjudge.io.images import open_image, read_header
 from scanjudge.io.names import IMAGE_SUFFIXES, split_name
+from scanjudge.io.placement import Geometry, ReferenceGrid, place, reference_notices
 from scanjudge.io.source import Source
 
 Files = tuple[Source, ...]
 
 
 class Claim(IntEnum):
+    """How well a file's name fits a task. Of several tasks, the one with the strongest claim gets the file."""
+
     NONE = 0
-    IGNORING_CASE = 1
-    EXACT = 2
+    LOOSE = 1  # without a tool's ending, such as `_seg` or `_0000`, or by the name of its folder
+    IGNORING_CASE = 2
+    EXACT = 3
 
 
 @dataclass
@@ -123,6 +130,69 @@ class ImageRules(Rules):
     def naming_instruction(self, suffixes: str) -> str:
         names = list(self.case_names())
         return f"One file for each of the {count(len(names), 'case')}, named `<case>` plus {suffixes}."
+
+
+class GridRules(ImageRules):
+    """Rules of a task whose prediction is one single-channel image on the grid of its case's reference."""
+
+    content: ClassVar[str] = "image"  # what messages call it
+
+    cases: dict[str, Grid]
+    other_grids: dict[str, tuple[Grid, ...]] = {}  # of the references whose header can be read two ways
+    geometry: Geometry = "strict"
+
+    def case_names(self) -> Iterable[str]:
+        return self.cases
+
+    def reference_grid(self, case: str) -> ReferenceGrid:
+        return ReferenceGrid(self.cases[case], self.other_grids.get(case, ()), self.geometry)
+
+    def inspect(self, case: str, files: Files, limits: Limits) -> None:
+        with open_image(files[0], limits) as image:
+            self.check_header(case, image.one_channel(self.content).header)
+
+    def check_header(self, case: str, header: Header) -> None:
+        place(header, self.reference_grid(case))
+
+    def grid_instructions(self, content: str) -> list[str]:
+        """The usual instructions around `content`, a sentence on what each file holds."""
+        pictures = all(grid.known == "shape" for grid in self.cases.values())
+        if pictures or self.geometry == "trust_reference":
+            where = "It has the shape of the case's image."
+        elif self.geometry == "resample":
+            where = "Any grid will do if its header is true: it is resampled to the case's image by nearest neighbour."
+        else:
+            where = "It lies on the grid of the case's image: copy that image's spacing, origin and direction."
+        outcome = "the worst values" if self.on_missing == "worst" else "the whole submission refused"
+        return [
+            self.naming_instruction("`.png` or `.tif`" if pictures else "`.mha`, `.nii.gz`, `.nii` or `.nrrd`"),
+            content,
+            where,
+            f"A missing or unreadable case gets {outcome}.",
+        ]
+
+
+class GridFields(TypedDict):
+    cases: dict[str, Grid]
+    other_grids: dict[str, tuple[Grid, ...]]
+    aliases: dict[str, str]
+
+
+def read_grids(references: Mapping[str, Source], limits: Limits = DEFAULT_LIMITS) -> tuple[GridFields, list[Finding]]:
+    """The fields of `GridRules` that the references' headers give, and notices about those headers."""
+    fields, notices = GridFields(cases={}, other_grids={}, aliases={}), []
+    for case, file in references.items():
+        with blame_ground_truth(file.name):
+            header = read_header(file, limits)
+            reference = ReferenceGrid.of(header)
+        fields["cases"][case] = reference.grid
+        if reference.other_grids:
+            fields["other_grids"][case] = reference.other_grids
+        notices += reference_notices(file.name, header)
+    aliases = {stem: case for case, file in references.items() if (stem := split_name(file.name)[0]) != case}
+    if len(aliases) == len(references):
+        fields["aliases"] = aliases
+    return fields, notices
 
 
 def duplicate(subject: str, files: Sequence[Source]) -> Finding:

@@ -1,47 +1,58 @@
-"""Reads a label map as runs, on a given grid."""
+"""Reads a label map as runs, on a reference's grid."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.limits import Limits
-from scanjudge.io.grid import Grid, Reordering, align
-from scanjudge.io.images import Image, open_image
+from scanjudge.io.grid import Grid
+from scanjudge.io.header import Header
+from scanjudge.io.images import open_image
+from scanjudge.io.placement import ReferenceGrid, place
 from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.segmentation.values import ROUNDING, LabelRules, checked_labels
 
-
-def place(image: Image, grid: Grid, rules: LabelRules) -> tuple[Reordering, list[str]]:
-    """How the image's voxels map onto `grid`, with anything worth a notice. Reads the header only."""
-    image.require_one_channel("label map")
-    header = image.header
-    notices = [notice.cause for notice in header.notices]
-    if grid.known == "shape" and header.format == "nifti" and not rules.trust_reference:
-        fix = "Save it as PNG or TIFF, like the input image."
-        raise BadFileError("a NIfTI file's axes cannot be matched to a picture's rows and columns", fix=fix)
-    try:
-        return align(grid, header.grid), notices
-    except BadFileError:
-        if not rules.trust_reference or header.grid.shape != grid.shape:
-            raise
-        return Reordering(), [*notices, "header differs from the reference's grid, which was trusted instead"]
+LABEL_MAP = "label map"
 
 
-def read_labels(source: Source, grid: Grid | None, rules: LabelRules, limits: Limits) -> tuple[Runs, list[str]]:
-    """Runs in (k, j, i) order, or (j, i) in 2D. Without `grid` the image keeps its own."""
-    with open_image(source, limits) as image:
-        grid = grid or image.header.grid
-        order, notices = place(image, grid, rules)
-        shape = grid.shape[: grid.ndim][::-1]
-        if order == Reordering():
-            runs = Runs.from_pieces(shape, image.pieces())
+def read_labels(
+    source: Source, reference: ReferenceGrid | Grid | None, rules: LabelRules, limits: Limits
+) -> tuple[Runs, list[str]]:
+    """Runs in (k, j, i) order, or (j, i) in 2D, and notices. Without `reference` the image keeps its own grid."""
+    with open_image(source, limits) as opened:
+        image = opened.one_channel(LABEL_MAP)
+        header = image.header
+        if not isinstance(reference, ReferenceGrid):
+            geometry = "trust_reference" if rules.trust_reference else "strict"
+            reference = ReferenceGrid(reference or header.grid, (), geometry)
+        placement = place(header, reference)
+        shape = reference.grid.shape[: reference.grid.ndim][::-1]
+        if placement.keeps_file_order:
+            stored = Runs.from_pieces(shape, image.pieces())
+            runs = replace(stored, values=image.scaled(stored.values, np.float64))
         else:
-            runs = replace(Runs.from_array(order.apply(image.stored()[0]).T), shape=shape)
-        # A writer that scales labels into a small integer type leaves each up to half a step off.
-        step = abs(image.header.slope) if runs.values.dtype.kind != "f" and image.header.slope != 1 else 0
-        scaled = replace(runs, values=image.scaled(runs.values, np.float64))
-    return checked_labels(scaled, rules, min(ROUNDING + step / 2, 0.25)), notices
+            runs = replace(Runs.from_array(placement.apply(image.scaled(image.stored()[0])).T), shape=shape)
+    # A writer that scales labels into a small integer type leaves each up to half a step off.
+    step = abs(header.slope) if header.dtype.kind != "f" and header.slope != 1 else 0
+    labels = checked_labels(runs, rules, min(ROUNDING + step / 2, 0.25))
+    return labels, [notice.cause for notice in placement.notices]
+
+
+def check_segment_names(header: Header, label_space: Mapping[int, str], label_map: Mapping[int, int]) -> None:
+    """Slicer numbers segments in the order of drawing, so a name from the task must have the task's value."""
+    for segment in header.segments:
+        named = [label for label, name in label_space.items() if _plain(name) == _plain(segment.name)]
+        if named and label_map.get(segment.value, segment.value) not in named:
+            detail = f"segment {segment.name!r} has the value {segment.value}; the task's is {named[0]}"
+            fix = "In Slicer, export the segmentation to a labelmap with a colour table that has the task's values."
+            raise BadFileError("a segment's name and value disagree with the task's labels", detail, fix)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
