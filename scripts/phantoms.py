@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 LUNGS_HU = {"Clear lungs": -820, "Emphysema": -990, "Ground glass opacities": -520}
 MASS_SIDE = {"No mass": 0, "Mass on the left": 1, "Mass on the right": -1}
@@ -39,7 +41,10 @@ def _ellipsoid(axes: list[NDArray[np.float64]], centre: object, radii: object) -
 
 
 def chest(
-    findings: Findings, rng: np.random.Generator, shape: tuple[int, int, int] = (48, 48, 36)
+    findings: Findings,
+    rng: np.random.Generator,
+    shape: tuple[int, int, int] = (48, 48, 36),
+    noise_rng: np.random.Generator | None = None,
 ) -> NDArray[np.int16]:
     """Hounsfield units, with the axes towards left, posterior and superior."""
     axes, (width, depth) = _axes(shape), rng.uniform((0.82, 0.62), (0.95, 0.76))
@@ -58,7 +63,7 @@ def chest(
     hu[_ellipsoid(axes, (-0.3, 0, -0.85), (0.4, 0.55 * depth, 0.3))] = 80
     hu[_ellipsoid(axes, (0, 0.62 * depth, 0), (0.1, 0.11, 9)) & (np.arange(shape[2]) % 4 > 0)] = 900
     body = hu > -1000
-    hu[body] += 10 * np.rint(rng.normal(0, 1, body.sum()))
+    hu[body] += 10 * np.rint((noise_rng or rng).normal(0, 1, body.sum()))
     return hu.astype(np.int16)
 
 
@@ -74,3 +79,22 @@ def tumour(
             place = centre + size * scale * (lobe + error * slip[0])
             labels[_ellipsoid(axes, place, size * scale * radii * np.exp(error * slip[1]))] = label
     return labels
+
+
+def random_chest(seed: int, noise_seed: int | None = None) -> NDArray[np.int16]:
+    """With `noise_seed`, the very same anatomy as without it, under other noise: a twin that is no copy."""
+    rng = np.random.default_rng(seed)
+    noise_rng = None if noise_seed is None else np.random.default_rng([seed, noise_seed + 1])
+    return chest(Findings.draw(rng), rng, noise_rng=noise_rng)
+
+
+# What a generator might do to a scan that it copies. The axes are those of `chest`.
+DISGUISES: dict[str, Callable[[NDArray[Any], np.random.Generator], NDArray[Any]]] = {
+    "noise of 30 HU": lambda hu, rng: np.rint(hu + rng.normal(0, 30, hu.shape)),
+    "blur of one voxel": lambda hu, _: np.rint(ndimage.gaussian_filter(hu.astype(float), 1)),
+    "shift of two voxels": lambda hu, rng: ndimage.shift(hu, rng.choice([-2, 2], 3), order=0, mode="nearest"),
+    "mirrored": lambda hu, _: hu[::-1],
+    "resized by 1.3": lambda hu, _: np.rint(
+        ndimage.zoom(hu.astype(float), 1.3, order=1, mode="nearest", grid_mode=True)
+    ),
+}

@@ -25,7 +25,7 @@ class Gaussian:
     @classmethod
     def fit(cls, features: ArrayLike, times: Array | None = None) -> Gaussian:
         """`times` says how often each row counts, as in a resample."""
-        rows = _checked(features)
+        rows = feature_rows(features)
         times = np.ones(len(rows)) if times is None else times
         mean = times @ rows / max(times.sum(), 1)
         return cls(int(times.sum()), mean, _compact((rows - mean) * np.sqrt(times)[:, None]))
@@ -50,7 +50,7 @@ class Moments:
     def add(self, features: ArrayLike) -> None:
         from scipy.linalg.blas import dsyrk
 
-        rows = _checked(features)
+        rows = feature_rows(features)
         if not len(rows):
             return
         mean, n = rows.mean(axis=0), self._n + len(rows)
@@ -63,7 +63,7 @@ class Moments:
         return Gaussian(self._n, self._mean, _factorise(self._scatter))
 
 
-def _checked(features: ArrayLike) -> Array:
+def feature_rows(features: ArrayLike) -> Array:
     rows = np.asarray(features, np.float64)
     if rows.ndim != 2 or not np.isfinite(rows).all():
         raise ValueError(f"features must be a finite (samples, dimensions) array, got shape {rows.shape}")

@@ -1,0 +1,134 @@
+"""KID, and precision, recall, density and coverage, between two sets of feature rows.
+
+Each is one costly pass over all pairs of rows, and then a cheap reduction that a resample can repeat.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scanjudge.core.types import Array
+from scanjudge.metrics.frechet import feature_rows
+
+
+def _two_sets(reference: ArrayLike, prediction: ArrayLike, fewest: int) -> tuple[Array, Array]:
+    real, generated = feature_rows(reference), feature_rows(prediction)
+    if real.shape[1] != generated.shape[1]:
+        raise ValueError(f"reference has {real.shape[1]} dimensions, prediction {generated.shape[1]}")
+    if min(len(real), len(generated)) < fewest:
+        raise ValueError(f"each side needs at least {fewest} samples, got {len(real)} and {len(generated)}")
+    return real, generated
+
+
+def mean_over_pairs(values: Array, times: Array | None = None) -> float:
+    """The mean of a square table without its diagonal. `times` says how often each row counts, as in a resample."""
+    times = np.ones(len(values)) if times is None or np.count_nonzero(times) < 2 else times
+    same = times**2
+    return float((times @ values @ times - same @ values.diagonal()) / (times.sum() ** 2 - same.sum()))
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """KID's kernel for every pair of rows."""
+
+    within_reference: Array
+    within_prediction: Array
+    between: Array
+
+    @classmethod
+    def of(cls, reference: ArrayLike, prediction: ArrayLike) -> Kernels:
+        real, generated = _two_sets(reference, prediction, 2)
+        pairs = ((real, real), (generated, generated), (real, generated))
+        return cls(*((a @ b.T / real.shape[1] + 1) ** 3 for a, b in pairs))
+
+    def distance(self, reference_times: Array | None = None, prediction_times: Array | None = None) -> float:
+        between = np.average(np.average(self.between, axis=0, weights=reference_times), weights=prediction_times)
+        return (
+            mean_over_pairs(self.within_reference, reference_times)
+            + mean_over_pairs(self.within_prediction, prediction_times)
+            - 2 * float(between)
+        )
+
+
+def kid(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """The kernel distance of Bińkowski et al. (2018) for (samples, dimensions) arrays; lower is better.
+
+    With k(x, y) = (x·y/d + 1)³: the mean of k over distinct pairs of references, plus the same for predictions,
+    less twice the mean over mixed pairs. It uses the whole sets, where torch-fidelity averages over subsets. It is
+    unbiased, so it can be negative. Fewer than two samples raise.
+    """
+    return Kernels.of(reference, prediction).distance()
+
+
+class Prdc(NamedTuple):
+    precision: float
+    recall: float
+    density: float
+    coverage: float
+
+
+@dataclass(frozen=True)
+class Distances:
+    """The Euclidean distance for every pair of rows."""
+
+    within_reference: Array
+    within_prediction: Array
+    between: Array
+
+    @classmethod
+    def of(cls, reference: ArrayLike, prediction: ArrayLike) -> Distances:
+        # Not through a matrix product, whose rounding would decide the ties between repeated rows.
+        from scipy.spatial.distance import cdist, pdist, squareform
+
+        real, generated = _two_sets(reference, prediction, 2)
+        return cls(squareform(pdist(real)), squareform(pdist(generated)), cdist(real, generated))
+
+    def balls(self, neighbours: int) -> Balls:
+        if not 0 < neighbours < min(self.between.shape):
+            n, m = self.between.shape
+            raise ValueError(f"neighbours must be at least 1 and fewer than {n} and {m} samples, got {neighbours}")
+        reference_radii, prediction_radii = (
+            np.partition(within, neighbours, axis=1)[:, neighbours]  # place 0 is the row itself
+            for within in (self.within_reference, self.within_prediction)
+        )
+        return Balls(self.between < reference_radii[:, None], self.between < prediction_radii, neighbours)
+
+    def among(self, references: Array, predictions: Array) -> Distances:
+        """Of the rows with these indices."""
+        return Distances(
+            self.within_reference[np.ix_(references, references)],
+            self.within_prediction[np.ix_(predictions, predictions)],
+            self.between[np.ix_(references, predictions)],
+        )
+
+
+@dataclass(frozen=True)
+class Balls:
+    """Which rows lie inside which rows' balls. Both tables are (references, predictions)."""
+
+    in_reference_ball: Array
+    in_prediction_ball: Array
+    neighbours: int
+
+    def scores(self) -> Prdc:
+        return Prdc(
+            precision=float(self.in_reference_ball.any(axis=0).mean()),
+            recall=float(self.in_prediction_ball.any(axis=1).mean()),
+            density=float(self.in_reference_ball.sum(axis=0).mean() / self.neighbours),
+            coverage=float(self.in_reference_ball.any(axis=1).mean()),
+        )
+
+
+def prdc(reference: ArrayLike, prediction: ArrayLike, *, neighbours: int = 5) -> Prdc:
+    """Precision, recall, density and coverage (Naeem et al., 2020) for (samples, dimensions) arrays; higher is better.
+
+    A row's ball reaches up to, but not including, its `neighbours`th nearest row of the same set. Precision is the
+    share of predictions inside some reference's ball, and recall the share of references inside some prediction's.
+    Density is the mean number of reference balls that hold a prediction, over `neighbours`; it can pass 1. Coverage
+    is the share of reference balls that hold a prediction. Each side needs more samples than `neighbours`.
+    """
+    return Distances.of(reference, prediction).balls(neighbours).scores()
