@@ -10,6 +10,7 @@ from scanjudge import SubmissionError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.platforms.grand_challenge import discover_jobs
 from scanjudge.tasks.ct_generation.rules import CtRules
+from scanjudge.tasks.rules import Claim
 from support import GLIOMA, save, toy_pair, write_task, zip_folder
 
 CHESTS = CtRules(id="chest", cases=["c1", "c2"])
@@ -101,7 +102,9 @@ def test_faulty_zips(contents, limits, message, zipped, tmp_path):
 
 
 def test_a_json_value_goes_to_the_task_that_claims_it(tmp_path):
-    values = SimpleNamespace(id="values", output_socket=None, claims=lambda name: name == "c1.json")
+    values = SimpleNamespace(
+        id="values", output_socket=None, claims=lambda name: Claim.EXACT if name == "c1.json" else Claim.NONE
+    )
     outputs = {"images/mask": b"mask", "likelihood.json": b"0.0"}
     write_jobs(tmp_path / "one", [([image_input("c1.nii.gz")], outputs)])
     assert found(tmp_path / "one", CHESTS, values) == {"chest/c1.mha": b"mask", "values/c1.json": b"0.0"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ class Platform:
     public_output: bool = False  # participants may read the output folder
     algorithm_jobs: bool = False  # predictions.json lists the files, and participants never saw the cases
     key_path: str = "{}"  # how a leaderboard column names a key
+    output_mode: int = 0o777  # of the output folder, which root owns
     public_image: bool = False  # anyone may read the image
     uploads: tuple[Upload, ...] = ()  # the files that the organiser uploads beside the image
     image_limits: tuple[SizeLimit, ...] = ()
@@ -65,6 +67,10 @@ class Platform:
     ) -> Submission:
         """The files of the submission at `location`. Folders in `exclude` are not entered."""
         return discover(location, wanted_by(rules), limits, exclude=exclude, follow_links=follow_links)
+
+    def deliver(self, submission: Path, rules: Sequence[Rules]) -> None:
+        """Put a submission, which has a folder for each task, where the platform would."""
+        shutil.copytree(submission, self.input / self.predictions, dirs_exist_ok=True)
 
     def key_fault(self, key: str) -> str:
         """Why this platform's leaderboard cannot show a score of this name, or nothing."""

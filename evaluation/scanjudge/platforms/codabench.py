@@ -34,6 +34,7 @@ CODABENCH = _Codabench(
     references="ref",
     score_file="scores.json",
     public_output=True,
+    output_mode=0o755,
     public_image=True,
     uploads=(Upload("reference-data.zip", write_zip), Upload("scoring-program.zip", _write_scoring_program)),
 )

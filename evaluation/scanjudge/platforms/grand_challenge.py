@@ -7,6 +7,7 @@ is renamed here after the case that the job's inputs name.
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationErro
 
 from scanjudge.core.errors import BadFileError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
+from scanjudge.io.atomic import write_json
 from scanjudge.io.folders import children
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
@@ -25,7 +27,7 @@ from scanjudge.platforms.base import Platform
 from scanjudge.platforms.uploads import GIB, SizeLimit, Upload, write_tar
 from scanjudge.submission.discover import Submission, discover, file_fault, unreadable_folder
 from scanjudge.submission.validation import wanted_by
-from scanjudge.tasks.rules import Rules
+from scanjudge.tasks.rules import Claim, Rules
 
 INDEX = "predictions.json"
 _MAX_INDEX_BYTES = 1 << 25  # about 10,000 jobs
@@ -135,7 +137,7 @@ def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
         bare = split_name(_UPLOAD_ENDING.sub("", stem))[0]
         # A multi-channel case has one input per channel, each named after the case plus an ending.
         candidates = [each + suffix for each in (stem, bare, _CHANNEL_ENDING.sub("", bare))]
-        names.update([name for name in candidates if task.claims(name)][:1])
+        names.update([name for name in candidates if task.claims(name) > Claim.LOOSE][:1])
     if len(names) > 1:
         raise BadFileError("one job's inputs name several cases", fix="Tell the organiser.")
     return names.pop() if names else None
@@ -167,6 +169,14 @@ class _AlgorithmPhase(Platform):
         follow_links: bool = False,
     ) -> Submission:
         return discover_jobs(location, rules, limits)
+
+    def deliver(self, submission: Path, rules: Sequence[Rules]) -> None:
+        """As one job, with a zip for each task."""
+        outputs = []
+        for task in rules:
+            shutil.make_archive(str(self.input / "job/output" / task.id), "zip", submission, task.id)
+            outputs.append({"socket": {"slug": task.output_socket or task.id, "relative_path": f"{task.id}.zip"}})
+        write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs}])
 
 
 _UPLOADS = (Upload("ground-truth.tar.gz", write_tar),)
