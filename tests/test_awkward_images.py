@@ -290,7 +290,7 @@ def test_pictures(form, tmp_path):
 def test_colour_picture_is_refused(tmp_path):
     truth = write_task(tmp_path / "truth", "segmentation", **GLIOMA)
     Image.fromarray(REFERENCE[:, :, 5]).save(truth / "c1.png")
-    Image.fromarray(REFERENCE[:, :, 5]).convert("RGB").save(tmp_path / "c1.png")
+    Image.fromarray(REFERENCE[:, :, 5, None] * np.uint8([1, 1, 0])).save(tmp_path / "c1.png")
     with pytest.raises(SubmissionError, match="3 channels"):
         scanjudge.evaluate(tmp_path / "c1.png", truth)
 

@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.errors import Finding, GroundTruthError, UsageError, excerpt
+from scanjudge.io.dicom import dicom_folders
 from scanjudge.io.folders import list_files
-from scanjudge.io.names import is_image, split_name
+from scanjudge.io.images import own_image
+from scanjudge.io.names import is_image, names_labels, split_name, split_unread
+from scanjudge.io.source import Source
 
 
 @dataclass(frozen=True)
 class Layout:
     """Paths below the data root, in which `{case}` stands for the case id and `?` for any one character.
 
-    The file ending may be left out. A channel template with `{channel}` stands for every numbered file.
+    `*` stands for any part of one name. The file ending may be left out. A channel template with `{channel}` stands for every numbered file.
     """
 
     channels: tuple[str, ...]
@@ -30,22 +33,33 @@ LAYOUTS = {
     "brats": Layout(tuple(f"{{case}}/{{case}}-{kind}" for kind in ("t1n", "t1c", "t2w", "t2f")), "{case}/{case}-seg"),
     "nnunet": Layout(("imagesT?/{case}_{channel}",), "labelsT?/{case}"),
     "decathlon": Layout(("imagesT?/{case}",), "labelsT?/{case}"),
+    "kits": Layout(("{case}/imaging",), "{case}/segmentation"),
+    "brats2021": Layout(
+        tuple(f"{{case}}/{{case}}_{kind}" for kind in ("t1", "t1ce", "t2", "flair")), "{case}/{case}_seg"
+    ),
 }
+ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
+SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
+_EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None
 
 
 def as_layout(templates: Templates) -> Layout | None:
+    """Text is a layout's name, or templates with commas between them: any channels, and last the label's."""
     if templates is None or isinstance(templates, Layout):
         return templates
+    if isinstance(templates, str) and "{" in templates:
+        *channels, label = (part.strip().replace("\\", "/").removeprefix("./") for part in templates.split(","))
+        templates = {"channels": channels, "label": label}
     if isinstance(templates, str):
         name = re.sub(r"[-_ ]", "", templates.lower())
         if name not in LAYOUTS:
-            raise UsageError(f"Unknown layout {templates!r}; choose from {excerpt(LAYOUTS)}.")
+            raise UsageError(f"Unknown layout {templates!r}; choose from {excerpt(LAYOUTS)}, or give {_EXAMPLE}.")
         return LAYOUTS[name]
     if set(templates) not in ({"channels", "label"}, {"images", "label"}):
         raise UsageError('templates should be a layout name or {"channels": [...], "label": ...}.')
-    channels = templates.get("channels", templates.get("images"))
-    layout = Layout((channels,) if isinstance(channels, str) else tuple(channels), templates["label"])
+    given: Any = templates.get("channels", templates.get("images"))
+    layout = Layout((given,) if isinstance(given, str) else tuple(given), templates["label"])
     if not all("{case}" in template for template in (*layout.channels, layout.label)):
         raise UsageError("Every template must contain {case}.")
     return layout
@@ -53,6 +67,7 @@ def as_layout(templates: Templates) -> Layout | None:
 
 def _matcher(template: str) -> Callable[[str], re.Match[str] | None]:
     pattern = re.escape(_without_suffix(template)).replace(r"\?", "[^/]").replace(r"\{channel\}", r"\d{4}")
+    pattern = pattern.replace(r"\*", "[^/]*")
     pattern = pattern.replace(r"\{case\}", "(?P<case>[^/]+)", 1).replace(r"\{case\}", "(?P=case)")
     return re.compile(pattern).fullmatch
 
@@ -62,29 +77,85 @@ def _without_suffix(name: str) -> str:
     return folder + slash + split_name(name)[0]
 
 
+def _top_folder(name: str) -> str:
+    return name.partition("/")[0].lower() if "/" in name else ""
+
+
 @dataclass(frozen=True)
 class DataRoot:
     root: Path
+    set_aside: tuple[str, ...] = ()  # side folders that hold no references even if there are none elsewhere
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return list_files(self.root)
 
     @cached_property
     def images(self) -> list[str]:
-        return [name for name in list_files(self.root) if is_image(name)]
+        """Every image below the root. A folder of DICOM slices is one image."""
+        return sorted([*filter(is_image, self._files), *dicom_folders(self.root, self._files)])
+
+    def source(self, name: str) -> Source:
+        return own_image(name, self.root / name)
+
+    @cached_property
+    def candidates(self) -> list[str]:
+        """The images that may be references. If only `images/` or `training/` holds any, those are."""
+        if outside := [name for name in self.images if _top_folder(name) not in SIDE_FOLDERS]:
+            return outside
+        inside = (self._inside(folder) for folder in (IMAGES, TRAINING) if folder not in self.set_aside)
+        return next(filter(None, inside), [])
+
+    def _inside(self, folder: str) -> list[str]:
+        return [name for name in self.images if _top_folder(name) == folder]
+
+    def side_images(self, folder: str) -> dict[str, list[Source]]:
+        """File stem -> the images of that stem in one of the side folders."""
+        found = defaultdict(list)
+        for name in self._inside(folder):
+            found[split_name(name)[0]].append(self.source(name))
+        return dict(found)
+
+    def unread(self, layout: Layout | None) -> list[str]:
+        """Images that lie where a reference would, in a format that cannot be read, without a readable twin."""
+        known = {*self.images, *map(_without_suffix, self.images)}
+        fits = _matcher(layout.label) if layout else lambda name: _top_folder(name) not in SIDE_FOLDERS
+        unread = []
+        for name in self._files:
+            (stem, suffix), (folder, slash, _) = split_unread(name), name.rpartition("/")
+            if suffix and fits(folder + slash + stem) and known.isdisjoint((folder, folder + slash + stem)):
+                unread.append(name)
+        if not unread:
+            return []
+        data_files = {data.path for name in self.images if is_image(name) for data in self.source(name).companions}
+        return [name for name in unread if (self.root / name).absolute() not in data_files]
 
     def matching(self, template: str) -> dict[str, list[str]]:
         """Case id -> the files that fit the template, in name order."""
         found, match = defaultdict(list), _matcher(template)
-        for name in self.images:
+        for name in self.candidates if template.startswith("{case}/") else self.images:
             if hit := match(_without_suffix(name)):
                 found[hit["case"]].append(name)
         return dict(found)
 
     def detect(self, by_images: bool = False) -> Layout | None:
-        """The named layout that this data follows, if any. With `by_images`, the labels may be absent."""
+        """The layout that this data follows, if any. With `by_images`, the labels may be absent."""
         labelled = [layout for layout in LAYOUTS.values() if self.matching(layout.label)]
         complete = [
             layout for layout in labelled or (LAYOUTS.values() if by_images else ()) if self._has_images(layout)
         ]
-        return next(iter(complete or labelled), None)
+        # Without its images, `c1/c1_seg` is a plain file in a folder, and stored case lists call it `c1_seg`.
+        certain = [layout for layout in labelled if layout not in (LAYOUTS["brats2021"], LAYOUTS["kits"])]
+        return next(iter(complete or certain), None) or self._case_folders()
+
+    def _case_folders(self) -> Layout | None:
+        """`<case>/segmentation`, `<case>/mask` and the like."""
+        stems = [split_name(name)[0] for name in self.candidates if name.count("/") == 1]
+        label_names = sorted(set(filter(names_labels, stems)))
+        if len(label_names) > 1:
+            cause = "the cases' folders have label maps under several names"
+            raise GroundTruthError(Finding(excerpt(label_names), cause, fix="Keep one, or choose with --layout."))
+        return Layout(("{case}/imag*",), "{case}/" + label_names[0]) if label_names else None
 
     def _has_images(self, layout: Layout) -> bool:
         # A Decathlon case may itself end in four digits, so nnU-Net's images must belong to labelled cases.
@@ -92,11 +163,11 @@ class DataRoot:
         return bool(images.keys() & labels.keys() if labels else images)
 
     def cases(self, layout: Layout | None) -> dict[str, list[str]]:
-        """Case id -> its reference files. Without a layout every image at any depth is a reference."""
+        """Case id -> its reference files. Without a layout every candidate, at any depth, is a reference."""
         if layout:
             return self.matching(layout.label)
         found = defaultdict(list)
-        for name in self.images:
+        for name in self.candidates:
             found[split_name(name)[0]].append(name)
         return dict(found)
 

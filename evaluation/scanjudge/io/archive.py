@@ -1,13 +1,17 @@
-"""Lists a zip's members without unpacking any."""
+"""Lists a zip's members without unpacking any, but for a zip that lies inside it."""
 
 from __future__ import annotations
 
 import io
+import os
 import re
+import shutil
 import stat
 import struct
+import tempfile
+import weakref
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scanjudge.core.errors import BadFileError, Finding, LimitError
@@ -24,6 +28,22 @@ _ENTRY = b"PK\x01\x02"  # starts each entry of the directory
 class Listing:
     files: list[Source]
     problems: list[Finding]
+    limits_left: Limits  # for a zip inside this one
+
+
+class _ScratchFile:
+    """A temporary file that lasts while this process holds a `Source` in it. A copy in a worker owns nothing."""
+
+    def __init__(self) -> None:
+        handle, name = tempfile.mkstemp(".zip", "scanjudge-")
+        os.close(handle)
+        self.path = Path(name)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        path.unlink(missing_ok=True)
 
 
 class _BoundedFile(io.FileIO):
@@ -54,7 +74,8 @@ def list_zip(path: Path, limits: Limits) -> Listing:
     if expanded > limits.max_bytes:
         raise LimitError("the zip expands past the size limit", f"{expanded} bytes, at most {limits.max_bytes}", _FEWER)
 
-    listing, zip_size = Listing([], []), path.stat().st_size
+    left = replace(limits, max_files=limits.max_files - len(members), max_bytes=limits.max_bytes - expanded)
+    listing, zip_size = Listing([], [], left), path.stat().st_size
     for member in members:
         name = _name(member)
         if fault := _fault(member, name, zip_size, limits):
@@ -66,6 +87,21 @@ def list_zip(path: Path, limits: Limits) -> Listing:
             name = "/".join(part for part in name.split("/") if part not in ("", "."))
             listing.files.append(Source(name, path, place))
     return listing
+
+
+def list_inner_zip(member: Source, limits: Limits) -> Listing:
+    """A zip is read from its end and at many places, so one inside another is first copied to a temporary file."""
+    fix = "Put the files themselves in one zip."
+    try:
+        scratch = _ScratchFile()
+        if member.size > shutil.disk_usage(scratch.path).free // 2:
+            raise LimitError("there is no room to unpack the zip inside the zip", f"{member.size} bytes", fix)
+        with member.open() as reader, scratch.path.open("wb") as copy:
+            copy.writelines(reader)
+    except OSError as error:
+        raise BadFileError("the zip inside the zip cannot be unpacked", str(error.strerror), fix) from None
+    listing = list_zip(scratch.path, limits)
+    return replace(listing, files=[replace(file, scratch=scratch) for file in listing.files])
 
 
 def _name(member: zipfile.ZipInfo) -> str:

@@ -14,6 +14,13 @@ from scanjudge.io.grid import Grid, same_grid, size_text
 from scanjudge.io.streams import Reader
 
 RESAVE = "Save it again with SimpleITK or nibabel."
+MAX_PADDING = 512  # zero bytes or line ends after the voxels
+_MILLIMETRES_PER = {
+    **dict.fromkeys(("", "mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(("um", "\u00b5m", "\u03bcm", "micron", "micrometer", "micrometre"), 1e-3),
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
+}
 
 
 class Segment(NamedTuple):
@@ -21,7 +28,6 @@ class Segment(NamedTuple):
 
     name: str
     value: int
-    layer: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Header:
     format: str = ""
     notices: tuple[Finding, ...] = ()
     decode: Callable[[Reader], Iterator[bytes]] | None = field(default=None, compare=False)
+    data_files: tuple[str, ...] = ()  # the names that the file with the voxels may have, if it is not this one
+    may_be_lossy: bool = False
     channel_kind: Literal["values", "colour", "layers"] = "values"
     as_written: Grid | None = None  # the matrix's bare numbers, as nibabel and pynrrd give them
     ask_simpleitk: Callable[[], Grid | None] | None = field(default=None, compare=False)
@@ -69,17 +77,13 @@ def bad_header(detail: str) -> BadFileError:
     return BadFileError("header is invalid", detail, RESAVE)
 
 
-def external_data() -> BadFileError:
-    return BadFileError(
-        "header points to another file for its voxels", fix="Send one self-contained .mha, .nii.gz or .nrrd file."
-    )
+def too_much_data(expected: int, unit: str = "bytes") -> BadFileError:
+    return BadFileError("file holds more data than its header declares", f"expected {expected} {unit}", RESAVE)
 
 
 def millimetres_per(unit: str) -> float:
-    if unit in ("", "mm", "millimeter", "millimetre"):
-        return 1.0
-    if unit in ("um", "micron", "microns", "micrometer", "micrometre"):
-        return 1e-3
+    if factor := _MILLIMETRES_PER.get(unit.removesuffix("s") if len(unit) > 2 else unit):
+        return factor
     # Readers disagree on whether to convert metres, so the numbers in such a file cannot be trusted.
     raise BadFileError("header's spatial unit is not millimetres", f"it is {unit}", "Save the image in millimetres.")
 
@@ -110,12 +114,18 @@ def integers(text: str, how_many: int, name: str) -> list[int]:
 
 
 def header_lines(reader: Reader) -> Iterator[str]:
-    """The lines of a text header, which the caller stops reading at its end mark."""
+    """The lines of a text header, which the caller stops reading at its end mark. A detached one may just end."""
     budget = 1 << 22
     for _ in range(20_000):
         line = reader.readline(min(budget, 1 << 18))
         budget -= len(line)
-        if not line.endswith(b"\n"):
+        if not line.endswith(b"\n") and reader.peek(1):
             break
+        if not line:
+            return
         yield line.decode("utf-8", "replace").strip()
-    raise BadFileError("file is truncated or its header never ends", fix=RESAVE)
+    raise endless_header()
+
+
+def endless_header() -> BadFileError:
+    return BadFileError("file is truncated or its header never ends", fix=RESAVE)

@@ -6,23 +6,26 @@ a header declares. None of that is acceptable for files that strangers upload, h
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
-from scanjudge.io import channels, metaimage, nifti, nrrd, pictures, streams
-from scanjudge.io.grid import size_text
-from scanjudge.io.header import RESAVE, Header
+from scanjudge.io import channels, dicom, metaimage, mgh, nifti, nrrd, pictures, streams
+from scanjudge.io.folders import children
+from scanjudge.io.grid import Grid, size_text
+from scanjudge.io.header import MAX_PADDING, RESAVE, Header, too_much_data
+from scanjudge.io.names import DETACHED_SUFFIXES, split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.io.streams import Reader
 
 MAX_AXIS = 260_000  # a coordinate must fit the 18 bits that masks give it
-_MAX_PADDING = 512
 _MAX_PICTURE_BYTES = 1 << 31
 
 
@@ -42,10 +45,8 @@ class Image:
         for chunk in header.decode(self._reader) if header.decode else self._reader:
             wanted = max(expected - found, 0)
             found += len(chunk)
-            if found > expected + _MAX_PADDING or chunk[wanted:].strip(b"\0\r\n"):
-                raise BadFileError(
-                    "file holds more data than its header declares", f"expected {expected} bytes", RESAVE
-                )
+            if found > expected + MAX_PADDING or chunk[wanted:].strip(b"\0\r\n"):
+                raise too_much_data(expected)
             data = carry + chunk[:wanted]
             whole = len(data) // itemsize
             carry = data[whole * itemsize :]
@@ -82,6 +83,8 @@ class Image:
     def one_channel(self, what: str) -> Image:
         """This image with one value a voxel: grey stored as colour, and Slicer's layers, are merged while read."""
         header = self.header
+        if header.may_be_lossy:
+            raise BadFileError("picture's compression can change its values", fix="Save it with LZW or deflate.")
         if header.channels == 1:
             return self
         if header.channel_kind == "values":
@@ -92,16 +95,19 @@ class Image:
 
 @contextmanager
 def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Image]:
-    with source.open() as reader:
-        capacity = source.size
-        if not capacity:
-            raise BadFileError("file is empty", fix=streams.AGAIN)
-        if reader.peek(2) == streams.GZIP_MAGIC:
-            reader, capacity = Reader(streams.gunzip(reader)), capacity * streams.MAX_DEFLATE_RATIO
-        header = _parse(reader, capacity)
-        if header.values > limits.max_voxels or max(header.grid.shape) > MAX_AXIS:
-            detail = f"{size_text(header.grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
-            raise LimitError("header declares more voxels than the limit", detail, "Check the image's size.")
+    with ExitStack() as stack:
+        if source.is_folder:
+            header, reader = dicom.parse(source.companions), Reader(iter(()))
+            _check_limits(header.grid, header.channels, limits)
+            yield Image(header, reader)
+            return
+        header, reader, capacity = _open_header(source, stack)
+        _check_limits(header.uncropped_grid or header.grid, header.channels, limits)
+        if header.data_files:
+            source = _data_file(source, header)
+            reader, capacity = stack.enter_context(source.open()), source.size
+            if header.format == "nifti" and source.name.lower().endswith(".gz"):
+                reader = Reader(streams.gunzip(reader))
         if header.decode is streams.gunzip:
             capacity *= streams.MAX_DEFLATE_RATIO
         if header.decode in (None, streams.gunzip) and header.nbytes > capacity:
@@ -115,18 +121,77 @@ def read_header(source: Source, limits: Limits = DEFAULT_LIMITS) -> Header:
         return image.header
 
 
-def _parse(reader: Reader, capacity: int) -> Header:
+def with_data_file(source: Source, beside: Callable[[str], Source | None]) -> Source:
+    """A detached header together with the file that it names, if `beside` has one of that name.
+
+    Any other file comes back as it is, and so does a faulty header: opening it will say what is wrong.
+    """
+    if split_name(source.name)[1] in DETACHED_SUFFIXES:
+        with suppress(BadFileError), ExitStack() as stack:
+            for name in _open_header(source, stack)[0].data_files:
+                name = name.removeprefix("./")
+                if "/" not in name and "\\" not in name and (data := beside(name)):
+                    return replace(source, companions=(data,))
+    return source
+
+
+def own_image(name: str, path: Path) -> Source:
+    """One of the organiser's images with its companions: a file, or a folder of DICOM slices."""
+    if path.is_dir():
+        return Source(name, path, companions=tuple(map(Source.of, filter(dicom.is_slice, children(path)))))
+
+    def beside(data_name: str) -> Source | None:
+        if data_name.isprintable() and len(data_name) < 250 and (path.parent / data_name).is_file():
+            return Source.of(path.parent / data_name)
+        return next((Source.of(p) for p in children(path.parent) if p.name.lower() == data_name.lower()), None)
+
+    return with_data_file(Source(name, path), beside)
+
+
+def _open_header(source: Source, stack: ExitStack) -> tuple[Header, Reader, int]:
+    """Also what follows the header, and how many bytes that can be at most."""
+    reader, capacity = stack.enter_context(source.open()), source.size
+    if not capacity:
+        raise BadFileError("file is empty", fix=streams.AGAIN)
+    if reader.peek(2) == streams.GZIP_MAGIC:
+        reader, capacity = Reader(streams.gunzip(reader)), capacity * streams.MAX_DEFLATE_RATIO
+    return _parse(reader, source.name, capacity), reader, capacity
+
+
+def _check_limits(grid: Grid, channels: int, limits: Limits) -> None:
+    if math.prod(grid.shape) * channels > limits.max_voxels or max(grid.shape) > MAX_AXIS:
+        detail = f"{size_text(grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
+        raise LimitError("header declares more voxels than the limit", detail, "Check the image's size.")
+
+
+def _data_file(source: Source, header: Header) -> Source:
+    if not source.companions:
+        fix = "Send that file in the same folder as its .mhd, .nhdr or .hdr, or save one .mha, .nii.gz or .nrrd file."
+        raise BadFileError("header points to another file, which does not lie beside it", header.data_files[0], fix)
+    return source.companions[0]
+
+
+def _parse(reader: Reader, name: str, capacity: int) -> Header:
     start = reader.peek(1024)
-    for module in (nifti, nrrd):
-        if module.recognises(start):
-            header: Header = module.parse(reader)
-            return header
+    if nifti.recognises(start):
+        return nifti.parse(reader, name)
+    if nrrd.recognises(start):
+        return nrrd.parse(reader)
+    if dicom.recognises(start):  # before TIFF, whose signature a DICOM file may also have
+        fix = "Save the volume as one .mha or .nii.gz file. Only a reference may be a folder of DICOM slices."
+        raise BadFileError("file is a DICOM file, which cannot be read on its own", fix=fix)
     if pictures.recognises(start):
         if capacity > _MAX_PICTURE_BYTES:
             raise LimitError("picture file is too large", f"at most {_MAX_PICTURE_BYTES} bytes", "Use .nii.gz or .mha.")
         return pictures.parse(reader)
+    if mgh.recognises(start):
+        return mgh.parse(reader)
     if metaimage.recognises(start):
         return metaimage.parse(reader)
     if start.startswith(b"version https://git-lfs"):
         raise BadFileError("file is a Git LFS pointer, not the image", fix="Run `git lfs pull` and send the real file.")
-    raise BadFileError("file is not a NIfTI, MetaImage, NRRD, PNG or TIFF image", fix=RESAVE)
+    if start.startswith(b"\xff\xd8\xff"):
+        raise BadFileError("file is a JPEG, whose compression changes the values", fix="Save the original as PNG.")
+    suffix = split_unread(name)[1]
+    detail = f"{suffix} files are not read" if suffix else ""
+    raise BadFileError("file is not a NIfTI, MetaImage, NRRD, MGH, PNG or TIFF image", detail, RESAVE)

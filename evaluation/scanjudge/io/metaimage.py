@@ -1,15 +1,17 @@
-"""MetaImage (.mha) headers. A header that names another file is refused, never followed."""
+"""MetaImage headers: .mha, and .mhd, whose voxels lie in another file."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import LPS_TO_RAS, Grid
-from scanjudge.io.header import Header, bad_header, external_data, header_lines, integers, numbers, spatial_shape
+from scanjudge.io.header import Header, bad_header, endless_header, header_lines, integers, numbers, spatial_shape
+from scanjudge.io.staged import Storage, through_simpleitk
 
 _TYPES = {
     "CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4", "LONG": "i4", "ULONG": "u4",
@@ -41,7 +43,9 @@ def parse(reader: streams.Reader) -> Header:
     kind = fields.get("elementtype", "").upper().removeprefix("MET_").removesuffix("_ARRAY")
     if kind not in _TYPES:
         raise BadFileError("voxel type is not supported", f"ElementType {kind}", "Save integers or floats.")
-    if not _flag(fields, "binarydata", True) or fields.get("headersize", "0") != "0":
+    data_file, (skip,) = fields["elementdatafile"], integers(fields.get("headersize", "0"), 1, "HeaderSize")
+    is_detached = data_file.upper() != "LOCAL"
+    if not _flag(fields, "binarydata", True) or (skip and not is_detached):
         raise bad_header("voxels must follow the header directly, in binary")
     for name, neutral in (("elementtointensityfunctionslope", 1), ("elementtointensityfunctionoffset", 0)):
         if name in fields and numbers(fields[name], 1, name) != [neutral]:
@@ -56,14 +60,18 @@ def parse(reader: streams.Reader) -> Header:
         if "offset" in fields:
             origin[:ndim] = numbers(fields["offset"], n, "Offset")[:3]
         grid = Grid.placed(shape, ndim, LPS_TO_RAS @ steps, LPS_TO_RAS @ origin)
-    return Header(
+    header = Header(
         grid,
         np.dtype((">" if _flag(fields, "binarydatabyteordermsb", False) else "<") + _TYPES[kind]),
         planes * components,
         interleaved=components > 1,
         format="metaimage",
-        decode=streams.gunzip if _flag(fields, "compresseddata", False) else None,
     )
+    is_compressed = _flag(fields, "compresseddata", False)
+    if is_detached:
+        storage = Storage("zlib" if is_compressed else "raw", skip_bytes=skip)
+        return through_simpleitk(replace(header, data_files=(data_file,)), storage)
+    return replace(header, decode=streams.gunzip) if is_compressed else header
 
 
 def _read_fields(reader: streams.Reader) -> dict[str, str]:
@@ -72,12 +80,10 @@ def _read_fields(reader: streams.Reader) -> dict[str, str]:
         name, _, value = (part.strip() for part in line.lstrip("\ufeff").partition("="))
         name = _SYNONYMS.get(name.lower(), name.lower())
         if name == "elementdatafile":
-            if value.upper() != "LOCAL":
-                raise external_data()
-            break
+            return fields | {name: value}
         if fields.setdefault(name, value) != value and name in _DECISIVE:
             raise bad_header(f"{name} is given twice, with different values")
-    return fields
+    raise endless_header()
 
 
 def _flag(fields: dict[str, str], name: str, default: bool) -> bool:

@@ -1,8 +1,12 @@
-"""NIfTI-1 and NIfTI-2 headers. The sform wins over the qform and over pixdim, unless its spacing is a placeholder."""
+"""NIfTI-1, NIfTI-2 and Analyze headers.
+
+The sform wins over the qform and over pixdim, unless its spacing is a placeholder.
+"""
 
 from __future__ import annotations
 
 import math
+import re
 import struct
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -14,7 +18,8 @@ from scanjudge.core.errors import BadFileError, Finding
 from scanjudge.core.types import Array
 from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
-from scanjudge.io.header import Header, bad_header, external_data, millimetres_per, spatial_shape
+from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape
+from scanjudge.io.staged import Storage, through_simpleitk
 from scanjudge.io.streams import Reader, truncated
 
 # Field: (offset, struct code), by the header's size. A test holds them to nibabel's, which is too slow to import in
@@ -43,8 +48,25 @@ def recognises(start: bytes) -> bool:
     return any(int.from_bytes(start[:4], order) in _LAYOUTS for order in ("little", "big"))
 
 
-def parse(reader: Reader) -> Header:
+def parse(reader: Reader, name: str) -> Header:
+    """`name` is the file's own. The voxels of a header called `x.hdr` lie in `x.img`."""
     fields, endian = _read_fields(reader)
+    is_detached = fields["magic"][0] != b"n+"
+    stem = re.fullmatch(r"(?is)(?:.*/)?(.+)\.hdr(?:\.gz)?", name)
+    if fields["magic"][0] not in (b"n+", b"ni"):
+        if not stem:
+            raise bad_header("the NIfTI signature is missing")
+        # Analyze keeps other things in these fields, and its readers disagree on the orientation.
+        fields |= {"codes": (0, 0), "units": (0,), "quaternion": (0.0,) * 6}
+    header = _header(fields, endian)
+    if not is_detached:
+        return header
+    data_files = (f"{stem[1]}.img", f"{stem[1]}.img.gz") if stem else ("an .img file",)
+    storage = Storage("raw", skip_bytes=int(fields["offset"][0]))
+    return through_simpleitk(replace(header, data_files=data_files), storage)
+
+
+def _header(fields: Fields, endian: str) -> Header:
     dim = fields["dim"]
     if not 1 <= dim[0] <= 7:
         raise bad_header(f"it declares {dim[0]} dimensions")
@@ -99,14 +121,12 @@ def _read_fields(reader: Reader) -> tuple[Fields, str]:
     if size not in _LAYOUTS or len(data) < size:
         raise truncated("it ends inside the header")
     fields = {name: struct.unpack_from(endian + code, data, at) for name, (at, code) in _LAYOUTS[size].items()}
-    if fields["magic"][0] == b"ni":
-        raise external_data()
-    if fields["magic"][0] != b"n+":
-        raise bad_header("the NIfTI signature is missing")
-    offset = fields["offset"][0] or size + 4
-    if not size <= offset <= _MAX_EXTENSION_BYTES or offset != int(offset):
+    is_attached = fields["magic"][0] == b"n+"
+    offset = fields["offset"][0] or (size + 4 if is_attached else 0)
+    if not (size if is_attached else 0) <= offset <= _MAX_EXTENSION_BYTES or offset != int(offset):
         raise bad_header(f"its voxels are said to start at byte {offset:g}")
-    reader.read(int(offset) - size)
+    if is_attached:
+        reader.read(int(offset) - size)
     return fields, endian
 
 

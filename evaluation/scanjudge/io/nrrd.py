@@ -1,25 +1,27 @@
-"""NRRD headers. A header that names another file is refused, never followed."""
+"""NRRD headers: .nrrd, and .nhdr, whose voxels lie in another file."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError
-from scanjudge.io import streams
+from scanjudge.io import slicer, streams
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import (
     Header,
     bad_header,
-    external_data,
+    endless_header,
     header_lines,
     integers,
     millimetres_per,
     numbers,
     spatial_shape,
 )
+from scanjudge.io.staged import Encoding, Storage, through_simpleitk
 
 _SPELLINGS = {
     "i1": "signedchar int8",
@@ -34,7 +36,11 @@ _SPELLINGS = {
     "f8": "double",
 }
 _TYPES = {name: code for code, names in _SPELLINGS.items() for name in names.split()}
-_ENCODINGS = {"raw": None, "gz": streams.gunzip, "gzip": streams.gunzip, "bz2": streams.bunzip, "bzip2": streams.bunzip}
+_STREAMED = {"raw": None, "gz": streams.gunzip, "gzip": streams.gunzip, "bz2": streams.bunzip, "bzip2": streams.bunzip}
+_STAGED: dict[str, Encoding] = {
+    "raw": "raw", "gz": "gzip", "gzip": "gzip", "ascii": "ascii", "text": "ascii", "txt": "ascii",
+}  # fmt: skip
+_SPATIAL_KINDS = ("domain", "space", "time", "none", "???")
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 
 
@@ -43,58 +49,94 @@ def recognises(start: bytes) -> bool:
 
 
 def parse(reader: streams.Reader) -> Header:
-    fields = _read_fields(reader)
+    fields, pairs = _read_fields(reader)
+    code = _TYPES.get(fields.get("type", "").replace(" ", "").removesuffix("_t"))
+    if code is None:
+        raise BadFileError("voxel type is not supported", fields.get("type", ""), "Save integers or floats.")
+    encoding = fields.get("encoding", "")
+    if encoding not in _STREAMED and encoding not in _STAGED:
+        raise bad_header("encoding should be raw, gzip, bzip2 or ascii")
+    if code[1] != "1" and encoding in _STREAMED and fields.get("endian") not in ("little", "big"):
+        raise bad_header("endian should be little or big")
+    dtype = np.dtype((">" if fields.get("endian") == "big" else "<") + code)
+    header = slicer.with_segments(_header(fields, dtype), pairs)
+    if "datafile" in fields:
+        header = replace(header, data_files=(fields["datafile"],))
+
+    lines, skipped = (integers(fields.get(name, "0"), 1, name)[0] for name in ("lineskip", "byteskip"))
+    if encoding in _STAGED and (lines or skipped or header.data_files or encoding not in _STREAMED):
+        return through_simpleitk(header, Storage(_STAGED[encoding], lines, skipped))
+    if lines or skipped:
+        raise bad_header("bzip2 data must follow the header directly")
+    return replace(header, decode=_STREAMED[encoding])
+
+
+def _read_fields(reader: streams.Reader) -> tuple[dict[str, str], dict[str, str]]:
+    """The `field: value` lines in lower case, but for a file's name, and the `key:=value` lines as they are."""
+    fields: dict[str, str] = {}
+    pairs: dict[str, str] = {}
+    for line in header_lines(reader):
+        if not line:
+            return fields, pairs
+        name, _, value = line.partition(":")
+        if line.startswith("#"):
+            continue
+        if value.startswith("="):
+            pairs[name] = value[1:].strip()
+            continue
+        name = name.lower().replace(" ", "")
+        value = value.strip() if name == "datafile" else value.strip().lower()
+        if fields.setdefault(name, value) != value:
+            raise bad_header(f"{name} is given twice, with different values")
+    if "datafile" not in fields:
+        raise endless_header()
+    return fields, pairs
+
+
+def _header(fields: dict[str, str], dtype: np.dtype[Any]) -> Header:
     (n,) = integers(fields.get("dimension", ""), 1, "dimension")
     if not 2 <= n <= 7:
         raise bad_header(f"dimension is {n}")
     sizes = integers(fields.get("sizes", ""), n, "sizes")
-    code = _TYPES.get(fields.get("type", "").replace(" ", "").removesuffix("_t"))
-    if code is None:
-        raise BadFileError("voxel type is not supported", fields.get("type", ""), "Save integers or floats.")
-    if fields.get("encoding") not in _ENCODINGS:
-        raise bad_header("encoding should be raw, gzip or bzip2")
-    if fields.get("lineskip", "0") != "0" or fields.get("byteskip", "0") != "0":
-        raise bad_header("voxels must follow the header directly")
-    if code[1] != "1" and fields.get("endian") not in ("little", "big"):
-        raise bad_header("endian should be little or big")
-
     vectors = re.findall(r"none|\([^()]*\)", fields.get("spacedirections", ""))
-    interleaved = vectors[:1] == ["none"]
-    shape, ndim, planes = spatial_shape(sizes[interleaved:])
+    kinds = fields.get("kinds", "").split() or ["domain"]
+    interleaved = vectors[:1] == ["none"] or (not vectors and kinds[0] not in _SPATIAL_KINDS)
+    first = int(interleaved)  # of the spatial axes
+    if n == 3 and not interleaved and (vectors[2:] == ["none"] or kinds[-1].endswith("color")):
+        shape, ndim, planes = (sizes[0], sizes[1], 1), 2, spatial_shape(sizes)[0][2]
+    else:
+        shape, ndim, planes = spatial_shape(sizes[first:])
     if interleaved and (planes > 1 or sizes[0] < 1):
         raise bad_header("its sizes do not fit an image")
-    with np.errstate(all="ignore"):
-        grid = _grid(fields, vectors[interleaved:], shape, ndim, n)
-    dtype = np.dtype((">" if fields.get("endian") == "big" else "<") + code)
-    channels = sizes[0] if interleaved else planes
-    return Header(grid, dtype, channels, interleaved, format="nrrd", decode=_ENCODINGS[fields["encoding"]])
+
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits" if vectors else "units", ""))
+    units = units[:3] if vectors else units[first : first + ndim]
+    if not (vectors or "spacings" in fields) or {"pixel", "pixels", "px"} & set(units):
+        written, units = Grid(shape, ndim), []
+    elif vectors:
+        written = _placed_grid(fields, vectors[first:], shape, ndim)
+    else:
+        spacing = [*numbers(fields["spacings"], n, "spacings")[first : first + ndim], 1.0][:3]
+        written = replace(Grid.placed(shape, ndim, np.diag(spacing), np.zeros(3)), known="spacing")
+    factors = {millimetres_per(unit) for unit in units} or {1.0}
+    if len(factors) > 1:
+        raise bad_header("its axes have different units")
+    grid = written.scaled(factors.pop())
+    return Header(
+        grid,
+        dtype,
+        sizes[0] if interleaved else planes,
+        interleaved,
+        format="nrrd",
+        channel_kind="colour" if interleaved and kinds[0].endswith("color") and sizes[0] <= 4 else "values",
+        ask_simpleitk=None if grid == written else lambda: written,  # it ignores the unit
+    )
 
 
-def _read_fields(reader: streams.Reader) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for line in header_lines(reader):
-        if not line:
-            break
-        name, _, value = line.lower().partition(":")
-        if line.startswith("#") or value.startswith("="):
-            continue
-        name = name.replace(" ", "")
-        if name == "datafile":
-            raise external_data()
-        if fields.setdefault(name, value.strip()) != value.strip():
-            raise bad_header(f"{name} is given twice, with different values")
-    return fields
-
-
-def _grid(fields: dict[str, str], vectors: list[str], shape: tuple[int, int, int], ndim: int, n: int) -> Grid:
+@np.errstate(all="ignore")
+def _placed_grid(fields: dict[str, str], vectors: list[str], shape: tuple[int, int, int], ndim: int) -> Grid:
     steps, origin = np.eye(3), np.zeros(3)
-    if not vectors:
-        if "spacings" not in fields:
-            return Grid(shape, ndim)
-        steps[:, :ndim] *= numbers(fields["spacings"], n, "spacings")[:ndim]
-        return replace(Grid.placed(shape, ndim, steps, origin), known="spacing")
-
-    width = vectors[0].count(",") + 1
+    width = vectors[0].count(",") + 1 if vectors else 0
     if len(vectors) < ndim or not ndim <= width <= 4:
         raise bad_header("space directions do not fit the image")
     for axis in range(ndim):
@@ -104,13 +146,10 @@ def _grid(fields: dict[str, str], vectors: list[str], shape: tuple[int, int, int
         steps[:, 2] = normal / np.linalg.norm(normal)
     if "spaceorigin" in fields:
         origin[: min(width, 3)] = _vector(fields["spaceorigin"], width, "space origin")
-    units = {millimetres_per(unit) for unit in re.findall(r'"([^"]*)"', fields.get("spaceunits", ""))[:3]} or {1.0}
-    if len(units) > 1:
-        raise bad_header("its axes have different units")
     # ITK writes no space for 2D images and means LPS; it reads non-anatomical spaces the same way.
     space = fields.get("space", "lps").removesuffix("-time")
     initials = "".join(word[:1] for word in space.split("-")) if "-" in space else space[:3]
-    signs = np.array(_TO_RAS.get(initials, _TO_RAS["lps"])) * units.pop()
+    signs = np.array(_TO_RAS.get(initials, _TO_RAS["lps"]))
     return Grid.placed(shape, ndim, signs[:, None] * steps, signs * origin)
 
 

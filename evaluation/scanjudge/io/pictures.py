@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,10 @@ from scanjudge.io.streams import Reader, damaged
 _PNG = b"\x89PNG\r\n\x1a\n"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type; a palette's indices are the labels
-_LOSSY_TIFF = {6, 7, 34892, 50001}
+# None, CCITT's three, LZW, deflate (twice), PackBits, LZMA, zstd (twice)
+_LOSSLESS_TIFF = {1, 2, 3, 4, 5, 8, 32946, 32773, 34925, 34926, 50000}
+_VISIBLE_STEP = 8
+_MAX_TILE_PIXELS = 1 << 26  # unless the picture itself is larger
 
 
 def recognises(start: bytes) -> bool:
@@ -52,14 +57,41 @@ def _library_errors() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _header(sizes: list[int], dtype: np.dtype[Any], channels: int, interleaved: bool, load: Any, name: str) -> Header:
+def _header(sizes: list[int], dtype: np.dtype[Any], samples: int, load: Callable[[], Array], name: str) -> Header:
+    """`samples` values make a pixel, and `load` gives them last."""
+
     def decode(_: Reader) -> Iterator[bytes]:
         with _library_errors():
-            pixels: Array = load()
+            pixels = load()
         yield pixels.astype(dtype, copy=False).tobytes()
 
     shape, ndim, planes = spatial_shape(sizes)
-    return Header(Grid(shape, ndim), dtype, channels * planes, interleaved, format=name, decode=decode)
+    is_colour = 1 < samples <= 4 and planes == 1
+    return Header(
+        Grid(shape, ndim),
+        dtype,
+        samples * planes,
+        interleaved=samples > 1,
+        format=name,
+        decode=decode,
+        channel_kind="colour" if is_colour else "values",
+    )
+
+
+def _check_palette(indices: Array, palette: Array) -> None:
+    """A palette's indices are the labels, and its colours (index, red green blue) only make them visible.
+
+    But a grey picture may have been given a palette by a writer that numbers the greys as it likes. So greys must
+    equal their indices, or rise with them from black in steps that can be seen.
+    """
+    if not palette.any() or np.any(palette != palette[:, :1]):
+        return
+    used = np.flatnonzero(np.bincount(indices.ravel())[: len(palette)])
+    greys = palette[used, 0].astype(np.int64)
+    rising = np.all(np.diff(greys) >= _VISIBLE_STEP) and np.array_equal(used == 0, greys == 0)
+    if not rising and not np.array_equal(used, greys):
+        detail = ", ".join(f"index {index} is grey {grey}" for index, grey in zip(used[:4], greys[:4], strict=True))
+        raise BadFileError("the palette's greys disagree with its indices", detail, "Save it as a grey picture.")
 
 
 def _parse_png(reader: Reader) -> Header:
@@ -76,41 +108,58 @@ def _parse_png(reader: Reader) -> Header:
         picture = PngImageFile(io.BytesIO(whole))
         if picture.size != (width, height):
             raise bad_header("the PNG states two sizes")
-        return np.asarray(picture)
+        pixels = np.asarray(picture)
+        if picture.mode == "P":
+            _check_palette(pixels, np.reshape(picture.getpalette() or [], (-1, 3)))
+        return pixels
 
-    return _header([width, height], np.dtype("u2" if depth == 16 else "u1"), _PNG_CHANNELS[colour], True, load, "png")
+    return _header([width, height], np.dtype("u2" if depth == 16 else "u1"), _PNG_CHANNELS[colour], load, "png")
 
 
 def _parse_tiff(data: bytes) -> Header:
     import tifffile
 
     file = tifffile.TiffFile(io.BytesIO(data), is_ome=False)  # OME metadata can name other files
-    pages = [page for page in file.pages if not getattr(page, "is_reduced", False)]
-    series = file.series[0]
-    first = series.keyframe
-    if len(file.series) > 1 and any(page.shape != first.shape or page.dtype != first.dtype for page in pages):
+    main, *others = file.series
+    first = main.keyframe
+    parts = [main, *(series for series in others if not _is_reduced(series.keyframe, first))]
+    if any(part.keyframe.shape != first.shape or part.dtype != main.dtype for part in parts):
         raise bad_header("the TIFF holds several images of different sizes")
-    if first.compression in _LOSSY_TIFF or series.dtype.kind not in "biuf":
-        raise BadFileError("voxel type is not supported", "lossy or complex TIFF", "Save it without lossy compression.")
-    if any(
-        at + size > len(data) or not size
-        for p in pages
-        for at, size in zip(p.dataoffsets, p.databytecounts, strict=True)
-    ):
-        raise damaged("the picture is truncated or does not decode")
-    shape = list(series.shape) if len(file.series) == 1 else [len(pages), *first.shape]
-    interleaved = series.axes.endswith("S")
-    channels = shape.pop() if interleaved else 1
+    if main.dtype.kind not in "biuf":
+        raise BadFileError("voxel type is not supported", "complex TIFF", "Save integers or floats.")
+    for part in parts:
+        _check_pieces(part, len(data))
+    shape = list(main.shape) if len(parts) == 1 else [sum(len(part.pages) for part in parts), *first.shape]
+    # tifffile itself stores a volume of three slices as a picture's three planes.
+    planar = main.axes == "SYX" and len(parts) == 1 and not file.is_shaped
+    samples = shape.pop(0) if planar else shape.pop() if main.axes.endswith("S") else 1
     sizes = shape[:-3:-1] + [size for size in shape[-3::-1] if size > 1]
 
     def load() -> Array:
-        if first.compression in tifffile.TIFF.DECOMPRESSORS and first.compression != tifffile.COMPRESSION.LZW:
-            return np.stack([part.asarray(maxworkers=1) for part in file.series])
-        # tifffile needs the large imagecodecs package for LZW, which Pillow decodes too.
-        from PIL import ImageSequence
-        from PIL.TiffImagePlugin import TiffImageFile
+        pixels = np.concatenate([part.asarray(maxworkers=1).ravel() for part in parts])
+        if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
+            _check_palette(pixels, first.colormap.T >> 8)
+        return pixels.reshape(samples, -1).T if planar else pixels
 
-        return np.stack([np.asarray(page) for page in ImageSequence.Iterator(TiffImageFile(io.BytesIO(data)))])
+    dtype = np.dtype("u1") if main.dtype.kind == "b" else main.dtype.newbyteorder("=")
+    lossless = all(part.keyframe.compression in _LOSSLESS_TIFF for part in parts)
+    return replace(_header(sizes, dtype, samples, load, "tiff"), may_be_lossy=not lossless)
 
-    dtype = np.dtype("u1") if series.dtype.kind == "b" else series.dtype.newbyteorder("=")
-    return _header(sizes, dtype, channels, interleaved, load, "tiff")
+
+def _is_reduced(page: Any, full: Any) -> bool:
+    """Whether a page is a thumbnail or a pyramid's level. Not every writer marks those."""
+    scale = page.imagewidth / full.imagewidth
+    return bool(page.is_reduced or (scale < 0.6 and abs(page.imagelength - scale * full.imagelength) <= 2))
+
+
+def _check_pieces(series: Any, file_size: int) -> None:
+    """tifffile fills an absent strip or tile with zeros, and allocates whatever size of tile is declared."""
+    first = series.keyframe
+    if math.prod(first.chunks) > max(first.size, _MAX_TILE_PIXELS):
+        raise bad_header("the TIFF's tiles are far larger than the picture")
+    for page in series.pages:
+        pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+        if len(pieces) < math.prod(first.chunked) or any(
+            not (at and size) or at + size > file_size for at, size in pieces
+        ):
+            raise damaged("the picture is truncated or does not decode")

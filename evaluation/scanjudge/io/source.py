@@ -7,7 +7,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -44,18 +44,29 @@ class ZipMember:
 
 @dataclass(frozen=True)
 class Source:
-    """`name` is the path shown in messages: relative, with forward slashes."""
+    """`name` is the path shown in messages: relative, with forward slashes.
+
+    `companions` are the other files of the same image: the data of a detached header, or a DICOM folder's slices.
+    """
 
     name: str
     path: Path
     member: ZipMember | None = None
+    companions: tuple[Source, ...] = ()
+    scratch: object = field(default=None, compare=False, repr=False)  # keeps a temporary `path` in existence
 
     @classmethod
     def of(cls, path: Path) -> Source:
         return cls(path.name, path.absolute())
 
     @property
+    def is_folder(self) -> bool:
+        return bool(self.companions) and self.path.is_dir()
+
+    @property
     def size(self) -> int:
+        if self.is_folder:
+            return sum(companion.size for companion in self.companions)
         with _readable():
             return self.member.size if self.member else self.path.stat().st_size
 
@@ -73,10 +84,14 @@ class Source:
             return b"".join(reader)
 
     def sha256(self) -> str:
+        """Of the file's bytes, followed by its companions' digests."""
         digest = hashlib.sha256()
-        with self.open() as reader:
-            for chunk in reader:
-                digest.update(chunk)
+        if not self.is_folder:
+            with self.open() as reader:
+                for chunk in reader:
+                    digest.update(chunk)
+        for companion in self.companions:
+            digest.update(companion.sha256().encode())
         return digest.hexdigest()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import math
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,7 @@ from scanjudge.io.text import Text, read_text
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal mark
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
 _MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _FILL = "Write a number in every cell."
 
 
@@ -42,16 +43,10 @@ class Columns:
         """Those columns as float64 (row, column). A cell that is not a finite number is refused by name."""
         table = np.empty((len(self.row_numbers), len(columns)))
         for target, column in zip(table.T, columns, strict=True):
-            target[:] = self._column_of_numbers(column)
+            target[:] = numbers_or_nan(self.cells[column])
+            if (bad := np.flatnonzero(np.isnan(target))).size:
+                raise _no_number(self.cells[column][bad[0]], self.row_numbers[bad[0]], column + 1)
         return table
-
-    def _column_of_numbers(self, column: int) -> Array:
-        cells = self.cells[column]
-        if cells and all(cells):
-            numbers = _plain_numbers("\n".join(cells).replace(",", "."), ",")
-            if numbers is not None and len(numbers) == len(cells):
-                return numbers[:, 0]
-        return np.array([_number(cell, row, column + 1) for row, cell in zip(self.row_numbers, cells, strict=True)])
 
 
 class NumericTable(NamedTuple):
@@ -200,12 +195,24 @@ def _plain_numbers(content: str, separator: str, skip: int = 0) -> Array | None:
     return None
 
 
-def _number(cell: str, row: int, column: int) -> float:
+def numbers_or_nan(cells: Sequence[str]) -> Array:
+    """float64, with NaN for a cell that is empty or not a finite number. A comma is a decimal mark."""
+    if cells and all(cells):
+        numbers = _plain_numbers("\n".join(cells).replace(",", "."), ",")
+        if numbers is not None and len(numbers) == len(cells):
+            return numbers[:, 0]
+    return np.array([_number_or_nan(cell) for cell in cells], np.float64)
+
+
+def _number_or_nan(cell: str) -> float:
     cell = _bare(cell)
-    if not _NUMBER.fullmatch(cell) or not abs(value := float(cell.replace(",", "."))) < float("inf"):
-        detail = f"row {row}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
-        raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
-    return value
+    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def _no_number(cell: str, row: int, column: int) -> BadFileError:
+    detail = f"row {row}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
+    return BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
 
 
 def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
@@ -215,7 +222,10 @@ def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
         if cells[0].startswith("#"):
             continue
         cells = cells[0 if any(cells[:margin]) else margin : _filled_width(cells)]
-        flat += [_number(cell, number, column) for column, cell in enumerate(cells, 1)]
+        for column, cell in enumerate(cells, 1):
+            flat.append(_number_or_nan(cell))
+            if math.isnan(flat[-1]):
+                raise _no_number(cell, number, column)
         if len(cells) != width:
             detail = f"row {number} has {len(cells)} cells, the first has {width}"
             raise BadFileError("table has an empty cell or rows of different lengths", detail, _FILL)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import SubmissionError
+from scanjudge.core.errors import Finding, SubmissionError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.execution.runner import open_runner
 from scanjudge.submission.discover import discover
@@ -34,7 +34,9 @@ def check(
         open_runner(workers, "cpu", None, None, None) as runner,
         runner.run([job for _, job in jobs], "Checking") as done,
     ):
-        validation.note((task for task, _ in jobs), done)
+        passed = validation.note((task for task, _ in jobs), done)
+    records = [record for outcomes in passed.values() for _, record in outcomes]
+    announce([Finding(*notice) for record in records for notice in record.get("notices", ())], False)
     if problems := validation.all_problems(tolerate_failures=False):
         raise SubmissionError(problems)
-    return {task: len(found.cases) for task, found in validation.entered.items()}
+    return {task: validation.rules[task].case_count(found) for task, found in validation.entered.items()}

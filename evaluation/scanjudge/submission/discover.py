@@ -1,17 +1,20 @@
-"""Finds a submission's files: loose ones at any depth, or else the members of the first zip."""
+"""Finds a submission's files: loose ones at any depth, or else the members of the first zip, or of a zip in that."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, excerpt
 from scanjudge.core.limits import Limits
-from scanjudge.io.archive import list_zip
-from scanjudge.io.names import VOLUME_SUFFIXES, is_litter, split_name
+from scanjudge.io.archive import Listing, list_inner_zip, list_zip
+from scanjudge.io.images import with_data_file
+from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
 from scanjudge.io.source import Source, user_id
+from scanjudge.tasks.rules import Claim
 
 _REFERENCE_FOLDERS = {"ground_truth", "ground-truth"}
 
@@ -32,7 +35,7 @@ def unreadable_folder(folder: Path, error: OSError) -> ChallengeError:
 
 def discover(
     location: Path,
-    is_wanted: Callable[[str], bool],
+    claim_on: Callable[[str], Claim],
     limits: Limits,
     *,
     exclude: Collection[Path] = (),
@@ -40,12 +43,8 @@ def discover(
 ) -> Submission:
     """List the submission at `location`, a folder or a single file.
 
-    `is_wanted` tells whether some task has a use for a file name. Folders in `exclude` are not entered.
+    `claim_on` gives the strongest claim of any task on a file name. Folders in `exclude` are not entered.
     """
-
-    def is_prediction(name: str) -> bool:
-        return is_wanted(name) or split_name(name)[1] in VOLUME_SUFFIXES
-
     found = Submission()
     root = location.resolve()
     try:
@@ -58,34 +57,66 @@ def discover(
     except OSError as error:
         raise unreadable_folder(Path(error.filename or location), error) from None
 
-    files = _without_extras(files, found)
-    zips = [file for file in files if file.name.lower().endswith(".zip")]
-    from_zip = bool(zips) and not any(is_prediction(file.name) for file in files)
-    if unread := zips[from_zip:]:
-        reason = "only the first zip is read" if from_zip else "loose prediction files take precedence"
-        found.notices.append(
-            Finding("", f"{count(len(unread), 'zip')} left unread: {reason}", excerpt(z.name for z in unread))
-        )
+    def is_prediction(name: str) -> bool:
+        return claim_on(name) > Claim.LOOSE or split_name(name)[1] in VOLUME_SUFFIXES
 
-    for file in zips[:1] if from_zip else files:
-        fault = file_fault(file.path, root, follow_links) if from_zip or is_prediction(file.name) else ""
-        if fault:
+    def admit(file: Source) -> bool:
+        if fault := file_fault(file.path, root, follow_links):
             found.problems.append(Finding(file.name, fault, fix="Send the file itself."))
-        elif from_zip:
-            _add_members(file, limits, found)
-        else:
-            found.files.append(file)
+        return not fault
+
+    files = _without_extras(files, found)
+    archive = _zip_to_read(files, is_prediction, found)
+    if archive is None:
+        files = [file for file in files if not (is_prediction(file.name) or claim_on(file.name)) or admit(file)]
+        found.files = join_data_files(files, admit)
+    elif admit(archive):
+        try:
+            listing = list_zip(archive.path, limits)
+            files = _members(listing, found)
+            if inner := _zip_to_read(files, is_prediction, found):
+                archive = inner
+                files = _members(list_inner_zip(inner, listing.limits_left), found)
+            found.files = join_data_files(files, lambda _: True)
+        except BadFileError as error:
+            found.problems.append(error.about(archive.name))
     return found
 
 
-def _add_members(file: Source, limits: Limits, found: Submission) -> None:
-    try:
-        listing = list_zip(file.path, limits)
-    except BadFileError as error:
-        found.problems.append(error.about(file.name))
+def _zip_to_read(files: list[Source], is_prediction: Callable[[str], bool], found: Submission) -> Source | None:
+    zips = [file for file in files if file.name.lower().endswith(".zip")]
+    if not zips:
+        return None
+    if any(is_prediction(file.name) for file in files):
+        chosen, unread, reason = None, zips, "loose prediction files take precedence"
     else:
-        found.files += _without_extras(listing.files, found)
-        found.problems += listing.problems
+        chosen, unread, reason = zips[0], zips[1:], "only the first zip is read"
+    if unread:
+        cause = f"{count(len(unread), 'zip')} left unread: {reason}"
+        found.notices.append(Finding("", cause, excerpt(file.name for file in unread)))
+    return chosen
+
+
+def _members(listing: Listing, found: Submission) -> list[Source]:
+    found.problems += listing.problems
+    return _without_extras(listing.files, found)
+
+
+def join_data_files(files: list[Source], admit: Callable[[Source], bool]) -> list[Source]:
+    """Each detached header takes its data file as a companion, if that is among `files`, beside it, and admitted."""
+    if not any(split_name(file.name)[1] in DETACHED_SUFFIXES for file in files):
+        return files
+    by_name = {file.name.casefold(): file for file in files} | {file.name: file for file in files}
+
+    def beside(header: Source, name: str) -> Source | None:
+        folder, slash, _ = header.name.rpartition("/")
+        name = folder + slash + name
+        data = by_name.get(name) or by_name.get(name.casefold())
+        return data if data and admit(data) else None
+
+    joined = [with_data_file(file, partial(beside, file)) for file in files]
+    taken = {data.name for file in joined for data in file.companions if not is_image(data.name)}
+    return [file for file in joined if file.name not in taken]
 
 
 def _walk(root: Path, limits: Limits, exclude: set[Path]) -> list[Source]:

@@ -9,7 +9,7 @@ from typing import Any
 from scanjudge.core.errors import BadFileError, Finding, LimitError, SubmissionError, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.execution.jobs import Job, Outcome
-from scanjudge.io.names import split_name
+from scanjudge.io.names import split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.submission.discover import Submission
 from scanjudge.tasks.rules import Assignment, Claim, Rules
@@ -17,8 +17,8 @@ from scanjudge.tasks.rules import Assignment, Claim, Rules
 _OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
 
-def wanted_by(rules: Sequence[Rules]) -> Callable[[str], bool]:
-    return lambda name: any(task.claims(name) for task in rules)
+def wanted_by(rules: Sequence[Rules]) -> Callable[[str], Claim]:
+    return lambda name: max(task.claims(name) for task in rules)
 
 
 @dataclass
@@ -66,7 +66,7 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
     routed, strays = _route(rules, submission.files, validation.problems)
     if not any(routed.values()) and not validation.problems:
         raise SubmissionError([_nothing_found(rules, strays)], hide_cases)
-    if unknown := [file.name for file in strays if split_name(file.name)[1]]:
+    if unknown := [file.name for file in strays if split_name(file.name)[1] or split_unread(file.name)[1]]:
         cause = f"{count(len(unknown), 'file')} matched no case and went unscored"
         validation.notices.append(Finding("", cause, excerpt(unknown)))
 
@@ -75,7 +75,7 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
         if not routed[task.id]:
             if task.required:
                 validation.problems.append(
-                    Finding("", f"no file was found for task {task.id}", fix=task.instructions()[0])
+                    Finding("", f"no file was found for task {task.id}", _example(task), task.instructions()[0])
                 )
             continue
         assignment = validation.entered[task.id] = task.assign(routed[task.id])
@@ -99,10 +99,13 @@ def _route(
         claims = {task.id: claim for task in rules if (claim := task.claims(file.name)) is not Claim.NONE}
         folders = file.name.casefold().split("/")[:-1]
         by_folder = [task for folder in folders for task in claims if task.casefold() == folder][-1:]
+        if not by_folder and not set(folders).isdisjoint(task.id.casefold() for task in rules):
+            # In one task's folder, a loose fit must not hand the file to another.
+            claims = {task: claim for task, claim in claims.items() if claim > Claim.LOOSE}
         takers = by_folder or [task for task, claim in claims.items() if claim == max(claims.values())]
         if len(takers) == 1:
             routed[takers[0]].append(file)
-        elif takers:
+        elif takers and not split_unread(file.name)[1]:
             fix = f"Put it in a folder named after its task: {excerpt(takers)}."
             problems.append(Finding(file.name, "several tasks have a case of this name", fix=fix))
         else:
@@ -110,9 +113,15 @@ def _route(
     return routed, strays
 
 
+def _example(task: Rules) -> str:
+    name = task.example_name()
+    return f"a name that would match is {name}" if name else ""
+
+
 def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source]) -> Finding:
-    detail = f"found {excerpt(file.name for file in strays[:50])}" if strays else ""
+    found = f"found {excerpt(file.name for file in strays[:50])}" if strays else ""
     if any(file.name.lower().endswith(_OTHER_ARCHIVES) for file in strays):
-        cause = "no predictions were found, only an archive that is not a zip or lies inside one"
-        return Finding("", cause, detail, "Put the files themselves in one .zip.")
+        cause = "no predictions were found, only an archive that is not a zip or lies inside two"
+        return Finding("", cause, found, "Put the files themselves in one .zip.")
+    detail = "; ".join(filter(None, (_example(rules[0]), found)))
     return Finding("", "no predictions were found", detail, rules[0].instructions()[0])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, ClassVar, Literal, TypedDict
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,7 +18,7 @@ from scanjudge.execution.jobs import Job
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header
 from scanjudge.io.images import open_image, read_header
-from scanjudge.io.names import IMAGE_SUFFIXES, split_name
+from scanjudge.io.names import IMAGE_SUFFIXES, is_image, names_output, split_name, split_unread, without_ending
 from scanjudge.io.placement import Geometry, ReferenceGrid, place, reference_notices
 from scanjudge.io.source import Source
 
@@ -29,7 +29,7 @@ class Claim(IntEnum):
     """How well a file's name fits a task. Of several tasks, the one with the strongest claim gets the file."""
 
     NONE = 0
-    LOOSE = 1  # without a tool's ending, such as `_seg` or `_0000`, or by the name of its folder
+    LOOSE = 1  # without a tool's ending, such as `_seg` or `_0000`, by the name of its folder, or in an unread format
     IGNORING_CASE = 2
     EXACT = 3
 
@@ -80,6 +80,50 @@ class Rules(BaseModel):
     def instructions(self) -> list[str]:
         """What a participant must send, as Markdown list items."""
 
+    def case_count(self, assignment: Assignment) -> int:
+        """How many cases a sound submission holds. One table may hold many."""
+        return len(assignment.cases)
+
+    def example_name(self) -> str | None:
+        """A file name that this task would claim, if that is not plain from its instructions."""
+        return None
+
+
+class _Match(NamedTuple):
+    claim: Claim = Claim.NONE
+    case: str = ""
+    notice: str = ""
+
+
+class _CaseNames:
+    """Finds a case by a file's stem. A spelling that fits several cases fits none."""
+
+    def __init__(self, task: str, exact: dict[str, str]) -> None:
+        self._exact = {f"{task}_{name}": case for name, case in exact.items()} | exact
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        return self._unique(str.casefold)
+
+    @cached_property
+    def _bare(self) -> dict[str, str]:
+        return self._unique(lambda name: without_ending(name).casefold())
+
+    def _unique(self, spelling: Callable[[str], str]) -> dict[str, str]:
+        cases = defaultdict(set)
+        for name, case in self._exact.items():
+            cases[spelling(name)].add(case)
+        return {name: next(iter(found)) for name, found in cases.items() if len(found) == 1}
+
+    def find(self, stem: str) -> _Match:
+        if stem in self._exact:
+            return _Match(Claim.EXACT, self._exact[stem])
+        if case := self._folded.get(stem.casefold()):
+            return _Match(Claim.IGNORING_CASE, case, "matched to a case by ignoring letter case")
+        if case := self._bare.get(without_ending(stem).casefold()):
+            return _Match(Claim.LOOSE, case, "matched to a case by ignoring the end of a name")
+        return _Match()
+
 
 class ImageRules(Rules):
     """Rules of a task that takes one image per case, named after it. `aliases` are other accepted names."""
@@ -90,42 +134,49 @@ class ImageRules(Rules):
     def case_names(self) -> Iterable[str]: ...
 
     @cached_property
-    def _names(self) -> tuple[dict[str, str], dict[str, set[str]]]:
-        exact = self.aliases | {case: case for case in self.case_names()}
-        folded = defaultdict(set)
-        for name, case in exact.items():
-            folded[name.casefold()].add(case)
-        return exact, dict(folded)
+    def _names(self) -> _CaseNames:
+        return _CaseNames(self.id, self.aliases | {case: case for case in self.case_names()})
 
-    def _case_of(self, name: str) -> tuple[Claim, str]:
-        (stem, suffix), (exact, folded) = split_name(name), self._names
-        if suffix in IMAGE_SUFFIXES:
-            if stem in exact:
-                return Claim.EXACT, exact[stem]
-            if len(candidates := folded.get(stem.casefold(), ())) == 1:
-                return Claim.IGNORING_CASE, next(iter(candidates))
-        return Claim.NONE, ""
+    def _match(self, name: str) -> _Match:
+        stem, suffix = split_name(name)
+        if suffix not in IMAGE_SUFFIXES:
+            stem, suffix = split_unread(name)
+            match = self._names.find(stem) if suffix else _Match()
+            return _Match(Claim.LOOSE, match.case) if match.claim else match
+        match, folders = self._names.find(stem), name.split("/")[:-1]
+        if not match.claim and folders and names_output(stem) and (case := self._names.find(folders[-1]).case):
+            return _Match(Claim.LOOSE, case, "matched to a case by the name of its folder")
+        return match
 
     def claims(self, name: str) -> Claim:
-        return self._case_of(name)[0]
+        return self._match(name).claim
 
     def assign(self, files: Sequence[Source]) -> Assignment:
         assignment, by_case = Assignment(), defaultdict(list)
+        matches = {file.name: self._match(file.name) for file in files}
         for file in files:
-            claim, case = self._case_of(file.name)
-            by_case[case].append(file)
-            if claim is Claim.IGNORING_CASE:
-                assignment.notices.append(Finding(file.name, "matched to a case by ignoring letter case", case))
+            by_case[matches[file.name].case].append(file)
         for case in self.case_names():
-            found = by_case[case]
+            # A file that is named after the case wins over one that merely might be, such as a copy of the input.
+            readable = [file for file in by_case[case] if is_image(file.name)] or by_case[case]
+            found = [file for file in readable if matches[file.name].claim > Claim.LOOSE] or readable
             if len(found) > 1:
                 assignment.problems.append(duplicate(case, found))
             elif found:
                 assignment.cases[case] = (found[0],)
+                if notice := matches[found[0].name].notice:
+                    assignment.notices.append(Finding(found[0].name, notice, case))
+                for other in by_case[case]:
+                    if other is not found[0]:
+                        cause = "file went unscored, as another is named after its case"
+                        assignment.notices.append(Finding(other.name, cause, found[0].name))
             else:
                 fix = "Send one file per case, named after the case."
                 assignment.fail(case, [Finding(case, "prediction is missing", fix=fix)])
         return assignment
+
+    def example_name(self) -> str | None:
+        return next((f"{case}.nii.gz" for case in self.case_names()), None)
 
     def naming_instruction(self, suffixes: str) -> str:
         names = list(self.case_names())
@@ -143,6 +194,11 @@ class GridRules(ImageRules):
 
     def case_names(self) -> Iterable[str]:
         return self.cases
+
+    def example_name(self) -> str | None:
+        return next(
+            (case + (".png" if grid.known == "shape" else ".nii.gz") for case, grid in self.cases.items()), None
+        )
 
     def reference_grid(self, case: str) -> ReferenceGrid:
         return ReferenceGrid(self.cases[case], self.other_grids.get(case, ()), self.geometry)

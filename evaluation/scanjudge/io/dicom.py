@@ -1,0 +1,118 @@
+"""A folder of DICOM slices as one volume, through SimpleITK. Only the organiser's own data is read this way."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from scanjudge.core.errors import BadFileError
+from scanjudge.io import simpleitk
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
+from scanjudge.io.header import Header
+from scanjudge.io.source import Source
+from scanjudge.io.streams import Reader
+
+_ENDINGS = ("dcm", "ima", "dicom")
+_SERIES_UID, _POSITION = "0020|000e", "0020|0032"
+_GAP_TOLERANCE = 0.1  # of a step: positions are often written with two decimals
+_ONE_SERIES = "Keep one whole axial series in the folder, or convert it to NIfTI."
+
+
+def recognises(start: bytes) -> bool:
+    return start[128:132] == b"DICM"
+
+
+def _may_be_slice(name: str) -> bool:
+    """Scanners also name slices after a number or a UID, with no ending."""
+    _, dot, ending = name.lower().rpartition(".")
+    return ending in _ENDINGS or (ending.isdigit() if dot else ending != "dicomdir")
+
+
+def is_slice(path: Path) -> bool:
+    if not _may_be_slice(path.name) or not path.is_file():
+        return False
+    if path.suffix[1:].lower() in _ENDINGS:
+        return True
+    with path.open("rb") as file:
+        return recognises(file.read(132))
+
+
+def dicom_folders(root: Path, names: Sequence[str]) -> list[str]:
+    """The folders below `root` that hold a series, judged by two of their files. `names` are all files below it."""
+    by_folder = defaultdict(list)
+    for name in names:
+        folder, _, file = name.rpartition("/")
+        if folder and _may_be_slice(file):
+            by_folder[folder].append(root / name)
+    return [folder for folder, files in by_folder.items() if len(list(islice(filter(is_slice, files), 2))) == 2]
+
+
+@dataclass(frozen=True)
+class _Slice:
+    file: Source
+    grid: Grid
+    series: str
+    is_float: bool
+
+
+def parse(files: Sequence[Source]) -> Header:
+    """The header's `decode` yields the slices, rescaled as each says: Hounsfield units for a CT."""
+    slices = [_slice(file) for file in files]
+    if len(slices) < 2:
+        raise BadFileError("folder holds fewer than two DICOM slices", fix=_ONE_SERIES)
+    first = slices[0]
+    if any(other.series != first.series or not _same_plane(other.grid, first.grid) for other in slices):
+        raise BadFileError("folder holds DICOM slices of several series, sizes or orientations", fix=_ONE_SERIES)
+    normal = np.cross(*first.grid.directions[:2])
+    slices.sort(key=lambda one: float(normal @ one.grid.origin_mm))
+    origins = np.array([one.grid.origin_mm for one in slices])
+    step = (origins[-1] - origins[0]) / (len(slices) - 1)
+    gaps = np.diff(origins, axis=0)
+    if not np.linalg.norm(gaps - step, axis=1).max() < _GAP_TOLERANCE * np.linalg.norm(step):
+        lengths = np.linalg.norm(gaps, axis=1)
+        detail = f"{lengths.min():.4g} to {lengths.max():.4g} mm apart"
+        raise BadFileError("DICOM slices are missing, repeated or unevenly spaced", detail, _ONE_SERIES)
+    steps = np.column_stack([first.grid.affine[:3, :2], step])
+    grid = Grid.placed((*first.grid.shape[:2], len(slices)), 3, steps, origins[0])
+    dtype = np.dtype(np.float32 if any(one.is_float for one in slices) else np.int32)
+
+    def decode(_: Reader) -> Iterator[bytes]:
+        for one in slices:
+            with simpleitk.library() as sitk:
+                try:
+                    pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(one.file.path), imageIO="GDCMImageIO"))
+                except RuntimeError as error:
+                    raise _unreadable(one.file) from error
+            yield pixels.astype(dtype).tobytes()
+
+    return Header(grid, dtype, format="dicom", decode=decode)
+
+
+def _slice(file: Source) -> _Slice:
+    with simpleitk.library() as sitk:
+        reader = sitk.ImageFileReader()
+        reader.SetImageIO("GDCMImageIO")
+        reader.SetFileName(str(file.path))
+        try:
+            reader.ReadImageInformation()
+        except RuntimeError as error:
+            raise _unreadable(file) from error
+        is_float = reader.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64)
+    if reader.GetSize()[2:] != (1,) or reader.GetNumberOfComponents() > 1 or not reader.HasMetaDataKey(_POSITION):
+        raise BadFileError("a DICOM file is not one grey slice with a position", file.name, _ONE_SERIES)
+    series = reader.GetMetaData(_SERIES_UID) if reader.HasMetaDataKey(_SERIES_UID) else ""
+    return _Slice(file, simpleitk.grid_of(reader, reader.GetSize(), 3), series, is_float)
+
+
+def _same_plane(one: Grid, other: Grid) -> bool:
+    slack = RELATIVE_TOLERANCE * min(one.spacing_mm[:2])
+    return one.shape == other.shape and np.allclose(one.affine[:3, :2], other.affine[:3, :2], rtol=0, atol=slack)
+
+
+def _unreadable(file: Source) -> BadFileError:
+    return BadFileError("a DICOM slice is truncated or damaged", file.name, "Export the series again.")
