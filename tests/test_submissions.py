@@ -1,8 +1,11 @@
 """Submissions as people send them: packaging, names, missing cases and limits."""
 
+import gc
+import io
 import os
 import stat
 import struct
+import tempfile
 import zipfile
 import zlib
 
@@ -59,6 +62,104 @@ def test_litter_wrapper_folders_and_notes_change_nothing(send):
 @pytest.mark.parametrize("name", ["run\\c1.nii", "c1.NII.GZ", "c1.mha.nii", "c1 .nii"])
 def test_names(name, send):
     assert send((name, GOOD)).scores["Dice_WT"] == DICE
+
+
+@pytest.mark.parametrize(
+    "name", ["c1_seg.nii", "c1-Label.nii", "c1_0000.nii", "c1_0000_pred.nii", "c1/segmentation.nii", "C1/output.nii"]
+)
+def test_tools_endings_and_case_folders_match_with_a_notice(name, send):
+    result = send((name, GOOD))
+    assert result.scores["Dice_WT"] == DICE
+    assert result.notices[0].startswith(f"{name}: matched to a case by")
+
+
+def test_the_references_own_ending_may_be_left_out(toy, send):
+    (toy[0] / "c1.nii.gz").rename(toy[0] / "c1_gt.nii.gz")
+    assert send(("c1.nii", GOOD)).scores["Dice_WT"] == DICE
+
+
+def test_the_cases_own_name_wins_over_a_loose_match(send):
+    result = send(("c1.nii", GOOD), ("c1_0000.nii", PERFECT), ("c1.jpg", b"x"))
+    assert result.scores["Dice_WT"] == DICE
+    assert [line.partition(": file went unscored")[0] for line in result.notices] == ["c1.jpg", "c1_0000.nii"]
+
+
+def test_an_ending_is_not_ignored_when_that_is_ambiguous(toy, send):
+    with pytest.raises(SubmissionError, match="c1: duplicate"):
+        send(("c1_gt.nii", PERFECT), ("c1_pred.nii", GOOD))
+    save(toy[0] / "c1_mask.mha", REFERENCE)
+    with pytest.raises(SubmissionError, match="no predictions were found"):
+        send(("c1_gt.nii", PERFECT), ("c1_pred.nii", GOOD))
+
+
+def test_a_name_that_matches_nothing_gets_an_example_unless_cases_are_hidden(send):
+    with pytest.raises(SubmissionError, match=r"would match is c1\.nii\.gz; found first\.nii"):
+        send(("first.nii", GOOD))
+    with pytest.raises(SubmissionError) as refusal:
+        send(("first.nii", GOOD), hide_cases=True)
+    assert "c1" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("c1.jpg", b"\xff\xd8\xff", "is a JPEG"),
+        ("c1.dcm", bytes(128) + b"DICM", "DICOM"),
+        ("c1.mnc", b"x", ".mnc files"),
+    ],
+)
+def test_an_unread_format_is_named(name, data, message, send):
+    with pytest.raises(SubmissionError, match=f"{name}: .*{message}"):
+        send((name, data))
+
+
+def mhd(data_file):
+    lines = "NDims = 3\nDimSize = 24 20 12\nElementType = MET_UCHAR\nElementSpacing = 0.5 1 2.5\nOffset = 100 -50 20\n"
+    return f"{lines}TransformMatrix = -1 0 0 0 -1 0 0 0 1\nElementDataFile = {data_file}".encode()
+
+
+@pytest.mark.parametrize("data_file", ["output.raw", "./output.raw", "OUTPUT.RAW"])
+def test_a_detached_header_with_its_data_beside_it(data_file, send):
+    result = send(("run/c1.mhd", mhd(data_file)), ("run/output.raw", PREDICTION.T.tobytes()))
+    assert (result.scores["Dice_WT"], result.notices) == (DICE, [])
+
+
+@pytest.mark.parametrize("data_file", ["c1.raw", "../c1.raw", "deeper/c1.raw", "{truth}/c1.raw", "../../truth/c1.raw"])
+def test_data_anywhere_else_does_not_count(data_file, toy, send):
+    data = REFERENCE.T.tobytes()
+    (toy[0] / "c1.raw").write_bytes(data)
+    with pytest.raises(SubmissionError, match=r"c1\.mhd: header points to another file"):
+        send(("run/c1.mhd", mhd(data_file.format(truth=toy[0]))), ("c1.raw", data), ("run/deeper/c1.raw", data))
+
+
+@pytest.mark.parametrize("data_file", ["c1.raw", "voxels.bin"])
+def test_data_that_is_a_link_to_the_reference(data_file, toy):
+    truth, folder = toy
+    (truth / "c1.raw").write_bytes(REFERENCE.T.tobytes())
+    (folder / data_file).symlink_to(truth / "c1.raw")
+    (folder / "c1.mhd").write_bytes(mhd(data_file))
+    with pytest.raises(SubmissionError, match="link that leads out"):
+        scanjudge.evaluate(folder, truth)
+
+
+def zipped(*members):
+    return write_zip(io.BytesIO(), members).getvalue()
+
+
+def test_a_zip_in_a_zip(toy, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    inner = zipped(("run/c1.nii", GOOD), ("a.txt", b""))
+    path = write_zip(toy[1] / "s.zip", [("entry.zip", inner), ("README.txt", b"x")])
+    assert scanjudge.evaluate(path, toy[0]).scores["Dice_WT"] == DICE
+    gc.collect()
+    assert not list(scratch.glob("*.zip"))
+
+    for limits, message in ((Limits(max_files=3), "too many"), (Limits(max_bytes=len(GOOD) + 1), "size limit")):
+        with pytest.raises(SubmissionError, match=f"entry.zip: .*{message}"):
+            scanjudge.evaluate(path, toy[0], limits=limits)
+    with pytest.raises(SubmissionError, match="lies inside two"):
+        scanjudge.evaluate(write_zip(path, [("a.zip", zipped(("b.zip", inner)))]), toy[0])
 
 
 def test_letter_case_is_ignored_with_a_notice(send):
@@ -290,3 +391,11 @@ def test_two_tasks_of_one_kind(tmp_path):
     (tmp_path / "input/c1.nii").unlink()
     scores = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth").scores
     assert (scores["a_Dice_WT"], scores["b_1_Dice_WT"]) == (1, DICE)
+
+
+def test_a_tasks_id_before_the_case_does_what_its_folder_would(tmp_path):
+    for name in ("a", "b"):
+        save(write_task(tmp_path / "truth" / name, "segmentation", **GLIOMA) / "c1.mha", REFERENCE)
+    write_loose(tmp_path / "input", [("a_c1.nii", PERFECT), ("b_c1.nii", GOOD)])
+    result = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth")
+    assert (result.scores["a_Dice_WT"], result.scores["b_Dice_WT"], result.notices) == (1, DICE, [])

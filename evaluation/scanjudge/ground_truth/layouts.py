@@ -22,7 +22,8 @@ from scanjudge.io.source import Source
 class Layout:
     """Paths below the data root, in which `{case}` stands for the case id and `?` for any one character.
 
-    `*` stands for any part of one name. The file ending may be left out. A channel template with `{channel}` stands for every numbered file.
+    `*` stands for any part of one name. The file ending may be left out. A channel template with `{channel}`
+    stands for every numbered file.
     """
 
     channels: tuple[str, ...]

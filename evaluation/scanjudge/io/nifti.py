@@ -171,8 +171,12 @@ def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int
         moved = np.abs(q_origin - grid.origin_mm).max() * unit > 0.01
         if moved or (np.abs(rotation.T - grid.directions).max() > 0.01 and not grid.is_sheared):
             causes.append("qform and sform disagree; the sform is used")
-    as_qform = replace(by_pixdim, origin_mm=tuple(q_origin), directions=tuple(map(tuple, rotation.T)))
-    is_ambiguous = bool(causes) or (has_sform and has_qform and not same_grid(grid, as_qform))
+    is_ambiguous = bool(causes)
+    if has_sform and has_qform:
+        # Differences too small for a notice may still be too large for two grids to count as one.
+        i, j, k = rotation.T.tolist()
+        as_qform = replace(by_pixdim, origin_mm=tuple(q_origin), directions=(i, j, k))
+        is_ambiguous |= not same_grid(grid, as_qform)
     grid = grid.scaled(unit)
     notices = tuple(Finding("", cause) for cause in causes)
     return _Reading(grid, None if grid == written else written, notices, is_ambiguous)

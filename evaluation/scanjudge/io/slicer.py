@@ -39,7 +39,7 @@ def _segment(pairs: Mapping[str, str], n: int) -> Segment:
 
 
 def _uncropped(grid: Grid, pairs: Mapping[str, str]) -> Grid | None:
-    """The image that was segmented is given as a 4x4 matrix and the first and last index of each axis."""
+    """The image that was segmented is given as a 4x4 matrix, in RAS, and the first and last index of each axis."""
     geometry = re.search(r"Reference image geometry\|([^|&]+)", pairs.get("Segmentation_ConversionParameters", ""))
     offset = pairs.get("Segmentation_ReferenceImageExtentOffset")
     if not geometry or not offset or grid.known != "position":

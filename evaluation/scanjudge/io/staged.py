@@ -113,7 +113,7 @@ def _check_count(chunks: Iterator[bytes], expected: int) -> None:
         if text.translate(None, b"0123456789+-.eEnNaAiIfF \t\r\n"):
             raise streams.damaged("its text holds more than numbers")
         in_word = np.frombuffer(text, np.uint8) > ord(" ")
-        found, last = found + np.count_nonzero(in_word[:-1] & ~in_word[1:]), text[-1:]
+        found, last = found + int(np.count_nonzero(in_word[:-1] & ~in_word[1:])), text[-1:]
     if found < expected:
         raise streams.truncated(f"expected {expected} values, found {found}")
     if found > expected:

@@ -75,7 +75,7 @@ class _SettingsLoader(BaseLoader):
         return None if is_null else node.value.strip()
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        return _unique([(str(key), value) for key, value in self.construct_pairs(node, deep)])  # type: ignore[no-untyped-call]
+        return _unique([(str(key), value) for key, value in self.construct_pairs(node, deep)])
 
 
 def parse_yaml(data: bytes) -> Any:

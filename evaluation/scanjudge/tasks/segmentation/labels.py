@@ -13,7 +13,7 @@ from scanjudge.core.limits import Limits
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header
 from scanjudge.io.images import open_image
-from scanjudge.io.placement import ReferenceGrid, place
+from scanjudge.io.placement import Geometry, ReferenceGrid, place
 from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.segmentation.values import ROUNDING, LabelRules, checked_labels
@@ -29,7 +29,7 @@ def read_labels(
         image = opened.one_channel(LABEL_MAP)
         header = image.header
         if not isinstance(reference, ReferenceGrid):
-            geometry = "trust_reference" if rules.trust_reference else "strict"
+            geometry: Geometry = "trust_reference" if rules.trust_reference else "strict"
             reference = ReferenceGrid(reference or header.grid, (), geometry)
         placement = place(header, reference)
         shape = reference.grid.shape[: reference.grid.ndim][::-1]
