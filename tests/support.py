@@ -17,8 +17,9 @@ import SimpleITK as sitk
 import yaml
 
 from scanjudge import example
-from scanjudge.results.model import TaskResult, task_details
-from scanjudge.tasks.segmentation.spec import SegmentationSpec
+from scanjudge.results.cases import CaseTable
+from scanjudge.results.keys import Key
+from scanjudge.results.model import Provenance, ScoredTask
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -193,13 +194,20 @@ def write_brats(root, reference=None, prediction=None, affine=TOY_AFFINE, suffix
 
 def write_result(folder, dice, hd95=None):
     """A segmentation result with these per-case values, without going through image files."""
-    spec = SegmentationSpec(eval_regions={"r": [1]})
     hd95 = 10 * (1 - np.asarray(dice)) if hd95 is None else hd95
     per_case = {
         f"c{n:03}": {"r": {"dice": float(d), "hd95": float(h)}} for n, (d, h) in enumerate(zip(dice, hd95, strict=True))
     }
-    scores = {key.name: np.mean(dice if key.metric == "dice" else hd95) for key in spec.score_keys()}
-    task = task_details("segmentation", spec.score_keys(), "", TaskResult(scores, per_case, spec.scoring()))
+    keys = [Key("Dice", True, "dice"), Key("HD95", False, "hd95")]
+    keys += [key.of_part("r") for key in keys]
+    task = ScoredTask(
+        "t",
+        "segmentation",
+        keys=keys,
+        scores={key.name: np.mean(dice if key.metric == "dice" else hd95) for key in keys},
+        cases=CaseTable.from_view(per_case),
+        provenance=Provenance(settings={"surface": "directed"}),
+    ).details()
     folder.mkdir(parents=True)
     (folder / "details.json").write_text(json.dumps({"format": 1, "tasks": {"t": task}, "notices": []}))
     return folder

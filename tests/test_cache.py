@@ -31,9 +31,9 @@ def test_what_is_recomputed(toy, tmp_path, monkeypatch):
     for n in (1, 2, 3):
         save(truth / f"c{n}.nii.gz", REFERENCE)
         save(submission / f"c{n}.mha", PREDICTION.clip(0, n))
-    original = measure.Plan.read_prediction
+    original = measure.CaseReader.read_prediction
     monkeypatch.setattr(
-        measure.Plan,
+        measure.CaseReader,
         "read_prediction",
         lambda plan, file, limits: read.append(file.name) or original(plan, file, limits),
     )

@@ -50,16 +50,18 @@ def test_init_writes_files_that_change_no_score_and_warns(bare, tmp_path):
     assert "#" in (bare / "brain/eval_spec.yaml").read_text()
 
 
-def test_init_never_overwrites(bare):
-    written = scanjudge.init(bare).written
-    assert not any("no longer matches" in warning for warning in scanjudge.init(bare).warnings)
+def test_init_keeps_the_task_files_and_refreshes_the_pack(bare):
+    written, pack = scanjudge.init(bare).written, bare / "participants"
+    assert scanjudge.init(bare).written == []
     spec = bare / "brain/eval_spec.yaml"
     spec.write_text(spec.read_text().replace("on_missing: reject", "on_missing: worst"))
-    contents = [path.read_bytes() for path in written]
+    (pack / "README.md").write_text(edited := (pack / "README.md").read_text() + "Good luck!")
+    task_files = {path: path.read_bytes() for path in written if path.parent != pack}
     again = scanjudge.init(bare)
-    assert (again.written, again.kept) == ([], written)
-    assert [path.read_bytes() for path in written] == contents
-    assert any("pack no longer matches" in warning for warning in again.warnings)
+    assert (again.written, again.kept) == ([pack / "manifest.json", pack / "README.md"], list(task_files))
+    assert {path: path.read_bytes() for path in task_files} == task_files
+    assert read_json(pack / "manifest.json")["tasks"][0]["on_missing"] == "worst"
+    assert (pack / ".README.previous.md").read_text() == edited
 
 
 def test_the_manifest_does_not_depend_on_what_is_hidden(bare, tmp_path):

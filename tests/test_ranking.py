@@ -9,8 +9,11 @@ import medmnist_fixtures as fixtures
 import scanjudge
 from scanjudge import ChallengeError, UsageError
 from scanjudge.metrics import frechet_distance
-from scanjudge.ranking import resampling
+from scanjudge.ranking.choice import find_keys
+from scanjudge.ranking.resampler import Resampler
 from scanjudge.results.entries import Entry
+from scanjudge.tasks import resampling
+from scanjudge.tasks.medmnist_c import resampling as image_resampling
 from support import CHEST_AFFINE, chests, read_json, run, save, write_ct_task, write_result
 
 # "steady" has the best mean, while "bold" wins on every case but one.
@@ -20,6 +23,11 @@ DICE = {"bold": [0.9] * 11 + [0.0], "steady": np.linspace(0.84, 0.86, 12), "weak
 @pytest.fixture
 def folders(tmp_path):
     return [write_result(tmp_path / name, dice) for name, dice in DICE.items()]
+
+
+def find(entry, name):
+    (found,) = find_keys([entry], name)
+    return found.task, found.key
 
 
 def table(ranking):
@@ -118,10 +126,12 @@ def robustness(tmp_path_factory):
 
 def test_a_resample_of_images_is_the_score_of_those_images(robustness, tmp_path, monkeypatch):
     drawn, original = [], resampling.draw_counts
-    monkeypatch.setattr(resampling, "draw_counts", lambda *arguments: drawn.append(original(*arguments)) or drawn[-1])
+    monkeypatch.setattr(
+        image_resampling, "draw_counts", lambda *arguments: drawn.append(original(*arguments)) or drawn[-1]
+    )
     entry = Entry.read(robustness / "plain")
-    resampler = resampling.Resampler([entry], 1, seed=1)
-    draws = {name: resampler.resample(*entry.find(name)).draws[0, 0] for name in ("BE", "rBE", "AUC_corrupted")}
+    resampler = Resampler([entry], 1, seed=1)
+    draws = {name: resampler.resample(*find(entry, name)).draws[0, 0] for name in ("BE", "rBE", "AUC_corrupted")}
     fixtures.write(tmp_path / "truth", tmp_path / "input", DATASETS, (0, 1))
     for dataset, (counts,) in zip(DATASETS, drawn, strict=True):
         picks = np.repeat(np.arange(len(counts)), counts.astype(int))
@@ -130,7 +140,7 @@ def test_a_resample_of_images_is_the_score_of_those_images(robustness, tmp_path,
             np.save(path, array.reshape(-1, len(counts), array.shape[1])[:, picks].reshape(array.shape))
     recomputed, observed = (
         scanjudge.evaluate(tmp_path / "input", tmp_path / "truth").scores,
-        entry.tasks["truth"]["scores"],
+        entry.tasks["truth"].scores,
     )
     for name in ("BE", "rBE"):
         assert draws[name] == pytest.approx(recomputed[name], rel=1e-5)
@@ -175,7 +185,7 @@ def test_frechet_distances_are_recomputed_from_the_feature_store(tmp_path, monke
         for side in ("reference", "prediction")
     ]
     by_hand = np.array([frechet_distance(*(np.concatenate([side[n] for n in row]) for side in sides)) for row in picks])
-    resampled = resampling.Resampler([entry], 2).resample(*entry.find("FID_2p5D_XZ"))
+    resampled = Resampler([entry], 2).resample(*find(entry, "FID_2p5D_XZ"))
     assert resampled.observed[0] == pytest.approx(by_hand[0])
     assert resampled.draws[:, 0] == pytest.approx(by_hand - by_hand.mean() + by_hand[0])
 

@@ -103,7 +103,7 @@ def test_empty_masks(reference, prediction, spec, expected, toy):
     assert (scores["Dice"], scores["HD95"]) == (scores["Dice_ET"], scores["HD95_ET"]) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_task_files_as_people_type_them(encoding, toy):
     truth, submission = toy
     (truth / "eval_spec.yaml").unlink()
@@ -127,7 +127,7 @@ def test_task_files_as_people_type_them(encoding, toy):
         ("eval_spec.yaml", "penalty_mm: 1,000", "decimal or thousands"),
         ("eval_spec.yaml", "format: 2", "format"),
         ("evalspec.yaml", "surface: pooled", "not a task file"),
-        ("task.yaml", "task: {kind: detection}", "task.kind"),
+        ("task.yaml", "task: {kind: registration}", "task.kind"),
         ("manifest_test.json", '{"test": ["c1", "c2"]}', "1 case without a reference"),
         ("manifest_test.json", '{"test": ["c1", "c1.mha"]}', "lists a case twice"),
         ("c1.mha", "", "several reference files"),

@@ -1,5 +1,6 @@
 from . import inference as inference
 from . import metrics as metrics
+from . import plugins as plugins
 from .bundles import list_benchmarks as list_benchmarks
 from .core.errors import ChallengeError as ChallengeError
 from .core.errors import ScanjudgeError as ScanjudgeError
@@ -8,6 +9,8 @@ from .core.errors import UsageError as UsageError
 from .core.limits import Limits as Limits
 from .core.version import __version__ as __version__
 from .inference.benchmark import Benchmark as Benchmark
+from .inference.benchmark import Report as Report
+from .inference.benchmark import ScoreReport as ScoreReport
 from .inference.benchmark import load_benchmark as load_benchmark
 from .organiser.init import init as init
 from .organiser.prepare import prepare as prepare

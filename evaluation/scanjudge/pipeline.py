@@ -2,34 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from scanjudge.bundles import find_bundle
 from scanjudge.core.console import announce
-from scanjudge.core.errors import Finding, GroundTruthError, SubmissionError, UsageError
+from scanjudge.core.errors import Finding, GroundTruthError, SubmissionError, UsageError, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.core.types import Record
 from scanjudge.example import is_example
-from scanjudge.execution.jobs import Job, Outcome, WorkerDiedError
-from scanjudge.execution.runner import Runner, open_runner
+from scanjudge.execution.jobs import Job, WorkerDiedError
+from scanjudge.execution.runner import Runner, open_runner, with_plugins
+from scanjudge.ground_truth.bundles import find_bundle
+from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.splits import check_split
 from scanjudge.io.atomic import write_json
-from scanjudge.io.records import fingerprint, write_record
-from scanjudge.platforms import get_platform
-from scanjudge.platforms.grand_challenge import discover_jobs
-from scanjudge.results import folder as out
-from scanjudge.results.model import DETAILS_FORMAT, Result, TaskResult, task_details
-from scanjudge.submission.discover import discover
-from scanjudge.submission.validation import Validation, validate_headers, wanted_by
-from scanjudge.tasks.base import Context, Task
-from scanjudge.tasks.challenge import all_keys, hides_cases, load_task, prefixes, task_folders
+from scanjudge.platforms import Platform, get_platform
+from scanjudge.ranking.resampler import draws_to_store
+from scanjudge.ranking.uncertainty import Uncertainty
+from scanjudge.results.entries import Entry, write_entry
+from scanjudge.results.folder import FEATURES, REPORT, claimed, staging, writing_to
+from scanjudge.results.model import Result, ScoredTask, TaskResult
+from scanjudge.submission.validation import Validation, validate_headers
+from scanjudge.tasks.base import Accepted, Context
+from scanjudge.tasks.challenge import LoadedTask, define, hides_cases, load_tasks, task_folders
+from scanjudge.tasks.outcome import completed, not_entered
 
 PathLike = str | Path
+_EXAMPLE = Finding("", "this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
+_PUBLIC_CASES = Finding(
+    "",
+    "metrics.json lists each case's name and values, and participants can read that file",
+    fix="Turn per_case off if the test set must stay hidden.",
+)
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """What to write beside the scores. `spread` and `per_case` are None where each task's settings decide."""
+
+    details: bool
+    report: bool
+    features: bool
+    spread: bool | None
+    per_case: bool | None
 
 
 def evaluate(
@@ -53,87 +72,78 @@ def evaluate(
     report: bool = False,
     details: bool | None = None,
     features: bool | None = None,
+    spread: bool | None = None,
+    per_case: bool | None = None,
     follow_links: bool = False,
     limits: Limits = DEFAULT_LIMITS,
     kinds: Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Result:
     """Score the submission at `input` (a folder or a zip) against the `ground_truth` folder.
 
     The arguments are the options of `scanjudge evaluate`. Files are written only if `output` is given.
-    `scheduler` may also be a Dask `Client`, and `kinds` limits the run to tasks of those kinds.
+    `scheduler` may also be a Dask `Client`. `kinds` limits the run to tasks of those kinds, and `settings`
+    replaces keys of each task's eval_spec.yaml.
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
     """
     folder = _path(output)
-    if folder:
-        out.set_aside(folder)
-    host = get_platform(platform)
-    check_split(split)
-    if on_missing not in (None, "reject", "worst"):
-        raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
-    if (report or features) and output is None:
-        raise UsageError("report and features need an output folder.")
-    location, truth, baked = host.locate(_path(input), _path(ground_truth))
-    private = [path.resolve() for path in (truth, folder, _path(cache), _path(weights)) if path]
-    if cache and Path(cache).resolve().is_relative_to(location.resolve()):
-        raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
-
     with ExitStack() as stack:
-        stage = stack.enter_context(out.staging(folder)) if folder else None
+        if folder:
+            stack.enter_context(claimed(folder))
+        host = get_platform(platform)
+        check_split(split)
+        if on_missing not in (None, "reject", "worst"):
+            raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
+        if (report or features) and output is None:
+            raise UsageError("report and features need an output folder.")
+        location, truth, baked = host.locate(_path(input), _path(ground_truth))
+        if cache and Path(cache).resolve().is_relative_to(location.resolve()):
+            raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
+        stage = stack.enter_context(staging(folder)) if folder else None
+
         bundle = find_bundle(benchmark) if benchmark else None
         folders = task_folders(truth, bundle=bundle, baked=baked, layout=as_layout(layout), split=split)
+        folders = [replace(own, overrides=dict(settings or {})) for own in folders]
         if hide_cases is None:
-            hide_cases = any(host.algorithm_jobs if (own := hides_cases(f)) is None else own for f in folders)
+            hide_cases = any(_hides_cases(own, host) for own in folders)
         stack.enter_context(_hiding(hide_cases))
-        tasks = [load_task(f, on_missing) for f in folders if not kinds or f.info.kind in kinds]
-        all_keys(tasks)
-        rules = [task.rules for task in tasks]
+        tasks = load_tasks(_of_kinds(folders, kinds), on_missing)
         if is_example(truth):
-            tasks[0].notices.insert(
-                0, Finding("", "this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
-            )
+            tasks[0] = replace(tasks[0], notices=[_EXAMPLE, *tasks[0].notices])
         announce([notice for task in tasks for notice in task.notices], hide_cases)
 
-        if host.algorithm_jobs:
-            submission = discover_jobs(location, rules, limits)
-        else:
-            submission = discover(location, wanted_by(rules), limits, exclude=private, follow_links=follow_links)
+        rules = [task.rules for task in tasks]
+        private = [path.resolve() for path in (truth, folder, _path(cache), _path(weights)) if path]
+        submission = host.discover(location, rules, limits, exclude=private, follow_links=follow_links)
         announce(submission.notices, hide_cases)
         validation = validate_headers(rules, submission, limits, hide_cases)
         announce(validation.notices[len(submission.notices) :], hide_cases)
 
-        keep_features = report if features is None else features
-        common = Context(limits, _path(weights), offline, report=report)
-        contexts = {
-            task.rules.id: replace(
-                common, features=stage / out.FEATURES / task.rules.id if stage and keep_features else None
-            )
-            for task in tasks
-        }
+        details = (report or not host.public_output) if details is None else details
+        outputs = _Outputs(details, report, (report and details) if features is None else features, spread, per_case)
+        # A report's intervals need the features, even where they are not to be kept.
+        feature_store = stage / FEATURES if stage and (report if features is None else features) else None
+        context = Context(limits, _path(weights), offline, feature_store, report)
         runner = stack.enter_context(open_runner(workers, device, batch_size, cache, scheduler))
-        results = _measure(
-            [task for task in tasks if task.rules.id in validation.entered], validation, runner, contexts
-        )
-        result = _merge(tasks, results, validation, host.nested)
+        results = _measure([task for task in tasks if task.id in validation.entered], validation, runner, context)
+        announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in results], False)
 
+        entry = _entry(tasks, results, stage, outputs)
+        result = Result.of(list(entry.tasks.values()), [str(notice) for notice in validation.notices], host.nested)
         if folder and stage:
-            pictures = {
-                task.rules.id: task.illustrate(results[task.rules.id], validation.entered[task.rules.id].cases, common)
-                for task in tasks
-                if report and task.rules.id in results
-            }
-            with out.writing_to(folder):
-                if report or (not host.public_output if details is None else details):
-                    _write_details(stage, result, results)
-                if report:
-                    from scanjudge.report.page import write_report
-
-                    write_report(stage, pictures)
+            with writing_to(folder):
+                _write_extras(stage, result, entry, tasks, results, outputs)
                 write_json(stage / host.score_file, result.metrics)
     return result
 
 
 def _path(value: PathLike | None) -> Path | None:
     return None if value is None else Path(value)
+
+
+def _hides_cases(folder: TaskFolder, host: Platform) -> bool:
+    setting = hides_cases(folder)
+    return host.algorithm_jobs if setting is None else setting
 
 
 @contextmanager
@@ -145,69 +155,88 @@ def _hiding(hide_cases: bool) -> Iterator[None]:
         raise
 
 
+def _of_kinds(folders: list[TaskFolder], kinds: Sequence[str] | None) -> list[TaskFolder]:
+    if not kinds:
+        return folders
+    wanted = [kinds] if isinstance(kinds, str) else kinds
+    chosen = [folder for folder in folders if (folder.info.kind or define(folder).kind.name) in wanted]
+    if not chosen:
+        raise UsageError(f"The ground truth has no task of the kinds {excerpt(wanted)}.")
+    return chosen
+
+
 def _measure(
-    tasks: list[Task], validation: Validation, runner: Runner, contexts: dict[str, Context]
+    tasks: list[LoadedTask], validation: Validation, runner: Runner, context: Context
 ) -> dict[str, TaskResult]:
-    """Cheap tasks are checked by measuring them. Costly ones wait until the whole submission is known to be sound."""
+    """Every file is read before anything is refused, so that a participant hears of all problems at once."""
     doomed = bool(validation.all_problems())
+    contexts = {own.id: replace(context, features=context.features and context.features / own.id) for own in tasks}
     owners: list[str] = []
     jobs: list[Job[Any]] = []
-    for task in tasks:
-        name, context = task.rules.id, contexts[task.rules.id]
-        if doomed or task.costly:
-            batch = validation.verifications(name, context.limits)
+    for own in tasks:
+        if doomed:
+            batch = validation.verifications(own.id, context.limits)
         else:
-            batch = task.measurements(validation.entered[name].cases, context)
-        owners += [name] * len(batch)
-        jobs += batch
+            batch = own.task.first_pass(validation.entered[own.id].cases, contexts[own.id])
+        owners += [own.id] * len(batch)
+        jobs += with_plugins(batch, own.definition.plugins)
     with runner.run(jobs, "Checking" if doomed else "Reading and scoring") as outcomes:
-        measured = validation.note(owners, outcomes)
+        passed = validation.note(owners, outcomes)
     validation.refuse_if_needed()
 
-    first = [job for task in tasks for job in task.start(contexts[task.rules.id])]
-    with runner.run(first, "Checking the ground truth") as outcomes:
-        list(_records(outcomes))
     results = {}
-    for task in tasks:
-        name, context, assignment = task.rules.id, contexts[task.rules.id], validation.entered[task.rules.id]
-        if task.costly:
-            with runner.run(task.measurements(assignment.cases, context), f"Scoring {name}") as outcomes:
-                result = task.reduce(_records(outcomes), context)
-        else:
-            result = task.reduce(measured[name], context)
+    for own in tasks:
+        assignment = validation.entered[own.id]
+        accepted = Accepted(assignment.cases, {job.case: record for job, record in passed[own.id]})
+        result = results[own.id] = own.task.score(accepted, own.runner(runner), contexts[own.id])
         failures = [problem for problems in assignment.failed.values() for problem in problems]
         worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
         result.notices = [*assignment.notices, *worst, *result.notices]
         announce(result.notices, validation.hide_cases)
-        result.notices = [*task.notices, *result.notices]
-        results[name] = result
     return results
 
 
-def _records(outcomes: Iterable[tuple[Job[Any], Outcome]]) -> Iterator[tuple[Job[Any], Record]]:
-    for job, outcome in outcomes:
-        if outcome.problems:  # the file has changed since it was verified
-            raise SubmissionError(outcome.problems)
-        yield job, outcome.record
+def _entry(tasks: list[LoadedTask], results: Mapping[str, TaskResult], stage: Path | None, outputs: _Outputs) -> Entry:
+    scored = {own.id: completed(own, results[own.id]) if own.id in results else not_entered(own) for own in tasks}
+    entry = Entry("this run", stage, scored, {name: result.resampling for name, result in results.items()})
+    uncertainty = Uncertainty(entry, {own.id: own.definition for own in tasks})
+    published = {own.id: _published(own, scored[own.id], uncertainty, outputs) for own in tasks if own.id in results}
+    return replace(entry, tasks=scored | published)
 
 
-def _merge(tasks: list[Task], results: dict[str, TaskResult], validation: Validation, nested: bool) -> Result:
-    prefix = prefixes(tasks)
-    entries = {
-        task.rules.id: task_details(
-            task.rules.kind, task.score_keys(), prefix[task.rules.id], results.get(task.rules.id)
-        )
-        for task in tasks
-    }
-    announce([Finding("", f"task {name} was not entered") for name in entries if name not in results], False)
-    notices = [str(notice) for notice in validation.notices]
-    return Result({"format": DETAILS_FORMAT, "tasks": entries, "notices": notices}, nested)
+def _published(own: LoadedTask, scored: ScoredTask, uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:
+    """With what metrics.json holds on request."""
+    published: dict[str, Any] = {}
+    notices = []
+    if own.task.spec.spread if outputs.spread is None else outputs.spread:
+        published["spread"] = uncertainty.spread(own.id)
+        if lacking := [name for name in scored.whole_set_keys if name not in published["spread"]]:
+            notices.append(Finding("", "some keys have no standard deviation", excerpt(lacking), "Add --features."))
+    if own.task.spec.per_case if outputs.per_case is None else outputs.per_case:
+        published["per_case"] = uncertainty.per_case(own.id)
+        notices.append(_PUBLIC_CASES)
+    announce(notices, hide_cases=False)
+    return replace(scored, published=published, notices=[*scored.notices, *map(str, notices)])
 
 
-def _write_details(stage: Path, result: Result, results: dict[str, TaskResult]) -> None:
-    write_json(stage / out.DETAILS, result.details)
-    out.write_csv(stage / out.CASES, out.case_rows(result.details))
-    for task, task_result in results.items():
-        key = fingerprint(result.details["tasks"][task]["scores"])
-        for name, record in task_result.resampling.items():
-            write_record(stage / out.RESAMPLING / task / f"{name}.npz", record, key)
+def _write_extras(
+    stage: Path,
+    result: Result,
+    entry: Entry,
+    tasks: list[LoadedTask],
+    results: Mapping[str, TaskResult],
+    outputs: _Outputs,
+) -> None:
+    definitions = {own.id: own.definition for own in tasks}
+    if outputs.details:
+        records = {
+            name: own.resampling | draws_to_store(entry, name, definitions[name]) for name, own in results.items()
+        }
+        write_entry(stage, result, records)
+    if outputs.report:
+        from scanjudge.report.page import write_report
+
+        pictures = {name: own.pictures for name, own in results.items()}
+        write_report(stage / REPORT, entry, definitions, pictures, result.details["notices"])
+    if not outputs.features:
+        shutil.rmtree(stage / FEATURES, ignore_errors=True)

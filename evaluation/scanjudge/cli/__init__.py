@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import signal
@@ -10,7 +11,8 @@ import traceback
 from typing import NoReturn
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import ScanjudgeError, printable
+from scanjudge.core.errors import GroundTruthError, ScanjudgeError, printable
+from scanjudge.core.extras import MissingExtraError, restart_with
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024
@@ -41,6 +43,8 @@ def main() -> None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
     from scanjudge.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be shown is no reason to fail
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -53,7 +57,12 @@ def main() -> None:
         arguments = ["evaluate", *arguments]
     try:
         app(arguments, prog_name="scanjudge")
+    except MissingExtraError as error:
+        restart_with(error.extra, sys.argv[1:])
+        _fail(str(error), error.exit_code)
     except ScanjudgeError as error:
+        if isinstance(error, GroundTruthError) and os.environ.get("SCANJUDGE_DEBUG"):
+            log.error("%s", error.finding)
         _fail(str(error), error.exit_code)
     except _Stopped as stopped:
         _fail(f"Stopped by {stopped} before the run had finished; no scores were written.", 1)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 def print_scores(result: "Result") -> None:
     rows = [
-        (name, key["name"], f"{task['scores'][key['name']]:.4f}", "higher" if key["higher_is_better"] else "lower")
-        for name, task in result.details["tasks"].items()
-        for key in task["keys"]
+        (task.id, key.name, f"{task.scores[key.name]:.4f}", "higher" if key.higher_is_better else "lower")
+        for task in result.tasks.values()
+        for key in task.keys
     ]
     print_table(("task", "key", "score", "better"), rows, numeric=[2])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import PurePath
 
 
 def printable(text: str, limit: int = 400) -> str:
@@ -128,6 +130,30 @@ class GroundTruthError(ChallengeError):
             f"The ground truth is at fault, not the submission: {subject}: {self.finding.cause}. "
             "The organiser can run `scanjudge prepare` for the details."
         )
+
+
+class PluginError(GroundTruthError):
+    """A plug-in failed. What it said may quote the ground truth, so that too is in `finding` only."""
+
+    def __str__(self) -> str:
+        case = "a case" if self.hide_cases else printable(self.finding.subject)
+        return (
+            f"The challenge is at fault, not the submission: {case}: {self.finding.cause}. "
+            "The organiser can run again with SCANJUDGE_DEBUG=1 for the details."
+        )
+
+
+@contextmanager
+def blame_plugin(subject: str, what: str) -> Iterator[None]:
+    """Whatever a plug-in's code raises becomes the challenge's fault. `what` names the code."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        detail = f"{error}; in {PurePath(place.filename).name}, line {place.lineno}"
+        raise PluginError(Finding(subject, f"{what} raised {type(error).__name__}", detail)) from None
 
 
 @contextmanager

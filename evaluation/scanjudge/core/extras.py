@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from scanjudge.core.errors import ChallengeError
 
@@ -30,3 +31,7 @@ def restart_with(extra: str, arguments: Sequence[str]) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os.execve(launcher, [launcher, *arguments], os.environ | {"SCANJUDGE_EXTRA": extra})
+
+
+def has_extra(extra: str) -> bool:
+    return find_spec(_MAIN_LIBRARY.get(extra, extra)) is not None

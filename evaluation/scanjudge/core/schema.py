@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
-from scanjudge.core.errors import BadFileError, ChallengeError, excerpt
+from scanjudge.core.errors import BadFileError, ChallengeError, excerpt, printable
 
 
 def _lower(value: Any) -> Any:
@@ -55,16 +58,75 @@ def plain_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def validated(model: type[Model], data: Any, where: str) -> Model:
+def validated(model: type[Model], data: Any, where: str, also_known: Iterable[str] = ()) -> Model:
+    """`also_known` has further keys of the same file, which a mistyped one may have been meant for."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        faults = [
-            f"{'.'.join(map(str, e['loc'])) or 'the file'}: "
-            + ("unknown key" if e["type"] == "extra_forbidden" else e["msg"].removeprefix("Value error, "))
-            for e in error.errors()
-        ]
+        faults = [_fault(model, fault, also_known) for fault in error.errors()]
         raise ChallengeError(f"{where} is invalid: {excerpt(faults, 6)}.") from None
+
+
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
+    """A clause that names the nearest valid word, or nothing if none is near."""
+    by_folded = {name.casefold(): name for name in valid}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+def _fault(model: type[BaseModel], fault: ErrorDetails, also_known: Iterable[str]) -> str:
+    place = [str(step) for step in fault["loc"]]
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        siblings = _keys_at(model, place[:-1]) + (list(also_known) if len(place) == 1 else [])
+        message = f"unknown key {place[-1]!r}{did_you_mean(place[-1], siblings)}"
+    elif isinstance(fault["input"], str) and fault["type"] != "value_error":
+        choices = re.findall(r"'([^']*)'", str(fault.get("ctx", {}).get("expected", "")))
+        message += f"; got {printable(fault['input'], 60)!r}{did_you_mean(fault['input'], choices)}"
+    return f"{'.'.join(place) or 'the file'}: {message}"
+
+
+def _keys_at(model: type[BaseModel], place: Sequence[str]) -> list[str]:
+    for step in place:
+        model = block_of(model, step) or model
+    return list(model.model_fields)
+
+
+def block_of(model: type[BaseModel], key: str) -> type[BaseModel] | None:
+    """The schema of the block of settings under `key`, if it is one."""
+    annotation = model.model_fields[key].annotation if key in model.model_fields else None
+    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    return next((kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def merged(base: Mapping[str, Any], own: Mapping[str, Any], models: Iterable[type[BaseModel]]) -> dict[str, Any]:
+    """`own` over `base`. A block of settings is merged key by key; any other value, such as a list, is replaced."""
+    result = {**base, **own}
+    for model in models:
+        for key in base.keys() & own.keys():
+            block = block_of(model, key)
+            if block and isinstance(base[key], dict) and isinstance(own[key], dict):
+                result[key] = merged(_spelt_plainly(base[key]), _spelt_plainly(own[key]), [block])
+    return result
+
+
+def _spelt_plainly(block: dict[Any, Any]) -> dict[str, Any]:
+    try:
+        return plain_keys(block)
+    except ValueError as error:
+        raise ChallengeError(f"The settings are invalid: {error}.") from None
+
+
+def changed_paths(settings: BaseModel) -> list[str]:
+    """The dotted paths of the settings that are not at their defaults."""
+    paths = []
+    for name, field in type(settings).model_fields.items():
+        value = getattr(settings, name)
+        if isinstance(value, BaseModel) and isinstance(field.default, BaseModel):
+            paths += [f"{name}.{path}" for path in changed_paths(value)]
+        elif value != field.default:
+            paths.append(name)
+    return paths
 
 
 @contextmanager

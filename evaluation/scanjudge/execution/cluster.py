@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
 from scanjudge.core.version import __version__
+from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
 from scanjudge.io.source import Source
 
@@ -81,6 +82,8 @@ def _run_on_worker(version: str, sizes: dict[str, int], job: Job[Any], runtime: 
     # A worker may have joined after the first check.
     if faults := _worker_faults(version, sizes, set(job.weights) - _verified):
         raise ChallengeError(f"A Dask worker {faults[0]}. {_SAME_EVERYWHERE}")
+    if runtime.device == "cuda":
+        usable_gpus(runtime.device)  # raises with the cause if this worker's GPU does not work
     return run_job(job, runtime)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, Scanjud
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
+from scanjudge.execution.plugin_code import Plugin
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
 
@@ -47,6 +49,17 @@ class Job(Generic[Plan]):
     memory_bytes: int = 1 << 29
     weights: tuple[tuple[Path, str], ...] = ()
     read_ahead: Callable[[Job[Plan]], None] | None = None
+    plugins: tuple[Plugin, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The job may hold a plug-in's functions and classes, so a worker must load those before it unpickles the rest.
+        return _received, (self.plugins, pickle.dumps(vars(self), pickle.HIGHEST_PROTOCOL))
+
+
+def _received(plugins: Sequence[Plugin], fields: bytes) -> Job[Any]:
+    for plugin in plugins:
+        plugin.module()
+    return Job(**pickle.loads(fields))
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,8 @@ def _cache_key(job: Job[Any]) -> str | None:
         contents = [file.sha256() for file in job.files]
     except BadFileError:
         return None  # the job itself will say what is wrong, and with whose file
-    return fingerprint(__version__, job.function.__module__, job.function.__qualname__, job.key, contents)
+    code = [job.function.__module__, job.function.__qualname__, *(plugin.sha256 for plugin in job.plugins)]
+    return fingerprint(__version__, code, job.key, contents)
 
 
 def ahead(submitted: Iterable[Item], window: Callable[[], int]) -> Iterator[Item]:

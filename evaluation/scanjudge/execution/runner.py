@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 from scanjudge.core.console import log, track
-from scanjudge.core.errors import UsageError
+from scanjudge.core.errors import SubmissionError, UsageError
+from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Executor, Job, Outcome, Runtime
 from scanjudge.execution.local import LocalExecutor
+from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.resources import check_device
 
 
 @dataclass(frozen=True)
 class Runner:
+    """`plugins` are loaded wherever one of this runner's jobs runs."""
+
     executor: Executor
+    plugins: tuple[Plugin, ...] = ()
 
     @contextmanager
     def run(self, jobs: Sequence[Job[Any]], title: str) -> Iterator[Iterator[tuple[Job[Any], Outcome]]]:
         """Each job with its outcome, in order. Leaving the block ends whatever is still running."""
         reused = 0
+        jobs = with_plugins(jobs, self.plugins)
 
         def counted(outcomes: Iterator[Outcome]) -> Iterator[tuple[Job[Any], Outcome]]:
             nonlocal reused
@@ -36,6 +42,23 @@ class Runner:
             yield counted(shown)
         if reused:
             log.info("%s: %d of %d came from the cache", title, reused, len(jobs))
+
+    def records(self, jobs: Sequence[Job[Any]], title: str) -> dict[str, Record]:
+        """Case -> record, for jobs whose files are known to be sound and whose records are small."""
+        with self.run(jobs, title) as outcomes:
+            return {job.case: record for job, record in accepted_records(outcomes)}
+
+
+def accepted_records(outcomes: Iterable[tuple[Job[Any], Outcome]]) -> Iterator[tuple[Job[Any], Record]]:
+    """The records of jobs on verified files. A problem now means that a file has changed since."""
+    for job, outcome in outcomes:
+        if outcome.problems:
+            raise SubmissionError(outcome.problems)
+        yield job, outcome.record
+
+
+def with_plugins(jobs: Sequence[Job[Any]], plugins: tuple[Plugin, ...]) -> Sequence[Job[Any]]:
+    return [replace(job, plugins=plugins) for job in jobs] if plugins else jobs
 
 
 @contextmanager

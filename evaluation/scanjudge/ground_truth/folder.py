@@ -8,20 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, count, excerpt
+from scanjudge.core.errors import Finding, MissingDataError, count, excerpt
 from scanjudge.core.schema import validated
+from scanjudge.ground_truth.bundles import TaskFiles
 from scanjudge.ground_truth.layouts import DataRoot, Layout
 from scanjudge.ground_truth.splits import read_splits, require_splits
 from scanjudge.ground_truth.task_files import (
     MANIFEST_FILE,
     SPEC_FILE,
-    TASK_FILE,
     CommonSpec,
-    TaskFile,
     TaskInfo,
-    read_settings,
 )
-from scanjudge.io.folders import children
 from scanjudge.io.source import Source
 
 Spec = TypeVar("Spec", bound=CommonSpec)
@@ -37,29 +34,29 @@ class TaskFolder:
     split: str = "test"
     allow_empty: bool = False  # the references will be mounted later
     reveal: bool = False  # only the organiser reads the errors
+    initialising: bool = False  # `init` is about to write the task files
     assumed: dict[str, str | None] = field(default_factory=dict)  # for what task.yaml leaves open
     overrides: dict[str, Any] = field(default_factory=dict)  # options that replace settings
 
     @cached_property
+    def files(self) -> TaskFiles:
+        return TaskFiles.read(self.home)
+
+    @cached_property
     def info(self) -> TaskInfo:
-        for path in children(self.home):
-            stem, _, ending = path.name.lower().partition(".")
-            # A misspelt task file would otherwise be passed over, and the defaults used in silence.
-            if ending in ("yaml", "yml") and f"{stem}.yaml" not in (TASK_FILE, SPEC_FILE):
-                raise ChallengeError(f"{path.name} is not a task file; they are called {TASK_FILE} and {SPEC_FILE}.")
-        info = validated(TaskFile, read_settings(self.home, TASK_FILE) or {}, TASK_FILE).task
+        info = self.files.info
         return info.model_copy(update={name: value for name, value in self.assumed.items() if not getattr(info, name)})
 
     @cached_property
     def id(self) -> str:
         return self.info.id or re.sub(r"[^\w .+-]", "_", self.home.resolve().name) or "task"
 
-    def spec(self, model: type[Spec], **defaults: Any) -> Spec:
-        return validated(model, defaults | self.raw_spec | self.overrides, f"{SPEC_FILE} of task {self.id}")
-
     @cached_property
     def raw_spec(self) -> dict[str, Any]:
-        return read_settings(self.home, SPEC_FILE) or {}
+        return self.files.spec()
+
+    def spec(self, model: type[Spec]) -> Spec:
+        return validated(model, {k: v for k, v in self.raw_spec.items() if k in model.model_fields}, SPEC_FILE)
 
     def common_rules(self, spec: CommonSpec) -> dict[str, Any]:
         shared = spec.model_dump(include={"on_missing", "hide_cases", "output_socket"})

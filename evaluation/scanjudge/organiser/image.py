@@ -19,18 +19,16 @@ from pathlib import Path
 from scanjudge.core.errors import ChallengeError, ScanjudgeError
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
-from scanjudge.features.backbones import OPEN_CLIP_CONFIG
+from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_text
 from scanjudge.io.folders import children, find_file, list_files
-from scanjudge.io.names import is_image
-from scanjudge.organiser import templates
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.platforms import get_platform
 from scanjudge.results.folder import write_csv
-from scanjudge.tasks.challenge import all_keys, infer_kind, load_task, task_folders
-from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES
-from scanjudge.tasks.ct_generation.task import PREPARED, CtTask
+from scanjudge.tasks import starter
+from scanjudge.tasks.challenge import kind_name, load_tasks, task_folders
+from scanjudge.tasks.registry import Registry
 
 SHIPPED = ("all", "features", "settings")
 
@@ -41,8 +39,9 @@ def chosen(source: Path) -> Path:
 
 
 def plan(source: Path, target: Path) -> None:
-    kinds = {infer_kind(folder) for folder in task_folders(chosen(source), allow_empty=True, reveal=True)}
-    write_text(target / "extras", "ct\n" if "ct_generation" in kinds else "base\n")
+    registry, folders = Registry.with_files(), task_folders(chosen(source), allow_empty=True, reveal=True)
+    kinds = [registry.kind(name) for name in map(kind_name, folders) if name in registry.kind_names()]
+    write_text(target / "extras", "".join(f"{extra}\n" for extra in {"base", *(e for k in kinds for e in k.extras)}))
 
 
 def stage(source: Path, target: Path) -> None:
@@ -59,26 +58,29 @@ def ship(root: Path, what: str, platform: str, info: Path) -> None:
             "Codabench pulls the image by name, so anyone can read it. Build with GROUND_TRUTH=settings."
         )
     host, folders = get_platform(platform), task_folders(root, allow_empty=True, reveal=True)
-    tasks = [load_task(folder) for folder in folders]
-    described, kept = [], [TASK_FILE, SPEC_FILE]
-    if platform != "codabench":
-        kept += [MANIFEST_FILE, *PROMPT_FILES, *[PREPARED] * (what == "features")]
-    for folder, task in zip(folders, tasks, strict=True):
-        entry = f"{task.rules.id}: {task.rules.kind}"
-        if isinstance(task, CtTask):
-            entry += f" ({task.spec.protocol}; {', '.join(task.spec.backbones().values())})"
-        described.append(entry)
-        if what == "settings" or (what == "features" and isinstance(task, CtTask)):
-            _keep_only(folder.data, kept)
-            if not find_file(folder.data, TASK_FILE):  # with its files gone, the kind can no longer be inferred
-                write_text(folder.data / TASK_FILE, templates.task_file(folder.id, task.rules.kind, None))
-                if isinstance(task, CtTask) and task.prompts is None and not find_file(folder.data, SPEC_FILE):
-                    write_text(folder.data / SPEC_FILE, templates.ct_spec(has_prompts=False))
+    tasks, described = load_tasks(folders), []
+    for own in tasks:
+        folder, task = own.task.folder, own.task
+        described.append(f"{own.id}: {task.summary()}")
+        if what == "settings" or (what == "features" and task.prepared_files()):
+            kept = [find_file(folder.data, name) for name in (TASK_FILE, SPEC_FILE)]
+            kept += [*folder.files.own_plugin_files(), *task.settings_files()]
+            if platform != "codabench":
+                kept += [find_file(folder.data, name) for name in (MANIFEST_FILE, GROUPS_FILE)]
+                kept += [*task.companion_files(), *(task.prepared_files() if what == "features" else ())]
+            inferred = {TASK_FILE: starter.task_file(own.id, own.kind.name), SPEC_FILE: starter.spec_file(own)}
+            needs_files = not find_file(folder.data, TASK_FILE)
+            _keep_only(folder.data, {path for path in kept if path})
+            for name, text in inferred.items():  # with the references gone, nothing can be inferred
+                if needs_files and not find_file(folder.data, name):
+                    write_text(folder.data / name, text)
     if what == "settings" and root not in [folder.data for folder in folders]:
         for path in set(root.iterdir()) - {root / ".example", *(folder.data for folder in folders)}:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     columns = [
-        (key.name, host.key_path.format(key.name), "desc" if key.higher_is_better else "asc") for key in all_keys(tasks)
+        (key.name, host.key_path.format(key.name), "desc" if key.higher_is_better else "asc")
+        for own in tasks
+        for key in own.keys
     ]
     write_csv(info / "leaderboard.csv", [("title", "path", "order"), *columns])
     heading = "EXAMPLE challenge" if is_example(root) else "Challenge"
@@ -103,15 +105,13 @@ def pack(root: Path, kind: str) -> None:
             archive.write(root / name, name)
 
 
-def _keep_only(folder: Path, kept: list[str]) -> None:
+def _keep_only(folder: Path, kept: set[Path]) -> None:
     """Goes by what may stay, not by what must go: an organiser's stray archive or table is hidden data too."""
-    staying = {find_file(folder, name) for name in kept} | {folder / ".example"}
-    models = [path.parent for path in folder.rglob(OPEN_CLIP_CONFIG) if path.parent != folder]
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_dir() and not path.is_symlink():
             with suppress(OSError):  # it still holds a model
                 path.rmdir()
-        elif path not in staying and (path.parent not in models or is_image(path.name)):
+        elif path not in kept and path.name != ".example":
             path.unlink()
 
 

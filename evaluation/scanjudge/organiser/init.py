@@ -1,32 +1,32 @@
-"""Writes task files and the participants' pack for a folder of ground truth. Never overwrites."""
+"""Writes task files and the participants' pack for a folder of ground truth. Only the pack is ever overwritten."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import get_args
 
-from scanjudge.bundles import find_bundle
 from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
+from scanjudge.core.schema import did_you_mean
 from scanjudge.execution.runner import open_runner
+from scanjudge.ground_truth.bundles import HOME, find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, Kind
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, has_task_files
 from scanjudge.io.atomic import write_text
 from scanjudge.io.folders import find_file
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode
-from scanjudge.organiser import templates
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.results.folder import writing_to
-from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, PACK, Manifest, instructions
-from scanjudge.tasks.base import Context, Task
-from scanjudge.tasks.challenge import all_keys, infer_kind, load_task, task_folders
-from scanjudge.tasks.ct_generation.prompts import find_prompts
-from scanjudge.tasks.segmentation.rules import SegmentationRules
+from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, PACK, instructions, manifest_text
+from scanjudge.tasks import starter
+from scanjudge.tasks.base import Context
+from scanjudge.tasks.challenge import LoadedTask, define, load_tasks, task_folders
+from scanjudge.tasks.registry import Registry
 
 
 @dataclass
@@ -47,78 +47,95 @@ def init(
 ) -> Initialised:
     """`benchmark` supplies the task files; otherwise `kind` and `mode` replace what would be inferred.
 
-    The pack goes to `pack`, by default `participants/` in the folder.
+    The pack goes to `pack`, by default `participants/` in the folder, and always follows the settings in force.
     """
-    if kind not in (None, *get_args(Kind)):
-        raise UsageError(f"Unknown kind {kind!r}; choose from {excerpt(get_args(Kind))}.")
     root, bundle = Path(folder), find_bundle(benchmark) if benchmark else None
-    files: dict[Path, str] = {}
+    if bundle and root.is_dir() and has_task_files(root):
+        bundle = None  # the folder's own files stay in force, so they are what the pack must describe
     warnings: list[Finding] = []
     with for_the_organiser(), open_runner(workers, "cpu", None, None, None) as runner:
-        if bundle and root.is_dir() and find_file(root, TASK_FILE):
-            bundle = None  # the folder's own files stay in force, so they are what the pack must describe
-        tasks = []
-        for place in task_folders(root, bundle=bundle, reveal=True):
-            place = replace(place, assumed={"kind": kind, "mode": mode})
-            if infer_kind(place) == "ct_generation" and not place.raw_spec and not find_prompts(place.data):
-                place = replace(place, overrides={"clip": {"prompts": False}})
-            task = load_task(place)
-            tasks.append(task)
-            warnings += [*task.notices, *task.audit(runner, Context()), *_duplicates(place)]
-            if place.overrides:
-                warnings.append(
-                    Finding("", f"task {place.id} has no prompts, so CLIPScore and CLIPScore_mean are left out")
-                )
-            files |= _task_files(place, task, bundle)
-        all_keys(tasks)
+        places = [_assuming(place, kind, mode) for place in task_folders(root, bundle=bundle, reveal=True)]
+        tasks = load_tasks(places)
+        for own in tasks:
+            warnings += [*own.notices, *own.task.audit(own.runner(runner), Context()), *_duplicates(own.task.folder)]
 
-    rules, pack = [task.rules for task in tasks], Path(pack) if pack else root / PACK
-    manifest = Manifest.model_validate({"tasks": [task.model_dump() for task in rules]})
-    pack_files = {pack / MANIFEST: manifest.model_dump_json(indent=1) + "\n", pack / INSTRUCTIONS: instructions(rules)}
     done = Initialised()
-    for path, text in (files | pack_files).items():
-        existing = find_file(path.parent, path.name.lower()) if path.parent.is_dir() else None
-        if existing is None:
-            with writing_to(path.parent):
-                write_text(path, text)
-            done.written.append(path)
-            continue
-        done.kept.append(existing)
-        if path in pack_files and existing.read_bytes() != text.encode():
-            fix = f"Delete {pack} and run init again."
-            warnings.append(Finding(existing.name, "the participants' pack no longer matches the settings", fix=fix))
+    for own in tasks:
+        for name, text in _task_files(own, bundle).items():
+            path = own.task.folder.data / name
+            existing = find_file(path.parent, path.name.lower()) if path.parent.is_dir() else None
+            if existing is None:
+                _write(path, text, done)
+            else:
+                done.kept.append(existing)
+    pack = Path(pack) if pack else root / PACK
+    for name, text in {
+        MANIFEST: manifest_text(tasks),
+        INSTRUCTIONS: instructions([own.rules for own in tasks]),
+    }.items():
+        _refresh(pack / name, text, done)
     announce(warnings, hide_cases=False)
     done.warnings = [str(warning) for warning in warnings]
     return done
 
 
-def _task_files(place: TaskFolder, task: Task, bundle: Path | None) -> dict[Path, str]:
-    rules, mode = task.rules, None
-    if isinstance(rules, SegmentationRules):
-        dimensions = {grid.ndim for grid in rules.cases.values()}
-        mode = place.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
-        spec = templates.segmentation_spec(rules.label_space)
-    elif rules.kind == "ct_generation":
-        spec = templates.ct_spec(has_prompts=not place.overrides)
+def _assuming(place: TaskFolder, kind: str | None, mode: str | None) -> TaskFolder:
+    known = Registry.with_files(place.files.plugins).kind_names()
+    if kind not in (None, *known):
+        raise UsageError(f"Unknown kind {kind!r}{did_you_mean(str(kind), known)}; choose from {excerpt(known)}.")
+    place = replace(place, assumed={"kind": kind, "mode": mode}, initialising=True)
+    if re.fullmatch(r"ground[-_ ]?truth", place.id.lower()) and not find_file(place.home, TASK_FILE):
+        # The folder's name says nothing about the task, and participants will see the id.
+        return replace(place, assumed=place.assumed | {"id": define(place).kind.name})
+    return place
+
+
+def _write(path: Path, text: str, done: Initialised) -> None:
+    with writing_to(path.parent):
+        write_text(path, text)
+    done.written.append(path)
+
+
+def _refresh(path: Path, text: str, done: Initialised) -> None:
+    """An outdated file of the pack steps aside, as the organiser may have added to it."""
+    if path.is_file() and path.read_bytes() == text.encode():
+        done.kept.append(path)
+        return
+    if path.is_file():
+        with writing_to(path.parent):
+            path.replace(path.with_name(f".{path.stem}.previous{path.suffix}"))
+    _write(path, text, done)
+
+
+def _task_files(own: LoadedTask, bundle: Path | None) -> dict[str, str]:
+    place = own.task.folder
+    if bundle is None:
+        task_file = starter.task_file(own.id, own.kind.name, own.kind.starter(own.task).task_lines)
+        files = {TASK_FILE: task_file, SPEC_FILE: starter.spec_file(own)}
+    elif bundle.parent == HOME:
+        files = {TASK_FILE: starter.task_file(own.id, own.kind.name), SPEC_FILE: starter.extending(bundle)}
     else:
-        spec = templates.MEDMNIST_SPEC
-    files = {TASK_FILE: templates.task_file(rules.id, rules.kind, mode), SPEC_FILE: spec}
-    if bundle:
-        files = {name: decode(path.read_bytes()) for name in files if (path := find_file(bundle, name))}
+        paths = [
+            *filter(None, (find_file(bundle, name) for name in (TASK_FILE, SPEC_FILE))),
+            *place.files.own_plugin_files(),
+        ]
+        files = {path.relative_to(bundle).as_posix(): decode(path.read_bytes()) for path in paths}
     if place.references:
         splits = {"format": 1, "train": [], "test": list(place.references)}
         files[MANIFEST_FILE] = json.dumps(splits, indent=1, ensure_ascii=False) + "\n"
-    return {place.data / name: text for name, text in files.items()}
+    return files
 
 
 def _duplicates(place: TaskFolder) -> list[Finding]:
-    """Cases whose voxels are the same, whatever their names and headers."""
+    """Cases whose voxels are the same, whatever their names and headers. Empty references are alike by nature."""
     by_content = defaultdict(list)
     for case, file in place.references.items():
-        digest = hashlib.sha256()
+        digest, is_empty = hashlib.sha256(), True
         with blame_ground_truth(file.name), open_image(file) as image:
             for piece in image.pieces():
                 digest.update(piece.data)
-        by_content[digest.digest()].append(case)
+                is_empty = is_empty and not piece.any()
+        if not is_empty:
+            by_content[digest.digest()].append(case)
     cause = "duplicate cases: their references are identical, so they count more than once"
     return [Finding(excerpt(cases), cause) for cases in by_content.values() if len(cases) > 1]

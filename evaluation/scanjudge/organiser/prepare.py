@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import ChallengeError, GroundTruthError
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.execution.runner import open_runner
 from scanjudge.tasks.base import Context
-from scanjudge.tasks.challenge import all_keys, load_task, task_folders
+from scanjudge.tasks.challenge import load_tasks, task_folders
 
 
 @contextmanager
@@ -39,12 +39,14 @@ def prepare(
     """Returns the warnings. A task whose references will be mounted later gets its weights only."""
     context, warnings = Context(limits, Path(weights) if weights else None, offline), list[str]()
     with for_the_organiser(), open_runner(workers, device, batch_size, cache, scheduler) as runner:
-        tasks = [load_task(folder) for folder in task_folders(Path(ground_truth), allow_empty=True, reveal=True)]
-        all_keys(tasks)
-        for task in tasks:
-            found = [*task.notices, *task.audit(runner, context)]
-            announce(found, hide_cases=False)
-            warnings += map(str, found)
-        for task in tasks:
-            task.prepare(runner, context)
+        tasks = load_tasks(task_folders(Path(ground_truth), allow_empty=True, reveal=True))
+
+        def tell(findings: list[Finding]) -> None:
+            announce(findings, hide_cases=False)
+            warnings.extend(map(str, findings))
+
+        for own in tasks:
+            tell([*own.notices, *own.task.audit(own.runner(runner), context)])
+        for own in tasks:
+            tell(own.task.prepare(own.runner(runner), context))
     return warnings

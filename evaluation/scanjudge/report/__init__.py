@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: the report of one result, and the leaderboard of several."""
+"""The report of one result. Each kind of task brings its own section."""

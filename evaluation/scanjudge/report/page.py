@@ -1,106 +1,108 @@
-"""Gathers what each page shows and renders it. The templates escape every value."""
+"""Gathers what report.html shows of each task."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import numpy as np
+from markupsafe import Markup
 
-from scanjudge.core.types import Record
-from scanjudge.core.version import __version__
-from scanjudge.features.volumes import HISTOGRAM_EDGES_HU
-from scanjudge.io.atomic import write_text
-from scanjudge.ranking.resampling import FRECHET_RESAMPLES, RESAMPLES, Resampler, is_frechet
-from scanjudge.report import charts
-from scanjudge.results.entries import Entry, NotStoredError
-from scanjudge.results.folder import DETAILS, REPORT
-from scanjudge.tasks.segmentation.spec import FAILED, KEY_NAMES, case_values
+from scanjudge.core.errors import blame_plugin
+from scanjudge.pages.render import fragment, render
+from scanjudge.ranking.uncertainty import Uncertainty
+from scanjudge.results.entries import Entry
+from scanjudge.results.keys import FAILED, WEIGHTED, Key
+from scanjudge.results.model import Group, ScoredTask
+from scanjudge.tasks.kind import Definition
 
-KINDS = {"segmentation": "Segmentation", "ct_generation": "CT generation", "medmnist_c": "MedMNIST-C"}
+_MOST_CASE_COLUMNS = 40  # beyond that, the table of cases has the overall keys only
 
 
-def _render(path: Path, template: str, **values: Any) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+@dataclass(frozen=True)
+class ScoreRow:
+    """`why` says why there is no interval."""
+
+    key: Key
+    value: float
+    unit: str
+    interval: list[float] | None
+    why: str
+
+
+@dataclass(frozen=True)
+class TaskSection:
+    task: ScoredTask
+    title: str
+    part_title: str
+    scores: list[ScoreRow]
+    groups: list[tuple[Group, dict[str, ScoreRow]]]
+    columns: dict[str, dict[str, float | None]]  # key -> case -> value
+    distributions: dict[str, dict[str, dict[str, float]]]  # metric's key -> part -> case -> value
+    own: Markup
+
+
+def write_report(
+    path: Path,
+    entry: Entry,
+    definitions: Mapping[str, Definition],
+    pictures: Mapping[str, Mapping[str, Any]],
+    notices: Sequence[str],
+) -> None:
+    uncertainty = Uncertainty(entry, definitions)
+    sections = [
+        _section(task, definitions[name], pictures.get(name, {}), uncertainty) for name, task in entry.tasks.items()
+    ]
+    caveats = dict.fromkeys(facts.caveat for task in entry.tasks.values() for facts in task.metrics.values())
+    render(path, "report.html", sections=sections, notices=notices, caveats=[text for text in caveats if text])
+
+
+def _section(
+    task: ScoredTask, definition: Definition, pictures: Mapping[str, Any], uncertainty: Uncertainty
+) -> TaskSection:
+    kind, overall = definition.kind, [key for key in task.keys if key.part is None]
+
+    def row(key: Key, group: Group | None = None) -> ScoreRow:
+        resampled, facts = uncertainty.of(task.id, key, group), task.metrics.get(key.metric)
+        interval = resampled.interval(0) if resampled and resampled.cases > 1 else None
+        why = "" if interval else "one case only" if resampled else "features not kept"
+        return ScoreRow(key, (group or task).scores[key.name], facts.unit if facts else "", interval, why)
+
+    is_plugin = any(metric.plugin for metric in task.metrics.values())
+    with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():
+        own = fragment(kind.section, task=task, pictures=pictures) if task.entered else Markup()
+    columns = _columns(task)
+    shown = list(columns) if len(columns) <= _MOST_CASE_COLUMNS else [key for key in columns if key.part is None]
+    return TaskSection(
+        task=task,
+        title=kind.title or kind.name,
+        part_title=kind.part_title,
+        scores=[row(key) for key in task.keys],
+        groups=[
+            (group, {key.name: row(key, group) for key in overall if key.name in group.scores}) for group in task.groups
+        ],
+        columns={key.name: columns[key] for key in shown},
+        distributions=_distributions(task, columns),
+        own=own,
     )
-    environment.filters["score"] = lambda value: f"{round(value, 4) + 0.0:.4f}"
-    environment.filters["brief"] = lambda value: (
-        f"{value + 0.0:.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 3}f}"
-    )
-    write_text(path, environment.get_template(template).render(values | {"charts": charts, "version": __version__}))
 
 
-def write_ranking_page(path: Path, ranking: Mapping[str, Any]) -> None:
-    _render(path, "ranking.html", ranking=ranking)
+def _columns(task: ScoredTask) -> dict[Key, dict[str, float | None]]:
+    cases = list(task.cases.values)
+    keys = [key for key in task.keys if key.metric not in (FAILED, WEIGHTED) and not task.metrics[key.metric].whole_set]
+    return {key: dict(zip(cases, task.cases.column(key, cases), strict=True)) for key in keys if cases}
 
 
-def write_report(folder: Path, pictures: Mapping[str, Record]) -> None:
-    """From the results in `folder`, and what the tasks drew from the images."""
-    entry, tasks = Entry.read(folder), []
-    for name, task in entry.tasks.items():
-        section = {"id": name, "title": KINDS[task["kind"]], "details": task, "pictures": pictures.get(name)}
-        section["scores"] = _scores(entry, name)
-        if task["entered"]:
-            section |= {"segmentation": _segmentation, "ct_generation": _generation, "medmnist_c": _robustness}[
-                task["kind"]
-            ](entry, name)
-        tasks.append(section)
-    notices = json.loads((folder / DETAILS).read_bytes())["notices"]
-    _render(folder / REPORT, "report.html", tasks=tasks, notices=notices, resamples=(RESAMPLES, FRECHET_RESAMPLES))
-
-
-def _scores(entry: Entry, task: str) -> list[dict[str, Any]]:
-    resamplers = {False: Resampler([entry], RESAMPLES), True: Resampler([entry], FRECHET_RESAMPLES)}
-    rows = []
-    for key in entry.keys_of(task):
-        try:
-            resampled = resamplers[is_frechet(key)].resample(task, key)
-            bounds, why = (resampled.interval(0), "") if resampled.cases > 1 else (None, "one case only")
-        except NotStoredError:
-            bounds, why = None, "features not kept"
-        rows.append({"key": key, "value": entry.tasks[task]["scores"][key.name], "interval": bounds, "why": why})
-    return rows
-
-
-def _segmentation(entry: Entry, task: str) -> dict[str, Any]:
-    per_case, keys = entry.tasks[task]["per_case"], [key for key in entry.keys_of(task) if key.metric != FAILED]
-    columns = {key.name: dict(zip(per_case, case_values(per_case, key), strict=True)) for key in keys}
-    by_metric: dict[str, dict[str, dict[str, float]]] = {}
-    for key in keys:
-        if key.part is not None:
-            known = {case: value for case, value in columns[key.name].items() if value is not None}
-            by_metric.setdefault(KEY_NAMES[key.metric], {})[key.part] = known
-    return {"columns": columns, "distributions": by_metric, "metric_names": KEY_NAMES}
-
-
-def _generation(entry: Entry, task: str) -> dict[str, Any]:
-    per_case = entry.tasks[task]["per_case"]
-    keys = [key for key in entry.keys_of(task) if not is_frechet(key)]
-    return {
-        "columns": {key.name: {case: values[key.metric] for case, values in per_case.items()} for key in keys},
-        "histogram_hu": ((HISTOGRAM_EDGES_HU[1:] + HISTOGRAM_EDGES_HU[:-1]) / 2).tolist(),
-    }
-
-
-def _robustness(entry: Entry, task: str) -> dict[str, Any]:
-    datasets, curves = entry.tasks[task]["datasets"], {}
-    for name, dataset in datasets.items():
-        errors = [dataset["clean_error"], *dataset["by_severity"]["error"]]
-        corrupted = float(np.mean([values["alexnet_error"] for values in dataset["by_corruption"].values()]))
-        curves[name] = {
-            "alexnet": [corrupted] * len(errors),
-            "alexnet clean": [dataset["alexnet_clean_error"]] * len(errors),
-            "prediction": errors,
-        }
-    return {
-        "corruptions": sorted({c for dataset in datasets.values() for c in dataset["by_corruption"]}),
-        "curves": curves,
-    }
+def _distributions(
+    task: ScoredTask, columns: Mapping[Key, Mapping[str, float | None]]
+) -> dict[str, dict[str, dict[str, float]]]:
+    """A chart for each metric, with a row for each part where it has any."""
+    with_parts = {key.metric for key in columns if key.part is not None}
+    charts: dict[str, dict[str, dict[str, float]]] = {}
+    for key, column in columns.items():
+        if key.part is not None or key.metric not in with_parts:
+            known = {case: value for case, value in column.items() if value is not None}
+            charts.setdefault(task.metrics[key.metric].key, {})[key.part or "all cases"] = known
+    return charts

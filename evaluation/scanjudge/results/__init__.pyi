@@ -1,3 +1,4 @@
-from .model import Key as Key
+from .keys import Key as Key
 from .model import Result as Result
+from .model import ScoredTask as ScoredTask
 from .model import TaskResult as TaskResult

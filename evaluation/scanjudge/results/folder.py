@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import csv
 import io
+import os
 import re
 import shutil
+import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from scanjudge.core.errors import ChallengeError
+from scanjudge.core.console import log
+from scanjudge.core.errors import ChallengeError, UsageError
 from scanjudge.io.atomic import write_text
 from scanjudge.io.source import user_id
 
 DETAILS, CASES, REPORT, FEATURES, RESAMPLING = "details.json", "cases.csv", "report.html", "features", "resampling"
 SCORE_FILES = ("scores.json", "metrics.json")
 _STORE_MARK = ".scanjudge"  # shows that a folder is ours to move or replace
+_claims: set[tuple[Path, int]] = set()  # the folders that this process has locked, and for which thread
 
 
 @contextmanager
@@ -30,6 +35,41 @@ def writing_to(folder: Path) -> Iterator[None]:
             f"The output folder {folder} cannot be written as {user_id()}: {error.strerror}. "
             "Check that it is mounted, writable for that user and not full."
         ) from None
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of `folder`, and sets its earlier results aside. A run may claim its own folder again."""
+    with writing_to(folder):
+        folder.resolve().mkdir(parents=True, exist_ok=True)
+    with _lock(folder.resolve()):
+        set_aside(folder)
+        yield
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    claim = folder, threading.get_ident()
+    if claim in _claims or sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    # The folder itself is locked: the lock ends with the process, and leaves no file for a platform to show.
+    with writing_to(folder):
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another run is writing to {folder}. Wait for it, or choose another --output.") from None
+        except OSError:
+            log.debug("The file system of %s has no locks", folder)
+        _claims.add(claim)
+        yield
+    finally:
+        _claims.discard(claim)
+        os.close(descriptor)
 
 
 def set_aside(folder: Path) -> None:
@@ -72,15 +112,3 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
         for row in rows
     )
     write_text(path, text.getvalue())
-
-
-def case_rows(details: dict[str, Any]) -> Iterator[Sequence[Any]]:
-    """`per_case` of every task as a long table."""
-    yield "task", "case", "region", "metric", "value"
-    for task, entry in details["tasks"].items():
-        for case, values in entry["per_case"].items():
-            for name, value in values.items():
-                if isinstance(value, dict):
-                    yield from ((task, case, name, metric, number) for metric, number in value.items())
-                else:
-                    yield task, case, "", name, value

@@ -1,90 +1,154 @@
-"""What an evaluation produces."""
+"""What an evaluation produces, and its form in details.json."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
-from scanjudge.core.errors import ChallengeError, Finding, ScanjudgeError
+from scanjudge.core.errors import Finding
 from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
+from scanjudge.results.cases import CaseTable
+from scanjudge.results.keys import Key, MetricFacts
+from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
 DETAILS_FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Key:
-    """A name in metrics.json. `metric` and `part` (a region or dataset) say what it is made of."""
-
-    name: str
-    higher_is_better: bool
-    metric: str
-    part: str | None = None
-
-    def prefixed(self, prefix: str) -> Key:
-        return replace(self, name=prefix + self.name)
+SPREAD_ENDING = "_std"
 
 
 @dataclass
 class TaskResult:
-    """`references` holds a digest per case, by which `rank` can tell that two runs had the same ground truth.
-
-    `extras` go into details.json as they are. `resampling` holds records that are written beside it.
-    """
+    """What a task hands back. The keys of `scores` have no prefix yet."""
 
     scores: dict[str, float] = field(default_factory=dict)
-    per_case: dict[str, Any] = field(default_factory=dict)
+    cases: CaseTable = field(default_factory=CaseTable)
+    settings: dict[str, Any] = field(default_factory=dict)  # those in force, which `rank` compares
+    weights: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
+    references: dict[str, str] = field(default_factory=dict)  # case -> a digest of its ground truth
+    notices: list[Finding] = field(default_factory=list)
+    private_notices: list[Finding] = field(default_factory=list)  # stored, never logged: a participant reads the log
+    extras: dict[str, Any] = field(default_factory=dict)  # go into details.json as they are
+    resampling: dict[str, Record] = field(default_factory=dict)  # go into resampling/
+    pictures: dict[str, Any] = field(default_factory=dict)  # go to the kind's section of the report
+    left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
+    case_names: Sequence[str] = ()  # for groups, where there are too many cases for `cases` to list
+    score_subset: Callable[[Sequence[str]], Mapping[str, float]] | None = None  # for groups; omits what is undefined
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`changed` has the dotted paths of the settings that are not at their defaults; release 0.1 did not store it."""
+
+    version: str = __version__
     settings: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, str] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)
-    notices: list[Finding] = field(default_factory=list)
+    plugins: dict[str, str] = field(default_factory=dict)
+    bundles: dict[str, int] = field(default_factory=dict)
+    changed: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases that have one `name` in one `column` of groups.csv."""
+
+    column: str
+    name: str
+    cases: list[str]
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ScoredTask:
+    """One task of a result. Keys have their prefix here, also in `weighted` and `ranking`."""
+
+    id: str
+    kind: str
+    entered: bool = True
+    keys: list[Key] = field(default_factory=list)
+    scores: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, MetricFacts] = field(default_factory=dict)
+    cases: CaseTable = field(default_factory=CaseTable)
+    groups: list[Group] = field(default_factory=list)
+    weighted: dict[str, WeightedKey] = field(default_factory=dict)
+    ranking: RankingRule | None = None
+    published: dict[str, Any] = field(default_factory=dict)  # what metrics.json holds on request
+    provenance: Provenance = field(default_factory=Provenance)
+    notices: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
-    resampling: dict[str, Record] = field(default_factory=dict)
+
+    def key(self, name: str) -> Key:
+        return next(key for key in self.keys if key.name == name)
+
+    @property
+    def whole_set_keys(self) -> list[str]:
+        return [key.name for key in self.keys if key.metric in self.metrics and self.metrics[key.metric].whole_set]
+
+    def details(self) -> dict[str, Any]:
+        optional = {
+            "terms": self.cases.terms,
+            "groups": [vars(group) for group in self.groups],
+            "weighted_keys": {name: key.model_dump() for name, key in self.weighted.items()},
+            "ranking": self.ranking and self.ranking.model_dump(),
+            "published": self.published,
+        }
+        return {
+            "kind": self.kind,
+            "entered": self.entered,
+            "scores": self.scores,
+            "keys": [asdict(key) for key in self.keys],
+            "metrics": {name: asdict(facts) for name, facts in self.metrics.items()},
+            "per_case": self.cases.view(),
+            "failed_cases": list(self.cases.failed),
+            **{name: value for name, value in optional.items() if value},
+            **self.extras,
+            "provenance": dict(vars(self.provenance)),
+            "notices": self.notices,
+        }
+
+    @classmethod
+    def from_details(cls, task_id: str, details: Mapping[str, Any]) -> ScoredTask:
+        rest = dict(details)
+        ranking = rest.pop("ranking", None)
+        return cls(
+            id=task_id,
+            kind=rest.pop("kind"),
+            entered=rest.pop("entered", True),
+            keys=[Key(**key) for key in rest.pop("keys")],
+            scores=rest.pop("scores"),
+            metrics={name: MetricFacts(**facts) for name, facts in rest.pop("metrics", {}).items()},
+            cases=CaseTable.from_view(rest.pop("per_case"), rest.pop("terms", {}), rest.pop("failed_cases", ())),
+            groups=[Group(**group) for group in rest.pop("groups", [])],
+            weighted={name: WeightedKey(**key) for name, key in rest.pop("weighted_keys", {}).items()},
+            ranking=RankingRule(**ranking) if ranking else None,
+            published=rest.pop("published", {}),
+            provenance=Provenance(**rest.pop("provenance")),
+            notices=rest.pop("notices", []),
+            extras=rest,
+        )
 
 
-def key_prefixes(kinds: dict[str, str]) -> dict[str, str]:
-    """Task id -> prefix of its keys: nothing, unless another task has the same kind."""
-    times = Counter(kinds.values())
-    return {task: f"{task.replace('.', '_')}_" if times[kind] > 1 else "" for task, kind in kinds.items()}
-
-
-def require_distinct(keys: list[Key]) -> None:
-    if repeated := [name for name, times in Counter(key.name for key in keys).items() if times > 1]:
-        raise ChallengeError(f"Two scores would share the key {repeated[0]}; rename a task or a region.")
-
-
-def task_details(kind: str, keys: list[Key], prefix: str, result: TaskResult | None) -> dict[str, Any]:
-    """One task's entry in details.json. Without a result, the task was not entered."""
-    keys = keys if result else []
-    entered, result = result is not None, result or TaskResult(notices=[Finding("", "this task was not entered")])
-    for key in keys:
-        if not math.isfinite(result.scores.get(key.name, math.nan)):
-            raise ScanjudgeError(f"{key.name} could not be computed, so nothing was scored.")
-    return {
-        "kind": kind,
-        "entered": entered,
-        "scores": {prefix + key.name: float(result.scores[key.name]) for key in keys},
-        "keys": [asdict(key.prefixed(prefix)) for key in keys],
-        "per_case": result.per_case,
-        **result.extras,
-        "provenance": {
-            "version": __version__,
-            "settings": result.settings,
-            "weights": result.weights,
-            "references": result.references,
-        },
-        "notices": [str(notice) for notice in result.notices],
-    }
+def rounded(value: float) -> float:
+    return round(value, 4) + 0.0  # adding 0.0 turns -0.0 into 0.0
 
 
 @dataclass(frozen=True)
 class Result:
-    """`details` is what details.json holds, and `metrics` what metrics.json holds."""
+    """`tasks` is the typed result. `details` is what details.json holds, and `metrics` what metrics.json holds."""
 
     details: dict[str, Any]
     nested: bool = False
+
+    @classmethod
+    def of(cls, tasks: Sequence[ScoredTask], notices: Sequence[str], nested: bool = False) -> Result:
+        by_id = {task.id: task.details() for task in tasks}
+        return cls({"format": DETAILS_FORMAT, "tasks": by_id, "notices": list(notices)}, nested)
+
+    @cached_property
+    def tasks(self) -> dict[str, ScoredTask]:
+        return {name: ScoredTask.from_details(name, task) for name, task in self.details["tasks"].items()}
 
     @property
     def scores(self) -> dict[str, float]:
@@ -93,7 +157,13 @@ class Result:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        flat = {name: round(value, 4) + 0.0 for name, value in self.scores.items()}  # + 0.0 turns -0.0 into 0.0
+        flat: dict[str, Any] = {name: rounded(value) for name, value in self.scores.items()}
+        for task in self.details["tasks"].values():
+            published = task.get("published", {})
+            flat |= {name + SPREAD_ENDING: rounded(value) for name, value in published.get("spread", {}).items()}
+            for case, values in published.get("per_case", {}).items():
+                own = flat.setdefault("per_case", {}).setdefault(case, {})
+                own |= {name: rounded(value) for name, value in values.items()}
         return {"metrics": flat} if self.nested else flat
 
     @property

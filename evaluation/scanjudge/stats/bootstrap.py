@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from scanjudge.core.types import Array
 
@@ -22,5 +21,7 @@ def draw_counts(rng: np.random.Generator, resamples: int, strata: Array) -> Arra
 
 def interval(draws: Array, cases: int) -> list[float]:
     """A 95% percentile interval, widened for a small sample by Student's t (Hesterberg, 2015)."""
+    from scipy import special  # not at the top: scoring imports this module, and needs no SciPy
+
     tail = special.ndtr(np.sqrt(cases / (cases - 1)) * special.stdtrit(cases - 1, 0.025)) if cases > 1 else 0.0
     return [float(value) for value in np.quantile(draws, [tail, 1 - tail])]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import stats
 
@@ -22,3 +24,11 @@ def kendall_tau(observed: Array, resampled: Array) -> Array:
     scale = np.sqrt(np.abs(x).sum() * np.abs(y).sum(axis=1))
     tau: Array = np.where(scale > 0, y @ x / np.maximum(scale, 1), (x == y).all(axis=1))
     return tau
+
+
+def ranks_with_tie_breaks(merits: Sequence[Array]) -> Array:
+    """As `ranks` of the first merit; each further one decides between the entries that are still tied."""
+    ranked = ranks(merits[0])
+    for merit in merits[1:]:
+        ranked = ranks(-(ranked * ranked.shape[-1] + ranks(merit)))
+    return ranked

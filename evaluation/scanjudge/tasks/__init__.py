@@ -1,1 +1,1 @@
-"""One folder per kind of task. Each implements the protocol in `base`."""
+"""The contracts of a metric, a task and a kind of task; what all kinds share; and one folder per kind."""

@@ -1,172 +1,172 @@
-"""Turns a ground-truth folder into tasks. Nothing here ever looks at the submission."""
+"""Turns a ground-truth folder into tasks, each with its kind, its plug-ins and its keys."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from importlib import import_module
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, MissingDataError, blame_ground_truth
-from scanjudge.core.schema import validated
-from scanjudge.example import is_example
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, excerpt
+from scanjudge.core.schema import did_you_mean, validated
+from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import DataRoot, Layout
-from scanjudge.ground_truth.task_files import CommonSpec, Kind, has_task_files
-from scanjudge.io.folders import children, list_files
-from scanjudge.io.images import open_image
+from scanjudge.ground_truth.groups import Groups, read_groups
+from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
+from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE, CommonSpec
+from scanjudge.io.folders import find_file, list_files
 from scanjudge.io.names import is_image
-from scanjudge.io.source import user_id
-from scanjudge.results.model import Key, key_prefixes, require_distinct
+from scanjudge.results.keys import WEIGHTED, Key, key_prefixes, matching, require_distinct
 from scanjudge.tasks.base import Task
-from scanjudge.tasks.medmnist_c.datasets import dataset_of_label_file
+from scanjudge.tasks.kind import Definition, Kind
+from scanjudge.tasks.registry import Registry
+from scanjudge.tasks.rules import Rules
 
-_AIR_HU = -500
-_MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
-
-
-@contextmanager
-def readable_ground_truth() -> Iterator[None]:
-    try:
-        yield
-    except ChallengeError:
-        raise
-    except FileNotFoundError:
-        raise MissingDataError(
-            "The ground-truth folder does not exist. Mount it, or pass --ground-truth DIR."
-        ) from None
-    except OSError as error:
-        raise ChallengeError(f"The ground truth cannot be read as {user_id()}: {error.strerror}.") from None
+_NO_DATA = (".yaml", ".yml", ".md", ".txt", "manifest_test.json")
 
 
-def _is_case_file(name: str) -> bool:
-    return is_image(name) or dataset_of_label_file(name) is not None
+@dataclass(frozen=True)
+class LoadedTask:
+    """`keys` have `prefix` once `load_tasks` has seen the other tasks."""
+
+    task: Task
+    definition: Definition
+    plugins_used: Sequence[Plugin]
+    groups: Groups
+    notices: Sequence[Finding]
+    keys: Sequence[Key]
+    prefix: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.task.rules.id
+
+    @property
+    def rules(self) -> Rules:
+        return self.task.rules
+
+    @property
+    def kind(self) -> Kind:
+        return self.definition.kind
+
+    def runner(self, runner: Runner) -> Runner:
+        """A runner whose workers load this task's plug-ins."""
+        return replace(runner, plugins=self.definition.plugins)
 
 
-def _task_places(root: Path) -> list[Path]:
-    """`root` itself if it is one task, else its sub-folders that are."""
-    folders = [path for path in children(root) if path.is_dir()]
-    declared = [folder for folder in folders if has_task_files(folder)]
-    if has_task_files(root):
-        if declared:
-            raise ChallengeError(
-                f"Task files lie both in the ground-truth folder and in {declared[0].name}/; keep one set."
-            )
-        return [root]
-    if not declared and folders and DataRoot(root).detect():
-        return [root]
-    holding = [folder for folder in folders if folder in declared or any(map(_is_case_file, list_files(folder)))]
-    if not any(path.is_file() and _is_case_file(path.name) for path in children(root)):
-        return holding
-    if holding:
-        raise ChallengeError(
-            "The ground truth has cases both at its top and in sub-folders, so its tasks are unclear. "
-            "Give each task a folder of its own, then run `scanjudge init DIR`."
-        )
-    return [root]
+def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
+    """The options are those of `find_task_folders`."""
+    registry = Registry.with_files()
+
+    def is_case_file(name: str) -> bool:
+        if is_image(name) or name.lower().endswith(_NO_DATA):
+            return is_image(name)
+        return any(kind.is_case_file(name) for kind in registry.kinds())
+
+    return find_task_folders(root, is_case_file, **options)
 
 
-def _with_baked_settings(root: Path, mounted: list[Path], baked: Path | None) -> dict[Path, Path]:
-    """Data folder -> folder of its task files. Bare mounted volumes must not lose the image's settings."""
-    homes = [] if baked is None or is_example(baked) else _task_places(baked)
-    if not any(map(has_task_files, homes)) or any(map(has_task_files, mounted)):
-        return {place: place for place in mounted}
-    if len(homes) == 1 and len(mounted) <= 1:
-        return {next(iter(mounted), root): homes[0]}
-    if not {place.name for place in mounted} <= {home.name for home in homes}:
-        raise ChallengeError(
-            "The mounted ground truth needs one folder per task, named as in the image's ground-truth/."
-        )
-    return {root / home.name if root / home.name in mounted else home: home for home in homes}
-
-
-def task_folders(
-    root: Path,
-    *,
-    bundle: Path | None = None,
-    baked: Path | None = None,
-    layout: Layout | None = None,
-    split: str = "test",
-    allow_empty: bool = False,
-    reveal: bool = False,
-) -> list[TaskFolder]:
-    """`bundle` supplies the settings of the one task. `baked` supplies those that a mounted `root` lacks."""
-    with readable_ground_truth():
-        children(root)  # fails here if the folder is absent or unreadable
-        places = {root: bundle or root} if bundle or layout else _with_baked_settings(root, _task_places(root), baked)
-        if not places:
-            raise MissingDataError(
-                "The ground-truth folder has no cases. Put label maps, CT volumes or MedMNIST label files in it, "
-                "then run `scanjudge init DIR`."
-            )
-        folders = [TaskFolder(data, home, layout, split, allow_empty, reveal) for data, home in places.items()]
-        ids = Counter(folder.id.casefold() for folder in folders)
-    if max(ids.values()) > 1:
-        raise ChallengeError(f"Two tasks have the id {ids.most_common(1)[0][0]}; give each its own in task.yaml.")
-    return folders
-
-
-def infer_kind(folder: TaskFolder) -> Kind:
+def kind_name(folder: TaskFolder, registry: Registry | None = None) -> str:
+    """What task.yaml says, or else the kind that recognises the files. None of the folder's plug-ins is run."""
     if folder.info.kind:
         return folder.info.kind
-    if {"eval_regions", "label_space"} & set(folder.raw_spec):
-        return "segmentation"
-    has_label_files = any(map(dataset_of_label_file, list_files(folder.data)))
-    if has_label_files and not folder.references:
-        return "medmnist_c"
-    if folder.references and not has_label_files:
-        first = next(iter(folder.references.values()))
-        with blame_ground_truth(first.name), open_image(first) as image:
-            seen = np.empty(0)
-            for piece in image.pieces():
-                changes = piece[np.flatnonzero(piece[1:] != piece[:-1])]
-                seen = np.union1d(seen, image.scaled(np.append(changes, piece[-1]), np.float64))
-                if seen[0] <= _AIR_HU:
-                    return "ct_generation"
-                seen = seen[: _MOST_LABELS + 1]
-        if seen.size <= _MOST_LABELS and seen[0] > -0.5 and np.all(np.abs(seen - np.rint(seen)) < 0.25):
-            return "segmentation"
+    registry = registry or Registry.with_files()
+    with readable_ground_truth():
+        recognising = (kind.name for kind in registry.kinds() if kind.recognises(folder))
+        first = next(recognising, None)
+        # Beside other data, images might not be the references, so then every kind is asked.
+        only_images = all(is_image(name) or name.lower().endswith(_NO_DATA) for name in list_files(folder.data))
+        if first and (only_images or next(recognising, None) is None):
+            return first
     raise ChallengeError(
-        f"The kind of task {folder.id} is unclear: its files are not all label maps, Hounsfield volumes or MedMNIST "
-        "labels. Run `scanjudge init DIR --kind KIND`, or set `kind` in task.yaml."
+        f"The kind of task {folder.id} is unclear from its files. Run `scanjudge init DIR --kind KIND`, "
+        f"or set `kind` in {TASK_FILE}, to one of: {excerpt(registry.kind_names())}."
     )
 
 
 def hides_cases(folder: TaskFolder) -> bool | None:
     setting = {name: value for name, value in folder.raw_spec.items() if name == "hide_cases"}
-    return validated(CommonSpec, setting, f"eval_spec.yaml of task {folder.id}").hide_cases
+    return validated(CommonSpec, setting, f"{SPEC_FILE} of task {folder.id}").hide_cases
 
 
-def load_task(folder: TaskFolder, on_missing: str | None = None) -> Task:
-    """`on_missing` overrides the setting of the tasks that have a worst value."""
+def define(folder: TaskFolder) -> Definition:
+    """The task's kind and metrics, with its plug-ins loaded. No reference is read if task.yaml names the kind."""
     with readable_ground_truth():
-        declared = folder.info.kind
-        kind = declared or infer_kind(folder)
-        if on_missing and kind == "segmentation":
-            folder = replace(folder, overrides={"on_missing": on_missing})
+        registry = Registry.with_files(folder.files.plugins)
+        name = kind_name(folder, registry)
+    return Definition(folder, registry.kind(name), registry.metrics(name), registry.plugins, not folder.info.kind)
+
+
+def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
+    """`on_missing` overrides the setting if the task's kind has worst values."""
+    definition = define(folder)
+    kind, notices = definition.kind, []
+    if on_missing and kind.has_worst_values:
+        folder = replace(folder, overrides=folder.overrides | {"on_missing": on_missing})
+        definition = replace(definition, folder=folder)
+    if definition.inferred:
+        notices.append(Finding("", f"task {folder.id} was inferred to be {kind.name} from its ground truth"))
+    with readable_ground_truth():
+        if find_file(folder.home, SPEC_FILE) and not folder.raw_spec:
+            notices.append(Finding("", f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default"))
         try:
-            task: Task = import_module(f"scanjudge.tasks.{kind}.task").load(folder, inferred=not declared)
+            task = kind.load(definition)
         except GroundTruthError as error:
-            if declared:
+            if not definition.inferred:
                 raise
-            cause = f"{error.finding.cause} (the task was taken for {kind}; `scanjudge init` can set its kind)"
+            cause = f"{error.finding.cause} (the task was taken for {kind.name}; `scanjudge init` can set its kind)"
             raise GroundTruthError(replace(error.finding, cause=cause)) from None
-        task.notices.extend(folder.unlisted())
-    if not declared:
-        task.notices.insert(0, Finding("", f"task {folder.id} was inferred to be {kind} from its ground truth"))
-    return task
+        notices += [*task.notices, *folder.unlisted()]
+        groups = read_groups(folder.data, folder.home)
+    groups.require_rows(folder.references)
+    keys = task.score_keys()
+    keys += [_weighted_key(name, own.weights, keys, folder.id) for name, own in task.spec.weighted_keys.items()]
+    _check_ranking(task, keys, groups)
+    plugins = Registry(definition.plugins).plugins_behind(kind.name, task.metrics)
+    return LoadedTask(task, definition, plugins, groups, notices, keys)
 
 
-def prefixes(tasks: list[Task]) -> dict[str, str]:
-    return key_prefixes({task.rules.id: task.rules.kind for task in tasks})
+def load_tasks(folders: Iterable[TaskFolder], on_missing: str | None = None) -> list[LoadedTask]:
+    tasks = [load_task(folder, on_missing) for folder in folders]
+    prefixes = key_prefixes({own.id: own.kind.name for own in tasks}, {own.id: own.keys for own in tasks})
+    tasks = [
+        replace(own, prefix=prefixes[own.id], keys=[key.prefixed(prefixes[own.id]) for key in own.keys])
+        for own in tasks
+    ]
+    require_distinct(key for own in tasks for key in own.keys)
+    return tasks
 
 
-def all_keys(tasks: list[Task]) -> list[Key]:
-    prefix = prefixes(tasks)
-    keys = [key.prefixed(prefix[task.rules.id]) for task in tasks for key in task.score_keys()]
-    require_distinct(keys)
-    return keys
+def _unknown_key(setting: str, name: str, keys: Sequence[Key], task: str) -> ChallengeError:
+    names = [key.name for key in keys]
+    return ChallengeError(
+        f"{SPEC_FILE} of task {task}: {setting} names {name!r}, which is none of the task's keys"
+        f"{did_you_mean(name, names)}. They are: {excerpt(names, 20)}."
+    )
+
+
+def _weighted_key(name: str, weights: Mapping[str, float], keys: Sequence[Key], task: str) -> Key:
+    by_name = {key.name: key for key in keys}
+    for part in weights.keys() - by_name.keys():
+        raise _unknown_key(f"weighted_keys.{name}", part, keys, task)
+    rises_with_merit = {weight * by_name[part].sign > 0 for part, weight in weights.items() if weight}
+    if len(rises_with_merit) != 1 or "." in name:
+        raise ChallengeError(
+            f"{SPEC_FILE} of task {task}: weighted_keys.{name} needs a name without a dot, and weights that agree on "
+            "which way is better. Where higher and lower keys are mixed, give one sort negative weights."
+        )
+    return Key(name, rises_with_merit.pop(), WEIGHTED)
+
+
+def _check_ranking(task: Task, keys: Sequence[Key], groups: Groups) -> None:
+    """Now, and not when the challenge has closed."""
+    rule = task.spec.ranking
+    for pattern in [*rule.metrics, *rule.tie_break] if rule else ():
+        if not matching(pattern, keys):
+            raise _unknown_key("ranking", pattern, keys, task.rules.id)
+    if rule and rule.within and groups.columns and groups.column(rule.within) is None:
+        raise ChallengeError(
+            f"{SPEC_FILE} of task {task.rules.id}: ranking.within names {rule.within!r}, which is no column of "
+            f"groups.csv{did_you_mean(rule.within, groups.columns)}."
+        )

@@ -21,7 +21,7 @@ def evaluate(
     layout: shared.Layout = None,
     split: shared.Split = "test",
     platform: Annotated[str, option("platform", "files, grand-challenge-algorithm, forithmus or codabench.")] = "files",
-    on_missing: Annotated[str | None, option("on-missing", "reject or worst, for segmentation.")] = None,
+    on_missing: Annotated[str | None, option("on-missing", "reject, or worst to score a missing case.")] = None,
     hide_cases: Annotated[bool | None, option("hide-cases", "Errors give counts and causes only.", switch=True)] = None,
     weights: shared.Weights = None,
     offline: shared.Offline = False,
@@ -34,6 +34,12 @@ def evaluate(
     details: Annotated[bool | None, option("details", "Write details.json and cases.csv.", switch=True)] = None,
     features: Annotated[
         bool | None, option("features", "Keep CT features, for intervals and `rank`.", switch=True)
+    ] = None,
+    spread: Annotated[
+        bool | None, option("spread", "Add each key's standard deviation to metrics.json.", switch=True)
+    ] = None,
+    per_case: Annotated[
+        bool | None, option("per-case", "Add each case's values to metrics.json, which participants read.", switch=True)
     ] = None,
     follow_links: shared.FollowLinks = False,
     max_voxels: shared.MaxVoxels = DEFAULT_LIMITS.max_voxels,
@@ -64,6 +70,8 @@ def evaluate(
         report=report,
         details=details,
         features=features,
+        spread=spread,
+        per_case=per_case,
         follow_links=follow_links,
         limits=Limits(max_voxels, max_files, max_bytes, max_depth),
     )
@@ -79,9 +87,12 @@ def demo(
 ) -> None:
     """Score the synthetic example challenge, and write its report."""
     from scanjudge import example
-    from scanjudge.tasks.ct_generation.task import has_ct_extra
+    from scanjudge.core.extras import has_extra
+    from scanjudge.tasks.challenge import define, task_folders
 
-    kinds = None if has_ct_extra() else ("segmentation", "medmnist_c")
+    offered = [define(folder).kind for folder in task_folders(example.GROUND_TRUTH)]
+    lacking = [kind for kind in offered if not all(map(has_extra, kind.extras))]
+    kinds = [kind.name for kind in offered if kind not in lacking]
     result = scanjudge.evaluate(
         example.SUBMISSION,
         example.GROUND_TRUTH,
@@ -95,5 +106,6 @@ def demo(
     )
     print_scores(result)
     log.info("Wrote %s and %s", output / "metrics.json", output / "report.html")
-    if kinds:
-        log.warning('CT generation was left out. For it, run `pip install ".[ct]"` in the scanjudge folder.')
+    for kind in lacking:
+        extras = ",".join(kind.extras)
+        log.warning('%s was left out. For it, run `pip install ".[%s]"` in the scanjudge folder.', kind.title, extras)

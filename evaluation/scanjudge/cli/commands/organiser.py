@@ -15,7 +15,7 @@ from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 def init(
     folder: Annotated[Path, typer.Argument(help="The folder of ground truth.", readable=False)],
     benchmark: shared.Benchmark = None,
-    kind: Annotated[str | None, option("kind", "segmentation, ct_generation or medmnist_c. Default: inferred.")] = None,
+    kind: Annotated[str | None, option("kind", "The kind of task. Default: inferred from the files.")] = None,
     mode: Annotated[str | None, option("mode", "For instance maps: 2d_instance or 3d_instance.")] = None,
     pack: Annotated[
         Path | None, option("pack", "Where the participants' pack goes. Default: FOLDER/participants.")

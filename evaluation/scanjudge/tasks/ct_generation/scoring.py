@@ -12,6 +12,7 @@ from scanjudge.core.errors import Finding, SubmissionError
 from scanjudge.core.types import Array
 from scanjudge.metrics.frechet import frechet_distance, gaussian_distance
 from scanjudge.metrics.similarity import clip_score
+from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
 from scanjudge.tasks.ct_generation.summary import Summary
@@ -30,7 +31,7 @@ def score(
     spec: CtSpec, reference: Summary, prediction: Summary, texts: Mapping[str, Array], order: Sequence[str]
 ) -> TaskResult:
     """`order` is that of the prediction files, by which chunks are cut."""
-    result = TaskResult(per_case={case: {} for case in sorted(order)}, references=reference.sha256)
+    result = TaskResult(cases=CaseTable({case: {WHOLE: {}} for case in sorted(order)}), references=reference.sha256)
     if "fvd" in spec.metrics:
         real, generated = (np.stack([side.fvd[case] for case in order]) for side in (reference, prediction))
         _fvd(spec, real, generated, result)
@@ -39,7 +40,7 @@ def score(
         _clip(reference, prediction, texts, result)
     if "fid" in spec.metrics:
         _fid(reference, prediction, result)
-    for case, values in result.per_case.items():
+    for case, values in result.cases.view().items():
         values |= {f"extent_{axis}_mm": size for axis, size in zip("xyz", prediction.extent_mm[case], strict=True)}
     ratios = np.median([np.divide(prediction.extent_mm[case], reference.extent_mm[case]) for case in order], axis=0)
     result.extras["field_of_view_ratio"] = ratios.tolist()
@@ -64,13 +65,15 @@ def _fvd(spec: CtSpec, reference: Array, prediction: Array, result: TaskResult) 
 
 
 def _clip(reference: Summary, prediction: Summary, texts: Mapping[str, Array], result: TaskResult) -> None:
-    for case, values in result.per_case.items():
+    for case, values in result.cases.view().items():
         values["clip_i2i"] = clip_score(reference.clip[case], prediction.clip[case])
         if texts:
             values["clip_i2t"] = clip_score(texts[case], prediction.clip[case])
             values["clip_mean"] = (values["clip_i2t"] + values["clip_i2i"]) / 2
     names = {"CLIPScore_I2I": "clip_i2i"} | ({"CLIPScore": "clip_i2t", "CLIPScore_mean": "clip_mean"} if texts else {})
-    result.scores |= {key: fmean(values[name] for values in result.per_case.values()) for key, name in names.items()}
+    result.scores |= {
+        key: fmean(values[name] for values in result.cases.view().values()) for key, name in names.items()
+    }
 
 
 def _fid(reference: Summary, prediction: Summary, result: TaskResult) -> None:

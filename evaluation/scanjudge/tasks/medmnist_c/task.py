@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,29 +15,31 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_g
 from scanjudge.core.schema import Lower, Number, OneOrMore
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job
-from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.arrays import open_npz, read_npy
 from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.metrics.robustness import Truth
-from scanjudge.results.model import Key, TaskResult
-from scanjudge.tasks.base import Context, Measured
+from scanjudge.results.keys import Key
+from scanjudge.results.model import TaskResult
+from scanjudge.tasks.base import Accepted, Context, Task
+from scanjudge.tasks.kind import Definition
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, Dataset, dataset_of_label_file
 from scanjudge.tasks.medmnist_c.measure import Plan, measure
 from scanjudge.tasks.medmnist_c.rules import MedMnistRules, dataset_of
+from scanjudge.tasks.metric import Metric
 from scanjudge.tasks.rules import Files
 
-if TYPE_CHECKING:
-    from scanjudge.execution.runner import Runner
-
-KEYS = (
-    Key("BE", False, "be"),
-    Key("rBE", False, "rbe"),
-    Key("AUC", True, "auc"),
-    Key("AUC_corrupted", True, "auc_corrupted"),
+_RBE_CAVEAT = "rBE can reward worse predictions. BE is the safer ranking."
+METRICS = (
+    Metric(name="be", key="BE", higher_is_better=False, best=0.0, whole_set=True),
+    Metric(name="rbe", key="rBE", higher_is_better=False, whole_set=True, caveat=_RBE_CAVEAT),
+    Metric(name="auc", key="AUC", higher_is_better=True, best=1.0, whole_set=True),
+    Metric(name="auc_corrupted", key="AUC_corrupted", higher_is_better=True, best=1.0, whole_set=True),
 )
+KEYS = [metric.score_key for metric in METRICS]
 _TINY_DENOMINATOR = 0.02
 Threshold = Annotated[Number, Field(ge=0, lt=1)]
 
@@ -49,25 +51,17 @@ class MedMnistSpec(CommonSpec):
     scores: Annotated[Literal["probabilities", "logits"], Lower] = "probabilities"
 
 
-@dataclass(frozen=True)
-class MedMnistTask:
+@dataclass(frozen=True, kw_only=True)
+class MedMnistTask(Task):
     rules: MedMnistRules
     spec: MedMnistSpec
     labels: dict[str, Array]
     thresholds: dict[str, list[float]]
-    notices: list[Finding]
-    costly: bool = False
 
     def score_keys(self) -> list[Key]:
-        return [
-            *KEYS,
-            *(Key(f"{k.name}_{name}", k.higher_is_better, k.metric, name) for k in KEYS for name in self.labels),
-        ]
+        return [*KEYS, *(key.of_part(name) for key in KEYS for name in self.labels)]
 
-    def start(self, context: Context) -> list[Job[Any]]:
-        return []
-
-    def measurements(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
+    def first_pass(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
         digests, jobs = self._digests(), []
         for case, files in cases.items():
             name = dataset_of(case)
@@ -87,20 +81,22 @@ class MedMnistTask:
     def _digests(self) -> dict[str, str]:
         return {name: fingerprint(labels.tobytes().hex()) for name, labels in self.labels.items()}
 
-    def reduce(self, measured: Measured, context: Context) -> TaskResult:
+    def score(self, accepted: Accepted, runner: Runner, context: Context) -> TaskResult:
         result = TaskResult(settings=self.spec.scoring() | {"thresholds": self.thresholds}, references=self._digests())
         by_dataset: dict[str, dict[str, Record]] = defaultdict(dict)
-        for job, record in measured:
-            by_dataset[dataset_of(job.case)][job.case] = record
+        for case, record in accepted.records.items():
+            by_dataset[dataset_of(case)][case] = record
         datasets, runs = {}, dict[str, Any]()
         for name, records in by_dataset.items():
             dataset = DATASETS[name]
             own = {case: _run(dataset, record) for case, record in records.items()}
             runs |= own
-            result.per_case |= {case: _case_values(run) for case, run in own.items()}
+            result.cases.values.update({case: _case_values(run) for case, run in own.items()})
             datasets[name] = _breakdown(dataset, list(own.values()))
             for key in KEYS:
-                result.scores[f"{key.name}_{name}"] = fmean(result.per_case[case]["all"][key.metric] for case in own)
+                result.scores[f"{key.name}_{name}"] = fmean(
+                    result.cases.values[case]["all"][key.metric] for case in own
+                )
             parts = {key.metric: np.mean([record[key.metric] for record in records.values()], axis=0) for key in KEYS}
             result.resampling[name] = parts | {"positive": _truth(dataset, self.labels[name]).positive}
         result.scores |= {key.name: fmean(result.scores[f"{key.name}_{name}"] for name in datasets) for key in KEYS}
@@ -108,16 +104,23 @@ class MedMnistTask:
         if weak := [name for name, breakdown in datasets.items() if breakdown["weak_rbe_denominators"]]:
             cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
             result.notices.append(Finding("", cause, excerpt(weak), "Rank on BE."))
+        if context.report:
+            result.pictures = _pictures(datasets)
         return result
 
-    def illustrate(self, result: TaskResult, cases: Mapping[str, Files], context: Context) -> Record:
-        return {}
 
-    def audit(self, runner: Runner, context: Context) -> list[Finding]:
-        return []  # loading the task has read and checked every label
-
-    def prepare(self, runner: Runner, context: Context) -> None:
-        """Nothing is worth storing: the labels are all there is."""
+def _pictures(datasets: Mapping[str, Any]) -> dict[str, Any]:
+    curves = {}
+    for name, dataset in datasets.items():
+        errors = [dataset["clean_error"], *dataset["by_severity"]["error"]]
+        corrupted = fmean(values["alexnet_error"] for values in dataset["by_corruption"].values())
+        curves[name] = {
+            "alexnet": [corrupted] * len(errors),
+            "alexnet clean": [dataset["alexnet_clean_error"]] * len(errors),
+            "prediction": errors,
+        }
+    corruptions = sorted({name for dataset in datasets.values() for name in dataset["by_corruption"]})
+    return {"corruptions": corruptions, "curves": curves}
 
 
 def _run(dataset: Dataset, record: Record) -> dict[str, Any]:
@@ -225,8 +228,9 @@ def _thresholds(spec: MedMnistSpec, labels: Mapping[str, Array], task: str) -> d
     }
 
 
-def load(folder: TaskFolder, inferred: bool) -> MedMnistTask:
-    spec, labels = folder.spec(MedMnistSpec), dict[str, Array]()
+def load(definition: Definition) -> MedMnistTask:
+    folder = definition.folder
+    spec, labels = definition.spec(MedMnistSpec), dict[str, Array]()
     for name in list_files(folder.data):
         with blame_ground_truth(name):
             if dataset := dataset_of_label_file(name):
@@ -255,4 +259,12 @@ def load(folder: TaskFolder, inferred: bool) -> MedMnistTask:
         seeds=sorted(set(spec.seeds)) if spec.seeds else None,
         logits=spec.scores == "logits",
     )
-    return MedMnistTask(rules, spec, labels, _thresholds(spec, labels, folder.id), notices)
+    return MedMnistTask(
+        folder=folder,
+        rules=rules,
+        spec=spec,
+        metrics=METRICS,
+        notices=notices,
+        labels=labels,
+        thresholds=_thresholds(spec, labels, folder.id),
+    )

@@ -1,81 +1,89 @@
-"""The work on one segmentation case."""
+"""Reads one segmentation case, and hands its regions to the per-case loop."""
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from scanjudge.core.errors import blame_ground_truth, blame_submission
 from scanjudge.core.limits import Limits
-from scanjudge.core.types import Record
-from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.grid import Grid
+from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
+from scanjudge.tasks.per_case import EMPTY, Case, Comparison
 from scanjudge.tasks.segmentation.labels import read_labels
+from scanjudge.tasks.segmentation.pair import CaseMaps, Pair
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.values import LabelRules
 
+ALL_FOREGROUND = "all-foreground"
+
 
 @dataclass(frozen=True)
-class Plan:
+class CaseReader:
     spec: SegmentationSpec
-    grid: Grid
+    reference_grid: ReferenceGrid
     labels: LabelRules
 
     @property
-    def spacing_mm(self) -> tuple[float, ...]:
+    def grid(self) -> Grid:
+        return self.reference_grid.grid
+
+    @property
+    def spacing_kji_mm(self) -> tuple[float, ...]:
         """In the order of the runs' axes, which for a picture is that of its array."""
         if self.grid.known == "shape" and self.spec.spacing_mm:
             return tuple(self.spec.spacing_mm)
         return self.grid.spacing_mm[: self.grid.ndim][::-1]
 
-    @property
-    def penalty_mm(self) -> float:
-        extent_mm = np.multiply(self.grid.shape[: self.grid.ndim][::-1], self.spacing_mm)
-        return self.spec.penalty_mm or float(np.linalg.norm(extent_mm))
-
     def read_reference(self, file: Source, limits: Limits) -> Runs:
         with blame_ground_truth(file.name):
-            return read_labels(file, self.grid, LabelRules(self.labels.allowed, self.labels.mapping, True), limits)[0]
+            return read_labels(file, self.reference_grid, self.labels, limits)[0]
 
     def read_prediction(self, file: Source, limits: Limits) -> tuple[Runs, list[str]]:
         with blame_submission(file.name):
-            return read_labels(file, self.grid, self.labels, limits)
+            return read_labels(file, self.reference_grid, self.labels, limits)
+
+    def __call__(self, case: Case) -> Comparison:
+        if case.stand_in:
+            prediction, notices = self._made_up(case.stand_in), list[str]()
+        else:
+            prediction, notices = self.read_prediction(case.prediction[0], case.limits)
+        reference = self.read_reference(case.reference[0], case.limits)
+        maps = CaseMaps(case.name, (reference, prediction), self.spacing_kji_mm, self.labels.allowed is None)
+        facts: dict[str, list[str]] = {"in_reference": [], "one_side_empty": []}
+
+        def pairs() -> Iterator[tuple[str, Pair]]:
+            for region, labels in self.spec.regions().items():
+                pair = Pair(maps, region, labels)
+                in_reference, predicted = bool(pair.overlap.reference), bool(pair.overlap.prediction)
+                if in_reference:
+                    facts["in_reference"].append(region)
+                if in_reference != predicted and not case.failed:
+                    facts["one_side_empty"].append(region)
+                if in_reference or predicted or case.failed or self.spec.both_empty != "skip":
+                    yield region, pair
+
+        return Comparison(pairs(), _digest(maps), notices, facts)
+
+    def _made_up(self, stand_in: str) -> Runs:
+        """Background everywhere, or else the label that the most regions share."""
+        regions_of = Counter(label for labels in self.spec.regions().values() for label in labels)
+        label = 0 if stand_in == EMPTY else regions_of.most_common(1)[0][0]
+        shape = self.grid.shape[: self.grid.ndim][::-1]
+        return Runs(shape, np.array([0, math.prod(shape)]), np.array([label], np.min_scalar_type(label)))
 
 
-def measure(job: Job[Plan], _: Runtime) -> Record:
-    """The job's files are the reference and the prediction."""
-    from scanjudge.metrics.instances import BRATS_PENALTY_MM
-    from scanjudge.metrics.masks import LabelMap
-    from scanjudge.metrics.regions import Method, score_region
-
-    plan, spec, instances = job.plan, job.plan.spec, job.plan.labels.allowed is None
-    predicted, notices = plan.read_prediction(job.files[1], job.limits)
-    reference, prediction = map(LabelMap.from_runs, (plan.read_reference(job.files[0], job.limits), predicted))
-    regions, one_empty = {}, []
-    for name, labels in spec.regions().items():
-        r, p = (reference, prediction) if instances else (reference.select(labels), prediction.select(labels))
-        if not (r.starts.size or p.starts.size) and spec.both_empty == "skip":
-            continue
-        if bool(r.starts.size) != bool(p.starts.size):
-            one_empty.append(name)
-        method = Method(
-            plan.spacing_mm,
-            plan.penalty_mm,
-            spec.surface,
-            spec.tolerance_mm(name),
-            spec.lesion.growth,
-            spec.lesion.min_volume_mm3,
-            spec.penalty_mm or BRATS_PENALTY_MM,
-            instances,
-        )
-        regions[name] = score_region(r, p, spec.metrics, method)
-    voxels = int((reference.ends - reference.starts).sum())
-    return {"regions": regions, "one_empty": one_empty, "reference_voxels": voxels, "notices": notices}
-
-
-def survey(job: Job[Plan], _: Runtime) -> Record:
-    """The labels of the job's one file, a reference."""
-    return {"labels": np.unique(job.plan.read_reference(job.files[0], job.limits).values).tolist()}
+def _digest(maps: CaseMaps) -> str:
+    """Of the reference's labels and spacing, whatever its file format. It starts as release 0.1's did."""
+    reference = maps.intervals[0]
+    checksum = zlib_ng.crc32(" ".join(f"{step:.4g}" for step in maps.spacing_kji_mm).encode())
+    for values in (reference.starts, reference.ends, reference.labels.astype(np.int64)):
+        checksum = zlib_ng.crc32(values.data, checksum)
+    return f"{int((reference.ends - reference.starts).sum())} voxels, CRC {checksum:08x}"

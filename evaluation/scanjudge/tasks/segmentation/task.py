@@ -1,126 +1,82 @@
-"""A segmentation task: its references, its jobs and their reduction."""
+"""A segmentation task: what it adds to the shared per-case loop, and how it is loaded."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
-from scanjudge.core.limits import DEFAULT_LIMITS
-from scanjudge.core.types import Record
-from scanjudge.execution.jobs import Job
+from scanjudge.core.errors import ChallengeError, Finding, excerpt
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.grid import Grid
-from scanjudge.io.images import read_header
-from scanjudge.io.names import split_name
-from scanjudge.io.records import fingerprint
-from scanjudge.io.source import Source
-from scanjudge.results.model import Key, TaskResult
-from scanjudge.tasks.base import Context, Measured
-from scanjudge.tasks.rules import Files
-from scanjudge.tasks.segmentation.labels import read_labels
-from scanjudge.tasks.segmentation.measure import Plan, measure, survey
+from scanjudge.results.model import TaskResult
+from scanjudge.tasks.base import Accepted, Context
+from scanjudge.tasks.kind import Definition
+from scanjudge.tasks.per_case import EMPTY, CaseTask, MeasuredCase
+from scanjudge.tasks.rules import read_grids
+from scanjudge.tasks.segmentation.measure import ALL_FOREGROUND, CaseReader
+from scanjudge.tasks.segmentation.references import labels_present, reference_grid
 from scanjudge.tasks.segmentation.rules import SegmentationRules
-from scanjudge.tasks.segmentation.spec import DISTANCES, FAILED, MODES, SegmentationSpec, case_values, mean_or_perfect
-from scanjudge.tasks.segmentation.values import LabelRules
-
-if TYPE_CHECKING:
-    from scanjudge.execution.runner import Runner
+from scanjudge.tasks.segmentation.spec import MODES, SegmentationSpec
+from scanjudge.tasks.segmentation.views import worst_cases
 
 
 class UnsupportedModeError(ChallengeError, NotImplementedError):
     """A bundle whose mode cannot be scored."""
 
 
-@dataclass(frozen=True)
-class SegmentationTask:
+@dataclass(frozen=True, kw_only=True)
+class SegmentationTask(CaseTask):
     rules: SegmentationRules
     spec: SegmentationSpec
-    references: dict[str, Source]
-    notices: list[Finding]
-    costly: bool = False
 
-    def score_keys(self) -> list[Key]:
-        return self.spec.score_keys()
+    def comparer(self, case: str) -> CaseReader:
+        return CaseReader(self.spec, self.rules.reference_grid(case), self.rules.labels)
 
-    def plan(self, case: str) -> Plan:
-        return Plan(self.spec, self.rules.cases[case], self.rules.labels)
+    def memory_bytes(self, case: str) -> int:
+        return (3 << 27) + 8 * math.prod(self.rules.cases[case].shape)
 
-    def _job(self, function: Any, case: str, files: Files, context: Context) -> Job[Any]:
-        plan = self.plan(case)
-        memory_bytes = (3 << 27) + 8 * math.prod(plan.grid.shape)
-        return Job(
-            function, case, (self.references[case], *files), plan, fingerprint(repr(plan)), context.limits, memory_bytes
-        )
-
-    def start(self, context: Context) -> list[Job[Any]]:
-        return []
-
-    def measurements(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
-        return [self._job(measure, case, files, context) for case, files in cases.items()]
-
-    def _worst(self, case: str) -> dict[str, dict[str, float]]:
-        from scanjudge.metrics.instances import BRATS_PENALTY_MM
-
-        worst: dict[str, float] = {
-            metric: self.plan(case).penalty_mm if metric in DISTANCES else 0.0 for metric in self.spec.metrics
+    def finish(
+        self, result: TaskResult, measured: Mapping[str, MeasuredCase], accepted: Accepted, context: Context
+    ) -> None:
+        result.settings |= {"eval_regions": self.spec.regions(), "instance_maps": self.rules.label_space is None}
+        one_side_empty = {case: own.facts["one_side_empty"] for case, own in measured.items()}
+        result.extras = {
+            "convention": result.settings["surface"],
+            "one_side_empty": {case: regions for case, regions in one_side_empty.items() if regions},
         }
-        if "lesion_hd95" in worst:
-            worst["lesion_hd95"] = self.spec.penalty_mm or BRATS_PENALTY_MM
-        return {region: dict(worst) for region in self.spec.regions()}
+        result.private_notices += _dropped_lesions(measured)
+        if context.report:
+            key = next((metric.score_key for metric in self.metrics if not metric.reduce), None)
+            files = {case: (self.references[case][0], own[0]) for case, own in accepted.files.items()}
+            worst = worst_cases(key, result.cases, files, self.comparer, context.limits) if key else []
+            result.pictures = {"worst": worst}
 
-    def reduce(self, measured: Measured, context: Context) -> TaskResult:
-        records = {job.case: record for job, record in measured}
-        failed = [case for case in self.references if case not in records]
-        per_case = {
-            case: records[case]["regions"] if case in records else self._worst(case) for case in self.references
-        }
-        scores = {
-            key.name: len(failed)
-            if key.metric == FAILED
-            else mean_or_perfect((value for value in case_values(per_case, key) if value is not None), key.metric)
-            for key in self.score_keys()
-        }
-        return TaskResult(
-            scores,
-            per_case,
-            self.spec.scoring()
-            | {"eval_regions": self.spec.regions(), "instance_maps": self.rules.label_space is None},
-            references={case: f"{record['reference_voxels']} voxels" for case, record in records.items()},
-            notices=[Finding(case, notice) for case, record in records.items() for notice in record["notices"]],
-            extras={
-                "convention": self.spec.surface,
-                "failed_cases": failed,
-                "one_side_empty": {
-                    case: record["one_empty"] for case, record in records.items() if record["one_empty"]
-                },
-            },
-        )
-
-    def illustrate(self, result: TaskResult, cases: Mapping[str, Files], context: Context) -> Record:
-        from scanjudge.tasks.segmentation.views import worst_cases
-
-        return worst_cases(self, result, cases, context.limits)
-
-    def audit(self, runner: Runner, context: Context) -> list[Finding]:
-        with runner.run(
-            [self._job(survey, case, (), context) for case in self.references], "Reading references"
-        ) as done:
-            present = {job.case: set(outcome.record["labels"]) - {0} for job, outcome in done}
+    def review_references(self, measured: Mapping[str, MeasuredCase]) -> list[Finding]:
+        present = {case: own.facts["in_reference"] for case, own in measured.items()}
         cause = "reference is empty, so any predicted voxel takes the penalty"
-        warnings = [Finding(case, cause) for case, labels in present.items() if not labels]
-        seen = set().union(*present.values())
-        unseen = [name for name, labels in self.spec.regions().items() if seen.isdisjoint(labels)]
-        if unseen and present and self.rules.label_space is not None:
-            warnings.append(Finding("", "some regions occur in no reference", excerpt(unseen)))
-        return warnings
+        findings = [Finding(case, cause) for case, regions in present.items() if not regions]
+        if unseen := [region for region in self.parts if not any(region in regions for regions in present.values())]:
+            findings.append(Finding("", "some regions occur in no reference", excerpt(unseen)))
+        absent = sum(len(self.parts) - len(regions) for regions in present.values())
+        if absent and self.spec.both_empty == "perfect":
+            cause = (
+                f"{absent} of the {len(self.parts) * len(present)} regions of all cases are absent from their "
+                "reference, and predicting nothing is perfect for each of those"
+            )
+            findings.append(Finding("", cause, fix="Set `both_empty: skip` to leave them out."))
+        return findings + _dropped_lesions(measured)
 
-    def prepare(self, runner: Runner, context: Context) -> None:
-        """Nothing is worth storing: reading a reference takes milliseconds."""
+
+def _dropped_lesions(measured: Mapping[str, MeasuredCase]) -> list[Finding]:
+    """For the regions in which lesion-wise scores would reward finding nothing."""
+    lesions: dict[str, float] = {}
+    for own in measured.values():
+        for region in own.facts["in_reference"]:
+            if "lesion_tp" in (values := own.values.get(region, {})):
+                lesions[region] = lesions.get(region, 0) + values["lesion_tp"] + values["lesion_fn"]
+    cause = "every reference lesion is under lesion.min_volume_mm3, so an empty prediction is perfect lesion by lesion"
+    regions = [region for region, kept in lesions.items() if not kept]
+    return [Finding("", cause, f"in {excerpt(regions)}", "Lower that setting.")] if regions else []
 
 
 def require_scorable(folder: TaskFolder) -> None:
@@ -131,69 +87,56 @@ def require_scorable(folder: TaskFolder) -> None:
         )
 
 
-def load(folder: TaskFolder, inferred: bool) -> SegmentationTask:
-    require_scorable(folder)
-    mode = folder.info.mode
-    spec, references, instances = folder.spec(SegmentationSpec), folder.references, "instance" in (mode or "")
-    folder.require_cases(len(references))
-    notices: list[Finding] = []
-    grids = {case: _grid(file, mode, spec, notices) for case, file in references.items()}
-
-    if instances:
+def _spec(definition: Definition, instance_maps: bool) -> SegmentationSpec:
+    """The settings, with the labels and regions that they leave to the references."""
+    folder, spec = definition.folder, definition.spec(SegmentationSpec)
+    if instance_maps:
         if len(spec.regions()) > 1:
             raise ChallengeError(
                 f"Task {folder.id} scores instance maps, which have one region; its settings name several."
             )
-        spec = spec if spec.regions() else folder.spec(SegmentationSpec, eval_regions={"foreground": [1]})
-    elif spec.label_space is None:
-        labels = _labels_present(references, spec) | {label for region in spec.regions().values() for label in region}
-        defaults = {} if spec.eval_regions else {"both_empty": "skip"}
-        spec = folder.spec(
-            SegmentationSpec, label_space={label: str(label) for label in sorted(labels - {0})}, **defaults
-        )
+        return spec if spec.regions() else definition.spec(SegmentationSpec, eval_regions={"foreground": [1]})
+    if spec.label_space is not None:
+        return spec
+    labels = labels_present(folder.references, spec) | {label for own in spec.regions().values() for label in own}
+    defaults = {} if spec.eval_regions else {"both_empty": "skip"}
+    return definition.spec(
+        SegmentationSpec, label_space={label: str(label) for label in sorted(labels - {0})}, **defaults
+    )
+
+
+def load(definition: Definition) -> SegmentationTask:
+    folder, mode = definition.folder, definition.folder.info.mode
+    require_scorable(folder)
+    instance_maps, references = "instance" in (mode or ""), folder.references
+    spec = _spec(definition, instance_maps)
+    folder.require_cases(len(references))
     if not spec.regions() and references:
         raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
+    selection = definition.select(spec.metrics, spec.regions())
+    tolerance_mm = selection.stored()["nsd_tolerance_mm"]
+    if isinstance(tolerance_mm, dict) and references and set(tolerance_mm) != set(spec.regions()):
+        raise ChallengeError(f"Task {folder.id}: nsd_tolerance_mm must give one value, or one for each region by name.")
 
-    aliases = {stem: case for case, file in references.items() if (stem := split_name(file.name)[0]) != case}
+    has_distances = any(metric.unit == "mm" or metric.name == "nsd" for metric in selection.metrics)
+    grids, notices = read_grids(references)
+    for case, grid in grids["cases"].items():
+        grids["cases"][case] = reference_grid(references[case], grid, mode, spec, has_distances, notices)
     rules = SegmentationRules(
         **folder.common_rules(spec),
-        cases=grids,
-        aliases=aliases if len(aliases) == len(references) else {},
-        label_space=None if instances else {0: "background"} | (spec.label_space or {}),
+        **grids,
+        label_space=None if instance_maps else {0: "background"} | (spec.label_space or {}),
         label_map=spec.label_map,
         geometry=spec.geometry,
     )
-    return SegmentationTask(rules, spec, references, notices)
-
-
-def _grid(file: Source, mode: str | None, spec: SegmentationSpec, notices: list[Finding]) -> Grid:
-    with blame_ground_truth(file.name):
-        header = read_header(file)
-        grid = header.grid
-        if mode and mode.startswith("2d") and grid.shape[2] == 1:
-            grid = replace(grid, ndim=2)
-        if mode and grid.ndim != int(mode[0]):
-            raise BadFileError(f"image is {grid.ndim}D, but the task's mode is {mode}")
-        if grid.known == "shape" and spec.spacing_mm and len(spec.spacing_mm) != grid.ndim:
-            raise BadFileError("spacing_mm does not have one value per axis of this image")
-    notices += [Finding(file.name, f"in the reference, {notice.cause}") for notice in header.notices]
-    if grid.known == "spacing":
-        notices.append(Finding(file.name, "the reference has no orientation, so only shape and spacing are compared"))
-    if grid.is_sheared:
-        notices.append(Finding(file.name, "the grid is sheared, and distances ignore the shear"))
-    if grid.known == "shape" and not spec.spacing_mm and (DISTANCES | {"nsd"}) & set(spec.metrics):
-        notices.append(
-            Finding(file.name, "the reference states no spacing, so distances are in pixels", fix="Set spacing_mm.")
-        )
-    return grid
-
-
-def _labels_present(references: Mapping[str, Source], spec: SegmentationSpec) -> set[int]:
-    labels: set[int] = set()
-    for file in references.values():
-        with blame_ground_truth(file.name):
-            runs, _ = read_labels(file, None, LabelRules(None, spec.label_map, True), DEFAULT_LIMITS)
-            labels.update(np.unique(runs.values).tolist())
-            if len(labels) > 1000:
-                raise BadFileError("it has too many values for a label map; for instance maps, set the task's mode")
-    return labels
+    return SegmentationTask(
+        folder=folder,
+        rules=rules,
+        spec=spec,
+        metrics=selection.metrics,
+        notices=notices,
+        selection=selection,
+        references={case: (file,) for case, file in references.items()},
+        parts=list(spec.regions()),
+        stand_ins=(EMPTY, ALL_FOREGROUND),
+    )

@@ -1,25 +1,20 @@
-"""Charts and slices as inline SVG. All text passes through `Markup.format`, which escapes it."""
+"""Charts as inline SVG. All text passes through `Markup.format`, which escapes it."""
 
 from __future__ import annotations
 
-import base64
-import io
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 from markupsafe import Markup
 
-from scanjudge.core.types import Array
-from scanjudge.io.planes import Plane
-
 WIDTH = 520
 _ROW = 30
 _MOST_DOTS = 300
-_WINDOW_HU = (-1000, 400)
 
 
-def _svg(width: float, height: float, title: str, parts: Iterable[Markup], kind: str = "chart") -> Markup:
+def svg(width: float, height: float, title: str, parts: Iterable[Markup], kind: str = "chart") -> Markup:
     frame = Markup('<svg class="{}" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
     return frame.format(kind, width, height, title, Markup().join(parts))
 
@@ -72,89 +67,61 @@ def distributions(title: str, rows: Mapping[str, Mapping[str, float]]) -> Markup
         for k, case in ((k, ordered[k]) for k in shown):
             parts.append(_dot(x(cases[case]), y + 12 * (k * 0.618 % 1 - 0.5), 2.8, "dot", f"{case}: {cases[case]:.4g}"))
         parts.append(_line(x(median), y - 10, x(median), y + 10, "median"))
-    return _svg(WIDTH, bottom + 24, title, parts)
+    return svg(WIDTH, bottom + 24, title, parts)
 
 
 def lines(
     title: str, xs: Sequence[float], series: Mapping[str, Sequence[float]], x_title: str, width: float = WIDTH
 ) -> Markup:
-    """`series` maps a CSS class to its values. The y axis starts at zero."""
+    """`series` maps a CSS class to its values at `xs`."""
+    return curves(title, [(kind, xs, values) for kind, values in series.items()], x_title, width)
+
+
+def curves(
+    title: str, series: Sequence[tuple[str, Sequence[float], Sequence[float]]], x_title: str, width: float = WIDTH
+) -> Markup:
+    """Each series is a CSS class, its x values and its y values. The y axis starts at zero."""
     left, bottom = 44, 170
-    x_ticks, x = _axis(min(xs), max(xs), left, width - 20)
-    y_ticks, y = _axis(0, max(max(values) for values in series.values()), bottom, 10)
+    x_ticks, x = _axis(min(min(xs) for _, xs, _ in series), max(max(xs) for _, xs, _ in series), left, width - 20)
+    y_ticks, y = _axis(0, max(max(values) for _, _, values in series), bottom, 10)
     parts = [_text(x(t), bottom + 16, f"{t:.4g}") for t in x_ticks] + [
         _text((left + width - 20) / 2, bottom + 34, x_title)
     ]
     for t in y_ticks:
         parts += [_line(left, y(t), width - 20, y(t), "grid"), _text(left - 8, y(t) + 4, f"{t:.3g}", "end")]
-    for kind, values in series.items():
+    for kind, xs, values in series:
         points = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in zip(xs, values, strict=True))
         parts.append(Markup('<polyline points="{}" class="series {}"/>').format(points, kind))
-    return _svg(width, bottom + 42, title, parts)
+    return svg(width, bottom + 42, title, parts)
 
 
-def rank_stability(entries: Sequence[Mapping[str, object]]) -> Markup:
+class Ranked(Protocol):
+    name: str
+    rank_interval: list[int]
+    rank_shares: list[float]
+
+
+def rank_stability(entries: Sequence[Ranked]) -> Markup:
     """A blob per entry and rank, whose area is the share of resamples with that rank."""
-    (labels, left), n = _labels(str(entry["name"]) for entry in entries), len(entries)
+    (labels, left), n = _labels(entry.name for entry in entries), len(entries)
     step, bottom = min(70, 760 / n), _ROW * n + 4
     places = left + step * (np.arange(n) + 0.5)
     parts = [
         part for k, x in enumerate(places) for part in (_line(x, 0, x, bottom, "grid"), _text(x, bottom + 16, k + 1))
     ]
     for row, (label, entry) in enumerate(zip(labels, entries, strict=True)):
-        y, (low, high) = _ROW * (row + 0.5) + 2, np.asarray(entry["rank_interval"]) - 1
+        y, (low, high) = _ROW * (row + 0.5) + 2, np.asarray(entry.rank_interval) - 1
         parts += [_text(left - 12, y + 4, label, "end", "label"), _line(places[low], y, places[high], y, "median")]
-        shares = [(k, share) for k, share in enumerate(np.asarray(entry["rank_shares"])) if share]
+        shares = [(k, share) for k, share in enumerate(entry.rank_shares) if share]
         parts += [
             _dot(places[k], y, 1 + 12 * math.sqrt(share), "dot", f"rank {k + 1}: {share:.1%}") for k, share in shares
         ]
     width = left + step * n + 10
-    chart = _svg(width, bottom + 42, "Rank stability", [*parts, _text(left + step * n / 2, bottom + 34, "rank")])
+    chart = svg(width, bottom + 42, "Rank stability", [*parts, _text(left + step * n / 2, bottom + 34, "rank")])
     return Markup('<div style="max-width:{:.0f}px">{}</div>').format(1.15 * width, chart)
 
 
-def _runs(flags: Array) -> Iterable[tuple[int, int, int]]:
-    """(row, start, length) of each run of true values."""
-    rows, edges = np.nonzero(np.diff(flags, axis=1, prepend=False, append=False))
-    return zip(rows[::2], edges[::2], edges[1::2] - edges[::2], strict=True)
-
-
-def _outline(mask: Array) -> str:
-    across = (f"M{x} {y}h{n}" for y, x, n in _runs(np.diff(mask, axis=0, prepend=False, append=False)))
-    down = (f"M{x} {y}v{n}" for x, y, n in _runs(np.diff(mask.T, axis=0, prepend=False, append=False)))
-    return "".join(across) + "".join(down)
-
-
-def contours(plane: Plane) -> Markup:
-    """Both outlines along the voxel edges, in millimetres. Bit 0 of a pixel is the reference, bit 1 the prediction."""
-    name, code, (row_mm, column_mm) = plane
-    paths = [
-        ("overlap", "".join(f"M{x} {y}h{n}v1h{-n}z" for y, x, n in _runs(code == 3))),
-        ("outline reference", _outline(code & 1 > 0)),
-        ("outline prediction", _outline(code & 2 > 0)),
-    ]
-    rows, columns = np.nonzero(code if code.any() else np.ones_like(code))
-    ends = np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]]) * (column_mm, row_mm)
-    side = 1.25 * float((ends[1] - ends[0]).max())
-    left, top = ends.mean(axis=0) - side / 2
-    drawn = Markup().join(Markup('<path class="{}" d="{}"/>').format(kind, path) for kind, path in paths)
-    group = Markup('<g transform="translate({:.5g} {:.5g}) scale({:.5g} {:.5g})">{}</g>')
-    return _svg(side, side, name, [group.format(-left, -top, column_mm, row_mm, drawn)], "slice")
-
-
-def ct_slice(plane: Plane) -> Markup:
-    from PIL import Image
-
-    name, hu, (row_mm, column_mm) = plane
-    grey = np.interp(hu, _WINDOW_HU, (0, 255)).round().astype(np.uint8)
-    file = io.BytesIO()
-    Image.fromarray(grey).save(file, "PNG")
-    width, height = hu.shape[1] * column_mm, hu.shape[0] * row_mm
-    image = Markup('<image width="{:.5g}" height="{:.5g}" preserveAspectRatio="none" href="data:image/png;base64,{}"/>')
-    return _svg(width, height, name, [image.format(width, height, base64.b64encode(file.getvalue()).decode())], "slice")
-
-
 def heat(percent: float) -> str:
-    """A background colour: blue below AlexNet's 100, orange above, on a logarithmic scale."""
+    """A background colour: blue below 100, orange above, on a logarithmic scale."""
     strength = min(1.0, abs(math.log2(max(percent, 1) / 100)) / 2)
     return f"rgba({'43,108,176' if percent < 100 else '221,107,32'},{0.7 * strength:.2f})"

@@ -1,0 +1,120 @@
+"""A folder's task files, on top of those of the shipped bundles that they extend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from scanjudge.core.errors import ChallengeError, UsageError, excerpt
+from scanjudge.core.schema import did_you_mean, merged, validated
+from scanjudge.execution.plugin_code import Plugin
+from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE, TaskFile, TaskInfo, read_settings
+from scanjudge.io.folders import children, find_file
+
+HOME = Path(__file__).parent.parent / "bundles"
+_NOT_INHERITED = {"id", "description", "required"}
+
+
+def list_benchmarks() -> list[str]:
+    """The names of the shipped bundles."""
+    return [name for name in _extendable() if not name.startswith("_")]
+
+
+def _extendable() -> list[str]:
+    """A bundle whose name starts with `_` holds what several others share."""
+    return sorted(path.parent.name for path in HOME.glob(f"*/{TASK_FILE}"))
+
+
+def find_bundle(name_or_folder: str | Path) -> Path:
+    if isinstance(name_or_folder, str) and name_or_folder in list_benchmarks():
+        return HOME / name_or_folder
+    folder = Path(name_or_folder).absolute()
+    if folder.is_dir() and find_file(folder, TASK_FILE):
+        return folder
+    raise UsageError(
+        f"Unknown benchmark {str(name_or_folder)!r}{did_you_mean(str(name_or_folder), list_benchmarks())}. "
+        f"Give a folder with a {TASK_FILE}, or one of: {excerpt(list_benchmarks(), 60)}."
+    )
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    """What one folder's two files say. `base` is the bundle that they extend."""
+
+    home: Path
+    task_file: TaskFile
+    own_spec: dict[str, Any]
+    base: TaskFiles | None
+
+    @classmethod
+    def read(cls, home: Path) -> TaskFiles:
+        for path in children(home):
+            stem, _, ending = path.name.lower().partition(".")
+            # A misspelt task file would otherwise be passed over, and the defaults used in silence.
+            if ending in ("yaml", "yml") and f"{stem}.yaml" not in (TASK_FILE, SPEC_FILE):
+                raise ChallengeError(f"{path.name} is not a task file; they are called {TASK_FILE} and {SPEC_FILE}.")
+        task_file = validated(TaskFile, read_settings(home, TASK_FILE) or {}, TASK_FILE)
+        spec = read_settings(home, SPEC_FILE) or {}
+        if not spec.get("extends"):
+            return cls(home, task_file, spec, None)
+        name = str(spec["extends"]).lower()
+        if name not in _extendable():
+            raise ChallengeError(
+                f"{SPEC_FILE} extends {name!r}, which is no bundle{did_you_mean(name, list_benchmarks())}. "
+                "`scanjudge benchmarks` lists them."
+            )
+        base = cls.read(HOME / name)
+        if task_file.task.kind not in (None, base.info.kind):
+            raise ChallengeError(f"{TASK_FILE} says {task_file.task.kind}, but {name} is a {base.info.kind} bundle.")
+        return cls(home, task_file, spec, base)
+
+    @cached_property
+    def info(self) -> TaskInfo:
+        own = self.task_file.task
+        inherited = self.base.info.model_dump(exclude=_NOT_INHERITED | own.model_fields_set) if self.base else {}
+        return own.model_copy(update=inherited)
+
+    def spec(self, models: Iterable[type[BaseModel]] = ()) -> dict[str, Any]:
+        """The settings in force. `models` tell which of them are blocks, to be merged key by key."""
+        models = list(models)
+        return merged(self.base.spec(models), self.own_spec, models) if self.base else self.own_spec
+
+    def own_plugin_files(self) -> list[Path]:
+        paths = []
+        for name in self.task_file.plugins:
+            path = self.home / name.replace("\\", "/")
+            if Path(name).is_absolute() or ".." in path.relative_to(self.home).parts:
+                raise ChallengeError(f"The plug-in {name} must lie in the task's folder, to travel with it.")
+            if path.suffix != ".py" or not path.is_file():
+                beside = [file.name for file in self.home.glob("*.py")]
+                raise ChallengeError(
+                    f"{TASK_FILE} lists the plug-in {name!r}, which is no .py file in the task's folder"
+                    f"{did_you_mean(name, beside)}."
+                )
+            paths.append(path)
+        return paths
+
+    @cached_property
+    def plugins(self) -> tuple[Plugin, ...]:
+        inherited = self.base.plugins if self.base else ()
+        bundle = f"{self.home.name}/" if self.home.parent == HOME else ""
+        own = [
+            Plugin(bundle + path.relative_to(self.home).as_posix(), path.read_bytes())
+            for path in self.own_plugin_files()
+        ]
+        return tuple(dict.fromkeys([*inherited, *own]))
+
+    def packages(self) -> list[str]:
+        """What an image needs beside scanjudge. No plug-in is run to find out."""
+        inherited = self.base.packages() if self.base else []
+        of_plugins = [package for plugin in self.plugins for package in plugin.packages()]
+        return list(dict.fromkeys([*inherited, *self.task_file.packages, *of_plugins]))
+
+    def bundle_versions(self) -> dict[str, int]:
+        own = {self.home.name: self.task_file.bundle.version} if self.task_file.bundle else {}
+        return (self.base.bundle_versions() if self.base else {}) | own

@@ -1,0 +1,1 @@
+"""Self-contained HTML: the templates, charts and style that the report and the leaderboard share."""

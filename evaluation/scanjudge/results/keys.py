@@ -1,0 +1,76 @@
+"""The names in metrics.json, and what a stored result says about the metrics behind them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from scanjudge.core.errors import ChallengeError
+
+FAILED, WEIGHTED = "failed_cases", "weighted"  # the `metric` of the keys that no metric computes
+
+
+@dataclass(frozen=True)
+class Key:
+    """A name in metrics.json. `metric` and `part` (a region or dataset) say what it is made of."""
+
+    name: str
+    higher_is_better: bool
+    metric: str
+    part: str | None = None
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    def of_part(self, part: str) -> Key:
+        # Leaderboards read a dot in a key as a step into a nested object.
+        return replace(self, name=f"{self.name}_{part.replace('.', '_')}", part=part)
+
+    def prefixed(self, prefix: str) -> Key:
+        return replace(self, name=prefix + self.name)
+
+
+FAILED_CASES = Key("FailedCases", False, FAILED)
+
+
+@dataclass(frozen=True)
+class MetricFacts:
+    """Enough of a metric's record to report and rank it without its code."""
+
+    key: str
+    unit: str = ""
+    best: float | None = None
+    whole_set: bool = False
+    resamples: int = 1000
+    caveat: str = ""
+    plugin: str = ""
+
+
+def matching(pattern: str, keys: Iterable[Key]) -> list[Key]:
+    """The key of that name, in any letter case if none has it exactly, or those that fit a pattern with `*` or `?`."""
+    keys = list(keys)
+    if exact := [key for key in keys if key.name == pattern]:
+        return exact
+    if set(pattern) & set("*?"):
+        return [key for key in keys if fnmatchcase(key.name.casefold(), pattern.casefold())]
+    alike = [key for key in keys if key.name.casefold() == pattern.casefold()]
+    return alike if len(alike) == 1 else []
+
+
+def key_prefixes(kinds: Mapping[str, str], keys: Mapping[str, Sequence[Key]]) -> dict[str, str]:
+    """Task id -> prefix of its keys: nothing, unless another task has the same kind or one of its keys."""
+    tasks_of_kind = Counter(kinds.values())
+    tasks_with_key = Counter(name for own in keys.values() for name in {key.name for key in own})
+    prefixes = {}
+    for task, kind in kinds.items():
+        collides = tasks_of_kind[kind] > 1 or any(tasks_with_key[key.name] > 1 for key in keys[task])
+        prefixes[task] = f"{task.replace('.', '_')}_" if collides else ""
+    return prefixes
+
+
+def require_distinct(keys: Iterable[Key]) -> None:
+    if repeated := [name for name, times in Counter(key.name for key in keys).items() if times > 1]:
+        raise ChallengeError(f"Two scores would share the key {repeated[0]}; rename a task, a region or a key.")

@@ -1,0 +1,45 @@
+"""The segmentation kind's record, and its starter files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from scanjudge.tasks.kind import Kind, Starter, quoted
+from scanjudge.tasks.segmentation.metrics import METRICS
+from scanjudge.tasks.segmentation.references import recognises
+from scanjudge.tasks.segmentation.rules import SegmentationRules
+from scanjudge.tasks.segmentation.spec import SegmentationSpec
+from scanjudge.tasks.segmentation.task import SegmentationTask, load
+
+
+def starter(task: SegmentationTask) -> Starter:
+    dimensions = {grid.ndim for grid in task.rules.cases.values()}
+    mode = task.folder.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
+    task_lines = [f"mode: {mode}  # 3d_volumetric, 2d, 3d_instance or 2d_instance"] if mode else []
+    empty = "both_empty: skip  # a region absent from both sides is left out; perfect gives it Dice 1 and distance 0"
+    if task.rules.label_space is None:
+        lines = ["# Instance maps: 0 is background, and every other value one object.", empty]
+        return Starter(lines, task_lines, metrics=["pq", "dice"])
+    lines = [
+        "# Every value that a prediction may hold. Each label is scored, and its name goes into its keys: Dice_<name>.",
+        "label_space:",
+        *(f"  {label}: {quoted(name)}" for label, name in task.rules.label_space.items()),
+        f"# eval_regions: {{whole: {[label for label in task.rules.label_space if label]}}}  # unions, instead",
+        empty,
+    ]
+    return Starter(lines, task_lines)
+
+
+KIND = Kind(
+    name="segmentation",
+    title="Segmentation",
+    load=load,
+    rules=SegmentationRules,
+    spec=SegmentationSpec,
+    metrics=METRICS,
+    part_title="region",
+    has_worst_values=True,
+    recognises=recognises,
+    starter=starter,
+    section=Path(__file__).with_name("section.html"),
+)

@@ -1,0 +1,134 @@
+"""What a segmentation metric is given: one region of one case. Everything is made on first use, and then shared."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from scanjudge.core.types import Array
+from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.runs import Runs
+from scanjudge.metrics.surface import Convention, SurfaceDistances
+
+Value = TypeVar("Value")
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False  # other metrics get the same array
+    return array
+
+
+@dataclass(frozen=True)
+class CaseMaps:
+    """A case's two label maps. Runs and intervals have the axes (k, j, i), or (j, i) in 2D."""
+
+    name: str
+    runs: tuple[Runs, Runs]  # reference, prediction
+    spacing_kji_mm: tuple[float, ...]
+    instance_maps: bool
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    @cached_property
+    def intervals(self) -> tuple[LabelMap, LabelMap]:
+        return LabelMap.from_runs(self.runs[0]), LabelMap.from_runs(self.runs[1])
+
+    def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
+        """Keeps what several of the case's regions need."""
+        if name not in self._shared:
+            self._shared[name] = make()
+        value: Value = self._shared[name]
+        return value
+
+    def array(self, side: int) -> Array:
+        return self.once(("array", side), lambda: _read_only(self.runs[side].to_array().T))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Arrays lie on the reference's whole grid as (i, j, k), in nibabel's order; a 2D image has (i, j)."""
+
+    maps: CaseMaps
+    region: str
+    labels: Sequence[int]
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def case(self) -> str:
+        return self.maps.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.maps.runs[0].shape[::-1]
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        return self.maps.spacing_kji_mm[::-1]
+
+    @property
+    def diagonal_mm(self) -> float:
+        """No distance on the grid is longer."""
+        return math.hypot(*(size * step for size, step in zip(self.shape, self.spacing_mm, strict=True)))
+
+    @property
+    def reference_labels(self) -> Array:
+        return self.maps.array(0)
+
+    @property
+    def prediction_labels(self) -> Array:
+        return self.maps.array(1)
+
+    @cached_property
+    def reference(self) -> Array:
+        return self._inside(self.reference_labels)
+
+    @cached_property
+    def prediction(self) -> Array:
+        return self._inside(self.prediction_labels)
+
+    def _inside(self, labels: Array) -> Array:
+        return _read_only(labels > 0 if self.maps.instance_maps else np.isin(labels, self.labels))
+
+    def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
+        """Keeps what several metrics need."""
+        if name not in self._shared:
+            self._shared[name] = make()
+        value: Value = self._shared[name]
+        return value
+
+    @cached_property
+    def intervals(self) -> tuple[LabelMap, LabelMap]:
+        reference, prediction = self.maps.intervals
+        if self.maps.instance_maps:
+            return reference, prediction
+        return reference.select(self.labels), prediction.select(self.labels)
+
+    @cached_property
+    def masks(self) -> tuple[Mask, Mask]:
+        return self.intervals[0].mask(), self.intervals[1].mask()
+
+    @cached_property
+    def overlap(self) -> Overlap:
+        return Overlap.of(*self.masks)
+
+    def surfaces(self, convention: Convention = "directed", connectivity: Connectivity = 6) -> SurfaceDistances:
+        """Raises if a mask is empty."""
+        return self.once(
+            ("surfaces", convention, connectivity),
+            lambda: SurfaceDistances(*self.masks, self.maps.spacing_kji_mm, convention, connectivity),
+        )
+
+    def objects(self, connectivity: Connectivity = 26) -> tuple[LabelMap, LabelMap]:
+        """Each side's connected components or, in an instance map, its ids."""
+        if self.maps.instance_maps:
+            return self.intervals
+        reference, prediction = self.masks
+        return self.once(
+            ("objects", connectivity),
+            lambda: (components(reference, connectivity), components(prediction, connectivity)),
+        )
