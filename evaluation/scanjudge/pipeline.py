@@ -78,12 +78,14 @@ def evaluate(
     limits: Limits = DEFAULT_LIMITS,
     kinds: Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    trusted: bool = False,
 ) -> Result:
     """Score the submission at `input` (a folder or a zip) against the `ground_truth` folder.
 
     The arguments are the options of `scanjudge evaluate`. Files are written only if `output` is given.
     `scheduler` may also be a Dask `Client`. `kinds` limits the run to tasks of those kinds, and `settings`
-    replaces keys of each task's eval_spec.yaml.
+    replaces keys of each task's eval_spec.yaml. With `trusted`, the log also has the notices that give ground
+    truth away, which otherwise go to the details only.
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
     """
     folder = _path(output)
@@ -127,6 +129,9 @@ def evaluate(
         runner = stack.enter_context(open_runner(workers, device, batch_size, cache, scheduler))
         results = _measure([task for task in tasks if task.id in validation.entered], validation, runner, context)
         announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in results], False)
+
+        if trusted:
+            announce([notice for own in results.values() for notice in own.private_notices], False)
 
         entry = _entry(tasks, results, stage, outputs)
         result = Result.of(list(entry.tasks.values()), [str(notice) for notice in validation.notices], host.nested)

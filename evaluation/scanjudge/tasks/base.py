@@ -99,6 +99,10 @@ class Task(ABC):
         """What `prepare` stored. If there is any, an image can do without the task's other data."""
         return []
 
+    def superseded_folders(self) -> list[Path]:
+        """Data that only `prepare` reads, and whose store is up to date. No image or upload needs it."""
+        return []
+
     def write_perfect_submission(self, target: Path) -> None:
         """The references, as a participant would send them. An organiser checks their image with it."""
         target.mkdir(parents=True, exist_ok=True)

@@ -82,7 +82,7 @@ class Kind:
     case_list: Callable[[ScoredTask], Collection[str]] = _case_list  # must be the same for entries to be compared
     ranking_extras: Callable[[Resampling, Sequence[int], int | None], RankingExtras] | None = None  # order, baseline
     section: Path | str = ""  # its part of the report: a Jinja file or text, given `task` and `pictures`
-    comparing: Callable[[int, bool], dict[str, Any]] | None = None  # settings for `compare`, by size and training set
+    comparing: Callable[[bool], dict[str, Any]] | None = None  # `compare`'s settings, with a training set or not
     predicting: Callable[[], Any] | None = None  # gives what `scanjudge predict` needs to run a model
 
 
