@@ -67,10 +67,11 @@ def test_surface_metrics_in_any_axis_order(convention):
 
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
-@pytest.mark.parametrize("guess", [0.91, 0.95, 0.999])
-def test_skipping_small_distances_is_exact_even_if_the_guess_is_too_high(convention, guess, monkeypatch):
+@pytest.mark.parametrize("margins", [(2.0, 8.0), (0.0,), (0.3, 1.0)])
+def test_measuring_a_band_of_distances_is_exact_even_if_the_guess_misses(convention, margins, monkeypatch):
     monkeypatch.setattr(surface, "_SAMPLE", 8)
-    monkeypatch.setattr(surface, "_GUESS", guess)
+    monkeypatch.setattr(surface, "_MARGINS", margins)
+    monkeypatch.setattr(surface, "_BATCH", 16)
     for seed in range(40):
         reference, prediction, spacing = random_pair(seed, (8, 17))
         spacing = spacing if seed % 2 else np.ones_like(spacing) * (1 + np.arange(len(spacing)) * np.pi)

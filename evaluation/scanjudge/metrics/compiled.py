@@ -9,8 +9,13 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import InTreeCacheLocator
+from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Single processor instructions on 64-bit integers, for use inside kernels only.
+trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
+leading_zeros: Callable[[int], int] = numbers.leading_zeros
 
 
 class ReadOnlyLocator(InTreeCacheLocator):  # type: ignore[misc]
@@ -42,3 +47,11 @@ def kernel(function: Function) -> Function:
         dispatcher.enable_caching()
         dispatcher._cache = _NoFailedSaves(dispatcher._cache)
     return cast(Function, dispatcher)
+
+
+def inlined(function: Function) -> Function:
+    """A helper of kernels, compiled into each one that calls it.
+
+    Keep it in their file: stored machine code is only renewed when the kernel's own file changes.
+    """
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True)(function))

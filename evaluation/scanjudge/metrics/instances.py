@@ -5,9 +5,11 @@ Objects are a `LabelMap` whose labels run from 0 without a gap, as `components` 
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -15,9 +17,10 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap, volume_ml
-from scanjudge.metrics.surface import Convention, SurfaceDistances
+from scanjudge.metrics.surface import Convention, Surface, SurfaceDistances
 
 BRATS_PENALTY_MM = 374.0
+_LARGE_VOXELS = 1 << 16
 
 # `overlap`: an object is matched if it meets any on the other side, so one may serve several.
 # `one_to_one`: pairs are taken from the highest IoU down, each object at most once.
@@ -157,6 +160,19 @@ def _labels_in(objects: LabelMap, zone: Mask) -> Array:
     return np.unique(objects.labels[LabelMap.of_mask(zone).overlaps(objects)[1]])
 
 
+@dataclass(frozen=True)
+class _Match:
+    """A lesion and the objects that meet it.
+
+    In noise, one vast object meets every lesion. The `shared` objects are such ones, and their surface is built once.
+    """
+
+    lesion: Mask
+    overlap: Overlap
+    shared: tuple[int, ...]
+    rest: Mask
+
+
 class LesionMatches:
     """BraTS's lesion-wise scoring, for any grouping of the reference into `lesions` and the prediction into `objects`.
 
@@ -175,23 +191,44 @@ class LesionMatches:
         min_volume_mm3: float,
         count_false_positives: bool = True,
     ) -> None:
-        self._spacing_mm = spacing_mm
-        self._pairs: list[tuple[Mask, Mask]] = []
+        self._objects, self._spacing_mm = objects, spacing_mm
+        self._sizes = objects.sizes()
+        self._is_large = self._sizes >= _LARGE_VOXELS
+        self._small_objects = objects.select(np.flatnonzero(~self._is_large)) if self._is_large.any() else objects
         kept = np.flatnonzero(lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3)
-        for label in kept:
-            lesion = lesions.select([label]).mask()
-            if (near := _labels_in(objects, lesion.grown(growth))).size:
-                self._pairs.append((lesion, objects.select(near).mask()))
-        self.tp, self.fn = len(self._pairs), kept.size - len(self._pairs)
-        self.fp = int(np.count_nonzero(objects.sizes())) - _labels_in(objects, lesions.mask().grown(growth)).size
+        found = (self._match(lesions.select([label]).mask(), growth) for label in kept.tolist())
+        self._matches = sorted(filter(None, found), key=lambda match: match.shared)
+        self.tp, self.fn = len(self._matches), kept.size - len(self._matches)
+        self.fp = int(np.count_nonzero(self._sizes)) - _labels_in(objects, lesions.mask().grown(growth)).size
         self._unmatched = self.fn + self.fp if count_false_positives else self.fn
+
+    def _match(self, lesion: Mask, growth: int) -> _Match | None:
+        near = _labels_in(self._objects, lesion.grown(growth))
+        if not near.size:
+            return None
+        in_both = LabelMap.of_mask(lesion).overlaps(self._objects)[2].sum()
+        overlap = Overlap(lesion.size, int(self._sizes[near].sum()), int(in_both))
+        large, rest = near[self._is_large[near]], self._small_objects.select(near).mask()
+        if large.size and np.isin(large, _labels_in(self._objects, rest.grown(1, 26))).any():
+            return _Match(lesion, overlap, (), self._objects.select(near).mask())  # touching surfaces do not add up
+        return _Match(lesion, overlap, tuple(large.tolist()), rest)
+
+    def _distances(self, convention: Convention, connectivity: Connectivity) -> Iterator[SurfaceDistances]:
+        surface = partial(Surface.of, spacing_mm=self._spacing_mm, convention=convention, connectivity=connectivity)
+        for labels, matches in itertools.groupby(self._matches, lambda match: match.shared):
+            shared = [surface(self._objects.select(labels).mask())] if labels else []
+            for match in matches:
+                parts = [*shared, surface(match.rest)] if match.rest else shared
+                yield SurfaceDistances(
+                    surface(match.lesion), reduce(Surface.joined, parts), self._spacing_mm, convention
+                )
 
     def _mean(self, matched: list[float], worst: float, best: float) -> float:
         entries = len(matched) + self._unmatched
         return (math.fsum(matched) + worst * self._unmatched) / entries if entries else best
 
     def dice(self) -> float:
-        return self._mean([Overlap.of(*pair).dice for pair in self._pairs], worst=0.0, best=1.0)
+        return self._mean([match.overlap.dice for match in self._matches], worst=0.0, best=1.0)
 
     def surface_score(
         self,
@@ -203,8 +240,7 @@ class LesionMatches:
         connectivity: Connectivity = 6,
     ) -> float:
         """A miss or a false positive enters as `worst`. With no entry at all, the result is `best`."""
-        surfaces = (SurfaceDistances(*pair, self._spacing_mm, convention, connectivity) for pair in self._pairs)
-        return self._mean([*map(score, surfaces)], worst, best)
+        return self._mean([*map(score, self._distances(convention, connectivity))], worst, best)
 
     def hd95(self, penalty_mm: float) -> float:
         """Area-weighted, as in every BraTS script."""

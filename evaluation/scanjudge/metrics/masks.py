@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Literal
@@ -18,10 +18,11 @@ import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
-from scanjudge.metrics.runs import Runs
+from scanjudge.metrics.runs import Runs, is_among
 
 BITS = 18
 ROW, PLANE = 1 << BITS, 1 << 2 * BITS
+END = 1 << 3 * BITS  # above every address
 MARGIN = 64
 MAX_AXIS = ROW - 2 * MARGIN
 MAX_GROWTH = MARGIN - 2
@@ -32,7 +33,7 @@ _AXES_CROSSED = {6: 1, 18: 2, 26: 3}
 
 # Truth tables for `_combine`: bit (in_a + 2 * in_b) says whether such a voxel is kept.
 _AND, _OR, _AND_NOT = 0b1000, 0b1110, 0b0010
-_INWARD = np.array([1, -1])
+_SLAB_INTERVALS = 1 << 19
 
 
 @kernel
@@ -106,11 +107,49 @@ def _number_components(bounds: Array, shifts: Array, reaches: Array) -> Array:
     return parent
 
 
+@kernel
+def _border(bounds: Array, shifts: Array, reaches: Array) -> Array:
+    """What is left of each interval without the stretches that every neighbouring row covers."""
+    out = np.empty(bounds.size * (shifts.size + 2), np.int64)
+    cursors = np.zeros(shifts.size, np.int64)
+    n = 0
+    for i in range(0, bounds.size, 2):
+        out[n] = bounds[i]
+        n += 1
+        at, last = bounds[i] + 1, bounds[i + 1] - 1
+        while at < last:
+            low, high = at, last
+            for row in range(shifts.size):
+                j, shift, reach = cursors[row], shifts[row], reaches[row]
+                while j < bounds.size and bounds[j + 1] - shift - reach <= at:
+                    j += 2
+                cursors[row] = j
+                if j == bounds.size:
+                    low = last
+                    break
+                low, high = max(low, bounds[j] - shift + reach), min(high, bounds[j + 1] - shift - reach)
+            if low < high:
+                out[n], out[n + 1] = low, high
+                n += 2
+            at = max(low, high)
+        out[n] = bounds[i + 1]
+        n += 1
+    return out[:n]
+
+
 def _axes_crossed(connectivity: Connectivity, ndim: int) -> int:
     """Along how many axes at once a voxel's neighbours may be displaced."""
     if connectivity not in _AXES_CROSSED:
         raise ValueError(f"connectivity must be 6, 18 or 26, got {connectivity!r}")
     return min(_AXES_CROSSED[connectivity], ndim)
+
+
+def _later_rows(connectivity: Connectivity, ndim: int) -> tuple[Array, Array]:
+    """The shifts to the later rows with a voxel's neighbours, and in each whether those beside it count too."""
+    allowed = _axes_crossed(connectivity, ndim)
+    crossed = {ROW: 1} if ndim == 2 else {ROW: 1, PLANE: 1, PLANE - ROW: 2, PLANE + ROW: 2}
+    reaches = {shift: int(axes < allowed) for shift, axes in crossed.items() if axes <= allowed}
+    return np.array([*reaches]), np.array([*reaches.values()])
 
 
 def ranges(starts: Array, ends: Array) -> Array:
@@ -139,7 +178,8 @@ class Mask:
 
     @property
     def size(self) -> int:
-        return int((self.bounds[1::2] - self.bounds[::2]).sum())
+        # The sums may wrap around, which leaves their difference right and spares an array of lengths.
+        return (int(self.bounds[1::2].sum()) - int(self.bounds[::2].sum())) % (1 << 64)
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -161,37 +201,35 @@ class Mask:
     def widened(self, step: int) -> Mask:
         return self.unite(self, step).unite(self, -step)
 
-    def addresses(self) -> Array:
-        return ranges(self.bounds[::2], self.bounds[1::2])
-
-    def contains(self, addresses: Array) -> Array:
-        inside: Array = np.searchsorted(self.bounds, addresses, side="right") & 1
-        return inside
-
-    def narrowed(self, step: int) -> Mask:
-        if step == 1:
-            intervals = self.bounds.reshape(-1, 2)
-            long_enough = intervals.compress(intervals[:, 1] - intervals[:, 0] > 2, axis=0)
-            return Mask((long_enough + _INWARD).ravel(), self.ndim)
-        return self.intersect(self, step).intersect(self, -step)
-
-    def _neighbourhood(self, connectivity: Connectivity) -> Iterator[tuple[int, ...]]:
-        """A voxel and its neighbours, as a union of lines, squares or a cube: the steps that span each."""
-        return itertools.combinations(self.steps, _axes_crossed(connectivity, self.ndim))
-
     def grown(self, steps: int, connectivity: Connectivity = 18) -> Mask:
         """Each step adds every voxel's neighbours, also those beyond the image."""
         if not 0 <= steps <= MAX_GROWTH:
             raise ValueError(f"growth must be from 0 to {MAX_GROWTH}, got {steps}")
+        # A voxel and its neighbours are a union of three lines, of three squares, or a cube.
+        spans = list(itertools.combinations(self.steps, _axes_crossed(connectivity, self.ndim)))
         mask = self
         for _ in range(steps):
-            mask = reduce(Mask.unite, [reduce(Mask.widened, span, mask) for span in self._neighbourhood(connectivity)])
+            mask = reduce(Mask.unite, [reduce(Mask.widened, span, mask) for span in spans])
         return mask
 
     def border(self, connectivity: Connectivity = 6) -> Mask:
         """Voxels with a neighbour outside the mask; beyond the image counts as outside."""
-        cores = [reduce(Mask.narrowed, span, self) for span in self._neighbourhood(connectivity)]
-        return self.subtract(reduce(Mask.intersect, cores))
+        shifts, reaches = _later_rows(connectivity, self.ndim)
+        return Mask(_border(self.bounds, np.concatenate([shifts, -shifts]), np.tile(reaches, 2)), self.ndim)
+
+    def cuts(self) -> list[int]:
+        """Addresses of row starts that divide the mask into slabs of a size that is safe to work on."""
+        layer = 4 * self.steps[0]  # so that slabs do not cut through a surface's bricks
+        inner = self.bounds[2 * _SLAB_INTERVALS :: 2 * _SLAB_INTERVALS] // layer * layer
+        return [0, *sorted(set(inner.tolist())), END]
+
+    def between(self, first: int, end: int) -> Mask:
+        """The part between two addresses of row starts."""
+        low, high = self.bounds.searchsorted([first, end])
+        return Mask(self.bounds[low:high], self.ndim)
+
+    def whole(self) -> Mask:
+        return self
 
     def _indices(self, addresses: Array) -> Array:
         """One row for each array axis."""
@@ -225,8 +263,9 @@ class LabelMap:
     def from_runs(cls, runs: Runs) -> LabelMap:
         if len(runs.shape) not in (2, 3) or max(runs.shape) > MAX_AXIS:
             raise ValueError(f"expected a 2D or 3D array of at most {MAX_AXIS} on an axis, got shape {runs.shape}")
-        starts, ends, owners = _place(runs.edges, np.flatnonzero(runs.values), *runs.shape[-2:])
-        return cls(starts, ends, runs.values[owners], len(runs.shape))
+        edges, values = runs.encoded()
+        starts, ends, owners = _place(edges, np.flatnonzero(values), *runs.shape[-2:])
+        return cls(starts, ends, values[owners], len(runs.shape))
 
     @classmethod
     def of_mask(cls, mask: Mask) -> LabelMap:
@@ -234,11 +273,7 @@ class LabelMap:
         return cls(mask.bounds[::2], mask.bounds[1::2], np.zeros(mask.bounds.size // 2, np.uint8), mask.ndim)
 
     def select(self, labels: Sequence[int] | Array) -> LabelMap:
-        few = 0 < len(labels) < 8
-        chosen = (
-            reduce(np.logical_or, (self.labels == label for label in labels)) if few else np.isin(self.labels, labels)
-        )
-        keep = chosen.nonzero()[0]
+        keep = is_among(self.labels, labels).nonzero()[0]
         return LabelMap(self.starts[keep], self.ends[keep], self.labels[keep], self.ndim)
 
     def mask(self) -> Mask:
@@ -257,7 +292,7 @@ class LabelMap:
 
     def without(self, mask: Mask) -> LabelMap:
         """Only the voxels outside `mask`, such as those to be ignored."""
-        return self.within(Mask(np.concatenate([[0], mask.bounds, [PLANE * ROW]]), mask.ndim))
+        return self.within(Mask(np.concatenate([[0], mask.bounds, [END]]), mask.ndim))
 
     def labels_at(self, addresses: Array) -> Array:
         """The labels of voxels that are all in the map."""
@@ -266,11 +301,17 @@ class LabelMap:
 
     def renumbered(self) -> LabelMap:
         """With the labels 0, 1, 2, ... in place of the present ones, in their order."""
+        if self.labels.max(initial=0) < self.labels.size and self.sizes().all():
+            return self
         return replace(self, labels=np.unique(self.labels, return_inverse=True)[1])
 
     def sizes(self) -> Array:
         """Voxels per label, for labels numbered from 0."""
-        return np.bincount(self.labels, self.ends - self.starts)
+        sizes = np.zeros(int(self.labels.max()) + 1 if self.labels.size else 0, np.int64)
+        for first in range(0, self.labels.size, _SLAB_INTERVALS):
+            part = slice(first, first + _SLAB_INTERVALS)
+            np.add.at(sizes, self.labels[part], self.ends[part] - self.starts[part])
+        return sizes
 
     def overlaps(self, other: LabelMap) -> tuple[Array, Array, Array]:
         """Each pair of intervals that meet: both indices, and the voxels shared."""
@@ -283,9 +324,5 @@ class LabelMap:
 
 def components(mask: Mask, connectivity: Connectivity = 26) -> LabelMap:
     """The connected pieces, numbered from 0 in the order of their first voxels."""
-    allowed = _axes_crossed(connectivity, mask.ndim)
-    # The later rows that can hold a neighbour, and the number of axes crossed to reach each.
-    rows = {ROW: 1} if mask.ndim == 2 else {ROW: 1, PLANE: 1, PLANE - ROW: 2, PLANE + ROW: 2}
-    reaches = {shift: int(crossed < allowed) for shift, crossed in rows.items() if crossed <= allowed}
-    labels = _number_components(mask.bounds, np.array([*reaches]), np.array([*reaches.values()]))
-    return LabelMap(mask.bounds[::2].copy(), mask.bounds[1::2].copy(), labels, mask.ndim)
+    labels = _number_components(mask.bounds, *_later_rows(connectivity, mask.ndim))
+    return LabelMap(mask.bounds[::2], mask.bounds[1::2], labels, mask.ndim)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from scanjudge.metrics.masks import Mask
+from scanjudge.metrics.packed import AnyMask
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,12 @@ class Overlap:
     shared: int
 
     @classmethod
-    def of(cls, reference: Mask, prediction: Mask) -> Overlap:
-        return cls(reference.size, prediction.size, reference.intersect(prediction).size)
+    def of(cls, reference: AnyMask, prediction: AnyMask) -> Overlap:
+        cuts = max(reference.cuts(), prediction.cuts(), key=len)
+        shared = sum(
+            reference.between(*slab).intersect(prediction.between(*slab)).size for slab in itertools.pairwise(cuts)
+        )
+        return cls(reference.size, prediction.size, shared)
 
     def _share(self, part: int, whole: int) -> float:
         if not (self.reference or self.prediction):

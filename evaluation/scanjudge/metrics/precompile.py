@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from scanjudge.metrics.intensity import ssim
+from scanjudge.metrics.packed import PackedMask
 from scanjudge.metrics.regions import METRICS
 from scanjudge.metrics.segmentation import score_regions
 
 
 def compile_kernels() -> None:
-    """Each kernel takes one set of argument types, so scoring a small pair compiles all that any pair needs."""
+    """Each kernel takes one set of argument types, so a small pair compiles all that any pair needs."""
     reference = np.zeros((8, 8, 8), np.uint8)
     reference[1:6, 1:6, 1:6] = 1
-    score_regions(reference, np.roll(reference, 1, 0), (1, 1, 1), {"cube": [1]}, metrics=METRICS)
+    prediction = np.roll(reference, 1, 0)
+    score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=METRICS)
+    PackedMask.where(reference, lambda slab: slab == 1).whole()
+    ssim(reference, prediction, (0, 1))

@@ -2,63 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import kernel
+from scanjudge.metrics.compiled import kernel, trailing_zeros
 
 _PIECE = 1 << 19
-_BLOCK = 256
+_BLOCK = 32
+_ALWAYS_RUNS = 1 << 20
 
 
 @kernel
 def _changes(data: Array, size: int, at_start: bool) -> Array:
-    """Which elements of `size` bytes differ from the one before. Whole blocks are ruled out first, by vector code."""
-    found = np.empty(data.size // size, np.int64)
+    """Which elements of `size` bytes, a power of two, differ from the one before."""
+    found = np.empty(data.size // size + 1, np.int64)
     found[0], n = 0, int(at_start)
-    here, before = data[size:], data[: data.size - size]
-    for start in range(0, here.size, _BLOCK):
-        a, b = here[start : start + _BLOCK], before[start : start + _BLOCK]
-        differs = np.uint8(0)
-        for i in range(a.size):
-            differs = np.uint8(differs | a[i] ^ b[i])
-        for i in range(a.size if differs else 0):
-            if a[i] != b[i] and (n == 0 or found[n - 1] != (start + i) // size + 1):
-                found[n] = (start + i) // size + 1
-                n += 1
+    last, to_element = 0, trailing_zeros(size)
+    # Bytes are compared eight at a time, and whole blocks of such words are ruled out first, by vector code.
+    in_blocks = (data.size - size) // (8 * _BLOCK) * (8 * _BLOCK)
+    here, before = data[size : size + in_blocks].view(np.int64), data[:in_blocks].view(np.int64)
+    for block in range(here.size // _BLOCK):
+        start, differs = np.uint64(block * _BLOCK), 0
+        for i in range(_BLOCK):
+            differs |= here[start + np.uint64(i)] ^ before[start + np.uint64(i)]
+        if not differs:
+            continue
+        words = 0
+        for i in range(_BLOCK):
+            words |= int(here[start + np.uint64(i)] != before[start + np.uint64(i)]) << i
+        while words:
+            word = block * _BLOCK + trailing_zeros(words)
+            words &= words - 1
+            bits = here[word] ^ before[word]
+            while bits:
+                byte = trailing_zeros(bits) >> 3
+                bits &= ~(255 << 8 * byte)
+                found[n] = element = (8 * word + byte >> to_element) + 1
+                n += element != last
+                last = element
+    for i in range(in_blocks, data.size - size):
+        if data[i + size] != data[i] and (i >> to_element) + 1 != last:
+            found[n] = last = (i >> to_element) + 1
+            n += 1
     return found[:n]
+
+
+def _most_runs(voxels: int) -> int:
+    """Up to this many runs, and the intervals made from them, take little memory beside the array itself."""
+    return max(_ALWAYS_RUNS, voxels // 32)
 
 
 @dataclass(frozen=True)
 class Runs:
-    """Run n has `values[n]` and covers flat C-order indices `edges[n]` up to `edges[n + 1]`."""
+    """Run n has `values[n]` and covers flat C-order indices `edges[n]` up to `edges[n + 1]`.
+
+    Noise has nearly as many runs as voxels. It has no `edges`, and a value for each voxel.
+    """
 
     shape: tuple[int, ...]
-    edges: Array
+    edges: Array | None
     values: Array
 
     @classmethod
-    def from_pieces(cls, shape: tuple[int, ...], pieces: Iterable[Array]) -> Runs:
-        """From consecutive flat pieces of an array, which never has to exist as a whole."""
-        starts, values, offset, last = [], [], 0, b""
+    def from_pieces(
+        cls, shape: tuple[int, ...], pieces: Iterable[Array], convert: Callable[[Runs], Runs] = lambda runs: runs
+    ) -> Runs:
+        """From consecutive flat pieces of an array, which never has to exist as a whole.
+
+        `convert` may check and replace the values. It gets noise a part at a time, so that only its results are kept.
+        """
+        pieces, voxels = iter(pieces), math.prod(shape)
+        edges, values = _encode(pieces, _most_runs(voxels))
+        filled = int(edges[-1])
+        if values.size <= _most_runs(voxels):
+            return convert(cls(shape, edges, values))
+        start = convert(cls((filled,), edges, values))
+        dense = np.empty(voxels, start.values.dtype)
+        dense[:filled] = start.to_array()
         for piece in pieces:
-            # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
-            data = piece.view(np.uint8)
-            data.flags.writeable = False
-            found = _changes(data, piece.itemsize, piece[:1].tobytes() != last)
-            starts.append(found + offset)
-            values.append(piece[found])
-            offset, last = offset + piece.size, piece[-1:].tobytes()
-        return cls(shape, np.concatenate([*starts, [offset]]), np.concatenate(values))
+            values = convert(cls(piece.shape, None, piece)).values
+            dense = dense.astype(np.promote_types(dense.dtype, values.dtype), copy=False)
+            dense[filled : filled + values.size] = values
+            filled += values.size
+        return cls(shape, None, dense)
 
     @classmethod
-    def from_array(cls, array: Array) -> Runs:
-        rows = max(1, _PIECE * len(array) // array.size)
-        slabs = (np.ascontiguousarray(array[start : start + rows]).ravel() for start in range(0, len(array), rows))
-        return cls.from_pieces(array.shape, slabs)
+    def from_array(cls, array: Array, convert: Callable[[Runs], Runs] = lambda runs: runs) -> Runs:
+        return cls.from_pieces(array.shape, _pieces(array), convert)
 
     def to_array(self) -> Array:
-        return np.repeat(self.values, np.diff(self.edges)).reshape(self.shape)
+        flat = self.values if self.edges is None else np.repeat(self.values, np.diff(self.edges))
+        return flat.reshape(self.shape)
+
+    def encoded(self) -> tuple[Array, Array]:
+        """Edges and values, also of noise, where they take 9 bytes a voxel or more."""
+        return _encode(_pieces(self.values), math.inf) if self.edges is None else (self.edges, self.values)
+
+    def count(self, chosen: Array) -> int:
+        """The voxels of the runs for which `chosen` is true."""
+        return int(np.count_nonzero(chosen) if self.edges is None else np.diff(self.edges)[chosen].sum())
+
+    def among(self, labels: Sequence[int]) -> Runs:
+        """True where the value is one of `labels`."""
+        return replace(self, values=np.concatenate([is_among(piece, labels) for piece in _pieces(self.values)]))
+
+    def only_where(self, keep: Runs) -> Runs:
+        """With 0 wherever the boolean `keep`, of the same shape, is false."""
+        if self.edges is None or keep.edges is None:
+            return Runs(self.shape, None, (self.to_array() * keep.to_array()).ravel())
+        edges = np.sort(np.concatenate([self.edges, keep.edges]), kind="stable")
+        edges = edges[np.diff(edges, prepend=-1) > 0]
+        mine, theirs = (side.searchsorted(edges[:-1], side="right") - 1 for side in (self.edges, keep.edges))
+        return Runs(self.shape, edges, self.values[mine] * keep.values[theirs])
+
+
+def is_among(values: Array, labels: Sequence[int] | Array) -> Array:
+    """`np.isin`, which is slow for a few labels."""
+    if 0 < len(labels) < 8:
+        inside: Array = reduce(np.logical_or, (values == int(label) for label in labels))
+        return inside
+    return np.isin(values, labels)
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    rows = max(1, _PIECE * len(array) // array.size)
+    return (np.ascontiguousarray(array[start : start + rows]).ravel() for start in range(0, len(array), rows))
+
+
+def _encode(pieces: Iterator[Array], most_runs: float) -> tuple[Array, Array]:
+    """Edges and values. Once there are more than `most_runs`, the remaining pieces are left unread."""
+    starts, values, offset, count, last = [], [], 0, 0, b""
+    for piece in pieces:
+        # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
+        data = piece.view(np.uint8)
+        data.flags.writeable = False
+        found = _changes(data, piece.itemsize, piece[:1].tobytes() != last)
+        starts.append(found + offset)
+        values.append(piece[found])
+        offset, count, last = offset + piece.size, count + found.size, piece[-1:].tobytes()
+        if count > most_runs:
+            break
+    return np.concatenate([*starts, [offset]]), np.concatenate(values)

@@ -2,193 +2,256 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics import nearest
-from scanjudge.metrics.areas import corners, element_areas
+from scanjudge.metrics.areas import element_areas
+from scanjudge.metrics.bricks import Bricks, count_patterns, count_points, every_nth
 from scanjudge.metrics.masks import Connectivity, Mask
+from scanjudge.metrics.packed import AnyMask
 
 Convention = Literal["directed", "pooled", "area_weighted"]
 CONVENTIONS = ("directed", "pooled", "area_weighted")
 
-_SAMPLE = 256  # points per direction from which the percentile is first guessed
-_GUESS = 0.91  # low enough that the guess is nearly always below the true 95th percentile
+_BATCH = 1 << 15  # bricks in one search, which bounds its memory
+_SAMPLE = 256  # the fewest points per direction from which a percentile is first guessed
+_MARGINS = (2.0, 8.0)  # around the guess, in its standard errors: a first try, and a second if that misses
+
+
+def _elements(mask: Mask) -> Mask:
+    """The 2x2x2 blocks that are partly inside, each addressed by its last voxel."""
+    some = every = mask
+    for step in mask.steps:
+        some, every = some.unite(some, step), every.intersect(every, step)
+    return some.subtract(every)
 
 
 @dataclass(frozen=True)
-class _Surface:
-    codes: Array
-    areas: Array | None  # None: every point counts once
+class Surface:
+    """Border voxels, which count once each, or elements, which weigh the `areas` of their patterns."""
 
-    @classmethod
-    def of_border(cls, mask: Mask, connectivity: Connectivity) -> _Surface:
-        codes = nearest.morton_codes(mask.border(connectivity).bounds)
-        codes.sort()
-        return cls(codes, None)
-
-    @classmethod
-    def of_elements(cls, mask: Mask, spacing_mm: tuple[float, ...]) -> _Surface:
-        """One element per 2x2x2 block that is partly inside, addressed by the block's last voxel."""
-        some = every = mask
-        for step in mask.steps:
-            some, every = some.unite(some, step), every.intersect(every, step)
-        blocks = some.subtract(every)
-        addresses, keyed = blocks.addresses(), nearest.morton_codes(blocks.bounds) << 8
-        for bit, corner in enumerate(corners(mask.ndim)):
-            keyed |= mask.contains(addresses - np.dot(corner, mask.steps)) << bit
-        keyed.sort()
-        return cls(keyed >> 8, element_areas(spacing_mm)[keyed & 255])
-
-    @cached_property
-    def tree(self) -> nearest.Tree:
-        return nearest.build_tree(self.codes)
-
-    @cached_property
-    def total(self) -> float:
-        return float(self.codes.size if self.areas is None else self.areas.sum())
-
-
-@dataclass(frozen=True)
-class _Distances:
-    """From one surface to the other. Only distances from a floor upward are listed, in rising order.
-
-    `total` counts or weighs all points; those that are not listed lie between 0 and the floor.
-    """
-
-    listed: Array
+    bricks: Bricks
     areas: Array | None
     total: float
 
-    def quantile(self, share: float, unlisted_at: float) -> float:
-        if self.areas is not None:
-            running = self.total - self.areas.sum() + np.concatenate([[0], np.cumsum(self.areas)])
-            position = min(int(np.searchsorted(running / self.total, share)), self.listed.size)
-            return float(self.listed[position - 1]) if position else unlisted_at
-        unlisted = int(self.total) - self.listed.size
-        rank = share * (self.total - 1)
-        low, high = (
-            float(self.listed[k - unlisted]) if k >= unlisted else unlisted_at
-            for k in (int(rank), min(int(rank) + 1, int(self.total) - 1))
-        )
-        return low + (rank - int(rank)) * (high - low)
-
-    def weigh(self, values: Array) -> float:
-        return float(values.sum() if self.areas is None else values @ self.areas)
-
-
-class SurfaceDistances:
-    """The geometry of one pair of non-empty masks; each metric is a small reduction of it.
-
-    Most metrics depend on the largest distances only, so a search is skipped wherever its answer is
-    sure to lie below a floor. Asking for `assd` or `nsd` first makes the others free.
-    """
-
-    def __init__(
-        self,
-        reference: Mask,
-        prediction: Mask,
-        spacing_mm: tuple[float, ...],
-        convention: Convention,
-        connectivity: Connectivity = 6,
-    ) -> None:
+    @classmethod
+    def of(
+        cls, mask: AnyMask, spacing_mm: tuple[float, ...], convention: Convention, connectivity: Connectivity = 6
+    ) -> Surface:
         if convention not in CONVENTIONS:
             raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, got {convention!r}")
         if convention == "area_weighted" and connectivity != 6:
             raise ValueError("connectivity chooses border voxels, which the convention area_weighted does not use")
-        if not (reference and prediction):
+        if not mask:
             raise ValueError("an empty mask has no surface")
-        self.convention = convention
-        self._spacing_zyx = np.array([max(spacing_mm), *spacing_mm][-3:], float)
-        a, b = (
-            _Surface.of_elements(mask, spacing_mm)
-            if convention == "area_weighted"
-            else _Surface.of_border(mask, connectivity)
-            for mask in (reference, prediction)
-        )
-        # Points on both surfaces are at distance 0 and need no search.
-        self._directions = [(s, t, nearest.unshared(s.codes, t.codes)) for s, t in ((a, b), (b, a))]
-        self._floor = np.inf
-        self._measured: list[_Distances] = []
+        areas = element_areas(spacing_mm) if convention == "area_weighted" else None
 
-    def _search(self, floor: float, sample: bool = False) -> list[_Distances]:
-        results = []
-        for source, target, apart in self._directions:
-            total, areas = (source.codes.size, None) if sample else (source.total, source.areas)
-            if sample and apart.size:
-                chosen = apart[:: -(-apart.size // _SAMPLE)]
-                total, apart = max(round(total * chosen.size / apart.size), chosen.size), chosen
-            found = np.empty(0)
-            if apart.size:
-                found = nearest.nearest_distances(source.codes[apart], target.tree, self._spacing_zyx, floor)
-            keep = np.flatnonzero(found >= floor)
+        def slab(first: int, end: int) -> Bricks:
+            around = mask.between(first - mask.steps[0], end + mask.steps[0])
             if areas is None:
-                results.append(_Distances(np.sort(found[keep]), None, total))
-            else:
-                keep = keep[np.argsort(found[keep])]
-                results.append(_Distances(found[keep], areas[apart[keep]], total))
-        return results
+                return Bricks.of_voxels(around.border(connectivity).between(first, end))
+            return Bricks.of_elements(_elements(around).between(first, end), around)
 
-    def _down_to(self, floor: float) -> list[_Distances]:
-        if floor < self._floor:
-            self._floor, self._measured = floor, self._search(float(floor))
-        return self._measured
+        bricks = Bricks.in_order(itertools.starmap(slab, itertools.pairwise(mask.cuts())))
+        return cls(bricks, areas, _weight(bricks.bits, bricks.patterns, areas))
 
-    def _quantile(self, both: list[_Distances], share: float, unlisted_at: float) -> float:
+    def joined(self, other: Surface) -> Surface:
+        """The surface of both masks together, provided that they do not touch, not even at a corner."""
+        return Surface(Bricks.in_order([self.bricks, other.bricks]), self.areas, self.total + other.total)
+
+    @cached_property
+    def tree(self) -> nearest.Tree:
+        return nearest.build_tree(self.bricks.codes, self.bricks.corners, self.bricks.bits)
+
+
+def _weight(bits: Array, patterns: Array | None, areas: Array | None) -> float:
+    if patterns is None or areas is None:
+        return float(count_points(bits).sum())
+    return float(count_patterns(bits, patterns)[: areas.size] @ areas)
+
+
+@dataclass(frozen=True)
+class _Band:
+    """The distances from a floor to a ceiling, with their weights, and the weight of those above."""
+
+    distances: Array
+    weights: Array
+    above: float
+
+    def joined(self, other: _Band) -> _Band:
+        distances, weights = np.append(self.distances, other.distances), np.append(self.weights, other.weights)
+        return _Band(distances, weights, self.above + other.above).tallied()
+
+    def tallied(self) -> _Band:
+        """Each distance once, in rising order. On a grid there are few distinct ones."""
+        order = self.distances.argsort()
+        distances = self.distances[order]
+        firsts = np.flatnonzero(np.diff(distances, prepend=-1.0))
+        return _Band(distances[firsts], np.add.reduceat(self.weights[order], firsts), self.above)
+
+    def at(self, positions: Sequence[float], total: float, below: float, beyond: float) -> list[float]:
+        """Of a tallied band: the first distance at which the running weight reaches each position.
+
+        The weight that is missing from `total` is taken to lie at `below`, and the weight above the band at `beyond`.
+        """
+        running = total - self.above - self.weights.sum() + np.append(0.0, self.weights).cumsum()
+        places = (int(place) for place in running.searchsorted(positions))
+        return [
+            below if place == 0 else float(self.distances[place - 1]) if place < running.size else beyond
+            for place in places
+        ]
+
+
+@dataclass(frozen=True)
+class _Direction:
+    source: Surface
+    target: Surface
+    spacing_zyx: nearest.Triple
+
+    @cached_property
+    def _apart(self) -> Array:
+        """Points on both surfaces are at distance 0 and need no search. These are the bits of the others."""
+        return self.source.bricks.unshared(self.target.bricks)
+
+    def _search(self, bits: Array, floor: float, ceiling: float) -> Iterator[_Band]:
+        bricks, areas = self.source.bricks, self.source.areas
+        for first in range(0, bits.size, _BATCH):
+            batch = slice(first, first + _BATCH)
+            room = int(count_points(bits[batch]).sum())
+            distances, points, above = nearest.search(
+                bricks.corners[batch], bits[batch], self.target.tree, self.spacing_zyx, floor, ceiling, room
+            )
+            patterns = None if bricks.patterns is None else bricks.patterns[batch]
+            weights = np.ones(points.size) if patterns is None or areas is None else areas[patterns.take(points)]
+            yield _Band(distances, weights, _weight(above, patterns, areas))
+
+    def batches(self, floor: float = 0.0, ceiling: float = math.inf) -> Iterator[_Band]:
+        return self._search(self._apart, float(floor), float(ceiling))
+
+    @cached_property
+    def weighted_sum(self) -> float:
+        return math.fsum(band.distances @ band.weights for band in self.batches())
+
+    @cached_property
+    def sample(self) -> tuple[_Band, int]:
+        """The distances of every n-th point, each weighing for n points, and n."""
+        counts = count_points(self._apart)
+        points = int(counts.sum())
+        # This size balances the cost of the sample against that of the band which it leaves open.
+        step = 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
+        band = _tally(self._search(every_nth(self._apart, counts, step), 0.0, math.inf))
+        return _Band(band.distances, band.weights * step, 0.0), step
+
+
+def _tally(bands: Iterator[_Band]) -> _Band:
+    return reduce(_Band.joined, bands, next(bands).tallied())
+
+
+class SurfaceDistances:
+    """The geometry of one pair of non-empty masks, from which each metric is a small reduction.
+
+    Only the means need every distance. The other metrics ask on which side of some limit most points lie, and that
+    ends most searches at their first step.
+    """
+
+    def __init__(
+        self,
+        reference: AnyMask | Surface,
+        prediction: AnyMask | Surface,
+        spacing_mm: tuple[float, ...],
+        convention: Convention,
+        connectivity: Connectivity = 6,
+    ) -> None:
+        a, b = (
+            side if isinstance(side, Surface) else Surface.of(side, spacing_mm, convention, connectivity)
+            for side in (reference, prediction)
+        )
+        *_, z, y, x = map(float, (max(spacing_mm), *spacing_mm))  # a picture is a single slice
+        self.convention = convention
+        self._directions = _Direction(a, b, (z, y, x)), _Direction(b, a, (z, y, x))
+        self._totals = [a.total, b.total]
+
+    def _per_percentile(self, bands: list[_Band]) -> list[tuple[_Band, float]]:
+        """The bands, with their totals, of which the convention takes a percentile each."""
         if self.convention == "pooled":
-            both = [_Distances(np.sort(np.concatenate([d.listed for d in both])), None, sum(d.total for d in both))]
-        return max(d.quantile(share, unlisted_at) for d in both)
+            return [(bands[0].joined(bands[1]), sum(self._totals))]
+        return list(zip(bands, self._totals, strict=True))
 
-    def _largest(self) -> list[_Distances]:
-        if self._measured:
-            return self._measured
-        many = sum(apart.size for _, _, apart in self._directions) > 8 * _SAMPLE
-        return self._down_to(self._quantile(self._search(0.0, sample=True), _GUESS, 0.0) if many else 0.0)
+    def _percentile(self, bands: list[_Band], below: float, beyond: float) -> float:
+        values = []
+        for band, total in self._per_percentile(bands):
+            if self.convention == "area_weighted":
+                values += band.at([0.95 * total], total, below, beyond)
+            else:
+                rank, fraction = divmod(0.95 * (total - 1), 1)
+                low, high = band.at([rank + 1, min(rank + 2, total)], total, below, beyond)
+                values.append(low + fraction * (high - low))
+        return max(values)
+
+    def _likely_range(self, standard_errors: float) -> tuple[float, float]:
+        """Where the samples put the 95th percentile."""
+        samples, steps = zip(*(direction.sample for direction in self._directions), strict=True)
+        points = [int(count_points(direction.source.bricks.bits).sum()) for direction in self._directions]
+        margin = standard_errors * max(math.sqrt(0.05 * (step - 1) / n) for step, n in zip(steps, points, strict=True))
+        floors, ceilings = zip(
+            *(
+                band.at([(0.95 - margin) * total, (0.95 + margin) * total], total, 0.0, math.inf)
+                for band, total in self._per_percentile(list(samples))
+            ),
+            strict=True,
+        )
+        return max(floors), max(ceilings)
 
     def hd95(self) -> float:
-        both = self._largest()
-        value = self._quantile(both, 0.95, 0.0)
-        # If the unlisted points change nothing at either end of their range, the value is exact.
-        if value == self._quantile(both, 0.95, self._floor):
-            return value
-        return self._quantile(self._down_to(0.0), 0.95, 0.0)
+        if all(direction.sample[1] == 1 for direction in self._directions):
+            return self._percentile([direction.sample[0] for direction in self._directions], 0.0, 0.0)
+        for standard_errors in _MARGINS:
+            floor, ceiling = self._likely_range(standard_errors)
+            bands = [_tally(direction.batches(floor, ceiling)) for direction in self._directions]
+            # If the points outside the band change nothing at either end of their ranges, the value is exact.
+            value = self._percentile(bands, 0.0, min(ceiling, 1e100))
+            if value == self._percentile(bands, floor, 1e101):
+                return value
+        return self._percentile([_tally(direction.batches()) for direction in self._directions], 0.0, 0.0)
 
     def hd(self) -> float:
-        both = self._largest()
-        if not any(d.listed.size for d in both):
-            both = self._down_to(0.0)
-        return max(float(d.listed.max(initial=0.0)) for d in both)
+        largest = max(direction.sample[0].distances.max(initial=0.0) for direction in self._directions)
+        bands = (band for direction in self._directions for band in direction.batches(largest))
+        return max(float(band.distances.max(initial=largest)) for band in bands)
 
     def directed_means(self) -> tuple[float, float]:
         """Mean distance from the reference to the prediction, and the reverse."""
-        forward, backward = (d.weigh(d.listed) / d.total for d in self._down_to(0.0))
+        forward, backward = (direction.weighted_sum / direction.source.total for direction in self._directions)
         return forward, backward
 
     def assd(self) -> float:
-        both = self._down_to(0.0)
-        return sum(d.weigh(d.listed) for d in both) / sum(d.total for d in both)
+        return sum(direction.weighted_sum for direction in self._directions) / sum(self._totals)
 
     def masd(self) -> float:
         return sum(self.directed_means()) / 2
 
-    def _beyond(self, tolerance_mm: float) -> list[tuple[float, float]]:
-        """For each direction: how much of the surface is further away than the tolerance, and how much there is."""
+    def _beyond(self, direction: _Direction, tolerance_mm: float) -> float:
+        """How much of the surface is further away than the tolerance."""
         # MONAI compares in float32, so that one step of a 0.8 mm header is within a tolerance of 0.8.
         precision = np.float32 if self.convention == "directed" else np.float64
-        return [
-            (d.weigh(np.greater(d.listed.astype(precision), precision(tolerance_mm))), d.total)
-            for d in self._down_to(tolerance_mm)
-        ]
+        return math.fsum(
+            band.above + band.weights @ (band.distances.astype(precision) > precision(tolerance_mm))
+            for band in direction.batches(tolerance_mm, tolerance_mm * (1 + 1e-6))
+        )
 
     def directed_shares(self, tolerance_mm: float) -> tuple[float, float]:
         """The share of the reference's surface within the tolerance of the prediction's, and the reverse."""
-        forward, backward = (max(0.0, 1 - beyond / total) for beyond, total in self._beyond(tolerance_mm))
+        forward, backward = (max(0.0, 1 - self._beyond(d, tolerance_mm) / d.source.total) for d in self._directions)
         return forward, backward
 
     def nsd(self, tolerance_mm: float) -> float:
-        beyond, total = np.sum(self._beyond(tolerance_mm), axis=0).tolist()
-        return max(0.0, 1 - float(beyond / total))
+        beyond = sum(self._beyond(direction, tolerance_mm) for direction in self._directions)
+        return max(0.0, 1 - beyond / sum(self._totals))

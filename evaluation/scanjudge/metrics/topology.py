@@ -24,7 +24,7 @@ def _skeleton_share(mask: Mask, other: Mask, shape: Sequence[int], reverse_axes:
     box, inside = (side.to_array(extent.tolist(), first.tolist()) for side in (mask, other))
     if reverse_axes:
         box, inside = box.T, inside.T
-    on_skeleton = inside[skeletonize(box)]
+    on_skeleton = inside[skeletonize(box)]  # type: ignore[no-untyped-call]
     return float(on_skeleton.mean()) if on_skeleton.size else 0.0
 
 

@@ -25,30 +25,39 @@ class LabelRules:
 
 
 def checked_labels(runs: Runs, rules: LabelRules, rounding: float = ROUNDING) -> Runs:
-    values = runs.values
-    if values.dtype.kind == "f":
-        values = _whole(runs, rounding)
+    """With the task's labels as values, in the smallest type that holds them."""
+    values = _whole(runs, rounding) if runs.values.dtype.kind == "f" else runs.values
     if rules.mapping:
-        stored, values = values, values.astype(np.int64)
-        for old, new in rules.mapping.items():
-            values[stored == old] = new
+        values = _mapped(values, rules.mapping)
+    low, high = int(values.min()), int(values.max())
     if rules.allowed is None:
         foreign = values[(values < 0) | (values > _LARGEST_ID)]
-    elif values.dtype == np.uint8:
-        foreign = np.array(sorted(set(np.bincount(values).nonzero()[0].tolist()).difference(rules.allowed)))
+    elif high - low < len(rules.allowed) and set(range(low, high + 1)) <= set(rules.allowed):
+        foreign = values[:0]
     else:
         foreign = values[~np.isin(values, rules.allowed)]
     if foreign.size:
         raise _foreign(np.unique(foreign)[:100].tolist(), rules.allowed)
-    return replace(runs, values=values if values.dtype == np.uint8 else values.astype(np.int64))
+    return replace(runs, values=values.astype(np.min_scalar_type(high) if high < 2**32 else np.int64, copy=False))
+
+
+def _mapped(values: Array, mapping: Mapping[int, int]) -> Array:
+    if values.itemsize <= 2 and values.size > 1 << 16:  # cheaper to map every value that the type can hold
+        possible = np.arange(1 << 8 * values.itemsize).astype(f"u{values.itemsize}")
+        return _mapped(possible.view(values.dtype), mapping).take(values.view(possible.dtype))
+    old, new = np.array(sorted(mapping.items())).T
+    place = old.searchsorted(values).clip(max=old.size - 1)
+    return np.where(old[place] == values, new[place], values.astype(np.int64))
 
 
 def _whole(runs: Runs, rounding: float) -> Array:
     with np.errstate(invalid="ignore"):
         values = runs.values.astype(np.float64)
     if not (finite := np.isfinite(values)).all():
-        voxels = count(int(np.diff(runs.edges)[~finite].sum()), "voxel")
-        raise BadFileError("file holds NaN or infinite values", voxels, "Write a label in every voxel.")
+        voxels = count(runs.count(~finite), "voxel")
+        # Noise is checked a flat part at a time, and the first part with a fault ends the reading.
+        detail = voxels if len(runs.shape) > 1 else f"at least {voxels}"
+        raise BadFileError("file holds NaN or infinite values", detail, "Write a label in every voxel.")
     rounded = np.rint(values)
     if (off := np.abs(values - rounded) > rounding).any():
         fix = "Threshold or take the argmax first, and resample labels by nearest neighbour."
