@@ -2,6 +2,7 @@
 # Sets up .venv and runs the tests, then builds and tests the image if docker or podman answers.
 #   --container    a missing engine is a failure
 #   anything else  goes to pytest, and the image is left out; for example: ./test.sh -m slow
+# To check the image of your own challenge, run ./export.sh --check instead.
 set -euo pipefail
 cd "$(dirname "$0")"
 required=
@@ -14,6 +15,7 @@ if [[ -n $required && -z $engine ]]; then
   echo "FAILED: --container was given, but neither docker nor podman answers." >&2
   exit 1
 fi
+export ENGINE=$engine
 
 scripts/setup.sh requirements-dev.txt
 if [[ $# -gt 0 ]]; then
@@ -24,7 +26,7 @@ else
 fi
 
 if [[ -n $engine ]]; then
-  ENGINE=$engine .venv/bin/python -m pytest -q -m container tests/test_container.py tests/test_docs.py
+  .venv/bin/python -m pytest -q -m "container and not slow" --durations 10
 else
   echo "SKIPPED: the container tests, because neither docker nor podman answers."
 fi

@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
-# The work behind ./export.sh. Its stdout is the image's name, a space and the archive's path.
+# The work behind ./export.sh. Its stdout is the image's name, a space and the archive's path; with --check, nothing.
 set -euo pipefail
 exec 3>&1 1>&2
 
 usage() {
   cat <<'USAGE'
-Usage: ./export.sh [--platform NAME] [--ground-truth WHAT] [--output DIR] [--tag IMAGE]
+Usage: ./export.sh [--check] [--platform NAME] [--device DEVICE] [--ground-truth WHAT] [--output DIR] [--tag IMAGE]
 
+  --check         write no archive: build the image, and have it score the references as the platform would run it
   --platform      files (default), grand-challenge-algorithm, forithmus or codabench
-  --ground-truth  what the image keeps: all, features (prepared features instead of CT scans) or
+  --device        cuda (default), or cpu for a much smaller image that runs its networks without torch
+  --ground-truth  what the image keeps: all, features (prepared features instead of scans) or
                   settings (task files only). Default: settings for forithmus and codabench, else all
   --output        where the files go; default dist/
   --tag           the image's name; default scanjudge
@@ -19,13 +21,17 @@ USAGE
 }
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-platform=${SCANJUDGE_PLATFORM:-files} keep='' output=$root/dist image=scanjudge
+platform=${SCANJUDGE_PLATFORM:-files} device=cuda keep='' output=$root/dist image=scanjudge action=write_archives
 while [[ $# -gt 0 ]]; do
   [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
-  [[ $1 != -h && $1 != --help ]] || usage 0
+  case $1 in
+    -h | --help) usage 0 ;;
+    --check) action=check_image && shift && continue ;;
+  esac
   [[ $# -ge 2 ]] || usage 2
   case $1 in
     --platform) platform=$2 ;;
+    --device) device=$2 ;;
     --ground-truth) keep=$2 ;;
     --output) output=$2 ;;
     --tag) image=$2 ;;
@@ -39,44 +45,73 @@ case $platform in
   *) usage 2 ;;
 esac
 [[ $keep == all || $keep == features || $keep == settings ]] || usage 2
+[[ $device == cuda || $device == cpu ]] || usage 2
 engine=$("$root/scripts/engine.sh") || { echo "Neither docker nor podman answers. Start one, then export again."; exit 1; }
 
-mkdir -p "$output"
-output=$(cd "$output" && pwd)
-scratch=$(mktemp -d "$output/.export.XXXXXX")
-with_scans=scanjudge-prepared-$$
-trap 'rm -rf "$scratch"; "$engine" rmi --no-prune "$with_scans" >/dev/null 2>&1 || true' EXIT
+# The stage that has the whole ground truth, the image without torch for comparison, and the check's folders.
+prepared=scanjudge-prepared-$$ smaller=scanjudge-cpu-$$ folders=scanjudge-check-$$ scratch=''
+clean_up() {
+  [[ -z $scratch ]] || rm -rf "$scratch"
+  "$engine" rm --force --volumes "$folders" >/dev/null 2>&1 || true
+  "$engine" rmi --no-prune "$prepared" "$smaller" >/dev/null 2>&1 || true
+}
+trap clean_up EXIT
 
 build=("$engine" build --platform linux/amd64 --build-arg "PLATFORM=$platform" --build-arg "GROUND_TRUTH=$keep")
 [[ -z ${BASE_IMAGE:-} ]] || build+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
 save=("$engine" save)
 [[ $engine != *podman* ]] || { build+=(--format docker) && save+=(--format docker-archive); }
-"${build[@]}" --tag "$image" "$root"
-"${build[@]}" --quiet --target prepared --tag "$with_scans" "$root" >/dev/null
+run=("$engine" run --rm --network none --log-driver none)
 
-inside() { "$engine" run --rm --network none --log-driver none --entrypoint "$2" "$1" "${@:3}"; }
-pack() { inside "$with_scans" python -m scanjudge.organiser.image pack /opt/app/ground-truth "$1" >"$scratch/$name-$2"; }
+step() { "${run[@]}" --entrypoint python "$prepared" -m scanjudge.organiser.image "$@"; }
+shipped_file() { "${run[@]}" --entrypoint cat "$image" "/opt/app/$1"; }
+compressed() { "${save[@]}" "$1" | "$(command -v pigz || echo gzip)" -1; }
+# `prepare` has nothing left to do, but fails if a network was not exported and so still needs torch.
+works_without_torch() { "${run[@]}" "$1" prepare; }
 
-contents=$(inside "$image" cat /opt/app/contents.txt)
-name=scanjudge-$platform
-[[ $contents != EXAMPLE* ]] || name=scanjudge-example-$platform
-inside "$image" cat /opt/app/leaderboard.csv >"$scratch/$name-leaderboard.csv"
-if [[ $platform == codabench ]]; then
-  pack zip reference-data.zip
-  pack program scoring-program.zip
-else
-  pack tar ground-truth.tar.gz
-fi
-echo "Saving the image; with torch this takes some minutes."
-"${save[@]}" "$image" | "$(command -v pigz || echo gzip)" -1 >"$scratch/$name.tar.gz"
-if (($(wc -c <"$scratch/$name.tar.gz") > 10 * 1024 ** 3)); then
-  echo "The archive is over Grand Challenge's 10 GiB. Use --ground-truth features or settings."
-  [[ $platform == forithmus || $platform == codabench ]] || exit 1
-fi
+check_image() {
+  local volumes=() place
+  for place in $(step places "$platform"); do volumes+=(--volume "$place"); done
+  "$engine" run --name "$folders" --network none "${volumes[@]}" --entrypoint python "$prepared" \
+    -m scanjudge.organiser.image rehearse /opt/app/ground-truth "$keep" "$platform"
+  run+=(--volumes-from "$folders")
+  "${run[@]}" --cap-drop ALL --read-only --tmpfs /tmp:mode=1777 --memory 7g "$image"
+  step judge /opt/app/ground-truth "$platform"
+}
 
-printf '\n%s\n' "$contents"
-for file in "$scratch"/*; do
-  mv -f "$file" "$output/"
-  echo "wrote $output/${file##*/}"
-done
-echo "$image $output/$name.tar.gz" >&3
+write_archives() {
+  local contents name=scanjudge-$platform upload size cpu_size='' file
+  mkdir -p "$output"
+  output=$(cd "$output" && pwd)
+  scratch=$(mktemp -d "$output/.export.XXXXXX")
+  contents=$(shipped_file contents.txt)
+  [[ $contents != EXAMPLE* ]] || name=scanjudge-example-$platform
+
+  shipped_file leaderboard.csv >"$scratch/$name-leaderboard.csv"
+  for upload in $(step uploads "$platform"); do
+    step pack /opt/app/ground-truth "$platform" "$upload" >"$scratch/$name-$upload"
+  done
+  echo "Saving the image; with torch this takes some minutes."
+  compressed "$image" >"$scratch/$name.tar.gz"
+
+  size=$(wc -c <"$scratch/$name.tar.gz")
+  if [[ $contents == *"with torch"* && -n $(step size "$platform" "$size" 2>&1) ]]; then
+    echo "Measuring the image without torch."
+    if { "${build[@]}" --build-arg DEVICE=cpu --tag "$smaller" "$root" && works_without_torch "$smaller"; } &>/dev/null; then
+      cpu_size=$(compressed "$smaller" | wc -c)
+    fi
+  fi
+  printf '\n%s\n' "$contents"
+  step size "$platform" "$size" ${cpu_size:+"$cpu_size"}
+
+  for file in "$scratch"/*; do
+    mv -f "$file" "$output/"
+    echo "wrote $output/${file##*/}"
+  done
+  echo "$image $output/$name.tar.gz" >&3
+}
+
+"${build[@]}" --build-arg "DEVICE=$device" --tag "$image" "$root"
+"${build[@]}" --quiet --target prepared --tag "$prepared" "$root" >/dev/null
+[[ $device != cpu ]] || works_without_torch "$image"
+"$action"

@@ -6,20 +6,28 @@ import shutil
 import subprocess
 import tarfile
 import uuid
+import zipfile
 from pathlib import Path
 
-import numpy as np
+import yaml
 
-from scanjudge.tasks.challenge import load_task, task_folders
-from scanjudge.tasks.medmnist_c.datasets import DATASETS
-from scanjudge.tasks.medmnist_c.rules import case_name
-from support import ROOT
+from support import ROOT, zip_folder
 
 ENGINE = os.environ.get("ENGINE", "docker")
-CONFINED = ["--network", "none", "--cap-drop", "ALL", "--read-only", "--tmpfs", "/tmp:mode=1777", "--cpus", "2"]
-CONFINED += ["--memory", "7g", "--ulimit", f"data={7 << 30}", "--shm-size", "128m", "--pids-limit", "256"]
-CONFINED += ["--ulimit", "nofile=4096", "--ulimit", "nproc=4096"]  # any --ulimit replaces podman's configured ones
-BUILD_FILES = ["Dockerfile", ".dockerignore", "pyproject.toml", "README.md", "LICENSE", "NOTICE", "export.sh"]
+SMALL_MACHINE = ["--network", "none", "--tmpfs", "/tmp:mode=1777", "--cpus", "2", "--memory", "7g"]
+SMALL_MACHINE += ["--ulimit", f"data={7 << 30}", "--shm-size", "64m", "--pids-limit", "256"]
+SMALL_MACHINE += ["--ulimit", "nofile=4096", "--ulimit", "nproc=4096"]  # any --ulimit replaces podman's configured ones
+CONFINED = [*SMALL_MACHINE, "--cap-drop", "ALL", "--read-only"]
+CHECKOUT_FILES = [
+    "Dockerfile",
+    ".dockerignore",
+    "pyproject.toml",
+    "README.md",
+    "LICENSE",
+    "NOTICE",
+    "export.sh",
+    "run.sh",
+]
 
 
 def engine(*arguments, check=True):
@@ -32,7 +40,7 @@ def checkout(folder, ground_truth=None):
     """A copy of what a build needs, with this ground truth or none."""
     for name in ("evaluation", "scripts"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for path in (*(ROOT / name for name in BUILD_FILES), *ROOT.glob("requirements*.txt")):
+    for path in (*(ROOT / name for name in CHECKOUT_FILES), *ROOT.glob("requirements*.txt")):
         shutil.copy(path, folder)
     for name in ("ground-truth", "weights"):
         (folder / name).mkdir()
@@ -43,64 +51,94 @@ def checkout(folder, ground_truth=None):
 
 
 def build(context, tag, **arguments):
-    arguments |= {"BASE_IMAGE": os.environ["BASE_IMAGE"]} if os.environ.get("BASE_IMAGE") else {}
+    if os.environ.get("BASE_IMAGE"):
+        arguments["BASE_IMAGE"] = os.environ["BASE_IMAGE"]
     options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
-    options += ["--format", "docker"] * ("podman" in ENGINE)
+    if "podman" in ENGINE:
+        options += ["--format", "docker"]
     return engine("build", "--platform", "linux/amd64", *options, "--tag", tag, context).stdout
 
 
-def run_image(image, mounts, output, *command, output_at="/output", options=(), check=True):
-    """`mounts` maps a path in the container to a folder, which is mounted read-only."""
+def export(context, *options, check=True):
+    done = subprocess.run([context / "export.sh", *options], capture_output=True, text=True, check=False)
+    assert not (check and done.returncode), done.stderr[-3000:]
+    return done
+
+
+def run_image(image, mounts, output, *command, options=(), check=True):
+    """As the README runs it, but confined. `mounts` maps a path in the container to a folder, mounted read-only."""
     for folder in mounts.values():
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     volumes = [f"--volume={folder}:{place}:ro" for place, folder in mounts.items()]
     if output:
         output.mkdir()
         output.chmod(0o777)
-        volumes.append(f"--volume={output}:{output_at}")
+        volumes.append(f"--volume={output}:/output")
     return engine("run", "--rm", *CONFINED, *volumes, *options, image, *command, check=check)
 
 
-def assert_uploadable(archive):
-    """Grand Challenge's checks on an uploaded image."""
+def run_on_platform(platform, image, stem, files, scratch):
+    """Gives the platform the exported files that start with `stem`, and a submission. Returns its output's files."""
+    uploads = scratch / "uploads"
+    uploads.mkdir(parents=True)
+    shutil.copy(ROOT / "tests/launcher.py", uploads)
+    config = json.loads(engine("inspect", image).stdout)[0]["Config"]
+
+    def launch(*arguments, options=()):
+        as_root = ["--user", "0:0", f"--volume={uploads}:/uploads:ro", "--entrypoint", "python"]
+        return engine(
+            "run", "--rm", *SMALL_MACHINE, *as_root, *options, image, "/uploads/launcher.py", *arguments
+        ).stdout
+
+    if platform == "forithmus":
+        shutil.copytree(files, uploads / "predictions")
+        zipfile.ZipFile(f"{stem}-ground-truth.zip").extractall(uploads / "ground_truth")
+        return json.loads(launch("forithmus", *config["Entrypoint"]))
+    if platform == "codabench":
+        zip_folder(files, uploads / "submission.zip", prefix="my results/")
+        shutil.copy(f"{stem}-reference-data.zip", uploads)
+        program = shutil.copy(f"{stem}-scoring-program.zip", uploads)
+        command = yaml.safe_load(zipfile.ZipFile(program).read("metadata.yaml"))["command"]
+        volume = f"scanjudge-test-{uuid.uuid4()}"
+        mount = [f"--volume={volume}:/app"]
+        try:
+            launch("codabench", options=mount)
+            engine("run", "--rm", *CONFINED, *mount, "--workdir", "/app/program", image, *command.split())
+            return json.loads(launch("show", "/app/output", options=mount))
+        finally:
+            engine("volume", "rm", "--force", volume)
+    if platform == "files":  # with the image's own ground truth
+        shutil.copytree(files, uploads / "input")
+        (uploads / "input/inputs.json").write_text("[]")
+    else:
+        jobs = [([image_input(f"{f.stem}.nii.gz")], {"images/mask": f.read_bytes()}) for f in files.glob("*.mha")]
+        write_jobs(uploads / "input", jobs)
+        shutil.copy(f"{stem}-ground-truth.tar.gz", uploads)
+    return json.loads(launch("grand_challenge", config["User"], *config["Entrypoint"]))
+
+
+def archived_config(archive):
+    """The settings of the one image in an archive, after Grand Challenge's checks on the file."""
     assert archive.name.endswith(".tar.gz")
-    assert archive.stat().st_size <= 10 << 30
     with tarfile.open(archive, "r|gz") as tar:
         small = {m.name: tar.extractfile(m).read() for m in tar if m.isfile() and m.size < 1 << 18}
     (manifest,) = json.loads(small["manifest.json"])
     config = json.loads(small[manifest["Config"]])
     assert config["architecture"] == "amd64"
-    assert config["config"]["User"].partition(":")[0] not in ("", "root", "0")
+    return config["config"]
 
 
-def perfect_submission(ground_truth, target):
-    """The references as predictions. Returns the ids of the tasks that this covers."""
-    covered = []
-    for task in map(load_task, task_folders(ground_truth, allow_empty=True)):
-        folder = target / task.rules.id
-        folder.mkdir(parents=True)
-        for case, file in getattr(task, "references", {}).items():
-            shutil.copyfile(file.path, folder / f"{case}.nii")  # the content decides the format
-        for name, labels in getattr(task, "labels", {}).items():
-            scores = labels if DATASETS[name].multi_label else np.eye(DATASETS[name].classes)[labels[:, 0]]
-            scores = 20.0 * scores - 10 if task.rules.logits else scores
-            arrays = {"clean": scores} | dict.fromkeys(DATASETS[name].alexnet, np.tile(scores, (5, 1)))
-            for seed in task.rules.seeds or [None]:
-                np.savez_compressed(folder / case_name(name, seed), **arrays)
-        covered += [task.rules.id] * any(folder.iterdir())
-    return covered
-
-
-def assert_perfect(details):
-    best = dict.fromkeys(("dice", "iou", "nsd", "pq", "auc", "auc_corrupted"), 1) | {"clip_i2i": 100}
-    best |= dict.fromkeys(("hd", "hd95", "assd", "fvd", "fid", "be", "rbe", "failed_cases"), 0)
-    gaps = {
-        key["name"]: abs(task["scores"][key["name"]] - best[key["metric"]])
-        for task in details["tasks"].values()
-        for key in task["keys"]
-        if key["metric"] in best
-    }
-    assert max(gaps.values(), default=0) < 1e-3, gaps
+def write_wheel(folder, name, code):
+    """A package that no index has. It depends on scanjudge, and is a plug-in by its entry point."""
+    info = f"{name}-1.0.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\nRequires-Dist: scanjudge\n"
+        )
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/entry_points.txt", f"[scanjudge]\n{name} = {name}\n")
+        wheel.writestr(f"{info}/RECORD", "")
 
 
 def write_old_driver(folder):

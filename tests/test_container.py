@@ -1,12 +1,13 @@
-"""The real image: offline, non-root, read-only, with 2 CPUs and 7 GiB. ./test.sh runs these where an engine answers."""
+"""The real image: offline, with 2 CPUs and 7 GiB. ./test.sh runs these where an engine answers.
+
+torch is installed once. Each further image shares its layers, or those of the images without networks.
+"""
 
 import csv
 import json
 import os
 import shutil
 import subprocess
-import tarfile
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,17 +16,24 @@ import yaml
 
 import medmnist_fixtures
 import scanjudge
-from containers import assert_perfect, assert_uploadable, build, checkout, engine, perfect_submission, run_image
+from containers import (
+    archived_config,
+    build,
+    checkout,
+    engine,
+    export,
+    run_image,
+    run_on_platform,
+    write_old_driver,
+    write_wheel,
+)
 from scanjudge import example
-from scanjudge.organiser.image import chosen
 from support import (
-    ROOT,
     SHARED,
     golden,
     needs_real_data,
     read_json,
     wait_for,
-    write_algorithm_jobs,
     write_ct_task,
     write_slow_cases,
     zip_folder,
@@ -34,13 +42,20 @@ from support import (
 pytestmark = pytest.mark.container
 UPLOADED = "/opt/ml/input/data/ground_truth"
 TAG = "scanjudge-test-variant"
+GIB = 1 << 30
+SMALL_INCEPTION = {"spacing_mm": 12.0, "shape": [32, 32, 32], "slice_stride": 8}
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    build(checkout(tmp_path_factory.mktemp("example")), "scanjudge-test")
+def example_checkout(tmp_path_factory):
+    return checkout(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture(scope="module")
+def image(example_checkout):
+    build(example_checkout, "scanjudge-test")
     yield "scanjudge-test"
-    engine("rmi", "scanjudge-test")
+    engine("rmi", "--no-prune", "scanjudge-test")
 
 
 @pytest.fixture
@@ -54,26 +69,72 @@ def python_in(image, code, mounts=None):
     return run_image(image, mounts or {}, None, "-c", code, options=["--entrypoint", "python"]).stdout.strip()
 
 
+def has_torch(image):
+    return python_in(image, "import importlib.util as u; print(bool(u.find_spec('torch')))") == "True"
+
+
+def score_the_example(image, folder, **options):
+    submission = shutil.copytree(example.SUBMISSION, folder / "input")
+    done = run_image(image, {"/input": submission}, folder / "output", **options)
+    assert read_json(folder / "output/metrics.json") == pytest.approx(read_json(example.EXPECTED), rel=1e-4, abs=1e-4)
+    assert read_json(folder / "output/details.json")["tasks"]["chest"]["prepared"]
+    return done.stderr
+
+
 def test_the_example(image, tmp_path):
-    submission = shutil.copytree(example.SUBMISSION, tmp_path / "input")
-    done = run_image(image, {"/input": submission}, tmp_path / "output")
-    assert read_json(tmp_path / "output/metrics.json") == pytest.approx(read_json(example.EXPECTED), rel=1e-4, abs=1e-4)
-    assert "EXAMPLE challenge" in done.stderr
-    assert read_json(tmp_path / "output/details.json")["tasks"]["chest"]["prepared"]
+    log = score_the_example(image, tmp_path)
+    assert "EXAMPLE challenge" in log
+    assert "Networks run on the CPU: no NVIDIA driver was found." in log
     assert (tmp_path / "output/metrics.json").stat().st_uid != 0
+    assert has_torch(image)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in driver is written in C")
+def test_a_driver_is_found_where_clouds_mount_it_and_passed_over_if_too_old(image, tmp_path):
+    mount = f"--volume={write_old_driver(tmp_path / 'driver')}:/usr/local/nvidia/lib64:ro"
+    assert "driver on your system is too old" in score_the_example(image, tmp_path, options=[mount])
+
+
+def test_the_example_without_torch(example_checkout, variant, tmp_path):
+    export(example_checkout, "--device", "cpu", "--tag", variant, "--output", tmp_path / "dist")
+    assert (tmp_path / "dist/scanjudge-example-files.tar.gz").stat().st_size < GIB
+    assert not has_torch(variant)
+    score_the_example(variant, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("ENGINE"), reason="neither docker nor podman answers")
+def test_the_default_weights_fit_an_unverified_account_without_torch(variant, tmp_path):
+    import stand_ins
+
+    truth = write_ct_task(tmp_path / "truth", 2, fvd={"shape": [12, 48, 48]}, clip={"slices": 2}, fid=SMALL_INCEPTION)
+    shutil.rmtree(truth / "example-only-clip")
+    context, mounts = checkout(tmp_path / "checkout", truth), {"/input": tmp_path / "input"}
+    stand_ins.write_default_weights(context / "weights")
+    shutil.copytree(example.SUBMISSION / "chest", tmp_path / "input")
+
+    advice = export(context, "--tag", variant).stderr
+    assert "over the 2 GiB that Grand Challenge takes from an unverified account. With --device cpu" in advice
+    run_image(variant, mounts, tmp_path / "with torch")
+    export(context, "--device", "cpu", "--tag", variant)
+    assert (context / "dist/scanjudge-files.tar.gz").stat().st_size < 2 * GIB
+    run_image(variant, mounts, tmp_path / "without")
+    expected = read_json(tmp_path / "with torch/metrics.json")
+    assert len(expected) == 8
+    assert read_json(tmp_path / "without/metrics.json") == pytest.approx(expected, rel=1e-4)
 
 
 def test_no_kernel_is_compiled_at_run_time(image):
     code = """
-import scanjudge
-from scanjudge import example
-from scanjudge.metrics import masks
-from scanjudge.metrics import nearest
-from scanjudge.metrics import runs
-scanjudge.evaluate(example.SUBMISSION, example.GROUND_TRUTH, kinds=["segmentation"], workers=1)
-stats = [k.stats for module in (masks, nearest, runs) for k in vars(module).values() if hasattr(k, "py_func")]
-print(sum(len(s.cache_hits) for s in stats), sum(len(s.cache_misses) for s in stats))"""
-    assert python_in(image, code) == "7 0"
+import importlib, pkgutil, scanjudge.metrics as metrics
+from scanjudge.metrics.precompile import compile_kernels
+compile_kernels()
+modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(metrics.__path__, "scanjudge.metrics.")]
+kernels = {k for module in modules for k in vars(module).values() if hasattr(k, "py_func")}
+print(sum(len(k.stats.cache_hits) for k in kernels), sum(len(k.stats.cache_misses) for k in kernels))"""
+    found, compiled = map(int, python_in(image, code).split())
+    assert found >= 7
+    assert compiled == 0
 
 
 @needs_real_data
@@ -111,10 +172,11 @@ def test_real_data_in_one_zip_scores_as_it_does_outside(image, tmp_path):
 def test_features_ship_without_the_scans(image, variant, tmp_path):
     truth = write_ct_task(tmp_path / "truth", 4)
     (truth / "backup.zip").write_bytes((truth / "chest_01.mha").read_bytes())
-    assert perfect_submission(truth, tmp_path / "input")
-    build(checkout(tmp_path / "checkout", truth), variant, GROUND_TRUTH="features")
-    run_image(variant, {"/input": tmp_path / "input"}, tmp_path / "output")
-    assert_perfect(read_json(tmp_path / "output/details.json"))
+    context = checkout(tmp_path / "checkout", truth)
+    shown = export(context, "--check", "--ground-truth", "features", "--tag", variant).stderr
+    assert "The image works: it filled 8 columns for files." in shown
+    assert not [key for key in ("FVD_CTNet is", "FID_2p5D_Avg is", "CLIPScore_I2I is") if key in shown]
+    assert not (context / "dist").exists()
     # Only the last layer differs from an image that never saw these scans, and a last layer can hide nothing.
     own, other = (json.loads(engine("inspect", name).stdout)[0]["RootFS"]["Layers"] for name in (variant, image))
     assert own[:-1] == other[:-1]
@@ -133,10 +195,48 @@ printenv SCANJUDGE_IMAGE SCANJUDGE_ARCHIVE
 """
 
 
+OWN_METRIC = """
+import toolz
+from scanjudge.plugins import segmentation_metric
+
+PACKAGES = ["toolz"]
+
+
+@segmentation_metric(key="Axes", higher_is_better=True)
+def axes(pair):
+    return toolz.count(pair.reference.shape)
+"""
+INSTALLED_METRIC = """
+from scanjudge.plugins import segmentation_metric
+
+answer = segmentation_metric(key="Answer", higher_is_better=False, name="answer")(lambda pair: 42)
+"""
+
+
+@pytest.fixture(scope="module")
+def brains(tmp_path_factory):
+    """A checkout whose task has two metrics of the organiser's own, and the scores of the example's submission."""
+    context = checkout(tmp_path_factory.mktemp("brains") / "check out", example.GROUND_TRUTH / "brain")
+    truth = context / "ground-truth"
+    (truth / "own_metric.py").write_text(OWN_METRIC)
+    write_wheel(truth, "installed_metric", INSTALLED_METRIC)
+    additions = {
+        "task.yaml": {"plugins": ["own_metric.py"], "packages": ["installed_metric"]},
+        "eval_spec.yaml": {"metrics": ["dice", "hd95", "axes", "answer"]},
+    }
+    for name, added in additions.items():
+        (truth / name).write_text(yaml.safe_dump(yaml.safe_load((truth / name).read_text()) | added, sort_keys=False))
+    for path in truth.iterdir():
+        path.chmod(0o600)  # as a strict umask leaves them
+    expected = scanjudge.evaluate(example.SUBMISSION / "brain", example.GROUND_TRUTH / "brain").metrics
+    for part in ("", "_WT", "_TC", "_ET"):
+        expected |= {f"Axes{part}": 3, f"Answer{part}": 42}
+    return context, expected
+
+
 @pytest.mark.parametrize("platform", ["files", "grand-challenge-algorithm", "forithmus", "codabench"])
-def test_export_and_acceptance_run(platform, variant, tmp_path):
-    truth, files = example.GROUND_TRUTH / "brain", shutil.copytree(example.SUBMISSION / "brain", tmp_path / "files")
-    context = checkout(tmp_path / "check out", truth)
+def test_export_and_acceptance_run(platform, brains, variant, tmp_path):
+    context, expected = brains
     done = subprocess.run(
         ["bash", "-c", SOURCING, "bash", context, platform, variant], capture_output=True, text=True, check=False
     )
@@ -144,48 +244,31 @@ def test_export_and_acceptance_run(platform, variant, tmp_path):
     name, archive, last = done.stdout.splitlines()
     assert (name, last) == (variant, "mine")
     assert "brain: segmentation" in done.stderr
-    assert_uploadable(Path(archive))
-    stem, expected = archive.removesuffix(".tar.gz"), scanjudge.evaluate(files, truth).metrics
+    assert archived_config(Path(archive))["User"] == ("0:0" if platform == "codabench" else "1000:1000")
+    assert Path(archive).stat().st_size < GIB
+    Path(archive).unlink()
+
+    stem = archive.removesuffix(".tar.gz")
     with Path(f"{stem}-leaderboard.csv").open() as file:
         columns = {row["path"]: row["order"] for row in csv.DictReader(file)}
-    prefix = "$.metrics." * (platform == "forithmus")
-    assert columns == {prefix + key: "desc" if "Dice" in key else "asc" for key in expected}
-    inside = python_in(
-        variant, "import os, importlib.util as u; print(len(os.listdir('/opt/app/ground-truth')), u.find_spec('torch'))"
-    )
-    assert inside == ("2 None" if platform in ("forithmus", "codabench") else "13 None")
+    prefix = "$.metrics." if platform == "forithmus" else ""
+    assert columns == {prefix + key: "desc" if key.startswith(("Dice", "Axes")) else "asc" for key in expected}
+    inside = python_in(variant, "import os; print(*sorted(os.listdir('/opt/app/ground-truth')))").split()
+    assert not has_torch(variant)
 
-    unpacked, output = tmp_path / "unpacked", tmp_path / "output"
-    if platform == "codabench":
-        zipfile.ZipFile(f"{stem}-reference-data.zip").extractall(unpacked)
-        command = yaml.safe_load(zipfile.ZipFile(f"{stem}-scoring-program.zip").read("metadata.yaml"))["command"]
-        run_image(
-            variant,
-            {"/app/input/res": files, "/app/input/ref": unpacked},
-            output,
-            *command.split(),
-            output_at="/app/output",
-        )
-        assert {path.name: read_json(path) for path in output.iterdir()} == {"scores.json": expected}
-        return
-    with tarfile.open(f"{stem}-ground-truth.tar.gz") as tar:
-        tar.extractall(unpacked, filter="data")
-    if platform == "forithmus":
-        (unpacked / "eval_spec.yaml").unlink()  # bare volumes, for which the image's settings apply
-        (unpacked / "task.yaml").unlink()
-        run_image(variant, {"/input/predictions": files, "/input/ground_truth": unpacked}, output)
-        assert {path.name: read_json(path) for path in output.iterdir()} == {"metrics.json": {"metrics": expected}}
-    elif platform == "files":
-        (tmp_path / "links").mkdir()
-        (tmp_path / "links/input").symlink_to("/opt/ml/input/data/job")
-        (files / "inputs.json").write_text("[]")
-        (tmp_path / "empty").mkdir()
-        mounts = {"/links": tmp_path / "links", "/opt/ml/input/data/job": files, UPLOADED: tmp_path / "empty"}
-        run_image(variant, mounts, output, "--input", "/links/input")
+    output = run_on_platform(platform, variant, stem, example.SUBMISSION / "brain", tmp_path)
+    if platform in ("forithmus", "codabench"):
+        assert inside == ["eval_spec.yaml", "own_metric.py", "task.yaml"]
+        only_file = {"metrics.json": {"metrics": expected}} if platform == "forithmus" else {"scores.json": expected}
+        assert {name: json.loads(text) for name, text in output.items()} == only_file
     else:
-        write_algorithm_jobs(tmp_path / "jobs", files)
-        run_image(variant, {"/input": tmp_path / "jobs", UPLOADED: unpacked}, output)
-    assert platform == "forithmus" or read_json(output / "metrics.json") == expected
+        assert json.loads(output["metrics.json"]) == expected
+
+
+@pytest.mark.parametrize("platform", ["grand-challenge-algorithm", "codabench"])
+def test_the_quick_check(platform, brains, variant):
+    shown = export(brains[0], "--check", "--platform", platform, "--ground-truth", "settings", "--tag", variant).stderr
+    assert shown.endswith(f"16 columns for {platform}. The references got the best value of every key that has one.\n")
 
 
 @pytest.mark.parametrize(
@@ -216,14 +299,3 @@ def test_stopping_the_container(image, tmp_path):
         assert not list((tmp_path / "output").iterdir())
     finally:
         engine("rm", "--force", name)
-
-
-def test_your_own_challenge(variant, tmp_path):
-    truth = ROOT / "ground-truth"
-    if chosen(truth) != truth:
-        pytest.skip("ground-truth/ is empty")
-    build(ROOT, variant)
-    if len(perfect_submission(truth, tmp_path / "input")) < len(list((tmp_path / "input").iterdir())):
-        pytest.skip("the image builds, but some task's references are not here to make a submission from")
-    run_image(variant, {"/input": tmp_path / "input"}, tmp_path / "output")
-    assert_perfect(read_json(tmp_path / "output/details.json"))

@@ -13,7 +13,7 @@ import SimpleITK as sitk
 import typer
 
 import scanjudge
-from containers import assert_uploadable, checkout, engine
+from containers import archived_config, checkout, engine
 from scanjudge import example
 from scanjudge.cli.commands import app
 from scanjudge.ground_truth.task_files import TaskFile
@@ -63,7 +63,7 @@ def test_the_organisers_tutorial(export, tmp_path):
     if export:
         shell(last.strip() + " --tag scanjudge-test-tutorial", folder)
         engine("rmi", "scanjudge-test-tutorial")
-        assert_uploadable(folder / "dist/scanjudge-files.tar.gz")
+        archived_config(folder / "dist/scanjudge-files.tar.gz")
 
 
 def test_the_page_on_models(tmp_path, monkeypatch, capsys):

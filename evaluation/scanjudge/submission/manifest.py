@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from scanjudge.core.errors import MissingDataError
 from scanjudge.core.schema import Format, settings_file, validated
+from scanjudge.core.version import __version__
 from scanjudge.io.text import parse_json
 from scanjudge.tasks.challenge import LoadedTask
 from scanjudge.tasks.file_kind import FileRules
@@ -17,7 +18,32 @@ from scanjudge.tasks.registry import BUILT_IN, Registry
 from scanjudge.tasks.rules import ImageRules, Rules
 
 PACK, MANIFEST, INSTRUCTIONS = "participants", "manifest.json", "README.md"
+WHEEL = f"scanjudge-{__version__}-py3-none-any.whl"
 
+_SAME_NAMES = """\
+If two tasks have a case of the same name, call its files `<task>_<case>`. A folder named after each task also works,
+but a platform may remove that folder if the zip has no other."""
+
+_CHECKING = f"""\
+## Check your files first
+
+This applies the evaluator's own checks, without the ground truth:
+
+    scanjudge check --input submission.zip --manifest {MANIFEST}
+
+The command needs Python 3.11 to 3.14. It is not on PyPI, so install it from the organiser's wheel:
+
+    pip install {WHEEL}
+
+If you have the organiser's repository instead, give its folder in place of the wheel's name, here and below.
+For a machine without a network, gather the libraries on a connected one with the same system and Python:
+
+    pip wheel --wheel-dir wheels {WHEEL}
+
+Then copy the folder `wheels` over, and there run
+
+    pip install --no-index --find-links wheels scanjudge
+"""
 
 _CHECKED_AS = "checked_as"
 _GENERAL_RULES: dict[str, type[Rules]] = {"files": FileRules}
@@ -63,19 +89,12 @@ def _without_marker(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def instructions(rules: Sequence[Rules]) -> str:
-    lines = [
-        "# How to submit",
-        "",
-        "Put the files of every task in one zip. Folders inside it do not matter, unless two tasks have a case of the",
-        "same name: then put each task's files in a folder named after the task. Before uploading, run",
-        "",
-        f"    scanjudge check --input submission.zip --manifest {MANIFEST}",
-        "",
-        "It applies the evaluator's own checks, without the ground truth.",
-    ]
+    lines = ["# How to submit", "", "Put all your files in one zip. Folders inside it do not matter."]
+    if len(rules) > 1:
+        lines.append(_SAME_NAMES)
     for task in rules:
         lines += ["", f"## `{task.id}`" + ("" if task.required else " (optional)"), ""]
         lines += [f"- {line}" for line in task.instructions()]
         if isinstance(task, ImageRules):
             lines.append(f"- `{MANIFEST}` lists the cases.")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", _CHECKING])

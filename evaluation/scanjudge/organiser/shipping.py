@@ -1,0 +1,107 @@
+"""What an image keeps of the ground truth, and the leaderboard columns that go with it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.ground_truth.groups import GROUPS_FILE
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
+from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import find_file
+from scanjudge.platforms import Platform
+from scanjudge.results.model import SPREAD_ENDING
+from scanjudge.tasks import starter
+from scanjudge.tasks.challenge import LoadedTask, load_tasks, task_folders
+
+SHIPPED = ("all", "features", "settings")
+
+
+def read_tasks(root: Path) -> list[LoadedTask]:
+    return load_tasks(task_folders(root, allow_empty=True, reveal=True))
+
+
+def leaderboard_rows(tasks: Sequence[LoadedTask], host: Platform) -> list[tuple[str, ...]]:
+    """A header, and a row for each key. The names are those of Grand Challenge's column settings."""
+    rows: list[tuple[str, ...]] = [("title", "path", "order", "error_path", "exclude_from_ranking")]
+    for own in tasks:
+        for key in own.keys:
+            if fault := host.key_fault(key.name):
+                raise ChallengeError(
+                    f"The leaderboard of {host.name} cannot show {key.name}: {fault}. Rename its task or its region."
+                )
+            order = "desc" if key.higher_is_better else "asc"
+            error_path = host.key_path.format(key.name + SPREAD_ENDING) if own.task.spec.spread else ""
+            # An entry that lacks a ranked column is left off the leaderboard, and an optional task's may be lacking.
+            unranked = "false" if own.rules.required else "true"
+            rows.append((key.name, host.key_path.format(key.name), order, error_path, unranked))
+    return rows
+
+
+def drop_superseded(tasks: Sequence[LoadedTask]) -> None:
+    for own in tasks:
+        for folder in own.task.superseded_folders():
+            shutil.rmtree(folder)
+
+
+def prune(root: Path, tasks: Sequence[LoadedTask], what: str, host: Platform) -> None:
+    """Goes by what may stay, not by what must go: an organiser's stray archive or table is hidden data too."""
+    if what not in SHIPPED:
+        raise ChallengeError(f"GROUND_TRUTH must be one of {excerpt(SHIPPED)}, got {what!r}.")
+    if host.public_image and what != "settings":
+        raise ChallengeError(
+            f"On {host.name}, anyone can read the image, as it is pulled by name. Build with GROUND_TRUTH=settings."
+        )
+    drop_superseded(tasks)
+    if what == "all":
+        return
+    staying = {root / ".example"}
+    for own in tasks:
+        if what == "features" and not own.task.prepared_files():
+            staying.update(own.task.folder.data.rglob("*"))
+            continue
+        _declare_kind(own)
+        staying.update(_settings_files(own))
+        if not host.public_image:
+            staying.update(_hidden_settings_files(own))
+        if what == "features":
+            staying.update(own.task.prepared_files())
+    staying = {path.resolve() for path in staying}
+    for path in sorted(root.resolve().rglob("*"), reverse=True):  # a folder comes after its content
+        if not path.is_dir():
+            if path not in staying:
+                path.unlink()
+        elif not any(path.iterdir()):
+            path.rmdir()
+    if what == "features":
+        read_tasks(root)  # fails now, and not on the platform, if something that they need has gone
+
+
+def _present(folder: Path, *names: str) -> list[Path]:
+    return [path for name in names if (path := find_file(folder, name))]
+
+
+def _settings_files(own: LoadedTask) -> list[Path]:
+    folder = own.task.folder
+    return [*_present(folder.home, TASK_FILE, SPEC_FILE), *folder.files.own_plugin_files(), *own.task.settings_files()]
+
+
+def _hidden_settings_files(own: LoadedTask) -> list[Path]:
+    """They name the cases."""
+    return [*_present(own.task.folder.home, MANIFEST_FILE, GROUPS_FILE), *own.task.companion_files()]
+
+
+def _declare_kind(own: LoadedTask) -> None:
+    """With the references gone, nothing can be inferred from them."""
+    if not own.definition.inferred:
+        return
+    folder = own.task.folder
+    task_file = folder.files.task_file.model_dump(mode="json", exclude_unset=True)
+    task_file["task"] = task_file.get("task", {}) | {"id": own.id, "kind": own.kind.name}
+    if not find_file(folder.home, SPEC_FILE):
+        write_text(folder.home / SPEC_FILE, starter.spec_file(own))
+    write_text(find_file(folder.home, TASK_FILE) or folder.home / TASK_FILE, yaml.safe_dump(task_file))
