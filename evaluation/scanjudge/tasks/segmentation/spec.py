@@ -1,4 +1,4 @@
-"""eval_spec.yaml of a segmentation task. The settings of single metrics lie with their records, in metrics.py."""
+"""eval_spec.yaml of a segmentation task. The settings of single metrics lie with their records, in metrics/."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from scanjudge.core.schema import Lower, OneOrMore, Positive
+from scanjudge.core.schema import Lower, Number, OneOrMore, Positive
 from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
 from scanjudge.io.placement import Geometry
 
@@ -19,18 +19,27 @@ class SegmentationSpec(CommonSpec):
     label_space: dict[Label, str] | None = None
     eval_regions: Annotated[dict[str, Region], Field(min_length=1)] | None = None
     label_map: dict[int, Label] = {}
+    ignore_label: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    roi: bool | None = None  # None: if there is such a folder
+    threshold: Annotated[Number, Field(gt=0, le=1)] | None = None
     metrics: MetricNames = ["dice", "hd95"]
     both_empty: Annotated[Literal["perfect", "skip"], Lower] = "perfect"
+    skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
     geometry: Annotated[Geometry, Lower] = "strict"
     spacing_mm: list[Positive] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        named = {*(self.label_space or {}), *(label for labels in self.regions().values() for label in labels)}
+        if self.ignore_label in named:
+            raise ValueError(f"ignore_label {self.ignore_label} is never scored; take it out of the labels and regions")
+        if self.ignore_label in self.label_map:
+            raise ValueError(f"label_map renames {self.ignore_label}, so no voxel would keep the ignore_label")
         if self.label_space is not None:
             if not self.eval_regions and len(self.regions()) != len(set(self.label_space) - {0}):
                 raise ValueError("label_space gives two labels the same name")
             used = {label for labels in self.regions().values() for label in labels} | set(self.label_map.values())
-            if foreign := used - {0, *self.label_space}:
+            if foreign := used - {0, self.ignore_label or 0, *self.label_space}:
                 raise ValueError(f"eval_regions or label_map uses label {min(foreign)}, which label_space lacks")
         return self
 
