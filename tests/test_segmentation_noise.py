@@ -103,7 +103,7 @@ def test_keeping_part_of_runs_and_of_noise(monkeypatch):
 def test_lesions_that_share_large_objects(monkeypatch):
     monkeypatch.setattr(instances, "_LARGE_VOXELS", 12)
     for seed in range(12):
-        rng, spacing = np.random.default_rng(seed), np.array([2.0, 1.5, 1.7])
+        rng, spacing = np.random.default_rng(seed), np.array([2.0, 1.5, 1.6])
         r, p = (rng.random((12, 13, 14)) < share for share in (0.004, 0.11))
         objects = objects_of(p, 26)
         if seed % 2:  # halves that touch, which a bundle's own grouping may give

@@ -152,7 +152,12 @@ def _later_rows(connectivity: Connectivity, ndim: int) -> tuple[Array, Array]:
     return np.array([*reaches]), np.array([*reaches.values()])
 
 
-def ranges(starts: Array, ends: Array) -> Array:
+def require_addressable(shape: tuple[int, ...]) -> None:
+    if len(shape) not in (2, 3) or max(shape) > MAX_AXIS:
+        raise ValueError(f"expected a 2D or 3D array of at most {MAX_AXIS} on an axis, got shape {shape}")
+
+
+def _ranges(starts: Array, ends: Array) -> Array:
     """`concatenate([arange(s, e) for s, e in zip(starts, ends)])`."""
     lengths = ends - starts
     result: Array = np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
@@ -261,8 +266,7 @@ class LabelMap:
 
     @classmethod
     def from_runs(cls, runs: Runs) -> LabelMap:
-        if len(runs.shape) not in (2, 3) or max(runs.shape) > MAX_AXIS:
-            raise ValueError(f"expected a 2D or 3D array of at most {MAX_AXIS} on an axis, got shape {runs.shape}")
+        require_addressable(runs.shape)
         edges, values = runs.encoded()
         starts, ends, owners = _place(edges, np.flatnonzero(values), *runs.shape[-2:])
         return cls(starts, ends, values[owners], len(runs.shape))
@@ -317,7 +321,7 @@ class LabelMap:
         """Each pair of intervals that meet: both indices, and the voxels shared."""
         first = np.searchsorted(other.ends, self.starts, side="right")
         last = np.searchsorted(other.starts, self.ends, side="left")
-        mine, theirs = np.repeat(np.arange(first.size), last - first), ranges(first, last)
+        mine, theirs = np.repeat(np.arange(first.size), last - first), _ranges(first, last)
         low = np.maximum(self.starts[mine], other.starts[theirs])
         return mine, theirs, np.minimum(self.ends[mine], other.ends[theirs]) - low
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel, trailing_zeros
-from scanjudge.metrics.masks import END, MARGIN, PLANE, ROW, LabelMap, Mask
+from scanjudge.metrics.masks import END, MARGIN, PLANE, ROW, LabelMap, Mask, require_addressable
 from scanjudge.metrics.runs import Runs, is_among
 
 _SLAB_VOXELS = 1 << 21
@@ -103,6 +103,9 @@ class Labels:
     """A label map, which gives each region's mask in the form that suits it."""
 
     runs: Runs
+
+    def __post_init__(self) -> None:
+        require_addressable(self.runs.shape)
 
     @cached_property
     def intervals(self) -> LabelMap:

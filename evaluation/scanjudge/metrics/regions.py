@@ -1,4 +1,4 @@
-"""Every requested metric of one region, with the rules for empty masks."""
+"""Several metrics of one region at once, with the rules for empty masks, for the functions on arrays."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from scanjudge.metrics.instances import BRATS_PENALTY_MM, lesion_wise, panoptic
-from scanjudge.metrics.masks import Connectivity, LabelMap, components
+from scanjudge.metrics.masks import Connectivity, components
 from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.packed import AnyMask
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
 METRICS = ("dice", "iou", "hd", "hd95", "assd", "masd", "nsd", "lesion_dice", "lesion_hd95", "pq")
-_SURFACE = ("assd", "masd", "nsd", "hd95", "hd")  # those that need more distances first, so that one search serves all
+_SURFACE = ("assd", "masd", "nsd", "hd95", "hd")
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,7 @@ class Method:
     penalty_mm: float
     convention: Convention = "directed"
     tolerance_mm: float = 1.0
-    lesion_growth: int = 3
-    lesion_min_volume_mm3: float = 50.0
     lesion_penalty_mm: float = BRATS_PENALTY_MM
-    instance_maps: bool = False
     connectivity: Connectivity = 6
 
 
@@ -34,13 +32,10 @@ def diagonal_mm(shape: Sequence[int], spacing_mm: Sequence[float]) -> float:
     return math.hypot(*(size * step for size, step in zip(shape, spacing_mm, strict=True)))
 
 
-def score_region(
-    reference: LabelMap, prediction: LabelMap, metrics: Collection[str], method: Method
-) -> dict[str, float]:
+def score_region(r: AnyMask, p: AnyMask, metrics: Collection[str], method: Method) -> dict[str, float]:
     """The requested metrics, and the counts behind the lesion-wise and panoptic ones."""
     if unknown := set(metrics) - set(METRICS):
         raise ValueError(f"metrics must be among {', '.join(METRICS)}, got {', '.join(sorted(unknown))}")
-    r, p = reference.mask(), prediction.mask()
     overlap = Overlap.of(r, p)
     total = overlap.reference + overlap.prediction
     scores = {"dice": overlap.dice, "iou": overlap.iou}
@@ -56,12 +51,12 @@ def score_region(
 
     if "lesion_dice" in metrics or "lesion_hd95" in metrics:
         lesions = lesion_wise(
-            r, p, method.spacing_mm, method.lesion_growth, method.lesion_min_volume_mm3, method.lesion_penalty_mm
+            r.whole(), p.whole(), method.spacing_mm, growth=3, min_volume_mm3=50.0, penalty_mm=method.lesion_penalty_mm
         )
         scores |= {"lesion_dice": lesions.dice, "lesion_hd95": lesions.hd95}
         counts |= {"lesion_tp": lesions.tp, "lesion_fp": lesions.fp, "lesion_fn": lesions.fn}
     if "pq" in metrics:
-        quality = panoptic(reference, prediction) if method.instance_maps else panoptic(components(r), components(p))
+        quality = panoptic(components(r.whole()), components(p.whole()))
         scores["pq"] = quality.pq
         counts |= {"sq": quality.sq, "rq": quality.rq, "pq_tp": quality.tp, "pq_fp": quality.fp, "pq_fn": quality.fn}
     return {name: float(scores[name]) for name in metrics} | counts

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel, trailing_zeros
@@ -75,21 +77,21 @@ class Runs:
         """From consecutive flat pieces of an array, which never has to exist as a whole.
 
         `convert` may check and replace the values. It gets noise a part at a time, so that only its results are kept.
+        The form of the result depends on the converted values alone.
         """
-        pieces, voxels = iter(pieces), math.prod(shape)
-        edges, values = _encode(pieces, _most_runs(voxels))
-        filled = int(edges[-1])
-        if values.size <= _most_runs(voxels):
-            return convert(cls(shape, edges, values))
-        start = convert(cls((filled,), edges, values))
-        dense = np.empty(voxels, start.values.dtype)
-        dense[:filled] = start.to_array()
-        for piece in pieces:
-            values = convert(cls(piece.shape, None, piece)).values
-            dense = dense.astype(np.promote_types(dense.dtype, values.dtype), copy=False)
-            dense[filled : filled + values.size] = values
-            filled += values.size
-        return cls(shape, None, dense)
+        pieces, most_runs = iter(pieces), _most_runs(math.prod(shape))
+        edges, stored = _encode(pieces, most_runs)
+        if stored.size <= most_runs:
+            values = convert(cls(shape, edges, stored)).values
+            if values is stored:
+                return cls(shape, edges, values)
+            differs = np.append(True, values[1:] != values[:-1])
+            return cls(shape, edges[np.append(differs, True)], values[differs])
+        start = convert(cls((int(edges[-1]),), edges, stored)).to_array()
+        rest = (convert(cls(piece.shape, None, piece)).values for piece in pieces)
+        dense = _gathered(itertools.chain([start], rest), math.prod(shape))
+        edges, values = _encode(_pieces(dense), most_runs)  # a probability map is no longer noise once it is cut
+        return cls(shape, edges, values) if values.size <= most_runs else cls(shape, None, dense)
 
     @classmethod
     def from_array(cls, array: Array, convert: Callable[[Runs], Runs] = lambda runs: runs) -> Runs:
@@ -107,9 +109,16 @@ class Runs:
         """The voxels of the runs for which `chosen` is true."""
         return int(np.count_nonzero(chosen) if self.edges is None else np.diff(self.edges)[chosen].sum())
 
+    def checksum(self, start: int = 0) -> int:
+        """A CRC of whole-numbered values, whatever their type."""
+        for array in (np.array(self.shape), self.edges, self.values):
+            for piece in () if array is None else _pieces(array):
+                start = zlib_ng.crc32(piece.astype("<i8", copy=False).data, start)
+        return start
+
     def among(self, labels: Sequence[int]) -> Runs:
         """True where the value is one of `labels`."""
-        return replace(self, values=np.concatenate([is_among(piece, labels) for piece in _pieces(self.values)]))
+        return replace(self, values=_gathered((is_among(v, labels) for v in _pieces(self.values)), self.values.size))
 
     def only_where(self, keep: Runs) -> Runs:
         """With 0 wherever the boolean `keep`, of the same shape, is false."""
@@ -119,6 +128,12 @@ class Runs:
         edges = edges[np.diff(edges, prepend=-1) > 0]
         mine, theirs = (side.searchsorted(edges[:-1], side="right") - 1 for side in (self.edges, keep.edges))
         return Runs(self.shape, edges, self.values[mine] * keep.values[theirs])
+
+
+def as_labels(values: Array) -> Array:
+    """Whole, non-negative values in the smallest type that holds them."""
+    highest = int(values.max())
+    return values.astype(np.min_scalar_type(highest) if highest < 2**32 else np.int64, copy=False)
 
 
 def is_among(values: Array, labels: Sequence[int] | Array) -> Array:
@@ -132,6 +147,16 @@ def is_among(values: Array, labels: Sequence[int] | Array) -> Array:
 def _pieces(array: Array) -> Iterator[Array]:
     rows = max(1, _PIECE * len(array) // array.size)
     return (np.ascontiguousarray(array[start : start + rows]).ravel() for start in range(0, len(array), rows))
+
+
+def _gathered(pieces: Iterable[Array], size: int) -> Array:
+    """As `np.concatenate`, without ever holding all the pieces."""
+    whole, filled = np.empty(size, bool), 0
+    for piece in pieces:
+        whole = whole.astype(np.promote_types(whole.dtype, piece.dtype), copy=False)
+        whole[filled : filled + piece.size] = piece
+        filled += piece.size
+    return whole
 
 
 def _encode(pieces: Iterator[Array], most_runs: float) -> tuple[Array, Array]:

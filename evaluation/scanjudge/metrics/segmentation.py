@@ -38,37 +38,46 @@ from scanjudge.metrics.instances import (
 )
 from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.packed import AnyMask, Labels
 from scanjudge.metrics.regions import Method, diagonal_mm, score_region
-from scanjudge.metrics.runs import Runs
+from scanjudge.metrics.runs import Runs, as_labels
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
 
-def _encode(array: ArrayLike, name: str, binary: bool) -> LabelMap:
+def _encode(array: ArrayLike, name: str, binary: bool) -> Labels:
     array = np.asarray(array)
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a numeric 2D or 3D array, got shape {array.shape} of {array.dtype}")
-    runs = Runs.from_array(array)
-    values = runs.values.astype(np.float64)
-    wrong = ~((values >= 0) & (values <= (1 if binary else 2**53)) & (values == np.rint(values)))
-    if wrong.any():
-        expected = "booleans, or 0 and 1; select a region first" if binary else "whole, non-negative labels"
-        raise ValueError(f"{name} must hold {expected}; got {values[wrong][0]:g}")
-    return LabelMap.from_runs(replace(runs, values=values.astype(np.int64)))
+
+    def checked(runs: Runs) -> Runs:
+        values = runs.values.astype(np.float64)
+        wrong = ~((values >= 0) & (values <= (1 if binary else 2**53)) & (values == np.rint(values)))
+        if wrong.any():
+            expected = "booleans, or 0 and 1; select a region first" if binary else "whole, non-negative labels"
+            raise ValueError(f"{name} must hold {expected}; got {values[wrong][0]:g}")
+        return replace(runs, values=as_labels(values))
+
+    return Labels(Runs.from_array(array, checked))
 
 
-def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> tuple[LabelMap, LabelMap]:
+def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> tuple[Labels, Labels]:
     if np.shape(reference) != np.shape(prediction):
         raise ValueError(f"prediction has shape {np.shape(prediction)}, reference has {np.shape(reference)}")
     return _encode(reference, "reference", binary), _encode(prediction, "prediction", binary)
 
 
-def _masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[Mask, Mask]:
+def _compact_masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[AnyMask, AnyMask]:
     r, p = _pair(reference, prediction)
     return r.mask(), p.mask()
 
 
+def _masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[Mask, Mask]:
+    r, p = _compact_masks(reference, prediction)
+    return r.whole(), p.whole()
+
+
 def _overlap(reference: ArrayLike, prediction: ArrayLike) -> Overlap:
-    return Overlap.of(*_masks(reference, prediction))
+    return Overlap.of(*_compact_masks(reference, prediction))
 
 
 def _spacing(spacing_mm: Sequence[float], ndim: int) -> tuple[float, ...]:
@@ -97,7 +106,7 @@ def _tolerance(tolerance_mm: float) -> float:
 
 
 def _one(metric: str, reference: ArrayLike, prediction: ArrayLike, method: Method) -> float:
-    return score_region(*_pair(reference, prediction), [metric], method)[metric]
+    return score_region(*_compact_masks(reference, prediction), [metric], method)[metric]
 
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
@@ -244,7 +253,7 @@ def surface_distances(
     connectivity: Connectivity = 6,
 ) -> SurfaceDistances:
     """The geometry of two non-empty masks, from which several metrics can be read at little extra cost."""
-    r, p = _masks(reference, prediction)
+    r, p = _compact_masks(reference, prediction)
     return SurfaceDistances(r, p, _spacing(spacing_mm, r.ndim), convention, connectivity)
 
 
@@ -288,10 +297,11 @@ def lesion_nsd(
 def _objects(
     reference: ArrayLike, prediction: ArrayLike, connectivity: Connectivity, instance_maps: bool
 ) -> tuple[LabelMap, LabelMap]:
-    r, p = _pair(reference, prediction, binary=not instance_maps)
     if instance_maps:
-        return r.renumbered(), p.renumbered()
-    return components(r.mask(), connectivity), components(p.mask(), connectivity)
+        a, b = _pair(reference, prediction, binary=False)
+        return a.intervals.renumbered(), b.intervals.renumbered()
+    r, p = _masks(reference, prediction)
+    return components(r, connectivity), components(p, connectivity)
 
 
 def lesion_detection(
@@ -373,7 +383,5 @@ def score_regions(
         if min(labels, default=0) < 1:
             raise ValueError(f"region {name} must list positive labels, got {list(labels)}")
         tolerance = _tolerance(tolerance_mm[name] if isinstance(tolerance_mm, Mapping) else tolerance_mm)
-        scores[name] = score_region(
-            r.select(labels), p.select(labels), metrics, replace(method, tolerance_mm=tolerance)
-        )
+        scores[name] = score_region(r.mask(labels), p.mask(labels), metrics, replace(method, tolerance_mm=tolerance))
     return scores

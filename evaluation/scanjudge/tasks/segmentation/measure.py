@@ -70,7 +70,7 @@ class CaseReader:
                 if in_reference or predicted or case.failed or self.spec.both_empty != "skip":
                     yield region, pair
 
-        return Comparison(pairs(), _digest(maps), notices, facts)
+        return Comparison(pairs(), _digest(reference, self.spacing_kji_mm), notices, facts)
 
     def _made_up(self, stand_in: str) -> Runs:
         """Background everywhere, or else the label that the most regions share."""
@@ -80,10 +80,7 @@ class CaseReader:
         return Runs(shape, np.array([0, math.prod(shape)]), np.array([label], np.min_scalar_type(label)))
 
 
-def _digest(maps: CaseMaps) -> str:
+def _digest(reference: Runs, spacing_mm: tuple[float, ...]) -> str:
     """Of the reference's labels and spacing, whatever its file format. It starts as release 0.1's did."""
-    reference = maps.intervals[0]
-    checksum = zlib_ng.crc32(" ".join(f"{step:.4g}" for step in maps.spacing_kji_mm).encode())
-    for values in (reference.starts, reference.ends, reference.labels.astype(np.int64)):
-        checksum = zlib_ng.crc32(values.data, checksum)
-    return f"{int((reference.ends - reference.starts).sum())} voxels, CRC {checksum:08x}"
+    spacing = zlib_ng.crc32(" ".join(f"{step:.4g}" for step in spacing_mm).encode())
+    return f"{reference.count(reference.values != 0)} voxels, CRC {reference.checksum(spacing):08x}"

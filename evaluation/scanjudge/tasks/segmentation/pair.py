@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
-import numpy as np
-
 from scanjudge.core.types import Array
 from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.packed import AnyMask, Labels
 from scanjudge.metrics.runs import Runs
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
@@ -35,8 +34,13 @@ class CaseMaps:
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
+    def sides(self) -> tuple[Labels, Labels]:
+        return Labels(self.runs[0]), Labels(self.runs[1])
+
+    @property
     def intervals(self) -> tuple[LabelMap, LabelMap]:
-        return LabelMap.from_runs(self.runs[0]), LabelMap.from_runs(self.runs[1])
+        """Of all labels at once. For noise that is some 40 bytes a voxel, which a region's `masks` avoid."""
+        return self.sides[0].intervals, self.sides[1].intervals
 
     def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
         """Keeps what several of the case's regions need."""
@@ -85,14 +89,15 @@ class Pair:
 
     @cached_property
     def reference(self) -> Array:
-        return self._inside(self.reference_labels)
+        return self._inside(self.maps.runs[0])
 
     @cached_property
     def prediction(self) -> Array:
-        return self._inside(self.prediction_labels)
+        return self._inside(self.maps.runs[1])
 
-    def _inside(self, labels: Array) -> Array:
-        return _read_only(labels > 0 if self.maps.instance_maps else np.isin(labels, self.labels))
+    def _inside(self, runs: Runs) -> Array:
+        inside = runs.to_array() > 0 if self.maps.instance_maps else runs.among(self.labels).to_array()
+        return _read_only(inside.T)
 
     def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
         """Keeps what several metrics need."""
@@ -102,31 +107,31 @@ class Pair:
         return value
 
     @cached_property
-    def intervals(self) -> tuple[LabelMap, LabelMap]:
-        reference, prediction = self.maps.intervals
-        if self.maps.instance_maps:
-            return reference, prediction
-        return reference.select(self.labels), prediction.select(self.labels)
+    def _compact_masks(self) -> tuple[AnyMask, AnyMask]:
+        labels = None if self.maps.instance_maps else self.labels
+        return self.maps.sides[0].mask(labels), self.maps.sides[1].mask(labels)
 
     @cached_property
     def masks(self) -> tuple[Mask, Mask]:
-        return self.intervals[0].mask(), self.intervals[1].mask()
+        """As intervals, with the axes (k, j, i). `overlap` and `surfaces` do without, and so need less for noise."""
+        return self._compact_masks[0].whole(), self._compact_masks[1].whole()
 
     @cached_property
     def overlap(self) -> Overlap:
-        return Overlap.of(*self.masks)
+        return Overlap.of(*self._compact_masks)
 
     def surfaces(self, convention: Convention = "directed", connectivity: Connectivity = 6) -> SurfaceDistances:
         """Raises if a mask is empty."""
         return self.once(
             ("surfaces", convention, connectivity),
-            lambda: SurfaceDistances(*self.masks, self.maps.spacing_kji_mm, convention, connectivity),
+            lambda: SurfaceDistances(*self._compact_masks, self.maps.spacing_kji_mm, convention, connectivity),
         )
 
     def objects(self, connectivity: Connectivity = 26) -> tuple[LabelMap, LabelMap]:
-        """Each side's connected components or, in an instance map, its ids."""
+        """Each side's connected components or, in an instance map, its ids. Both are numbered from 0."""
         if self.maps.instance_maps:
-            return self.intervals
+            r, p = self.maps.intervals
+            return self.once("instances", lambda: (r.renumbered(), p.renumbered()))
         reference, prediction = self.masks
         return self.once(
             ("objects", connectivity),

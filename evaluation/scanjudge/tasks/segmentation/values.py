@@ -9,7 +9,7 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError, count, excerpt
 from scanjudge.core.types import Array
-from scanjudge.metrics.runs import Runs
+from scanjudge.metrics.runs import Runs, as_labels
 
 ROUNDING = 1e-3
 _LARGEST_ID = 2**53
@@ -38,7 +38,7 @@ def checked_labels(runs: Runs, rules: LabelRules, rounding: float = ROUNDING) ->
         foreign = values[~np.isin(values, rules.allowed)]
     if foreign.size:
         raise _foreign(np.unique(foreign)[:100].tolist(), rules.allowed)
-    return replace(runs, values=values.astype(np.min_scalar_type(high) if high < 2**32 else np.int64, copy=False))
+    return replace(runs, values=as_labels(values))
 
 
 def _mapped(values: Array, mapping: Mapping[int, int]) -> Array:
