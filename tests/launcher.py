@@ -53,7 +53,7 @@ def forithmus(*entry_point):
 
 
 def codabench():
-    """Its worker unpacks the three zips and makes the output folder. The image then starts as a container of its own."""
+    """Its worker unpacks the three zips and makes the output folder. The image then starts in another container."""
     for ending, folder in (("submission", "input/res"), ("reference-data", "input/ref"), ("program", "program")):
         (archive,) = UPLOADS.glob(f"*{ending}.zip")
         zipfile.ZipFile(archive).extractall(Path("/app", folder))

@@ -16,11 +16,11 @@ import scanjudge
 from containers import archived_config, checkout, engine
 from scanjudge import example
 from scanjudge.cli.commands import app
+from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import TaskFile
 from scanjudge.io.text import parse_yaml
-from scanjudge.tasks.ct_generation.spec import CtSpec
-from scanjudge.tasks.medmnist_c.task import MedMnistSpec
-from scanjudge.tasks.segmentation.spec import SegmentationSpec
+from scanjudge.tasks.challenge import define
+from scanjudge.tasks.registry import BUILT_IN
 from support import ROOT, read_json, write_brats
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,8 +32,8 @@ def blocks(page, language):
     return found
 
 
-def shell(script, folder):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def shell(script, folder, environment=None):
+    environment = environment or os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True, check=False
     )
@@ -41,8 +41,9 @@ def shell(script, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("export", [False, pytest.param(True, marks=pytest.mark.container)])
-def test_the_organisers_tutorial(export, tmp_path):
+@pytest.fixture
+def tutorial_clone(tmp_path):
+    """With ten references, and three teams of which beta is best and gamma worst."""
     folder = checkout(tmp_path / "scanjudge")
     for path in (example.GROUND_TRUTH / "brain").glob("*.mha"):
         shutil.copy(path, folder / "ground-truth")
@@ -50,20 +51,40 @@ def test_the_organisers_tutorial(export, tmp_path):
             (folder / "submissions" / team).mkdir(parents=True, exist_ok=True)
             image = sitk.ReadImage(example.SUBMISSION / "brain" / path.name)
             sitk.WriteImage(sitk.CyclicShift(image, (2 * shift, 0, 0)), folder / "submissions" / team / path.name)
-    *steps, last = blocks("docs/organisers.md", "sh")
-    shown = shell("\n".join(steps), folder)
-    assert "10 cases acceptable" in shown
-    assert [entry["name"] for entry in read_json(folder / "leaderboard/ranking.json")["entries"]] == [
-        "beta",
-        "alpha",
-        "gamma",
-    ]
+    return folder
+
+
+def follow_the_tutorial(folder, steps, environment=None):
+    assert "10 cases acceptable" in shell("\n".join(steps), folder, environment)
+    ranking = read_json(folder / "leaderboard/ranking.json")
+    assert [entry["name"] for entry in ranking["entries"]] == ["beta", "alpha", "gamma"]
     assert (folder / "results/alpha/report.html").exists()
-    assert last.startswith("./export.sh")
-    if export:
-        shell(last.strip() + " --tag scanjudge-test-tutorial", folder)
-        engine("rmi", "scanjudge-test-tutorial")
-        archived_config(folder / "dist/scanjudge-files.tar.gz")
+
+
+def test_the_tutorial_up_to_the_image(tutorial_clone):
+    """In the tests' own environment."""
+    (tutorial_clone / "scripts/setup.sh").write_text("#!/bin/sh\n")
+    (tutorial_clone / ".venv").symlink_to(sys.prefix)
+    steps = [block for block in blocks("docs/organisers.md", "sh") if not block.startswith("./export.sh")]
+    follow_the_tutorial(tutorial_clone, steps)
+
+
+@pytest.mark.container
+def test_the_whole_tutorial_in_a_fresh_clone_never_installs_torch(tutorial_clone):
+    steps = [
+        re.sub(r"^\./export\.sh", r"\g<0> --tag scanjudge-test-tutorial", block, flags=re.MULTILINE)
+        for block in blocks("docs/organisers.md", "sh")
+    ]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    try:
+        follow_the_tutorial(tutorial_clone, steps, environment)
+    finally:
+        engine("rmi", "--no-prune", "scanjudge-test-tutorial", check=False)
+    assert archived_config(tutorial_clone / "dist/scanjudge-files.tar.gz")["User"] == "1000:1000"
+    installed = {path.name for path in tutorial_clone.glob(".venv/lib/*/site-packages/*")}
+    assert "numpy" in installed
+    assert "torch" not in installed
+    shutil.rmtree(tutorial_clone)  # over a gigabyte
 
 
 def test_the_page_on_models(tmp_path, monkeypatch, capsys):
@@ -102,18 +123,29 @@ def test_the_readme(tmp_path, monkeypatch):
     assert names["result"].metrics["Dice"] == expected["Dice"]
 
 
-@pytest.mark.parametrize(
-    ("page", "model"),
-    [
-        ("segmentation", SegmentationSpec),
-        ("ct-generation", CtSpec),
-        ("medmnist-c", MedMnistSpec),
-        ("reference", TaskFile),
-    ],
-)
-def test_the_settings_examples_are_valid(page, model):
-    for text in blocks(f"docs/{page}.md", "yaml"):
-        assert isinstance(model.model_validate(parse_yaml(text.encode())), model)
+def settings_examples():
+    """Those of plugins.md need their plug-ins, and are run with them elsewhere."""
+    for page in PAGES:
+        if "```yaml" in page.read_text() and page.stem != "plugins":
+            for n, text in enumerate(blocks(page, "yaml")):
+                yield pytest.param(page.stem, text, id=f"{page.stem}-{n}")
+
+
+@pytest.mark.parametrize(("page", "text"), list(settings_examples()))
+def test_the_settings_examples_are_valid(page, text, tmp_path):
+    settings = parse_yaml(text.encode())
+    if settings.keys() <= TaskFile.model_fields.keys():
+        TaskFile.model_validate(settings)
+        return
+    kind = "ct_generation" if page == "generators" else page.replace("-", "_")
+    if "extends" not in settings:
+        (tmp_path / "task.yaml").write_text(f"task: {{kind: {kind if kind in BUILT_IN else 'segmentation'}}}")
+    (tmp_path / "eval_spec.yaml").write_text(text)
+    definition = define(TaskFolder(tmp_path, tmp_path))
+    definition.spec(definition.kind.spec)
+    # CT generation's own schema has checked its `metrics`, where one name can stand for several records.
+    names = [] if definition.kind.name == "ct_generation" else settings.get("metrics", [])
+    definition.select(names, parts=settings.get("per_region", ()))
 
 
 def test_every_option_and_bundle_is_documented():
