@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from pathlib import Path
 
 from scanjudge.tasks.kind import Kind, Starter, quoted
@@ -42,4 +43,5 @@ KIND = Kind(
     recognises=recognises,
     starter=starter,
     section=Path(__file__).with_name("section.html"),
+    predicting=lambda: pkgutil.resolve_name("scanjudge.tasks.segmentation.predicting:PREDICTING"),
 )
