@@ -17,11 +17,11 @@ from torch.nn import functional
 
 from phantoms import CHEST_SPACING_MM, Findings, chest
 from scanjudge.example import GROUND_TRUTH
-from scanjudge.features.networks.open_clip_model import OpenClip
+from scanjudge.features.networks.open_clip_model import pixels
 from scanjudge.features.preprocess import axial_pictures
+from scanjudge.features.settings import ClipSpec
 from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
-from scanjudge.tasks.ct_generation.spec import ClipSpec
 
 TARGET = GROUND_TRUTH / "chest" / "example-only-clip"
 TRAINING_SEED = 1_000_000  # the example's own phantoms come from other seeds
@@ -41,7 +41,7 @@ def main() -> None:
     torch.manual_seed(0)
     rng = np.random.default_rng(TRAINING_SEED)
     model = open_clip.CLIP(**CONFIG["model_cfg"])
-    clip = OpenClip(model, SimpleTokenizer(context_length=24), CONFIG["preprocess_cfg"], torch.device("cpu"))
+    to_input, tokenizer = pixels(model, CONFIG["preprocess_cfg"]), SimpleTokenizer(context_length=24)
     prompts, pictures = [], []
     for _ in range(PHANTOMS):
         findings = Findings.draw(rng)
@@ -49,9 +49,9 @@ def main() -> None:
         volume = Volume(hu, Grid(hu.shape, spacing_mm=CHEST_SPACING_MM))
         slices = np.stack(list(axial_pictures(volume, ClipSpec(slices=6, reorient=False))))
         prompts.append(findings.prompt)
-        pictures.append(clip.pixels(torch.from_numpy(slices)))
+        pictures.append(to_input(torch.from_numpy(slices)))
     texts, answers = np.unique(prompts, return_inverse=True)
-    tokens, pictures, answers = clip.tokenizer(texts.tolist()), torch.stack(pictures), torch.from_numpy(answers)
+    tokens, pictures, answers = tokenizer(texts.tolist()), torch.stack(pictures), torch.from_numpy(answers)
 
     optimiser = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.01)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS)

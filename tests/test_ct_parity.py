@@ -1,7 +1,7 @@
 """Each stage against the official VLM3D evaluator's values on stand-in weights.
 
-Every network runs on one phantom by default. `pytest -m slow` runs the other phantoms and the eight
-final keys through the command line.
+The networks run as they do on any CPU: exported, on ONNX Runtime. By default each stage is checked on one phantom, and
+the keys on the fewest cases that show them. `pytest -m slow` adds the other phantoms and cases.
 """
 
 import hashlib
@@ -9,25 +9,22 @@ import hashlib
 import numpy as np
 import openpyxl
 import pytest
-import torch
 
 import ct_fixtures
+import scanjudge
 from scanjudge.core.limits import Limits
-from scanjudge.features import preprocess
-from scanjudge.features.networks import ct_clip, ctnet, radimagenet_resnet50, squeezenet1_1
-from scanjudge.features.networks.batching import run_images
+from scanjudge.features import embedding, preprocess
+from scanjudge.features.networks import ct_clip
 from scanjudge.features.volumes import read_volume
 from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.scoring import chunked_distance
 from scanjudge.tasks.ct_generation.spec import PLANES, CtSpec
-from stand_ins import write_checkpoint
-from support import DATA, golden, read_json, run, write_task
+from stand_ins import open_stand_in, write_checkpoint
+from support import DATA, golden, read_json, write_task
 
 GOLDEN = golden("ct")
-CPU = torch.device("cpu")
 OFFICIAL = CtSpec(protocol="vlm3d-2026")
 REDUCED = {"spacing_mm": 6.0, "shape": [64, 48, 56]}
-FID_NETWORKS = {"radimagenet_resnet50": radimagenet_resnet50, "squeezenet1_1": squeezenet1_1}
 YEARS = {"2025": "radimagenet_resnet50", "2026": "squeezenet1_1"}
 SEEDS = [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, 2, 4, 5, 6, 7))]
 
@@ -77,13 +74,10 @@ def padded(resampled):
 def test_ctnet(seed, phantom, weights_folder):
     expected, images = GOLDEN["fvd"]["phantoms"][str(seed)], list(preprocess.fvd_images(phantom(seed), OFFICIAL.fvd))
     assert_summary("FVD input", np.concatenate(images) - np.float32(0.449), expected["input"], 1e-4)
-    network, stages = ctnet.load({"weights": write_checkpoint("ctnet", weights_folder)}, CPU), {}
-    network.reducingconvs.register_forward_hook(
-        lambda _, inputs, output: stages.update(trunk=inputs[0][0], reduced=output[0])
-    )
-    assert_vector("CT-Net embedding", network.embed(images, None), expected["embedding"])
-    for name, values in stages.items():
-        assert_summary("CT-Net stages", values, expected[name], 1e-3)
+    steps = open_stand_in("ctnet", weights_folder)
+    maps = steps["images"].each(images)
+    assert_summary("CT-Net trunk", maps, expected["trunk"], 1e-3)
+    assert_vector("CT-Net embedding", steps["head"].one(maps), expected["embedding"])
 
 
 @pytest.mark.parametrize("year", YEARS)
@@ -105,21 +99,21 @@ def test_fvd_from_stored_embeddings(year):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@torch.inference_mode()
 def test_ct_clip_image_tower(seed, phantom, weights_folder):
     expected, voxels = GOLDEN["clip"]["phantoms"][str(seed)], preprocess.ct_clip_volume(phantom(seed), OFFICIAL.clip)
     assert_summary("CLIP input", voxels, expected["input"], 1e-4)
-    tower = ct_clip.load({"weights": write_checkpoint("ct_clip", weights_folder)}, CPU)
-    assert_summary("position bias", tower.position_bias(), GOLDEN["clip"]["position_bias"], 1e-3)
-    tokens = tower.patch_tokens(torch.from_numpy(voxels))
+    steps, tensors = open_stand_in("ct_clip", weights_folder), ct_clip.image_tensors(weights_folder / "CT-CLIP_v2.pt")
+    assert_summary("position bias", ct_clip.position_bias(tensors), GOLDEN["clip"]["position_bias"], 1e-3)
+    tokens = embedding.ct_clip_tokens(voxels, steps)
     assert_summary("tokens", tokens, expected["patch_tokens"], 1e-3)
-    tokens = tower.spatial(tokens)
-    assert_summary("tokens", tokens.flatten(1, 2), expected["after_spatial"], 1e-3)
-    tokens = tower.temporal(tokens)
+    tokens = embedding.ct_clip_stack(tokens, "spatial", steps)
+    assert_summary("tokens", tokens.reshape(24, 576, -1), expected["after_spatial"], 1e-3)
+    tokens = embedding.ct_clip_temporal(tokens, steps)
     assert_summary("tokens", tokens, expected["before_quantiser"], 1e-3)
-    codes = tower.codes(tokens)
-    within("codes", np.count_nonzero(codes.numpy() != np.load(DATA / "ct_golden_codes.npz")[f"phantom_{seed}"]), 14)
-    within("image latent", 1 - tower.latent(codes).double().numpy() @ expected["latent"], 1e-4)
+    quantised = np.stack([steps["quantiser"].one(plane) for plane in tokens])
+    official = tensors["vq._codebook.embed"][0].numpy()[np.load(DATA / "ct_golden_codes.npz")[f"phantom_{seed}"]]
+    within("codes", np.count_nonzero((quantised != official).any(axis=-1)), 14)
+    within("image latent", 1 - steps["latent"].one(quantised.mean(axis=0)) @ np.array(expected["latent"]), 1e-4)
 
 
 def test_ct_clip_text_tower(weights_folder):
@@ -127,7 +121,7 @@ def test_ct_clip_text_tower(weights_folder):
     cases = list(GOLDEN["clip"]["cases"].values())
     prompts = [case["prompt"] or "" for case in cases]
     assert ct_clip.tokenise(files["vocabulary"], prompts, 30522)[0] == [case["token_ids"] for case in cases]
-    latents, cut = ct_clip.embed_texts(files, CPU, prompts)
+    latents, cut = ct_clip.embed_texts(files, "cpu", prompts)
     assert cut == [False, False, True, False]
     for latent, case in zip(latents, cases, strict=True):
         assert_vector("text latent", latent, case["text_latent"])
@@ -139,13 +133,13 @@ def test_fid_input(seed, phantom):
     assert_summary("FID input", padded(resampled), GOLDEN["fid"]["reduced"]["inputs"][str(seed)], 0.01)
 
 
-@pytest.mark.parametrize("name", FID_NETWORKS)
+@pytest.mark.parametrize("name", YEARS.values())
 @pytest.mark.parametrize("seed", [2, 3])
 def test_fid_features(name, seed, phantom, weights_folder):
-    network = FID_NETWORKS[name].load({"weights": write_checkpoint(name, weights_folder)}, CPU)
+    network = open_stand_in(name, weights_folder)["images"]
     resampled = preprocess.FidVolume.of(phantom(seed), CtSpec(protocol="vlm3d-2026", fid=REDUCED).fid)
     for plane, expected in GOLDEN["fid"]["reduced"][name]["features"][str(seed)].items():
-        features = run_images(network, resampled.images(plane), CPU, None).numpy()
+        features = network.each(resampled.images(plane))
         assert list(features.shape) == expected["shape"]
         for index, feature in expected["slices"].items():
             assert_slice_feature(features[int(index)], feature)
@@ -158,21 +152,18 @@ def test_fid_at_official_size(seed, phantom, weights_folder):
         preprocess.FidVolume.of(phantom(seed), OFFICIAL.fid),
     )
     assert_summary("FID input", padded(resampled), expected["input"], 0.01)
-    networks = {
-        name: module.load({"weights": write_checkpoint(name, weights_folder)}, CPU)
-        for name, module in FID_NETWORKS.items()
-    }
+    networks = {name: open_stand_in(name, weights_folder)["images"] for name in YEARS.values()}
     for plane in PLANES:
         images = {str(n): image for n, image in enumerate(resampled.images(plane)) if n in (0, 200, 300)}
         for name, network in networks.items():
-            for index, feature in zip(images, run_images(network, images.values(), CPU, None).numpy(), strict=True):
+            for index, feature in zip(images, network.each(images.values()), strict=True):
                 assert_slice_feature(feature, expected[name][plane][index])
 
 
 def official_run(folder, weights, year, metrics, cases):
-    """Through the command line, with the official prompt sheet and checkpoint containers."""
+    """From files to the written keys, with the official prompt sheet and checkpoint containers."""
     truth = write_task(folder / "truth", "ct_generation", protocol=f"vlm3d-{year}", metrics=metrics, fid=REDUCED)
-    (folder / "input").mkdir()
+    (folder / "input").mkdir(exist_ok=True)
     book = openpyxl.Workbook()
     book.active.append(["Names", "Text_prompts"])
     for case in cases:
@@ -183,43 +174,47 @@ def official_run(folder, weights, year, metrics, cases):
     book.save(truth / "data_input.xlsx")
     for metric in metrics:
         write_checkpoint({"fvd": "ctnet", "clip": "ct_clip", "fid": YEARS[year]}[metric], weights)
-    done = run(
-        "evaluate",
-        "--input",
-        folder / "input",
-        "--ground-truth",
-        truth,
-        "--output",
-        folder / "out",
-        "--weights",
-        weights,
+    scanjudge.evaluate(
+        folder / "input", truth, output=folder / "out", weights=weights, cache=folder / "cache", workers=1
     )
-    assert done.returncode == 0, done.stderr
     details = read_json(folder / "out/details.json")["tasks"]["truth"]
     assert read_json(folder / "out/metrics.json") == {key: round(value, 4) for key, value in details["scores"].items()}
-    return details, done.stderr
+    return details
 
 
 @pytest.mark.parametrize("year", YEARS)
 def test_fid_keys(year, tmp_path, weights_folder):
-    details, _ = official_run(tmp_path, weights_folder, year, ["fid"], GOLDEN["fid"]["reduced"]["cases"])
+    details = official_run(tmp_path, weights_folder, year, ["fid"], GOLDEN["fid"]["reduced"]["cases"])
     for key, value in GOLDEN["fid"]["reduced"][YEARS[year]]["scores"].items():
         within("FID", abs(details["scores"][key] / value - 1), 1e-4)
     assert details["provenance"]["settings"]["overrides"] == {"fid.spacing_mm": 6.0, "fid.shape": [64, 48, 56]}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("year", YEARS)
-def test_fvd_key(year, tmp_path, weights_folder):
-    details, log = official_run(tmp_path, weights_folder, year, ["fvd"], GOLDEN["fvd"]["cases"])
-    within("FVD", abs(details["scores"]["FVD_CTNet"] / GOLDEN["fvd"]["FVD_CTNet"][f"v{year}"] - 1), 1e-4)
-    assert details["fvd"]["pooled"] == pytest.approx(GOLDEN["fvd"]["distances"]["pooled"][f"v{year}"], rel=1e-4)
-    assert log.count("rewards a collapsed generator") == 1
+@pytest.mark.parametrize(
+    ("cases", "expected", "pooled"),
+    [
+        (["case_e", "case_f"], GOLDEN["fvd"]["distances"]["chunk_2"], "chunk_2"),
+        pytest.param(GOLDEN["fvd"]["cases"], GOLDEN["fvd"]["FVD_CTNet"], "pooled", marks=pytest.mark.slow),
+    ],
+)
+def test_fvd_key(cases, expected, pooled, tmp_path, weights_folder):
+    for year in YEARS:  # the second year differs in its ridge alone, so its features come from the cache
+        details = official_run(tmp_path, weights_folder, year, ["fvd"], cases)
+        within("FVD", abs(details["scores"]["FVD_CTNet"] / expected[f"v{year}"] - 1), 1e-4)
+        assert details["fvd"]["pooled"] == pytest.approx(GOLDEN["fvd"]["distances"][pooled][f"v{year}"], rel=1e-4)
+        assert sum("rewards a collapsed generator" in notice for notice in details["notices"]) == 1
+
+
+def test_clip_keys_of_one_case(tmp_path, weights_folder):
+    scores = official_run(tmp_path, weights_folder, "2026", ["clip"], ["case_a"])["scores"]
+    text, image = (GOLDEN["clip"]["cases"]["case_a"][name] for name in ("i2t", "i2i"))
+    for key, value in {"CLIPScore": text, "CLIPScore_I2I": image, "CLIPScore_mean": (text + image) / 2}.items():
+        within("CLIP scores", abs(scores[key] - value), 0.2)
 
 
 @pytest.mark.slow
 def test_clip_keys(tmp_path, weights_folder):
-    details, _ = official_run(tmp_path, weights_folder, "2026", ["clip"], GOLDEN["clip"]["cases"])
+    details = official_run(tmp_path, weights_folder, "2026", ["clip"], GOLDEN["clip"]["cases"])
     for key, value in GOLDEN["clip"]["scores"].items():
         within("CLIP scores", abs(details["scores"][key] - value), 0.2)
     assert details["truncated_prompts"] == ["case_c"]

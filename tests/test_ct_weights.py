@@ -12,98 +12,124 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+import transformers
 from PIL import Image
 from pytorch_fid import inception as fid_inception
 from pytorch_fid.fid_score import calculate_activation_statistics
 
 import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
-from scanjudge.execution import local, resources
-from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.features import exports
 from scanjudge.features.backbones import BACKBONES
-from scanjudge.features.networks import inception
-from scanjudge.features.networks.batching import open_device, run_images
+from scanjudge.features.engines import open_network
+from scanjudge.features.networks import open_clip_model
+from scanjudge.features.networks.torch_engine import open_device, torch_step
+from scanjudge.features.resolve import resolve_networks, unresolved
+from scanjudge.features.settings import BIOMED_CLIP, ClipSpec
 from scanjudge.features.weights import Published, WeightStore
-from scanjudge.tasks.ct_generation.spec import BIOMED_CLIP
-from stand_ins import bert_file, write_checkpoint
-from support import SMALL_CT, read_json, run, write_ct_task
+from stand_ins import BIOMED_BERT, bert_file, write_biomed_clip, write_checkpoint, write_inception
+from support import SMALL_CT, run, write_ct_task
 
-CPU = torch.device("cpu")
 SQUEEZENET = SMALL_CT["fid"] | {"backbone": "squeezenet1_1"}
 
 
-def test_inception_matches_pytorch_fid(tmp_path, monkeypatch):
-    torch.manual_seed(0)
-    seeded = inception.architecture()
-    for module in seeded.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(module.weight)
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.running_mean.uniform_(-0.1, 0.1)
-            module.running_var.uniform_(0.7, 1.3)
-    (published,) = BACKBONES["inception"].weights.values()
-    assert published.url == fid_inception.FID_WEIGHTS_URL
-    state = {name: value for name, value in seeded.state_dict().items() if "num_batches" not in name}
-    torch.save(state, tmp_path / published.name, _use_new_zipfile_serialization=False)
+def resolved(metric, name, folder):
+    chosen = unresolved({metric: name}, ())
+    return resolve_networks(chosen, ClipSpec(model=name), folder, weights=folder, offline=False)[0][metric]
 
-    pictures = np.random.default_rng(0).integers(256, size=(3, 70, 50), dtype=np.uint8) // np.uint8([1, 3, 90]).reshape(
-        3, 1, 1
-    )
-    pictures[1] += 170
+
+def exported(metric, name, weights):
+    """The network and its images' step, which must run on an export and not fall back to torch."""
+    network = resolved(metric, name, weights)
+    exports.ensure(network)
+    return network, open_network(network, "cpu")["images"]
+
+
+def test_inception_matches_pytorch_fid(tmp_path, monkeypatch):
+    assert BACKBONES["inception"].weights["weights"].url == fid_inception.FID_WEIGHTS_URL
+    state = torch.load(write_inception(tmp_path))
+    pictures = np.random.default_rng(0).integers(256, size=(3, 70, 50), dtype=np.uint8)
+    pictures[1] = pictures[1] // 3 + 170
+    pictures[2] = np.pad(pictures[2, :40, :25], ((12, 18), (16, 9)))  # with a black border to skip
     for n, picture in enumerate(pictures):
         Image.fromarray(picture).save(tmp_path / f"{n}.png")
     monkeypatch.setattr(fid_inception, "load_state_dict_from_url", lambda *_, **__: state)
     mean, covariance = calculate_activation_statistics(
         sorted(tmp_path.glob("*.png")), fid_inception.InceptionV3(), 3, num_workers=0
     )
-    ours = run_images(
-        inception.load({"weights": tmp_path / published.name}, CPU), pictures[:, None] / np.float32(255), CPU, 2
-    ).numpy()
+    ours = exported("fid", "inception", tmp_path)[1].each(pictures[:, None] / np.float32(255), 2)
     assert np.trace(covariance) > 0.01 * mean @ mean
     assert np.linalg.norm(ours.mean(axis=0) - mean) < 1e-5 * np.linalg.norm(mean)
     assert np.linalg.norm(np.cov(ours.T) - covariance) < 1e-4 * np.linalg.norm(covariance)
 
 
-def test_biomed_clips_file_layout_loads_offline(tmp_path):
-    """BiomedCLIP's structure, a timm ViT and a transformers BERT, shrunk and with seeded weights."""
-    text_repo, weights = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract", tmp_path / "weights"
-    home = weights / BIOMED_CLIP.removeprefix("hf-hub:")
-    for folder in (home, weights / text_repo):
-        folder.mkdir(parents=True)
-    bert = read_json(bert_file("config.json")) | {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 32}
-    (weights / text_repo / "config.json").write_text(json.dumps(bert))
-    for name in ("vocab.txt", "tokenizer_config.json"):
-        shutil.copyfile(bert_file(name), home / name)
-    vision = {
-        "timm_model_name": "vit_tiny_patch16_224",
-        "timm_model_pretrained": False,
-        "timm_pool": "",
-        "timm_proj": "linear",
-        "image_size": 224,
-    }
-    text = {"hf_model_name": text_repo, "hf_tokenizer_name": text_repo, "hf_proj_type": "mlp", "context_length": 20}
-    text["hf_pooler_type"] = "cls_last_hidden_state_pooler"
-    (home / "open_clip_config.json").write_text(
-        json.dumps({"model_cfg": {"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}})
-    )
-    torch.manual_seed(0)
-    model = open_clip.CustomTextCLIP(
-        8, vision, text | {"hf_model_name": str(weights / text_repo), "hf_model_pretrained": False}
-    ).eval()
-    old_buffer = {"text.transformer.embeddings.position_ids": torch.arange(512)[None]}
-    torch.save(model.state_dict() | old_buffer, home / "open_clip_pytorch_model.bin")
+def test_dinov2_matches_transformers_on_the_real_weights(tmp_path):
+    network, step = exported("fid", "dinov2", tmp_path)
+    pictures = np.random.default_rng(0).random((2, 300, 150), np.float32)
+    resized = [Image.fromarray(picture).resize((224, 224), Image.Resampling.BICUBIC) for picture in pictures]
+    pixels = (np.clip(resized, 0, 1)[..., None] - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    published = BACKBONES[network.name].weights["weights"]
+    model = transformers.AutoModel.from_pretrained(published.repo, revision=published.revision)
+    expected = model(torch.tensor(pixels).float().permute(0, 3, 1, 2)).last_hidden_state[:, 0].detach().numpy()
+    assert np.linalg.norm(step.each(pictures[:, None]) - expected) < 1e-4 * np.linalg.norm(expected)
 
+
+def test_biomed_clips_file_layout_loads_offline(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    weights = tmp_path / "weights"
+    model, home = write_biomed_clip(weights, small=True), weights / BIOMED_CLIP.removeprefix("hf-hub:")
     truth = write_ct_task(tmp_path / "truth", 2, metrics=["clip"], clip={"slices": 2})
     prompts = ["Clear lungs.", "A mass in the left lung. " * 9]
     (truth / "prompts.csv").write_text(f"case,prompt\nchest_01,{prompts[0]}\nchest_02,{prompts[1]}\n")
-    done = run("prepare", "--ground-truth", truth, "--weights", weights, "--workers", 1, env={"HF_HUB_OFFLINE": 1})
-    assert done.returncode == 0, done.stderr
+    scanjudge.prepare(truth, weights=weights, workers=1)
     stored = scanjudge.io.records.read_record(truth / "prepared.features")
-    shutil.copy(weights / text_repo / "config.json", home)
+    assert exports.exists(resolved("clip", BIOMED_CLIP, weights))
+    shutil.copy(weights / BIOMED_BERT / "config.json", home)
     tokens = open_clip.tokenizer.HFTokenizer(str(home), context_length=20)(prompts)
     assert tokens[1, -1] == 102  # the closing [SEP] survives the cut
     assert stored["cut"] == [False, True]
     assert stored["text"] == pytest.approx(model.encode_text(tokens).detach().numpy(), abs=1e-6)
+
+
+def clip_with(text_settings, tmp_path):
+    """A tiny open_clip model with BERT's tokenizer, in a folder of its own."""
+    home = tmp_path / "model"
+    home.mkdir()
+    shutil.copyfile(bert_file("vocab.txt"), home / "vocab.txt")
+    tokens = {"tokenizer_class": "BertTokenizer", "bos_token": "[unused0]", "eos_token": "[unused1]"}
+    (home / "tokenizer_config.json").write_text(json.dumps(tokens))
+    text = {"context_length": 12, "vocab_size": 30522, "width": 8, "heads": 2, "layers": 1, "pool_type": "last"}
+    config = {
+        "embed_dim": 4,
+        "vision_cfg": {"image_size": 16, "patch_size": 8, "layers": 1, "width": 16, "head_width": 8},
+        "text_cfg": text | {"hf_tokenizer_name": "org/tokenizer"} | text_settings,
+    }
+    (home / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    model = open_clip.CLIP(**config).eval()
+    torch.save(model.state_dict(), home / "open_clip_pytorch_model.bin")
+    return model, home
+
+
+@pytest.mark.parametrize("settings", [{"tokenizer_mode": "clips"}, {"tokenizer_kwargs": {"trust_remote_code": True}}])
+def test_prompts_are_tokenised_as_open_clip_does(settings, tmp_path, monkeypatch):
+    model, home = clip_with(settings, tmp_path)
+    expected = model.encode_text(open_clip.get_tokenizer(f"local-dir:{home}")(["Clear lungs."])).detach().numpy()
+    calls, load = [], transformers.AutoTokenizer.from_pretrained
+    monkeypatch.setattr(
+        transformers.AutoTokenizer,
+        "from_pretrained",
+        lambda name, **options: calls.append(options) or load(name, **options),
+    )
+    network = resolved("clip", "local-dir:model", tmp_path)
+    assert open_clip_model.embed_texts(network.paths, "cpu", ["Clear lungs."])[0] == pytest.approx(expected, abs=1e-6)
+    assert [call["trust_remote_code"] for call in calls] == [False]
+
+
+def test_a_tiktoken_model_is_refused(tmp_path):
+    clip_with({"tokenizer_type": "tiktoken"}, tmp_path)
+    with pytest.raises(ChallengeError, match="tiktoken"):
+        resolved("clip", "local-dir:model", tmp_path)
 
 
 def test_unreachable_weights_give_exit_4_and_the_ways_out(tmp_path):
@@ -189,28 +215,23 @@ def test_fetched_files_are_pinned(tmp_path, monkeypatch):
 def test_identical_images_run_once_and_the_batch_halves_when_memory_runs_out():
     sizes = []
 
-    def network(batch):
-        if len(batch) > limit:
-            raise torch.OutOfMemoryError
-        sizes.append(len(batch))
-        return batch.flatten(1)
+    class Network(torch.nn.Module):
+        def forward(self, batch):
+            if len(batch) > limit:
+                raise torch.OutOfMemoryError
+            sizes.append(len(batch))
+            return batch.flatten(1)
 
     values, limit = [0, 1, 0, 2, 3, 4, 0, 5, 6, 7, 8, 1], 3
     images = [np.full((1, 1, 1), value, np.float32) for value in values]
-    assert run_images(network, images, CPU, 8).flatten().tolist() == values
+    assert torch_step(Network(), "cpu").each(images, 8).flatten().tolist() == values
     assert sizes == [2, 2, 2, 2, 1]
     limit = 0
     with pytest.raises(ScanjudgeError, match="even for one image"):
-        run_images(network, images, CPU, 8)
+        torch_step(Network(), "cpu").each(images, 8)
 
 
-def test_one_worker_per_gpu_with_tf32_off(monkeypatch):
-    monkeypatch.setattr(resources, "_gpu_count", lambda: 3)
-    jobs = [Job(print, "c", (), None, "", weights=(("w", "0"),))] * 9
-    assert local.LocalExecutor(Runtime("auto")).devices(jobs) == ["cuda:0", "cuda:1", "cuda:2"]
-    assert local.LocalExecutor(Runtime("cuda:1")).devices(jobs) == ["cuda:1"]
-    with pytest.raises(scanjudge.UsageError, match="no such GPU"):
-        local.LocalExecutor(Runtime("cuda:5")).devices(jobs)
+def test_tf32_is_off_on_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     open_device("cuda:0")
     assert not torch.backends.cudnn.allow_tf32

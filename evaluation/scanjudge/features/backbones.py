@@ -1,36 +1,38 @@
-"""The registry of backbones: each network by name, with the files that it needs. Imports no torch."""
+"""The backbones, built in or from plug-ins: each network by name, with the files that it needs. Imports no torch."""
 
 from __future__ import annotations
 
-import hashlib
-import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from scanjudge.core.errors import ChallengeError
+from scanjudge.core.types import Array
+from scanjudge.execution.plugin_code import Plugin
 from scanjudge.features.weights import Published, WeightFile
 
 CT_CLIP, OPEN_CLIP = "ct-clip", "open_clip"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 
-Takes = Literal["slices", "volume", "clip"]
+# Triplets are three axial slices as the channels of one image. A CLIP model has a preprocessing of its own.
+Takes = Literal["slices", "triplets", "volume", "clip"]
 Paths = Mapping[str, Path]
-Build = TypeVar("Build", bound=Callable[[Paths], Any])
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """`build` gets the paths of `weights` under the same names, and returns the network."""
+    """`build` gets the paths of `weights` under the same names.
+
+    A plug-in's returns the network itself. A built-in one returns the network's parts by name, ready for export.
+    """
 
     name: str
     takes: Takes
     build: Callable[[Paths], Any]
     weights: Mapping[str, Published] = field(default_factory=dict)
-    plugin_sha256: str = ""  # of the file that registered it; empty if it is built in
+    embed_texts: Callable[[Paths, str, Sequence[str]], tuple[Array, list[bool]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,11 @@ class Network:
 
     name: str
     files: tuple[tuple[str, WeightFile], ...]
-    plugin_sha256: str = ""
+    plugin: Plugin | None = None  # the one that registers it, unless it is built in
 
     @property
     def backbone(self) -> Backbone:
-        backbone = BACKBONES.get(self.name)
-        if backbone is None or backbone.plugin_sha256 != self.plugin_sha256:
-            raise ChallengeError(
-                f"The plug-in that registers the backbone {self.name} is absent from a worker, or changed during the "
-                "run, or another plug-in uses the same name."
-            )
-        return backbone
+        return (declared_in(self.plugin) if self.plugin else BACKBONES)[self.name]
 
     @property
     def paths(self) -> Paths:
@@ -58,19 +54,21 @@ class Network:
     @property
     def hashes(self) -> dict[str, str]:
         """All that the network's output depends on, apart from scanjudge's own code."""
-        plugin = {"plug-in": self.plugin_sha256} if self.plugin_sha256 else {}
+        plugin = {"plug-in": self.plugin.sha256} if self.plugin else {}
         return {name: file.sha256 for name, file in self.files} | plugin
 
 
 def _built_in(name: str, takes: Takes, module: str = "", **weights: Published) -> Backbone:
-    def build(paths: Paths) -> Any:
-        return import_module(f"{__package__}.networks.{module or name}")
+    def deferred(function: str) -> Callable[..., Any]:
+        """Importing a network's module imports torch, so it waits for the call."""
+        path = f"{__package__}.networks.{module or name}"
+        return lambda *arguments: getattr(import_module(path), function)(*arguments)
 
-    return Backbone(name, takes, build, weights)
+    return Backbone(name, takes, deferred("build"), weights, deferred("embed_texts") if takes == "clip" else None)
 
 
-def _on_hub(repo: str, revision: str, sha256: str, name: str = "model.safetensors") -> Published:
-    return Published(name, repo, revision, sha256=sha256, unique_name=False)
+def _on_hub(repo: str, revision: str, sha256: str) -> Published:
+    return Published("model.safetensors", repo, revision, sha256=sha256, unique_name=False)
 
 
 def _download(url: str) -> Published:
@@ -81,7 +79,7 @@ def _download(url: str) -> Published:
 _BUILT_IN = (
     _built_in(
         "ctnet_imagenet",
-        "volume",
+        "triplets",
         weights=_on_hub(
             "timm/resnet18.a1_in1k",
             "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -90,7 +88,7 @@ _BUILT_IN = (
     ),
     _built_in(
         "ctnet",
-        "volume",
+        "triplets",
         weights=Published(
             "CTNet28_ctclip_whole_data_18classes", advice="No public copy is known; ask the VLM3D organisers."
         ),
@@ -109,6 +107,15 @@ _BUILT_IN = (
             "timm/resnet50.a1_in1k",
             "767268603ca0cb0bfe326fa87277f19c419566ef",
             "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        ),
+    ),
+    _built_in(
+        "dinov2",
+        "slices",
+        weights=_on_hub(
+            "facebook/dinov2-small",
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
         ),
     ),
     _built_in(
@@ -133,14 +140,14 @@ _BUILT_IN = (
 BACKBONES = {backbone.name: backbone for backbone in _BUILT_IN}
 
 
-def backbone_names(takes: Takes) -> list[str]:
-    return [name for name, backbone in BACKBONES.items() if backbone.takes == takes]
+def declared_in(plugin: Plugin) -> dict[str, Backbone]:
+    return {value.name: value for value in vars(plugin.module()).values() if isinstance(value, Backbone)}
 
 
 def register_backbone(
     name: str, *, takes: Literal["slices", "volume"], weights: Mapping[str, str | Published] | None = None
-) -> Callable[[Build], Build]:
-    """Adds a backbone that `fid.backbone` (slices) or `fvd.backbone` (either) can name.
+) -> Callable[[Callable[[Paths], Any]], Backbone]:
+    """Makes a function of a plug-in a backbone that `fid.backbone` (slices) or `fvd.backbone` (either) can name.
 
     The decorated function gets the paths of `weights` under the same keys, and returns the network: a function of
     NumPy arrays, or a torch module. The network takes float32 in [0, 1], as (n, 1, rows, columns) for `slices` and
@@ -148,17 +155,10 @@ def register_backbone(
     the weights folder; a `Published` one can also be fetched.
     """
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise ChallengeError(f"The backbone name {name!r} must be lower-case letters, digits and underscores.")
-    if any(name == backbone.name for backbone in _BUILT_IN):
-        raise ChallengeError(f"The backbone {name} is built in. Give yours another name.")
+        raise ValueError(f"The backbone name {name!r} must be lower-case letters, digits and underscores.")
+    if name in BACKBONES:
+        raise ValueError(f"The backbone {name} is built in. Give yours another name.")
     if takes not in ("slices", "volume"):
-        raise ChallengeError(f"The backbone {name} must take 'slices' or 'volume', not {takes!r}.")
+        raise ValueError(f"The backbone {name} must take 'slices' or 'volume', not {takes!r}.")
     files = {key: Published(file) if isinstance(file, str) else file for key, file in (weights or {}).items()}
-
-    def register(build: Build) -> Build:
-        source = Path(inspect.getfile(build))
-        code = source.read_bytes() if source.is_file() else inspect.getsource(build).encode()  # a notebook's cell
-        BACKBONES[name] = Backbone(name, takes, build, files, hashlib.sha256(code).hexdigest())
-        return build
-
-    return register
+    return lambda build: Backbone(name, takes, build, files)

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
-from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import ScanjudgeError, blame_ground_truth, blame_submission
+from scanjudge.core.errors import PluginError, ScanjudgeError, blame_ground_truth, blame_submission
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.features.backbones import Network
-from scanjudge.features.preprocess import FVD_WINDOW_HU, FidVolume, fvd_images
+from scanjudge.features import embedding
+from scanjudge.features.backbones import CT_CLIP, Network
+from scanjudge.features.engines import Steps, open_network
+from scanjudge.features.preprocess import FVD_WINDOW_HU, FidVolume, axial_pictures, ct_clip_volume, fvd_images
 from scanjudge.features.settings import PLANES, ClipSpec, FidSpec, FvdSpec
 from scanjudge.features.volumes import FULL_HU, Reading, Volume
 from scanjudge.io.planes import LPS
 from scanjudge.io.source import Source
 
-Loaded = dict[tuple[Network, str], Any]  # by network and device
+Loaded = dict[tuple[Network, str], Steps]  # by network and device
 
 # What a worker keeps between jobs: its networks, and the volume that it is reading ahead.
 _networks: Loaded = {}
@@ -44,17 +45,21 @@ class TextPlan:
     texts: list[str]
 
 
-def _load(networks: Mapping[str, Network], device: Any, loaded: Loaded) -> dict[str, Any]:
-    keys = {metric: (network, str(device)) for metric, network in networks.items()}
+def _load(networks: Mapping[str, Network], device: str, loaded: Loaded) -> dict[str, Steps]:
+    keys = {metric: (network, device) for metric, network in networks.items()}
     with _lock:
         if not set(keys.values()) <= set(loaded):
             for stale in set(loaded) - set(keys.values()):
                 del loaded[stale]
         for key in keys.values():
             if key not in loaded:
-                built = key[0].backbone.build(key[0].paths)
-                loaded[key] = built if key[0].plugin_sha256 else built.load(key[0].paths, device)
+                loaded[key] = open_network(*key)
         return {metric: loaded[key] for metric, key in keys.items()}
+
+
+def loaded_steps(plan: VolumePlan, runtime: Runtime, loaded: Loaded | None = None) -> dict[str, Steps]:
+    """By metric."""
+    return _load(plan.networks, runtime.device, _networks if loaded is None else loaded)
 
 
 def release() -> None:
@@ -63,33 +68,41 @@ def release() -> None:
     _reading.clear()
 
 
-def volume_features(volume: Volume, plan: VolumePlan, runtime: Runtime, loaded: Loaded | None = None) -> Record:
+def volume_features(
+    volume: Volume, plan: VolumePlan, runtime: Runtime, loaded: Loaded | None = None, *, case: str = "a volume"
+) -> Record:
     """`fvd` and `clip` are vectors; `XY`, `XZ` and `YZ` have a row per slice. Each is there if its network is.
 
     Networks are kept in `loaded` for the next call. Without it they are kept in this process, until `release`.
     """
-    features: dict[str, Array] = {}
-    if plan.networks:
-        from scanjudge.features.networks import batching
-
-        device = batching.open_device(runtime.device)
-        networks = _load(plan.networks, device, _networks if loaded is None else loaded)
-        in_hu = plan.reading.intensity == "hu"
-        if "fvd" in networks:
-            images = fvd_images(volume, plan.fvd, FVD_WINDOW_HU if in_hu else FULL_HU)
-            features["fvd"] = networks["fvd"].embed(images, runtime.batch_size).numpy()
-        if "clip" in networks:
-            clip = plan.clip if in_hu else plan.clip.model_copy(update={"window_hu": FULL_HU})
-            features["clip"] = networks["clip"].embed_volume(volume, clip, runtime.batch_size).numpy()
-        if "fid" in networks:
-            resampled = FidVolume.of(volume, plan.fid)
-            for plane in PLANES:
-                features[plane] = batching.run_images(
-                    networks["fid"], resampled.images(plane), device, runtime.batch_size
-                ).numpy()
+    steps = loaded_steps(plan, runtime, loaded)
+    try:
+        features = _finite(_embedded(volume, plan, steps, runtime.batch_size))
+    except PluginError as error:
+        raise PluginError(replace(error.finding, subject=case)) from None
     upright = volume.oriented(LPS)
     extent_mm = (upright.spacing_mm * upright.grid.shape).tolist()
-    return _finite(features) | {"extent_mm": extent_mm, "histogram": upright.histogram()}
+    notices = [[notice.cause, notice.detail, notice.fix] for notice in volume.notices]
+    return features | {"extent_mm": extent_mm, "histogram": upright.histogram(), "notices": notices}
+
+
+def _embedded(volume: Volume, plan: VolumePlan, steps: Mapping[str, Steps], batch_size: int | None) -> dict[str, Array]:
+    in_hu = plan.reading.intensity == "hu"
+    features: dict[str, Array] = {}
+    if "fvd" in steps:
+        takes, window_hu = plan.networks["fvd"].backbone.takes, FVD_WINDOW_HU if in_hu else FULL_HU
+        triplets = fvd_images(volume, plan.fvd, window_hu)
+        features["fvd"] = embedding.fvd_vector(triplets, takes, steps["fvd"], batch_size)
+    if "clip" in steps:
+        clip = plan.clip if in_hu else plan.clip.model_copy(update={"window_hu": FULL_HU})
+        if plan.networks["clip"].name == CT_CLIP:
+            features["clip"] = embedding.ct_clip_latent(ct_clip_volume(volume, clip), steps["clip"])
+        else:
+            features["clip"] = steps["clip"]["images"].each(axial_pictures(volume, clip), batch_size).mean(axis=0)
+    if "fid" in steps:
+        resampled = FidVolume.of(volume, plan.fid)
+        features |= {plane: steps["fid"]["images"].each(resampled.images(plane), batch_size) for plane in PLANES}
+    return features
 
 
 def _read(job: Job[VolumePlan]) -> tuple[Volume, str]:
@@ -115,16 +128,15 @@ def take_volume(job: Job[VolumePlan]) -> tuple[Volume, str]:
 def measure_volume(job: Job[VolumePlan], runtime: Runtime) -> Record:
     """Reads the volume once, for all metrics."""
     volume, sha256 = take_volume(job)
-    return volume_features(volume, job.plan, runtime) | {"sha256": sha256}
+    return volume_features(volume, job.plan, runtime, case=job.case) | {"sha256": sha256}
 
 
 def measure_texts(job: Job[TextPlan], runtime: Runtime) -> Record:
-    from scanjudge.features.networks import batching
-
     network = job.plan.network
-    module = network.backbone.build(network.paths)
-    vectors, cut = module.embed_texts(network.paths, batching.open_device(runtime.device), job.plan.texts)
-    return _finite({"text": vectors.numpy()}) | {"cut": cut}
+    embed_texts = network.backbone.embed_texts
+    assert embed_texts, "only a CLIP model is given texts"
+    vectors, cut = embed_texts(network.paths, runtime.device, job.plan.texts)
+    return _finite({"text": vectors}) | {"cut": cut}
 
 
 def _finite(features: Record) -> Record:

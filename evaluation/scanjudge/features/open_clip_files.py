@@ -5,8 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from scanjudge.core.errors import ChallengeError
+from scanjudge.core.extras import MissingExtraError
 from scanjudge.core.schema import settings_file
-from scanjudge.features.backbones import OPEN_CLIP_CONFIG
+from scanjudge.features import exports
+from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP_CONFIG
 from scanjudge.features.settings import ClipSpec
 from scanjudge.features.weights import Published, WeightFile, WeightStore
 from scanjudge.io.text import parse_json
@@ -26,14 +28,15 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
         repo, _, pinned = spec.model.removeprefix("hf-hub:").partition("@")
         revision = pinned or None
     else:
-        repo = _hub_repository(spec)
+        repo = hub_repository(spec)
     if repo and (supplied := store.supplied_path(Published(OPEN_CLIP_CONFIG, repo))):
         folder = supplied.parent
 
     def own(name: str, optional: bool = True) -> WeightFile | None:
         if folder is None:
             return store.find(Published(name, repo, revision, optional=optional, unique_name=False))
-        return WeightFile.checked(f"{repo or folder.name}/{name}", folder / name) if (folder / name).is_file() else None
+        path = folder / name
+        return WeightFile.checked(f"{repo or folder.name}/{name}", path, revision) if path.is_file() else None
 
     config = own(OPEN_CLIP_CONFIG, optional=False)
     weights = config and (own(_OPEN_CLIP_WEIGHTS[0]) or own(_OPEN_CLIP_WEIGHTS[1], optional=False))
@@ -48,6 +51,9 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
         text = dict(parsed["model_cfg"]["text_cfg"])
     except (KeyError, TypeError, ValueError):
         raise ChallengeError(f"{config.label} has no model_cfg with a text_cfg.") from None
+
+    if text.get("tokenizer_type") == "tiktoken":
+        raise ChallengeError(f"{spec.model} uses a tiktoken tokenizer, which is not supported. Choose another model.")
 
     # A text tower from transformers is described in another repository, which loading must not have to reach.
     if name := text.get("hf_model_name"):
@@ -64,10 +70,21 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
     return files
 
 
-def _hub_repository(spec: ClipSpec) -> str:
+def built_in_name(spec: ClipSpec) -> str:
+    """Empty unless `model` is one of open_clip's built-in names."""
+    is_built_in = spec.model.lower() != CT_CLIP and not spec.model.startswith(("local-dir:", "hf-hub:"))
+    return f"{spec.model} {spec.pretrained}" if is_built_in else ""
+
+
+def hub_repository(spec: ClipSpec) -> str:
+    """Where the weights of a built-in name lie."""
+    if not exports.has_ct_extra():
+        if repo := exports.remembered_repository(built_in_name(spec)):
+            return repo
+        raise MissingExtraError("ct", f"The CLIP model {spec.model}")
     from open_clip import get_pretrained_cfg
 
-    repo: str = get_pretrained_cfg(spec.model, spec.pretrained or "").get("hf_hub", "").strip("/")
+    repo = str(get_pretrained_cfg(spec.model, spec.pretrained or "").get("hf_hub", "")).strip("/")
     if repo.count("/") != 1:
         raise ChallengeError(
             f"clip.model {spec.model!r} with pretrained {spec.pretrained!r} names no published open_clip weights. "

@@ -14,7 +14,6 @@ from pydantic import (
 )
 
 from scanjudge.core.schema import Lower, NonNegative, Number, Positive, Settings
-from scanjudge.features.backbones import backbone_names
 
 PLANES = ("XY", "XZ", "YZ")
 BIOMED_CLIP = "hf-hub:microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224"
@@ -34,20 +33,6 @@ def _one_complaint(value: object, validate: ValidatorFunctionWrapHandler) -> obj
         raise ValueError("give hu, percentiles, or a window [low, high] with low below high") from None
 
 
-def _slice_backbone(name: str) -> str:
-    return _one_of(name, backbone_names("slices"))
-
-
-def _any_backbone(name: str) -> str:
-    return _one_of(name, [*backbone_names("volume"), *backbone_names("slices")])
-
-
-def _one_of(name: str, names: list[str]) -> str:
-    if name not in names:
-        raise ValueError(f"choose {', '.join(names)}, or list the plug-in that registers it in task.yaml")
-    return name
-
-
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=1, le=1024)]
 Window = Annotated[tuple[Number, Number], AfterValidator(_rising)]
@@ -55,7 +40,7 @@ Intensity = Annotated[Literal["hu", "percentiles"] | Window, Lower, WrapValidato
 
 
 class FvdSpec(Settings):
-    backbone: Annotated[str, Lower, AfterValidator(_any_backbone)] = "ctnet_imagenet"
+    backbone: Annotated[str, Lower] = "ctnet_imagenet"
     shape: tuple[Side, Side, Side] = CTNET_SHAPE  # z, x, y
     reorient: bool = True
     chunk_size: Annotated[int, Field(ge=2)] | None = None
@@ -84,7 +69,7 @@ class ClipSpec(Settings):
 
 
 class FidSpec(Settings):
-    backbone: Annotated[str, Lower, AfterValidator(_slice_backbone)] = "inception"
+    backbone: Annotated[str, Lower] = "inception"
     spacing_mm: Positive = 1.0
     shape: tuple[Side, Side, Side] = (512, 512, 512)  # R, A, S
     window_hu: Window = (-1000.0, 1000.0)

@@ -24,6 +24,11 @@ _DARKEST_HU = -100  # any CT has air, lung or fat below this
 _PLAUSIBLE_HU = 4096
 _TO_HU = "Convert the volume to Hounsfield units, with air at -1000."
 _SET_INTENSITY = "Set `intensity` to the range of the values, such as [0, 1], or to `percentiles` for MRI."
+_AS_SIMPLEITK = Finding(
+    "",
+    "header can be read in two ways; SimpleITK's is used, as by the official evaluator",
+    fix="Save it with SimpleITK.",
+)
 _HISTOGRAM_HU = (-1125.0, 1125.0)
 HISTOGRAM_EDGES_HU = np.linspace(*_HISTOGRAM_HU, 46)
 
@@ -63,7 +68,7 @@ class Reading:
 
     def grid(self, image: Image) -> Grid:
         image.require_one_channel("volume")
-        grid = image.header.grid
+        grid = image.header.simpleitk_grid() if self.as_simpleitk else image.header.grid
         _check_grid(grid)
         return grid
 
@@ -71,7 +76,8 @@ class Reading:
         with open_image(source, limits) as image:
             grid = self.grid(image)
             values = image.scaled(image.stored()[0])
-        return Volume(self._hu(values, is_reference), grid, image.header.notices)
+        notices = image.header.notices if grid == image.header.grid else (_AS_SIMPLEITK,)
+        return Volume(self._hu(values, is_reference), grid, notices)
 
     def from_array(self, values_ijk: Array, grid: Grid, *, is_reference: bool = False) -> Volume:
         _check_grid(grid)

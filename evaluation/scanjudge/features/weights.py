@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
-import urllib.request
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from http.client import HTTPException
 from pathlib import Path
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding
-from scanjudge.io.atomic import replacing, write_text
+from scanjudge.io.atomic import write_text
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 
 _CUT_OFF_CTNET_BYTES = 840_000
+
+
+class UnavailableError(ChallengeError):
+    """A weight file is neither at hand nor can it be fetched."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,17 @@ class WeightFile:
     label: str
     path: Path
     sha256: str
+    revision: str | None = None  # the one that was asked for
 
     @classmethod
-    def checked(cls, label: str, path: Path) -> WeightFile:
+    def checked(cls, label: str, path: Path, revision: str | None = None) -> WeightFile:
         try:
             sha256 = Source.of(path).sha256()
         except BadFileError as error:
             raise ChallengeError(str(error.about(label))) from None
         if fault := _container_fault(path):
             raise ChallengeError(f"The weight file {label} {fault}")
-        return cls(label, path.absolute(), sha256)
+        return cls(label, path.absolute(), sha256, revision)
 
 
 def _container_fault(path: Path) -> str:
@@ -83,8 +86,11 @@ def store_folder() -> Path:
 
 @dataclass
 class WeightStore:
+    """A file that is not supplied counts as present if it is among the `exported` ones, whose content is not needed."""
+
     supplied: Path | None = None
     offline: bool = False
+    exported: Sequence[WeightFile] = ()
     notices: list[Finding] = field(default_factory=list)
 
     def get(self, published: Published) -> WeightFile:
@@ -95,8 +101,7 @@ class WeightStore:
     def find(self, published: Published) -> WeightFile | None:
         if self.supplied and not self.supplied.is_dir():
             raise ChallengeError(f"The weights folder {self.supplied} does not exist.")
-        if path := self.supplied_path(published):
-            file = WeightFile.checked(published.label, path)
+        if file := self._at_hand(published):
             if not file.sha256.startswith(published.sha256):
                 cause = f"the supplied {published.label} is not the published file, so the scores are not comparable"
                 self.notices.append(Finding("", cause))
@@ -104,9 +109,15 @@ class WeightStore:
         path = self._stored(published)
         if path is None:
             return None
-        file = WeightFile.checked(published.label, path)
+        file = WeightFile.checked(published.label, path, published.revision)
         _check_pin(published, file)
         return file
+
+    def _at_hand(self, published: Published) -> WeightFile | None:
+        if path := self.supplied_path(published):
+            return WeightFile.checked(published.label, path, published.revision)
+        wanted = published.label, published.revision
+        return next((file for file in self.exported if (file.label, file.revision) == wanted), None)
 
     def supplied_path(self, published: Published) -> Path | None:
         if self.supplied is None:
@@ -147,21 +158,22 @@ class WeightStore:
                 return path
             if may_fetch:
                 log.info("Fetching %s", published.label)
-                try:
-                    with urllib.request.urlopen(published.url, timeout=60) as response, replacing(path) as file:
-                        shutil.copyfileobj(response, file)
-                    return path
-                except (OSError, HTTPException) as error:
+                import pooch
+
+                pooch.get_logger().setLevel(logging.ERROR)
+                try:  # pooch takes no prefix of a hash, so `_check_pin` does the checking
+                    return Path(pooch.retrieve(published.url, None, path.name, path.parent))
+                except OSError as error:
                     reason = f"the download failed: {type(error).__name__}"
         raise _unreachable(published, reason)
 
 
-def _unreachable(published: Published, reason: str) -> ChallengeError:
+def _unreachable(published: Published, reason: str) -> UnavailableError:
     place = published.name if published.unique_name else published.label
     origin = published.url or (f"https://huggingface.co/{published.repo}" if published.repo else "")
     fetch = f"run `scanjudge prepare` on a machine that reaches {origin}; " if origin else ""
     advice = f"{published.advice} " if published.advice else ""
-    return ChallengeError(
+    return UnavailableError(
         f"The weights {published.label} are not available ({reason}). {advice}"
         f"Ways out: put the file at DIR/{place} and pass --weights DIR (for the image, DIR is weights/); {fetch}"
         "or choose another backbone, or fewer metrics, in eval_spec.yaml."

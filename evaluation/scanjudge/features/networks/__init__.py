@@ -1,6 +1,5 @@
-"""One file per network. Each has `load(files, device)`, which returns what `measure` calls:
+"""The torch definition of each built-in network, and its export. Scoring on a CPU imports none of this.
 
-- for FVD, `embed(images, batch_size)`: a volume's slice triplets to one vector;
-- for FID, a function from a batch of grey images in [0, 1] to their features;
-- for CLIP, an object with `embed_volume`, and the module also has `embed_texts`.
+A network's module has `build(files)`, which returns its `Part`s by name. Most have one, `images`, from a batch of
+images in [0, 1] to their features. A CLIP model's module also has `embed_texts(files, device, texts)`.
 """

@@ -6,7 +6,7 @@ import itertools
 import pickle
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,11 +43,11 @@ def read_tensors(path: Path, container: str | None = None) -> dict[str, Tensor]:
 def require_shapes(tensors: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]], path: Path) -> None:
     """Exactly these tensors: a network never runs with a part of it left random or left out."""
     misshapen = [name for name in shapes if name in tensors and getattr(tensors[name], "shape", None) != shapes[name]]
-    faults = {
-        "lacks": set(shapes) - set(tensors),
-        "has unknown": set(tensors) - set(shapes),
-        "has misshapen": misshapen,
-    }
+    require_fit(path, lacking=set(shapes) - set(tensors), unknown=set(tensors) - set(shapes), misshapen=misshapen)
+
+
+def require_fit(path: Path, *, lacking: Collection[str], unknown: Collection[str], misshapen: Collection[str]) -> None:
+    faults = {"lacks": lacking, "has unknown": unknown, "has misshapen": misshapen}
     if found := [f"{fault} {excerpt(sorted(names), 3)}" for fault, names in faults.items() if names]:
         raise ChallengeError(f"The weight file {path.name} does not fit its network: it {'; '.join(found)}.")
 
@@ -65,20 +65,11 @@ def fill(network: Network, tensors: Mapping[str, Tensor], path: Path, unused: tu
     return network.eval().requires_grad_(False)
 
 
-def for_inference(network: Network, device: torch.device) -> Network:
-    """Fold each batch norm into the convolution declared before it, and store weights channels-last."""
+def with_folded_norms(network: Network) -> Network:
+    """Fold each batch norm into the convolution declared before it."""
     for module in list(network.modules()):
         for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(module.named_children())):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(module, norm_name, nn.Identity())
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d):
-            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-    return network.to(device)
-
-
-def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Tensor:
-    """Grey or three-channel images as three scaled channels, channels-last."""
-    shift, scale = (images.new_tensor(values).view(1, 3, 1, 1) for values in (mean, std))
-    return ((images - shift) / scale).contiguous(memory_format=torch.channels_last)
+    return network

@@ -2,50 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from scanjudge.core.errors import ChallengeError
-from scanjudge.features.networks.checkpoint import read_tensors, require_shapes
-from scanjudge.features.preprocess import ct_clip_volume
-from scanjudge.features.settings import ClipSpec
-from scanjudge.features.volumes import Volume
+from scanjudge.core.types import Array
+from scanjudge.features.embedding import CT_CLIP_LAYERS as LAYERS
+from scanjudge.features.networks.checkpoint import fill, read_tensors, require_shapes
+from scanjudge.features.networks.parts import Part, Stage
+from scanjudge.features.networks.torch_engine import open_device
 
-GRID, WIDTH, HEADS, HEAD, LAYERS, HIDDEN = 24, 512, 8, 32, 4, 1365
-TEXT_WIDTH, TEXT_HEADS, TEXT_LAYERS, CONTEXT = 768, 12, 12, 512
+GRID, WIDTH, HEADS, HEAD, HIDDEN = 24, 512, 8, 32, 1365
+TEXT_WIDTH, CONTEXT = 768, 512
 Shapes = dict[str, tuple[int, ...]]
 
 
 def _affine(name: str, *shape: int, parts: tuple[str, str] = ("weight", "bias")) -> Shapes:
     return {f"{name}.{parts[0]}": shape, f"{name}.{parts[1]}": shape[:1]}
-
-
-class _Tower:
-    """The tensors below one prefix, and the projection that follows them."""
-
-    def __init__(
-        self, path: Path, tensors: Mapping[str, Tensor], prefix: str, shapes: Shapes, device: torch.device
-    ) -> None:
-        own = {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith((prefix, "to_"))}
-        # A third of the file serves training only. An unknown tensor within the layers, though, means another network.
-        layers = {
-            n for n in own if n.startswith(("enc_", "encoder.")) and "context_norm" not in n and "null_kv" not in n
-        }
-        require_shapes({name: own[name] for name in own if name in shapes or name in layers}, shapes, path)
-        self.tensors = {name: own[name].to(device, torch.float32) for name in shapes}
-        self.device = device
-
-    def linear(self, x: Tensor, name: str) -> Tensor:
-        return functional.linear(x, self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias"))
-
-    def norm(self, x: Tensor, name: str, eps: float = 1e-5) -> Tensor:
-        parts = ("gamma", "beta") if f"{name}.gamma" in self.tensors else ("weight", "bias")
-        scale, shift = (self.tensors[f"{name}.{part}"] for part in parts)
-        return functional.layer_norm(x, x.shape[-1:], scale, shift, eps)
 
 
 def _image_shapes() -> Shapes:
@@ -72,109 +49,131 @@ def _image_shapes() -> Shapes:
     return shapes
 
 
-def _heads(x: Tensor, heads: int) -> Tensor:
-    return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
+def _heads(x: Tensor) -> Tensor:
+    return x.reshape(x.shape[0], -1, HEADS, HEAD).transpose(1, 2)
 
 
-class ImageTower(_Tower):
-    """Tokens form a 24 x 24 x 24 grid. Work goes one plane of that grid at a time, to stay in the cache."""
+class _Piece(nn.Module):
+    """One of the functions below, with the tensors whose names start with `prefix`. It takes one item at a time.
 
-    def patch_tokens(self, volume_zxy: Tensor) -> Tensor:
-        planes = []
-        for slab in volume_zxy.split(10):
-            patches = slab.to(self.device).view(10, GRID, 20, GRID, 20).permute(1, 3, 0, 2, 4).reshape(GRID, GRID, 4000)
-            planes.append(
-                self.norm(self.linear(self.norm(patches, "to_patch_emb.1"), "to_patch_emb.2"), "to_patch_emb.3")
-            )
-        return torch.stack(planes)
+    Tokens form a 24 x 24 x 24 grid. Work goes one plane of that grid at a time, to stay in the cache.
+    """
 
-    def position_bias(self) -> Tensor:
-        """(heads, 576, 576), looked up from the 47 x 47 distinct offsets."""
-        steps = torch.arange(1 - GRID, GRID, dtype=torch.float32, device=self.device)
-        x = torch.cartesian_prod(*[steps.sign() * steps.abs().log1p()] * 2)
+    def __init__(
+        self, function: Callable[[_Piece, Tensor], Tensor], tensors: Mapping[str, Tensor], prefix: str
+    ) -> None:
+        super().__init__()
+        self.function = function
+        self.names = {name.removeprefix(prefix) for name in tensors if name.startswith(prefix)}
+        for name in self.names:
+            self.register_buffer(name.replace(".", "_"), tensors[prefix + name].float())
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.get_buffer(name.replace(".", "_"))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.function(self, batch.squeeze(0))[None]
+
+    def linear(self, x: Tensor, name: str) -> Tensor:
+        return functional.linear(
+            x, self[f"{name}.weight"], self[f"{name}.bias"] if f"{name}.bias" in self.names else None
+        )
+
+    def norm(self, x: Tensor, name: str) -> Tensor:
+        parts = ("gamma", "beta") if f"{name}.gamma" in self.names else ("weight", "bias")
+        scale, shift = (self[f"{name}.{part}"] for part in parts)
+        return functional.layer_norm(x, scale.shape, scale, shift)
+
+
+def _patch_tokens(piece: _Piece, slab_zxy: Tensor) -> Tensor:
+    patches = slab_zxy.view(10, GRID, 20, GRID, 20).permute(1, 3, 0, 2, 4).reshape(GRID, GRID, 4000)
+    return piece.norm(piece.linear(piece.norm(patches, "1"), "2"), "3")
+
+
+def position_bias(tensors: Mapping[str, Tensor]) -> Tensor:
+    """(heads, 576, 576), looked up from the 47 x 47 distinct offsets."""
+
+    def network(piece: _Piece, x: Tensor) -> Tensor:
         for name in ("0.0", "1.0"):
-            x = functional.leaky_relu(self.linear(x, f"spatial_rel_pos_bias.net.{name}"), 0.1)
-        table = self.linear(x, "spatial_rel_pos_bias.net.2").T.reshape(HEADS, len(steps), len(steps))
-        places = torch.cartesian_prod(*[torch.arange(GRID, device=self.device)] * 2)
-        offsets = places[:, None] - places[None] + GRID - 1
-        return table[:, offsets[..., 0], offsets[..., 1]].contiguous()
+            x = functional.leaky_relu(piece.linear(x, name), 0.1)
+        return piece.linear(x, "2")
 
-    def _attend(self, x: Tensor, name: str, bias: Tensor | None) -> Tensor:
-        q = _heads(self.linear(self.norm(x, f"{name}.norm"), f"{name}.to_q"), HEADS)
-        k, v = (_heads(half, HEADS) for half in self.linear(x, f"{name}.to_kv").chunk(2, dim=-1))  # x without the norm
-        q = functional.normalize(q, dim=-1) * self.tensors[f"{name}.q_scale"]
-        k = functional.normalize(k, dim=-1) * self.tensors[f"{name}.k_scale"]
-        mixed = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=8.0)
-        return self.linear(mixed.transpose(1, 2).flatten(2), f"{name}.to_out")
-
-    def stack(self, tokens: Tensor, name: str, bias: Tensor | None) -> Tensor:
-        """With a bias, each plane of `tokens` is one sequence; without, each row of a plane is."""
-        for layer in (f"{name}.layers.{n}" for n in range(LAYERS)):
-            grid = functional.pad(tokens, (0, 0, 1, 1, 1, 1, 2, 0))[None].permute(0, 4, 1, 2, 3)
-            weight, shift = (self.tensors[f"{layer}.0.dsconv.{part}"] for part in ("weight", "bias"))
-            tokens = (tokens + functional.conv3d(grid, weight, shift, groups=WIDTH)[0].permute(1, 2, 3, 0)).contiguous()
-            for plane in tokens:
-                x = plane if bias is None else plane.view(1, GRID * GRID, WIDTH)
-                x += self._attend(x, f"{layer}.1", None if bias is None else bias[None])
-                value, gate = self.linear(self.norm(x, f"{layer}.3.0"), f"{layer}.3.1").chunk(2, dim=-1)
-                x += self.linear(functional.gelu(gate).mul_(value), f"{layer}.3.4")
-        return self.norm(tokens, f"{name}.norm_out")
-
-    def spatial(self, tokens_thw: Tensor) -> Tensor:
-        return self.stack(tokens_thw, "enc_spatial_transformer", self.position_bias())
-
-    def temporal(self, tokens_thw: Tensor) -> Tensor:
-        # The convolution sees the tokens in this order too, so its one-sided padding falls on h, not on t.
-        return self.stack(tokens_thw.permute(1, 2, 0, 3), "enc_temporal_transformer", None).permute(2, 0, 1, 3)
-
-    def codes(self, tokens_thw: Tensor) -> Tensor:
-        directions = functional.normalize(self.tensors["vq._codebook.embed"][0], dim=-1)
-        return torch.stack([functional.linear(plane.contiguous(), directions).argmax(dim=-1) for plane in tokens_thw])
-
-    def latent(self, codes_thw: Tensor) -> Tensor:
-        quantised = self.tensors["vq._codebook.embed"][0][codes_thw]
-        return functional.normalize(self.linear(quantised.mean(dim=0).flatten(), "to_visual_latent"), dim=0)
-
-    @torch.inference_mode()
-    def embed_volume(self, volume: Volume, spec: ClipSpec, batch_size: int | None) -> Tensor:
-        tokens = self.patch_tokens(torch.from_numpy(ct_clip_volume(volume, spec)))
-        return self.latent(self.codes(self.temporal(self.spatial(tokens)))).cpu()
+    steps = torch.arange(1 - GRID, GRID, dtype=torch.float32)
+    offsets = torch.cartesian_prod(*[steps.sign() * steps.abs().log1p()] * 2)
+    table: Tensor = _Piece(network, tensors, "spatial_rel_pos_bias.net.")(offsets[None])[0]
+    places = torch.cartesian_prod(*[torch.arange(GRID)] * 2)
+    index = places[:, None] - places[None] + GRID - 1
+    return table.T.reshape(HEADS, len(steps), len(steps))[:, index[..., 0], index[..., 1]].contiguous()
 
 
-def _text_shapes(words: int) -> Shapes:
-    shapes: Shapes = {"to_text_latent.weight": (WIDTH, TEXT_WIDTH)} | _affine("embeddings.LayerNorm", TEXT_WIDTH)
-    for name, rows in (("word", words), ("position", CONTEXT), ("token_type", 2)):
-        shapes[f"embeddings.{name}_embeddings.weight"] = rows, TEXT_WIDTH
-    for layer in (f"encoder.layer.{n}" for n in range(TEXT_LAYERS)):
-        for name in ("self.query", "self.key", "self.value", "output.dense"):
-            shapes |= _affine(f"{layer}.attention.{name}", TEXT_WIDTH, TEXT_WIDTH)
-        shapes |= _affine(f"{layer}.intermediate.dense", 4 * TEXT_WIDTH, TEXT_WIDTH)
-        shapes |= _affine(f"{layer}.output.dense", TEXT_WIDTH, 4 * TEXT_WIDTH)
-        shapes |= _affine(f"{layer}.attention.output.LayerNorm", TEXT_WIDTH) | _affine(
-            f"{layer}.output.LayerNorm", TEXT_WIDTH
-        )
-    return shapes
+def _attention(piece: _Piece, x: Tensor) -> Tensor:
+    q = _heads(piece.linear(piece.norm(x, "1.norm"), "1.to_q"))
+    k, v = map(_heads, piece.linear(x, "1.to_kv").split(HEADS * HEAD, dim=-1))  # x without the norm
+    q = functional.normalize(q, dim=-1) * (8 * piece["1.q_scale"])
+    k = functional.normalize(k, dim=-1) * piece["1.k_scale"]
+    logits = q @ k.transpose(2, 3)
+    if "bias" in piece.names:
+        logits = logits + piece["bias"]
+    return piece.linear((logits.softmax(dim=-1) @ v).transpose(1, 2).flatten(2), "1.to_out")
 
 
-class TextTower(_Tower):
-    def latent(self, token_ids: Sequence[int]) -> Tensor:
-        words, positions, types = (
-            self.tensors[f"embeddings.{n}_embeddings.weight"] for n in ("word", "position", "token_type")
-        )
-        x = self.norm(words[list(token_ids)] + positions[: len(token_ids)] + types[0], "embeddings.LayerNorm", 1e-12)[
-            None
-        ]
-        for layer in (f"encoder.layer.{n}" for n in range(TEXT_LAYERS)):
-            q, k, v = (
-                _heads(self.linear(x, f"{layer}.attention.self.{n}"), TEXT_HEADS) for n in ("query", "key", "value")
-            )
-            mixed = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-            x = self.norm(
-                x + self.linear(mixed, f"{layer}.attention.output.dense"), f"{layer}.attention.output.LayerNorm", 1e-12
-            )
-            hidden = functional.gelu(self.linear(x, f"{layer}.intermediate.dense"))
-            x = self.norm(x + self.linear(hidden, f"{layer}.output.dense"), f"{layer}.output.LayerNorm", 1e-12)
-        return functional.normalize(self.linear(x[0, 0], "to_text_latent"), dim=0)
+def _layer(piece: _Piece, planes: Tensor) -> Tensor:
+    """The next state of the last of three planes. With a bias that plane is one sequence; without, each row is."""
+    x = planes[2:] + piece["0.dsconv.bias"]
+    for plane, kernel in zip(planes.split(1), piece["0.dsconv.weight"].unbind(2), strict=True):
+        x = x + functional.conv2d(plane.permute(0, 3, 1, 2), kernel, padding=1, groups=WIDTH).permute(0, 2, 3, 1)
+    x = x.reshape(1 if "bias" in piece.names else GRID, -1, WIDTH)
+    x = x + _attention(piece, x)
+    value, gate = piece.linear(piece.norm(x, "3.0"), "3.1").split(HIDDEN, dim=-1)
+    x = x + piece.linear(functional.gelu(gate) * value, "3.4")
+    return x.reshape(GRID, GRID, WIDTH)
+
+
+def _norm_out(piece: _Piece, plane: Tensor) -> Tensor:
+    return functional.layer_norm(plane, (WIDTH,), piece["gamma"], piece["beta"])
+
+
+def _quantised(piece: _Piece, plane: Tensor) -> Tensor:
+    return piece["embed"][functional.linear(plane, piece["directions"]).argmax(dim=-1)]
+
+
+def _latent(piece: _Piece, plane: Tensor) -> Tensor:
+    # With the weights on the left, ONNX Runtime reads their 600 MB in place and makes no packed copy.
+    return functional.normalize((piece["weight"] @ plane.reshape(-1, 1)).flatten(), dim=0)
+
+
+def image_tensors(path: Path) -> dict[str, Tensor]:
+    prefix, shapes = "visual_transformer.", _image_shapes()
+    own = {
+        name.removeprefix(prefix): value
+        for name, value in read_tensors(path).items()
+        if name.startswith((prefix, "to_"))
+    }
+    # A third of the file serves training only. An unknown tensor within the layers, though, means another network.
+    layers = {name for name in own if name.startswith("enc_") and "context_norm" not in name and "null_kv" not in name}
+    require_shapes({name: own[name] for name in own if name in shapes or name in layers}, shapes, path)
+    return {name: own[name] for name in shapes}
+
+
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    """`embedding.ct_clip_latent` runs these in turn."""
+    tensors, plane = image_tensors(files["weights"]), (GRID, GRID, WIDTH)
+    codebook, bias = tensors["vq._codebook.embed"][0].float(), position_bias(tensors)
+    tensors |= {"codebook.embed": codebook, "codebook.directions": functional.normalize(codebook, dim=-1)}
+    tensors |= {f"enc_spatial_transformer.layers.{n}.bias": bias for n in range(LAYERS)}
+
+    def part(function: Callable[[_Piece, Tensor], Tensor], prefix: str, shape: tuple[int, ...]) -> Part:
+        return Part((Stage(_Piece(function, tensors, prefix)),), shape)
+
+    parts = {"patches": part(_patch_tokens, "to_patch_emb.", (10, 20 * GRID, 20 * GRID))}
+    for stack in ("spatial", "temporal"):
+        for n in range(LAYERS):
+            parts[f"{stack}_{n}"] = part(_layer, f"enc_{stack}_transformer.layers.{n}.", (3, *plane))
+        parts[f"{stack}_norm"] = part(_norm_out, f"enc_{stack}_transformer.norm_out.", plane)
+    return parts | {
+        "quantiser": part(_quantised, "codebook.", plane),
+        "latent": part(_latent, "to_visual_latent.", plane),
+    }
 
 
 def tokenise(vocabulary: Path, texts: Sequence[str], words: int) -> tuple[list[list[int]], list[bool]]:
@@ -191,14 +190,16 @@ def tokenise(vocabulary: Path, texts: Sequence[str], words: int) -> tuple[list[l
     return [[*ids[:-1][: CONTEXT - 1], ids[-1]] for ids in whole], [len(ids) > CONTEXT for ids in whole]
 
 
-def load(files: Mapping[str, Path], device: torch.device) -> ImageTower:
-    return ImageTower(files["weights"], read_tensors(files["weights"]), "visual_transformer.", _image_shapes(), device)
-
-
 @torch.inference_mode()
-def embed_texts(files: Mapping[str, Path], device: torch.device, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
+def embed_texts(files: Mapping[str, Path], device: str, texts: Sequence[str]) -> tuple[Array, list[bool]]:
+    from transformers import BertConfig, BertModel
+
     tensors = read_tensors(files["weights"])
     words = len(tensors.get("text_transformer.embeddings.word_embeddings.weight", ()))
-    tower = TextTower(files["weights"], tensors, "text_transformer.", _text_shapes(words), device)
+    bert = BertModel(BertConfig(vocab_size=words or CONTEXT), add_pooling_layer=False)  # the defaults are BERT-base
+    tower = nn.ModuleDict({"text_transformer": bert, "to_text_latent": nn.Linear(TEXT_WIDTH, WIDTH, bias=False)})
+    own = {name: value for name, value in tensors.items() if name.partition(".")[0] in tower}
+    fill(tower, own, files["weights"], unused=("text_transformer.pooler.",)).to(open_device(device))
     token_ids, cut = tokenise(files["vocabulary"], texts, words)
-    return torch.stack([tower.latent(ids) for ids in token_ids]).cpu(), cut
+    states = [bert(torch.tensor([ids], device=device)).last_hidden_state[0, 0] for ids in token_ids]
+    return functional.normalize(tower["to_text_latent"](torch.stack(states)), dim=-1).cpu().numpy(), cut

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 from torchvision.models import resnet18
 
-from scanjudge.core.types import Array
-from scanjudge.features.networks.batching import run_images
-from scanjudge.features.networks.checkpoint import fill, for_inference, normalised, read_tensors
+from scanjudge.features.networks.checkpoint import fill, read_tensors, with_folded_norms
+from scanjudge.features.networks.parts import Normalise, Part, Stage, image_part
 
 
 class CtNet(nn.Module):
@@ -26,19 +24,13 @@ class CtNet(nn.Module):
         # The identity holds the place of the dropout, so that the names match the file's.
         self.classifier = nn.Sequential(nn.Linear(7200, 128), nn.ReLU(), nn.Identity(), nn.Linear(128, 96), nn.ReLU())
 
-    def trunk(self, images: Tensor) -> Tensor:
-        maps: Tensor = self.features(normalised(images, (0.449, 0.449, 0.449)))
-        return maps
 
-    @torch.inference_mode()
-    def embed(self, images: Iterable[Array], batch_size: int | None) -> Tensor:
-        device = next(self.parameters()).device
-        maps = run_images(self.trunk, images, device, batch_size)
-        # The 134 images become the channels of one 3D sample, and the 512 feature channels its depth.
-        embedding: Tensor = self.classifier(self.reducingconvs(maps.contiguous()[None].to(device)).flatten())
-        return embedding.cpu()
-
-
-def load(files: Mapping[str, Path], device: torch.device) -> CtNet:
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
     tensors = read_tensors(files["weights"], container="params")
-    return for_inference(fill(CtNet(), tensors, files["weights"], unused=("classifier.6.",)), device)
+    network = with_folded_norms(fill(CtNet(), tensors, files["weights"], unused=("classifier.6.",)))
+    head = nn.Sequential(network.reducingconvs, nn.Flatten(), network.classifier)
+    return {
+        "images": image_part(Normalise((0.449, 0.449, 0.449)), network.features, channels=3),
+        # The 134 images become the channels of one 3D sample, and the 512 feature channels its depth.
+        "head": Part((Stage(head),), (134, 512, 14, 14)),
+    }

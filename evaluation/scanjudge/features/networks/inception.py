@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from pytorch_fid import inception as fid
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 from torchvision.models import inception_v3
 
-from scanjudge.features.networks.batching import ImageNetwork
-from scanjudge.features.networks.checkpoint import fill, for_inference, normalised, read_tensors
+from scanjudge.features.borders import Reach
+from scanjudge.features.networks.checkpoint import fill, read_tensors, with_folded_norms
+from scanjudge.features.networks.parts import Normalise, Part, Stage
 
 
 def architecture() -> nn.Module:
@@ -26,14 +25,13 @@ def architecture() -> nn.Module:
     return network
 
 
-def load(files: Mapping[str, Path], device: torch.device) -> ImageNetwork:
-    network = architecture()
-    network.fc = nn.Identity()
-    network = for_inference(fill(network, read_tensors(files["weights"]), files["weights"], unused=("fc.",)), device)
-
-    def features(images: Tensor) -> Tensor:
-        resized = functional.interpolate(images, (299, 299), mode="bilinear", align_corners=False)
-        pooled: Tensor = network(normalised(resized, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)))
-        return pooled
-
-    return features
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    network = with_folded_norms(fill(architecture(), read_tensors(files["weights"]), files["weights"], unused=("fc.",)))
+    layers = list(network.children())  # in the order in which they run; the last two are the classifier
+    stages = (
+        Stage(nn.Upsample((299, 299), mode="bilinear")),
+        Stage(nn.Sequential(Normalise((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)), *layers[:5]), Reach(4, 15, 2)),
+        Stage(nn.Sequential(*layers[5:7]), Reach(2, 5, 0)),
+        Stage(nn.Sequential(*layers[7:-2], nn.Flatten())),
+    )
+    return {"images": Part(stages, (1, 64, 80), any_size=True)}

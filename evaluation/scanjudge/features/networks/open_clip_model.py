@@ -10,82 +10,85 @@ import json
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
 from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from scanjudge.core.errors import ChallengeError, printable
-from scanjudge.features.networks.batching import run_images
-from scanjudge.features.networks.checkpoint import fill, normalised, read_tensors
-from scanjudge.features.preprocess import axial_pictures
-from scanjudge.features.settings import ClipSpec
-from scanjudge.features.volumes import Volume
+from scanjudge.core.types import Array
+from scanjudge.features.networks.checkpoint import fill, read_tensors
+from scanjudge.features.networks.parts import Normalise, Part, SmoothResize, image_part
+from scanjudge.features.networks.torch_engine import open_device
 
 
-@dataclass(frozen=True)
-class OpenClip:
-    model: Any
-    tokenizer: Any
-    preprocess: dict[str, Any]
-    device: torch.device
-
-    def pixels(self, pictures: Tensor) -> Tensor:
-        size, mode = self.model.visual.image_size, self.preprocess.get("interpolation", "bicubic")
-        resized = functional.interpolate(
-            pictures, size, mode="bilinear" if mode == "bilinear" else "bicubic", antialias=True
-        )
-        mean = tuple(self.preprocess.get("mean", open_clip.OPENAI_DATASET_MEAN))
-        return normalised(resized.clamp(0, 1), mean, tuple(self.preprocess.get("std", open_clip.OPENAI_DATASET_STD)))
-
-    def embed_volume(self, volume: Volume, spec: ClipSpec, batch_size: int | None) -> Tensor:
-        def encode(pictures: Tensor) -> Tensor:
-            return functional.normalize(self.model.encode_image(self.pixels(pictures)), dim=-1)
-
-        return run_images(encode, axial_pictures(volume, spec), self.device, batch_size).mean(dim=0)
-
-    def is_cut(self, text: str) -> bool:
-        context = self.tokenizer.context_length
-        return bool(len(self.tokenizer.encode(text, add_special_tokens=True)) > context)
+def pixels(model: Any, preprocess: Mapping[str, Any]) -> nn.Module:
+    """From grey pictures in [0, 1] to the model's input, as its `preprocess_cfg` says."""
+    mode = "bilinear" if preprocess.get("interpolation") == "bilinear" else "bicubic"
+    mean = preprocess.get("mean", open_clip.OPENAI_DATASET_MEAN)
+    std = preprocess.get("std", open_clip.OPENAI_DATASET_STD)
+    return nn.Sequential(SmoothResize(model.visual.image_size, mode), Normalise(mean, std))
 
 
-def _build(config: dict[str, Any], text_folder: str) -> tuple[Any, Any]:
+class _ImageTower(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.normalize(self.model.encode_image(images), dim=-1)
+
+
+def _tokenizer(text: Mapping[str, Any], folder: str) -> Any:
+    """As `open_clip.get_tokenizer` chooses it. Like that, this never lets a repository's code run."""
+    options = {"context_length": text.get("context_length", 77), **(text.get("tokenizer_kwargs") or {})}
+    if not text.get("hf_tokenizer_name"):
+        return SimpleTokenizer(**options)
+    return HFTokenizer(folder, **options | {"tokenizer_mode": text.get("tokenizer_mode"), "trust_remote_code": False})
+
+
+def _architecture(config: dict[str, Any], text_folder: str) -> Any:
     text, vision = dict(config["text_cfg"]), dict(config["vision_cfg"])
     if vision.get("timm_model_name"):
         vision["timm_model_pretrained"] = False
     if text.get("hf_model_name"):
         text |= {"hf_model_name": text_folder, "hf_model_pretrained": False}
-    options = {"context_length": text.get("context_length", 77), **(text.get("tokenizer_kwargs") or {})}
-    tokenizer = HFTokenizer(text_folder, **options) if text.get("hf_tokenizer_name") else SimpleTokenizer(**options)
     arguments = config | {"text_cfg": text, "vision_cfg": vision}
     custom_text = arguments.pop("custom_text", False) or text.get("hf_model_name")
     kind = open_clip.CoCa if "multimodal_cfg" in config else open_clip.CustomTextCLIP if custom_text else open_clip.CLIP
-    return kind(**arguments), tokenizer
+    return kind(**arguments)
 
 
-def load(files: Mapping[str, Path], device: torch.device) -> OpenClip:
+def _load(files: Mapping[str, Path]) -> tuple[Any, Any, dict[str, Any]]:
+    """The model, its tokenizer and its `preprocess_cfg`."""
     config = json.loads(files["config"].read_bytes())
     with tempfile.TemporaryDirectory() as text_folder:  # holds data only, so no repository's code can run
         for name, path in files.items():
             if name.startswith("text/"):
                 shutil.copyfile(path, Path(text_folder, name.removeprefix("text/")))
         try:
-            model, tokenizer = _build(config["model_cfg"], text_folder)
+            model = _architecture(config["model_cfg"], text_folder)
+            tokenizer = _tokenizer(config["model_cfg"]["text_cfg"], text_folder)
         except (KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
             raise ChallengeError(
                 f"The open_clip model cannot be built from its files: {printable(str(error))}"
             ) from None
-    model = fill(model, read_tensors(files["weights"]), files["weights"]).to(device)
-    return OpenClip(model, tokenizer, config.get("preprocess_cfg", {}), device)
+    return fill(model, read_tensors(files["weights"]), files["weights"]), tokenizer, config.get("preprocess_cfg", {})
+
+
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    model, _, preprocess = _load(files)
+    return {"images": image_part(pixels(model, preprocess), _ImageTower(model))}
 
 
 @torch.inference_mode()
-def embed_texts(files: Mapping[str, Path], device: torch.device, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
-    clip = load(files, device)
-    vectors = [clip.model.encode_text(clip.tokenizer([text]).to(device))[0] for text in texts]
-    return torch.stack(vectors).cpu(), [clip.is_cut(text) for text in texts]
+def embed_texts(files: Mapping[str, Path], device: str, texts: Sequence[str]) -> tuple[Array, list[bool]]:
+    model, tokenizer, _ = _load(files)
+    model.to(open_device(device))
+    vectors = [model.encode_text(tokenizer([text]).to(device))[0] for text in texts]
+    cut = [len(tokenizer.encode(text, add_special_tokens=True)) > tokenizer.context_length for text in texts]
+    return torch.stack(vectors).cpu().numpy(), cut

@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from scanjudge.features.networks.batching import ImageNetwork
-from scanjudge.features.networks.checkpoint import IMAGENET_MEAN, fill, for_inference, normalised, read_tensors
+from scanjudge.features.networks.checkpoint import IMAGENET_MEAN, fill, read_tensors, with_folded_norms
+from scanjudge.features.networks.parts import Normalise, Part, image_part
 
 BGR_MEAN = IMAGENET_MEAN[::-1]
 
@@ -51,10 +50,11 @@ class RadImageNet(nn.Module):
         self.layer3, self.layer4 = _stage(512, 256, 6, 2), _stage(1024, 512, 3, 2)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = functional.max_pool2d(self.bn1(self.conv1(normalised(images, BGR_MEAN))), 3, 2, 1).relu_()
+        x = functional.max_pool2d(self.bn1(self.conv1(images)), 3, 2, 1).relu_()
         features: Tensor = self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean(dim=(2, 3))
         return features
 
 
-def load(files: Mapping[str, Path], device: torch.device) -> ImageNetwork:
-    return for_inference(fill(RadImageNet(), read_tensors(files["weights"]), files["weights"]), device)
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    network = with_folded_norms(fill(RadImageNet(), read_tensors(files["weights"]), files["weights"]))
+    return {"images": image_part(Normalise(BGR_MEAN), network)}

@@ -5,26 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from torch import nn
 from torchvision.models import resnet50
 
-from scanjudge.features.networks.batching import ImageNetwork
-from scanjudge.features.networks.checkpoint import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    fill,
-    for_inference,
-    normalised,
-    read_tensors,
-)
+from scanjudge.features.networks.checkpoint import IMAGENET_MEAN, IMAGENET_STD, fill, read_tensors, with_folded_norms
+from scanjudge.features.networks.parts import Normalise, Part, image_part
 
 
-def imagenet_features(resnet: nn.Module, path: Path, device: torch.device) -> ImageNetwork:
+def imagenet_features(resnet: nn.Module, path: Path, channels: int) -> Part:
     resnet.fc = nn.Identity()
-    network = for_inference(fill(resnet, read_tensors(path), path, unused=("fc.",)), device)
-    return lambda images: network(normalised(images, IMAGENET_MEAN, IMAGENET_STD))
+    network = with_folded_norms(fill(resnet, read_tensors(path), path, unused=("fc.",)))
+    return image_part(Normalise(IMAGENET_MEAN, IMAGENET_STD), network, channels=channels)
 
 
-def load(files: Mapping[str, Path], device: torch.device) -> ImageNetwork:
-    return imagenet_features(resnet50(), files["weights"], device)
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    return {"images": imagenet_features(resnet50(), files["weights"], channels=1)}

@@ -6,46 +6,39 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torchvision.models import squeezenet1_1
 
-from scanjudge.features.networks.batching import ImageNetwork
-from scanjudge.features.networks.checkpoint import fill, for_inference, normalised, read_tensors
+from scanjudge.features.borders import Reach
+from scanjudge.features.networks.checkpoint import fill, read_tensors
+from scanjudge.features.networks.parts import Part, Stage
 from scanjudge.features.networks.radimagenet_resnet50 import BGR_MEAN
 
 
-class _Fire(nn.Module):
-    def __init__(self, inputs: int, squeezed: int) -> None:
-        super().__init__()
-        self.squeeze = nn.Conv2d(inputs, squeezed, 1)
-        self.expand1x1 = nn.Conv2d(squeezed, 4 * squeezed, 1)
-        self.expand3x3 = nn.Conv2d(squeezed, 4 * squeezed, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.squeeze(x).relu_()
-        return torch.cat([self.expand1x1(x), self.expand3x3(x)], dim=1).relu_()
+def _for_grey(convolution: nn.Conv2d) -> nn.Conv2d:
+    """The first convolution and the input scaling in one. The protocol keeps the previous year's, not ImageNet's."""
+    assert convolution.bias is not None
+    shift = convolution.weight.sum(dim=(2, 3)) @ torch.tensor(BGR_MEAN)
+    grey = nn.Conv2d(1, convolution.out_channels, 3, stride=2).requires_grad_(False)
+    grey.load_state_dict({"weight": convolution.weight.sum(dim=1, keepdim=True), "bias": convolution.bias - shift})
+    return grey
 
 
-def _pool() -> nn.Module:
-    return nn.MaxPool2d(3, 2, ceil_mode=True)
+def _split(fire: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """A Fire module's squeezing layer, and the rest. Stages end after the first, where there are few channels."""
+    squeeze, fire.squeeze = fire.get_submodule("squeeze"), nn.Identity()
+    fire.squeeze_activation, activation = nn.Identity(), fire.get_submodule("squeeze_activation")
+    return nn.Sequential(squeeze, activation), fire
 
 
-class SqueezeNet(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        # Pooling and ReLU commute; pooling first leaves the ReLU a quarter of the work.
-        self.features = nn.Sequential(
-            *(nn.Conv2d(3, 64, 3, 2), _pool(), nn.ReLU(inplace=True)),
-            *(_Fire(64, 16), _Fire(128, 16), _pool()),
-            *(_Fire(128, 32), _Fire(256, 32), _pool()),
-            *(_Fire(256, 48), _Fire(384, 48), _Fire(384, 64), _Fire(512, 64)),
-        )
-        self.classifier = nn.Sequential(nn.Identity(), nn.Conv2d(512, 1000, 1), nn.ReLU(inplace=True))
-
-    def forward(self, images: Tensor) -> Tensor:
-        # The protocol keeps the previous year's input scaling, which is not ImageNet's.
-        scores: Tensor = self.classifier(self.features(normalised(images, BGR_MEAN))).mean(dim=(2, 3))
-        return scores
-
-
-def load(files: Mapping[str, Path], device: torch.device) -> ImageNetwork:
-    return for_inference(fill(SqueezeNet(), read_tensors(files["weights"]), files["weights"]), device)
+def build(files: Mapping[str, Path]) -> dict[str, Part]:
+    network = fill(squeezenet1_1(), read_tensors(files["weights"]), files["weights"])
+    layers = list(network.features)
+    (squeeze_3, expand_3), (squeeze_6, expand_6), (squeeze_9, expand_9) = (_split(layers[n]) for n in (3, 6, 9))
+    stages = (
+        Stage(nn.Sequential(_for_grey(layers[0]), *layers[1:3], squeeze_3), Reach(4, 7, 0)),
+        Stage(nn.Sequential(expand_3, *layers[4:6], squeeze_6), Reach(2, 7, 2)),
+        Stage(nn.Sequential(expand_6, *layers[7:9], squeeze_9), Reach(2, 7, 2)),
+        Stage(nn.Sequential(expand_9, *layers[10:], network.classifier, nn.Flatten())),
+    )
+    return {"images": Part(stages, (1, 64, 80), any_size=True)}

@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import math
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
-from scanjudge.core.errors import BadFileError, Finding
+from scanjudge.core.errors import BadFileError, Finding, count
+from scanjudge.core.extras import MissingExtraError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job
-from scanjudge.features import measure
-from scanjudge.features.backbones import CT_CLIP, Network
-from scanjudge.features.resolve import resolve_networks
-from scanjudge.features.weights import WeightStore
+from scanjudge.execution.plugin_code import Plugin, installed_plugins
+from scanjudge.execution.resources import usable_cpus
+from scanjudge.features import exports, measure
+from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP, Network
+from scanjudge.features.open_clip_files import built_in_name, hub_repository
+from scanjudge.features.resolve import resolve_networks, unresolved
+from scanjudge.features.timing import time_volume
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.spec import CtSpec
 
+if TYPE_CHECKING:
+    from scanjudge.execution.runner import Runner
+
+_DEFAULT_LIMIT_S = 3600
 FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
 # These act on features once they exist, or choose the prompts, which are part of a store's key anyway.
 _AFTER_EXTRACTION = {"chunk_size", "ridge", "prompts", "missing_prompt", "repeated_prompt"}
@@ -50,22 +61,62 @@ class Extraction:
         for n, (case, file) in enumerate(files.items()):
             plan = whole if n < fid_cases else without_fid
             key = fingerprint(self._key(plan.networks), self.spec.check_hounsfield)
-            job = Job(measure.measure_volume, case, (file,), plan, key, self.limits, read_ahead=measure.read_ahead)
+            job = Job(
+                measure.measure_volume, case, (file,), plan, key, limits=self.limits, read_ahead=measure.read_ahead
+            )
             jobs.append(self._with_networks(job))
         return jobs
 
     def text_job(self, texts: Sequence[str]) -> Job[measure.TextPlan]:
         """Its record has `text`, a row for each text, and `cut`, whether each was too long for the model."""
+        if not exports.has_ct_extra():
+            raise MissingExtraError(
+                "ct",
+                "The prompts have no up-to-date prepared.features. Run `scanjudge prepare` where torch is, and ship "
+                "that file with the ground truth. Embedding them here",
+            )
         plan = measure.TextPlan(self.networks["clip"], list(texts))
         key = fingerprint(FEATURES_VERSION, plan.network.hashes, plan.texts)
-        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key, self.limits))
+        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key, limits=self.limits))
 
     def weight_hashes(self) -> dict[str, str]:
         """For the provenance."""
         return {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
 
-    def export(self) -> None:
-        """Stores each network in the form that scores on a CPU without torch."""
+    def export(self) -> list[Finding]:
+        """Stores each network in the form that scores on a CPU without torch. Returns which could not be."""
+        findings = []
+        for network in self.networks.values():
+            if network.plugin:
+                continue
+            name = built_in_name(self.spec.clip) if network.name == OPEN_CLIP else ""
+            try:
+                exports.ensure(network)
+                exports.remember(dict(network.files).values(), {name: hub_repository(self.spec.clip)} if name else {})
+            except exports.ExportError as error:
+                findings.append(Finding("", "a network will need torch to score", str(error)))
+        return findings
+
+    def estimate(self, runner: Runner, references: Mapping[str, Source]) -> list[Finding]:
+        """How long a submission like the references takes here, with prepared features. Each worker times a volume."""
+        if not references or not self.networks:
+            return []
+        jobs = self.volume_jobs(references, is_reference=True)
+        fresh = secrets.token_hex()  # a cached time would be another run's
+        trials = [replace(job, function=time_volume, key=fresh, read_ahead=None) for job in jobs[: usable_cpus()]]
+        try:
+            with runner.run(trials, "Timing the networks") as outcomes:
+                times = [outcome.record for _, outcome in outcomes]
+        finally:
+            measure.release()
+        workers, volume_s = len({time["worker"] for time in times}), fmean(time["seconds"] for time in times)
+        total_s = math.ceil(len(jobs) / workers) * volume_s
+        cause = f"scoring {count(len(jobs), 'volume')} takes about {_duration(total_s)} on this machine"
+        detail = f"{volume_s:.3g} s a volume, on {count(workers, 'worker')} using {times[0]['device']}"
+        if total_s <= _DEFAULT_LIMIT_S:
+            return [Finding("", cause, detail)]
+        fix = "Use `protocol: quick`, a larger fid.slice_stride, fewer cases or a GPU, or ask for a longer limit."
+        return [Finding("", f"{cause}, which exceeds Grand Challenge's default limit of an hour", detail, fix)]
 
     def store_key(self, cases: Sequence[str], prompts: Prompts) -> str:
         """Stands for all that prepared features depend on, apart from the scans."""
@@ -79,7 +130,7 @@ class Extraction:
         return read_record(path, self.store_key(cases, prompts))
 
     def _with_networks(self, job: Job[Any]) -> Job[Any]:
-        weights = tuple((file.path, file.sha256) for network in self.networks.values() for _, file in network.files)
+        weights = tuple(file for network in self.networks.values() for file in _files_on_workers(network))
         has_ct_clip = any(network.name == CT_CLIP for network in self.networks.values())
         return replace(job, memory_bytes=(7 if has_ct_clip else 5) << 29, weights=weights)
 
@@ -118,10 +169,31 @@ class Extraction:
         }
 
 
+def _duration(seconds: float) -> str:
+    return count(math.ceil(seconds), "second") if seconds < 120 else count(math.ceil(seconds / 60), "minute")
+
+
+def _files_on_workers(network: Network) -> list[tuple[Path, str]]:
+    """What each worker must see, with its SHA-256."""
+    if network.plugin or exports.has_ct_extra():
+        return [(file.path, file.sha256) for _, file in network.files]
+    parts_file = exports.folder(network) / exports.PARTS_FILE
+    return [(parts_file, Source.of(parts_file).sha256())]
+
+
 def extraction_for(
-    spec: CtSpec, home: Path, *, weights: Path | None = None, offline: bool = False, limits: Limits = DEFAULT_LIMITS
+    spec: CtSpec,
+    home: Path,
+    *,
+    plugins: Sequence[Plugin] | None = None,
+    weights: Path | None = None,
+    offline: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Extraction:
-    """Finds or fetches every network's files, or raises `ChallengeError`. `home` anchors a `local-dir:` model."""
-    store = WeightStore(weights, offline)
-    networks = resolve_networks(spec.backbones(), spec.clip, home, store)
-    return Extraction(spec, networks, tuple(store.notices), limits)
+    """Finds or fetches every network's files, or raises `ChallengeError`.
+
+    `home` anchors a `local-dir:` model. Backbones may come from `plugins`, by default the installed ones.
+    """
+    chosen = unresolved(spec.backbones(), installed_plugins() if plugins is None else plugins)
+    networks, notices = resolve_networks(chosen, spec.clip, home, weights=weights, offline=offline)
+    return Extraction(spec, networks, tuple(notices), limits)

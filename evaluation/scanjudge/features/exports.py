@@ -1,0 +1,137 @@
+"""The store of exported networks, `SCANJUDGE_HOME/networks`. With it, scoring needs neither torch nor the weights.
+
+Each network has a folder, named by the hash of its weights and of the code that defines it. `index.json` lists the
+weight files that were exported, so that their hashes are known after the files are gone.
+"""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from scanjudge.core.console import log
+from scanjudge.core.errors import ChallengeError
+from scanjudge.core.extras import MissingExtraError
+from scanjudge.features.backbones import Network
+from scanjudge.features.borders import Reach
+from scanjudge.features.sessions import Stages
+from scanjudge.features.weights import WeightFile, store_folder
+from scanjudge.io.atomic import write_json
+from scanjudge.io.records import fingerprint
+
+FORMAT = 1
+PARTS_FILE = "network.json"
+
+
+class ExportError(ChallengeError):
+    """The network works, but only on torch."""
+
+
+def has_ct_extra() -> bool:
+    return all(map(find_spec, ("torch", "torchvision", "open_clip", "pytorch_fid", "onnx", "onnxruntime")))
+
+
+def _root() -> Path:
+    return store_folder().absolute() / "networks"
+
+
+@cache
+def _code_hash() -> str:
+    sources = sorted(Path(__file__).with_name("networks").glob("*.py"))
+    return fingerprint([path.read_text("utf-8") for path in sources])
+
+
+def folder(network: Network) -> Path:
+    return _root() / f"{network.name}-{fingerprint(FORMAT, _code_hash(), network.hashes)[:24]}"
+
+
+def exists(network: Network) -> bool:
+    return (folder(network) / PARTS_FILE).is_file()
+
+
+def stages(network: Network) -> dict[str, Stages]:
+    """Each part's files, in the order in which they run."""
+    home = folder(network)
+    return {
+        name: [(home / stage["file"], stage["reach"] and Reach(*stage["reach"])) for stage in part]
+        for name, part in json.loads((home / PARTS_FILE).read_bytes())["parts"].items()
+    }
+
+
+def ensure(network: Network) -> None:
+    """Exports the network unless that has been done. A folder appears whole or not at all."""
+    if exists(network):
+        return
+    if not has_ct_extra():
+        raise MissingExtraError("ct", f"Exporting the network {network.name}")
+    from filelock import FileLock
+
+    from scanjudge.features.networks.export import write_part
+
+    try:
+        _root().mkdir(parents=True, exist_ok=True)
+        with FileLock(_root() / "lock"), tempfile.TemporaryDirectory(dir=_root()) as scratch:
+            if exists(network):  # another worker held the lock
+                return
+            log.info("Exporting %s for the CPU, once", network.name)
+            draft = Path(scratch, "network")
+            draft.mkdir()
+            parts = {
+                name: [{"file": path.name, "reach": reach} for path, reach in write_part(part, draft / name)]
+                for name, part in network.backbone.build(network.paths).items()
+            }
+            write_json(draft / PARTS_FILE, {"format": FORMAT, "weights": network.hashes, "parts": parts})
+            draft.rename(folder(network))
+    except OSError as error:
+        raise ExportError(
+            f"The network {network.name} cannot be exported to {_root()} ({error.strerror}); set SCANJUDGE_HOME."
+        ) from None
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise ExportError(f"The network {network.name} cannot be exported ({reason}).") from None
+
+
+class _Index(BaseModel):
+    format: Literal[1] = 1
+    files: list[WeightFile] = []
+    repositories: dict[str, str] = {}  # what open_clip's built-in names stand for
+
+
+def _index() -> _Index:
+    path = _root() / "index.json"
+    try:
+        return _Index.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return _Index()
+
+
+def remember(files: Iterable[WeightFile], repositories: Mapping[str, str]) -> None:
+    """Notes that these files have been exported, in place of earlier files of the same name and revision."""
+    before = _index()
+    latest = {(file.label, file.revision): file for file in (*before.files, *files)}
+    index = _Index(files=list(latest.values()), repositories={**before.repositories, **repositories})
+    if index != before:
+        try:
+            write_json(_root() / "index.json", index.model_dump(mode="json"))
+        except OSError as error:
+            raise ExportError(f"{_root()} cannot be written ({error.strerror}); set SCANJUDGE_HOME.") from None
+
+
+def remembered_files() -> list[WeightFile]:
+    return _index().files
+
+
+def remembered_repository(model: str) -> str:
+    return _index().repositories.get(model, "")
+
+
+def replaced_files() -> set[Path]:
+    """The weight files that an image without torch can do without."""
+    return {file.path.resolve() for file in remembered_files()}
