@@ -26,6 +26,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from scanjudge.core.errors import ChallengeError, ScanjudgeError
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
+from scanjudge.features.exports import replaced_files
 from scanjudge.io.atomic import write_text
 from scanjudge.io.folders import children
 from scanjudge.metrics.precompile import compile_kernels
@@ -81,6 +82,10 @@ def ship(root: Path, what: str, platform: str, info: Path, device: str = "cuda")
     lines += [f"  {own.id}: {own.task.summary()}" for own in tasks]
     write_text(info / "contents.txt", "\n".join(lines) + "\n")
     prune(root, tasks, what, host)
+    if device == "cpu":
+        for path in replaced_files():
+            if not path.is_relative_to(root):
+                path.unlink(missing_ok=True)
 
 
 def pack(root: Path, platform: str, name: str) -> None:
