@@ -9,17 +9,30 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import Client, Future
 from distributed.comm.core import CommClosedError
 
 import scanjudge
+from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, example
 from scanjudge.execution import cluster as cluster_module
 from scanjudge.execution.cluster import ClusterExecutor
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.source import Source
-from support import command, read_json, run, wait_for, write_ct_task, write_slow_cases
+from support import (
+    GLIOMA,
+    command,
+    read_json,
+    run,
+    save,
+    toy_pair,
+    wait_for,
+    write_ct_task,
+    write_slow_cases,
+    write_task,
+)
 
 
 @contextmanager
@@ -65,6 +78,21 @@ def client(cluster):
 def slow(tmp_path_factory):
     truth, submission = write_slow_cases(tmp_path_factory.mktemp("slow"), 10)
     return ["--input", submission, "--ground-truth", truth], scanjudge.evaluate(submission, truth, workers=2).metrics
+
+
+def test_a_plugins_metric_travels_to_the_workers(client, tmp_path):
+    truth = write_task(tmp_path / "truth", "segmentation", **GLIOMA, metrics=["long_axis_error"])
+    for folder, array in zip((truth, tmp_path / "input"), toy_pair(), strict=True):
+        save(folder / "c1.mha", array)
+        save(folder / "c2.mha", array[:, :, ::-1].copy() * (array[:, :, ::-1] < 3))
+    add_plugin(truth, "long_axis.py")
+    save(tmp_path / "input/c1.mha", toy_pair()[1] * (np.arange(24) < 12)[:, None, None].astype(np.uint8))
+    local = scanjudge.evaluate(tmp_path / "input", truth).scores
+    assert scanjudge.evaluate(tmp_path / "input", truth, scheduler=client).scores == local
+    assert local["LongAxisError"] > 0
+    (truth / "long_axis.py").write_text(SOURCES["long_axis.py"].replace("return abs(", "return 0.5 * abs("))
+    edited = scanjudge.evaluate(tmp_path / "input", truth, scheduler=client).scores
+    assert edited["LongAxisError"] == pytest.approx(local["LongAxisError"] / 2)
 
 
 def test_all_three_kinds_score_as_they_do_locally(client, cluster, tmp_path):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import linecache
 import sys
 import threading
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
@@ -40,8 +42,12 @@ class Plugin:
             name = f"scanjudge_plugin_{self.sha256[:16]}"
             if name not in sys.modules:
                 module = sys.modules[name] = ModuleType(name)
+                module.__file__ = f"{name}/{self.name}"
+                # Tracebacks and `inspect` look for the source here, as no such file exists.
+                lines = decode_source(self.source).splitlines(keepends=True)
+                linecache.cache[module.__file__] = (len(self.source), None, lines, module.__file__)
                 try:
-                    exec(compile(self.source, self.name, "exec", dont_inherit=True), vars(module))
+                    exec(compile(self.source, module.__file__, "exec", dont_inherit=True), vars(module))
                 except BaseException:
                     del sys.modules[name]
                     raise
@@ -68,6 +74,12 @@ def _assigns(node: ast.Assign | ast.AnnAssign, name: str) -> bool:
 
 def installed_plugins() -> list[Plugin]:
     """The modules in the entry-point group `scanjudge`."""
+    return list(_installed(tuple(sys.path)))
+
+
+@cache
+def _installed(search_path: tuple[str, ...]) -> list[Plugin]:
+    """Cached by the search path, since finding entry points reads every installed package's metadata."""
     from importlib.metadata import entry_points
 
     plugins = []

@@ -1,3 +1,8 @@
+from .copies import find_copies as find_copies
+from .diversity import ms_ssim as ms_ssim
+from .diversity import ms_ssim_diversity as ms_ssim_diversity
+from .feature_sets import kid as kid
+from .feature_sets import prdc as prdc
 from .frechet import frechet_distance as frechet_distance
 from .robustness import auc as auc
 from .robustness import balanced_error as balanced_error

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.execution.runner import open_runner
 from scanjudge.tasks.base import Context
@@ -21,7 +21,8 @@ def for_the_organiser() -> Iterator[None]:
     try:
         yield
     except GroundTruthError as error:
-        raise ChallengeError(f"The ground truth is at fault: {error.finding}") from None
+        culprit = "A plug-in" if isinstance(error, PluginError) else "The ground truth"
+        raise ChallengeError(f"{culprit} is at fault: {error.finding}") from None
 
 
 def prepare(

@@ -13,7 +13,7 @@ from scanjudge.core.errors import ChallengeError, excerpt
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, validated
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec
+from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames
 from scanjudge.results.keys import Key
 from scanjudge.results.model import ScoredTask
 from scanjudge.tasks.base import Task
@@ -57,6 +57,10 @@ class RankingExtras:
     notices: Sequence[str] = ()
 
 
+class _RegionMetrics(Settings):
+    metrics: MetricNames
+
+
 def _case_list(task: ScoredTask) -> Collection[str]:
     return task.cases.values
 
@@ -68,7 +72,7 @@ class Kind:
     rules: type[Rules]  # reads the task's entry in a participants' manifest
     title: str = ""
     spec: type[CommonSpec] = CommonSpec
-    metrics: Sequence[Metric] = ()  # they are computed in this order, which matters where they share work
+    metrics: Sequence[Metric] = ()
     part_title: str = "part"  # what a key's part is: a region, a dataset
     extras: Sequence[str] = ()  # the pip extras that scoring needs
     has_worst_values: bool = False  # `--on-missing` applies
@@ -123,6 +127,18 @@ class Definition:
 
     def select(self, names: Sequence[str], parts: Collection[str] = ()) -> Selection:
         """The metrics of these names with their settings, for a task with these regions."""
+        per_region = self._per_region(parts)
+        lists = {
+            part: validated(_RegionMetrics, {"metrics": own["metrics"]}, self._where).metrics
+            for part, own in per_region.items()
+            if "metrics" in own
+        }
+        part_metrics = {part: lists.get(part, list(names)) for part in parts} if lists else {}
+        in_use = {metric.name: metric for own in part_metrics.values() or [names] for metric in self._metrics(own)}
+        by_part = {part: self._settings(own) for part, own in per_region.items()}
+        return Selection(tuple(in_use.values()), part_metrics, self._settings({}), by_part)
+
+    def _metrics(self, names: Sequence[str]) -> list[Metric]:
         for n, name in enumerate(names):
             if name not in self.available:
                 raise ChallengeError(
@@ -136,8 +152,7 @@ class Definition:
             for metric in chosen:
                 if metric.compute and metric.worst is None and metric.reduce is None:
                     raise ChallengeError(f"on_missing is worst, but the metric {metric.name} declares no worst value.")
-        by_part = {part: self._settings(own) for part, own in self._per_region(parts).items()}
-        return Selection(tuple(chosen), list(self.available), self._settings({}), by_part)
+        return chosen
 
     def _settings(self, overrides: Mapping[str, Any]) -> dict[type[Settings], Settings]:
         given = merged(self._given, overrides, self._settings_classes)
@@ -159,7 +174,7 @@ class Definition:
         for part, own in by_part.items():
             if part not in parts:
                 fault = f"{part!r} is no region{did_you_mean(part, parts)}"
-            elif unknown := [name for name in own if name not in self._metric_keys]:
+            elif unknown := [name for name in own if name not in (*self._metric_keys, "metrics")]:
                 fault = f"{unknown[0]!r} is no metric's setting{did_you_mean(unknown[0], self._metric_keys)}"
             else:
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -49,6 +49,7 @@ class Comparison:
     digest: str  # of the ground truth: `rank` refuses results whose digests differ
     notices: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)  # JSON values for `finish`, read once `subjects` has ended
+    left_out: Callable[[Any], Collection[str]] = lambda subject: ()  # the metrics that do not count for a subject
 
 
 Compare = Callable[[Case], Comparison]
@@ -73,18 +74,19 @@ class _Work:
 def measure(job: Job[_Work], _: Runtime) -> Record:
     case, selection = job.plan.case, job.plan.selection
     comparison = job.plan.compare(case)
-    in_order = sorted(selection.metrics, key=lambda metric: selection.computing_order.index(metric.name))
     values: PartValues = {}
     terms: PartTerms = {}
     for part, subject in comparison.subjects:
         found: dict[str, Any] = {}
         further: dict[str, float] = {}
-        for metric in in_order:
+        metrics, left_out = selection.metrics_of(part), comparison.left_out(subject)
+        for metric in metrics:
             settings = selection.settings_of(metric, part)
-            found[metric.name] = metric.value(case.name, subject, settings, case.failed)
+            counts = metric.name not in left_out
+            found[metric.name] = metric.value(case.name, subject, settings, case.failed) if counts else LEFT_OUT
             if not case.failed:
                 further |= metric.further_values(case.name, subject, settings)
-        counted = [metric for metric in selection.metrics if found[metric.name] is not LEFT_OUT]
+        counted = [metric for metric in metrics if found[metric.name] is not LEFT_OUT]
         further = {name: value for name, value in further.items() if name not in found}
         values[part] = {metric.name: found[metric.name] for metric in counted if not metric.reduce} | further
         if own_terms := {metric.name: found[metric.name] for metric in counted if metric.reduce}:

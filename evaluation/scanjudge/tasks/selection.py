@@ -16,21 +16,33 @@ ByClass = Mapping[type[Settings], Settings]
 
 @dataclass(frozen=True)
 class Selection:
+    """`metrics` has every metric in use. `part_metrics` names each part's, if not all parts use all."""
+
     metrics: tuple[Metric, ...]
-    computing_order: Sequence[str]
+    part_metrics: Mapping[str, Sequence[str]]
     settings: ByClass
     part_settings: Mapping[str, ByClass]
+
+    def metrics_of(self, part: str) -> list[Metric]:
+        return [metric for metric in self.metrics if not self.part_metrics or metric.name in self.part_metrics[part]]
 
     def settings_of(self, metric: Metric, part: str) -> Settings | None:
         return self.part_settings.get(part, self.settings)[metric.settings] if metric.settings else None
 
     def keys(self, parts: Sequence[str]) -> list[Key]:
-        overall = [metric.score_key for metric in self.metrics]
-        return overall + [key.of_part(part) for key in overall for part in parts]
+        of_parts = [
+            metric.score_key.of_part(part)
+            for metric in self.metrics
+            for part in parts
+            if metric in self.metrics_of(part)
+        ]
+        return [*(metric.score_key for metric in self.metrics), *of_parts]
 
     def stored(self) -> dict[str, Any]:
         """The settings in force, as details.json has them."""
         by_part = {part: _flat(own) for part, own in self.part_settings.items()}
+        for part in by_part if self.part_metrics else ():
+            by_part[part]["metrics"] = list(self.part_metrics[part])
         return _flat(self.settings) | ({PER_REGION: by_part} if by_part else {})
 
     def changed(self) -> list[str]:
