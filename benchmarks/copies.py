@@ -14,10 +14,10 @@ import SimpleITK as sitk
 
 import ct_fixtures
 from benchmarks.measure import cpu_seconds, print_table
-from phantoms import DISGUISES, random_chest
 from scanjudge.core.types import Array
 from scanjudge.metrics.copies import CopySearch, Imprint
 from scanjudge.metrics.resize import Miniature
+from scripts.phantoms import DISGUISES, random_chest
 from support import SHARED
 
 TRAINING_SEED, FRESH_SEED = 1_000_000, 2_000_000

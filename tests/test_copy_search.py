@@ -5,9 +5,9 @@ import pytest
 import SimpleITK as sitk
 
 import ct_fixtures
-from generator_fixtures import DISGUISES, random_chest
 from scanjudge.metrics.copies import CopySearch, Imprint, find_copies
 from scanjudge.metrics.resize import Miniature
+from scripts.phantoms import DISGUISES, random_chest
 from support import SHARED, needs_real_data
 
 TRAINING = range(7000, 7040)
