@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 import scanjudge
 from scanjudge import ChallengeError, SubmissionError, example
 from scanjudge.features import measure
-from scanjudge.tasks.ct_generation.task import PREPARED
+from scanjudge.tasks.ct_generation.references import PREPARED
 from support import CHEST_AFFINE, SMALL_CT, chests, read_json, reorder, run, save, write_ct_task, write_task
 
 RNG = np.random.default_rng(0)

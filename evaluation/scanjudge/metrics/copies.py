@@ -19,9 +19,9 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads fft and ndimage on first use
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy import fft, ndimage
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.resize import Miniature, resized
@@ -42,7 +42,7 @@ _FEWEST_TEXTURED = 1000  # voxels
 
 def _sketches(volume: Miniature, reach: int) -> Array:
     """A row for each shift of up to `reach` steps of the sketch's grid; the product of two rows is a correlation."""
-    smooth = ndimage.gaussian_filter(resized(volume.windowed(), (_SKETCH_GRID,) * 3), 1.5)
+    smooth = scipy.ndimage.gaussian_filter(resized(volume.windowed(), (_SKETCH_GRID,) * 3), 1.5)
     inner = slice(2 * _SKETCH_SHIFT - reach, _SKETCH_GRID - 2 * _SKETCH_SHIFT + reach + 1)
     shifts = (2 * reach + 1,) * 3
     samples = sliding_window_view(smooth[inner, inner, inner], shifts)[::_SKETCH_STEP, ::_SKETCH_STEP, ::_SKETCH_STEP]
@@ -59,7 +59,7 @@ def _without_border(mask: Array) -> Array:
 
 def _texture(voxels: Array) -> Array:
     """The Laplacian over the local range, as small integers, away from edges; 0 elsewhere."""
-    spread = ndimage.maximum_filter(voxels, 3) - ndimage.minimum_filter(voxels, 3)
+    spread = scipy.ndimage.maximum_filter(voxels, 3) - scipy.ndimage.minimum_filter(voxels, 3)
     varying = _without_border(spread > _FLAT_HU)
     is_tissue = (voxels > _TISSUE_HU) & (voxels < voxels.max() - _FLAT_HU)  # the top value may be a clipped one
     in_tissue, texture = spread[_without_border(is_tissue)], np.zeros(voxels.shape, np.int8)
@@ -67,7 +67,7 @@ def _texture(voxels: Array) -> Array:
     if in_tissue.size and np.mean(in_tissue <= _FLAT_HU) < _FLAT_SHARE:
         noise, limit = np.quantile(in_tissue, [0.05, _QUIET_SHARE])
         quiet = varying & (spread <= min(limit, max(_EDGE_HU, 2 * noise)))
-        texture[quiet] = np.rint(2 * ndimage.laplace(voxels)[quiet] / spread[quiet])
+        texture[quiet] = np.rint(2 * scipy.ndimage.laplace(voxels)[quiet] / spread[quiet])
     return texture
 
 
@@ -76,7 +76,7 @@ class Imprint:
     """All that the search keeps of a training scan. `texture` is compressed, and has `shape` when unpacked."""
 
     sketch: Array
-    texture: bytes
+    texture: bytes | memoryview
     shape: tuple[int, ...]
     extent_mm: tuple[float, ...]
 
@@ -109,8 +109,10 @@ class _Detail:
 
     @classmethod
     def of(cls, voxels: Array) -> _Detail:
-        values = ndimage.laplace(voxels)
-        power = ndimage.uniform_filter(np.sqrt(np.abs(values)), 3) ** 4  # a variance that one edge voxel barely moves
+        values = scipy.ndimage.laplace(voxels)
+        power = (
+            scipy.ndimage.uniform_filter(np.sqrt(np.abs(values)), 3) ** 4
+        )  # a variance that one edge voxel barely moves
         varying = _without_border(power > _FLAT_HU**2)
         floor = np.quantile(power[varying], 0.03) if varying.any() else 1.0
         return cls(values, varying / (power + 0.1 * values**2 + np.float32(floor)))
@@ -122,7 +124,7 @@ class _Detail:
         """
         values, weights = (self.values[::-1], self.weights[::-1]) if mirrored else (self.values, self.weights)
         weighted = values * weights
-        sums = fft.irfftn(spectrum.conj() * fft.rfftn(weighted), texture.shape)
+        sums = scipy.fft.irfftn(spectrum.conj() * scipy.fft.rfftn(weighted), texture.shape)
         best = np.unravel_index(sums.argmax(), sums.shape)
         around = sums[np.ix_(*((at + np.arange(-3, 4)) % size for at, size in zip(best, sums.shape, strict=True)))]
         around[2:5, 2:5, 2:5] = -np.inf
@@ -169,7 +171,7 @@ class CopySearch:
         for index in self._candidates(volume):
             imprint = self._imprints[index]
             texture, evidence = imprint.unpacked_texture(), []
-            spectrum = fft.rfftn(texture)
+            spectrum = scipy.fft.rfftn(texture)
             for steps in _grid_steps(volume, imprint):
                 if (grid := (imprint.shape, steps)) not in details:
                     details[grid] = _Detail.of(resized(volume.voxels, *grid))

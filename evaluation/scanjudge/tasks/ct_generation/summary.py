@@ -1,55 +1,55 @@
-"""All that is kept of one side's volumes. Slice features are folded into moments as they arrive."""
+"""All that is kept of one side's volumes, gathered as they arrive in memory that barely grows with their number."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from scanjudge.core.types import Array, Record
+from scanjudge.features.settings import PLANES
+from scanjudge.io.records import fingerprint
+from scanjudge.metrics.diversity import SMALLEST_SIDE, ms_ssim_table
 from scanjudge.metrics.frechet import Gaussian, Moments
-from scanjudge.tasks.ct_generation.spec import PLANES
+from scanjudge.metrics.resize import Miniature, resized
+from scanjudge.tasks.ct_generation.spec import CtSpec
+from scanjudge.tasks.ct_generation.training import Copy, TrainingSet
 
 
-@dataclass
+@dataclass(frozen=True)
 class Summary:
-    """`planes` has one Gaussian per plane or, for the report's yardstick, one for each half of the cases."""
+    """The dicts go by case, in the order of arrival. What no metric in use needs is empty."""
 
-    sha256: dict[str, str] = field(default_factory=dict)
-    extent_mm: dict[str, list[float]] = field(default_factory=dict)
-    fvd: dict[str, Array] = field(default_factory=dict)
-    clip: dict[str, Array] = field(default_factory=dict)
-    planes: dict[str, list[Gaussian]] = field(default_factory=dict)
-    histogram: Array = field(default_factory=lambda: np.zeros(1))
+    sha256: dict[str, str]  # of the files
+    digests: dict[str, str]  # of the voxels; prepared features of release 0.1 have none
+    extent_mm: dict[str, list[float]]
+    fvd: dict[str, Array]
+    clip: dict[str, Array]
+    planes: dict[str, list[Gaussian]]  # by plane: one Gaussian or, for the yardstick, one for each half of the cases
+    histogram: Array
+    ms_ssim: Array | None  # for each pair of a sample of the volumes
+    copies: dict[str, Copy]
 
-    @classmethod
-    def of(cls, records: Iterable[tuple[str, Record]], halves: bool) -> Summary:
-        summary, moments = cls(), dict[str, list[Moments]]()
-        for n, (case, record) in enumerate(records):
-            for name in ("sha256", "extent_mm", "fvd", "clip"):
-                if name in record:
-                    getattr(summary, name)[case] = record[name]
-            summary.histogram = summary.histogram + (record["histogram"] - summary.histogram) / (n + 1)
-            for plane in set(PLANES) & set(record):
-                if plane not in moments:
-                    moments[plane] = [Moments(record[plane].shape[1]) for _ in range(1 + halves)]
-                moments[plane][n % (1 + halves)].add(record[plane])
-        summary.planes = {
-            plane: [half.gaussian() for half in moments.pop(plane)] for plane in PLANES if plane in moments
-        }
-        return summary
+    @property
+    def cases(self) -> list[str]:
+        return list(self.extent_mm)
+
+    def fvd_rows(self, cases: list[str] | None = None) -> Array:
+        """Of these cases, or else of all by name."""
+        return np.stack([self.fvd[case] for case in cases or sorted(self.fvd)])
 
     def plane(self, name: str) -> Gaussian:
         return reduce(Gaussian.joined, self.planes[name])
 
     def to_record(self) -> Record:
-        record: Record = {"cases": list(self.sha256), "sha256": self.sha256, "extent_mm": self.extent_mm}
-        record["histogram"] = self.histogram
-        record |= {
-            name: np.stack(list(rows.values())) for name, rows in (("fvd", self.fvd), ("clip", self.clip)) if rows
-        }
+        """For the references, which have no copies."""
+        record: Record = {"cases": self.cases, "sha256": self.sha256, "digests": self.digests}
+        record |= {"extent_mm": self.extent_mm, "histogram": self.histogram, "ms_ssim": self.ms_ssim}
+        for name, rows in (("fvd", self.fvd), ("clip", self.clip)):
+            if rows:
+                record[name] = np.stack(list(rows.values()))
         record["slices"] = {plane: [half.n for half in halves] for plane, halves in self.planes.items()}
         for plane, halves in self.planes.items():
             for n, half in enumerate(halves):
@@ -58,9 +58,9 @@ class Summary:
 
     @classmethod
     def from_record(cls, record: Record) -> Summary:
-        fvd, clip = (
-            dict(zip(record["cases"], record[name], strict=True)) if name in record else {} for name in ("fvd", "clip")
-        )
+        def by_case(name: str) -> dict[str, Array]:
+            return dict(zip(record["cases"], record[name], strict=True)) if name in record else {}
+
         planes = {
             plane: [
                 Gaussian(size, record[f"{plane}_{n}_mean"], record[f"{plane}_{n}_factor"])
@@ -68,4 +68,82 @@ class Summary:
             ]
             for plane, sizes in record["slices"].items()
         }
-        return cls(record["sha256"], record["extent_mm"], fvd, clip, planes, record["histogram"])
+        return cls(
+            sha256=record["sha256"],
+            digests=record.get("digests", {}),
+            extent_mm=record["extent_mm"],
+            fvd=by_case("fvd"),
+            clip=by_case("clip"),
+            planes=planes,
+            histogram=record["histogram"],
+            ms_ssim=record.get("ms_ssim"),
+            copies={},
+        )
+
+
+class _Sample:
+    """Up to `size` volumes for MS-SSIM, drawn by their content, so that neither names nor order choose them."""
+
+    def __init__(self, size: int, salt: str) -> None:
+        self._size, self._salt = size, salt
+        self._seen = Counter[str]()
+        self._by_lot: dict[str, Array] = {}
+
+    def offer(self, miniature: Miniature, digest: str) -> None:
+        self._seen[digest] += 1  # each repeat draws a lot of its own
+        lot = fingerprint(self._salt, digest, self._seen[digest])
+        self._by_lot[lot] = resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)
+        if len(self._by_lot) > self._size:
+            del self._by_lot[max(self._by_lot)]
+
+    def table(self) -> Array:
+        return ms_ssim_table(self._by_lot[lot] for lot in sorted(self._by_lot))
+
+
+class Collector:
+    """Takes one side's records. For the generated side, give it the `reference` side and any `training` set."""
+
+    def __init__(
+        self, spec: CtSpec, *, halves: bool, reference: Summary | None = None, training: TrainingSet | None = None
+    ) -> None:
+        # The hidden references decide which volumes are sampled, so a participant cannot arrange it.
+        salt = fingerprint(sorted(reference.digests.values())) if reference else ""
+        self._sample = _Sample(spec.ms_ssim.max_volumes, salt) if "ms_ssim" in spec.metrics else None
+        self._training, self._parts = training, 2 if halves else 1
+        self._records: dict[str, Record] = {}
+        self._moments: dict[str, list[Moments]] = {}
+        self._copies: dict[str, Copy] = {}
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, case: str, record: Record) -> None:
+        for plane in PLANES:
+            if plane in record:
+                if plane not in self._moments:
+                    self._moments[plane] = [Moments(record[plane].shape[1]) for _ in range(self._parts)]
+                self._moments[plane][len(self) % self._parts].add(record[plane])
+        if "miniature" in record:
+            miniature = Miniature(record["miniature"], tuple(record["extent_mm"]))
+            if self._sample:
+                self._sample.offer(miniature, record["digest"])
+            if self._training and (copy := self._training.copy_in(miniature, record["digest"])):
+                self._copies[case] = copy
+        self._records[case] = {name: value for name, value in record.items() if name not in (*PLANES, "miniature")}
+
+    def by_case(self, name: str) -> Record:
+        return {case: record[name] for case, record in self._records.items() if name in record}
+
+    def summary(self) -> Summary:
+        """Of the records so far; more may follow."""
+        return Summary(
+            sha256=self.by_case("sha256"),
+            digests=self.by_case("digest"),
+            extent_mm=self.by_case("extent_mm"),
+            fvd=self.by_case("fvd"),
+            clip=self.by_case("clip"),
+            planes={plane: [part.gaussian() for part in parts] for plane, parts in self._moments.items()},
+            histogram=np.mean(list(self.by_case("histogram").values()), axis=0),
+            ms_ssim=self._sample.table() if self._sample else None,
+            copies=dict(self._copies),
+        )

@@ -1,0 +1,107 @@
+"""From a task's folder and settings to the task, or to the reason why they do not fit together."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+
+from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, excerpt
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import TRAINING
+from scanjudge.tasks.ct_generation import metrics
+from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_prompts
+from scanjudge.tasks.ct_generation.references import References, reference_cases, reference_store
+from scanjudge.tasks.ct_generation.rules import CtRules, Unpaired
+from scanjudge.tasks.ct_generation.spec import CtSpec
+from scanjudge.tasks.ct_generation.task import CtTask
+from scanjudge.tasks.ct_generation.training_folder import TrainingFolder
+from scanjudge.tasks.kind import Definition
+
+_OPEN_PROTOCOLS = ("standard", "quick")
+
+
+def load(definition: Definition) -> CtTask:
+    folder, spec = definition.folder, definition.spec(CtSpec)
+    if folder.initialising and not folder.raw_spec and _has_training_beside_references(folder):
+        spec = spec.model_copy(update={"metrics": [*spec.metrics, "copies"]})
+    training = _training(folder, spec) if "copies" in spec.metrics else None
+    store = reference_store(folder, spec)
+    cases = reference_cases(store)
+    folder.require_cases(len(cases))
+    _check_size(spec, len(cases), folder.id)
+
+    prompts, about_prompts = _prompts(definition, spec, cases)
+    unpaired = None if spec.paired else Unpaired(count=spec.count or spec.fewest_volumes, or_more=not spec.count)
+    rules = CtRules(
+        **folder.common_rules(spec), **asdict(spec.reading()), cases=cases if spec.paired else [], unpaired=unpaired
+    )
+    # The prompts of references that will be mounted later are not known yet.
+    has_prompts = prompts is not None or (spec.clip.prompts and not cases)
+    return CtTask(
+        folder=folder,
+        rules=rules,
+        spec=spec,
+        metrics=[definition.available[metric.name] for metric in metrics.in_use(spec, has_prompts=has_prompts)],
+        notices=[*_notices(folder, spec), *about_prompts],
+        references=References(store, cases, prompts),
+        training=training,
+    )
+
+
+def _has_training_beside_references(folder: TaskFolder) -> bool:
+    return bool(folder.root.side_images(TRAINING) and replace(folder.root, set_aside=(TRAINING,)).candidates)
+
+
+def _training(folder: TaskFolder, spec: CtSpec) -> TrainingFolder:
+    training = TrainingFolder.of(folder, spec.reading())
+    if not training.is_present and not folder.allow_empty:
+        raise MissingDataError(
+            f"Task {folder.id} scores `copies` but has no training scans. Put them in a folder {TRAINING}/ beside "
+            "its task files."
+        )
+    return training
+
+
+def _check_size(spec: CtSpec, cases: int, task: str) -> None:
+    if 0 < cases < spec.fewest_volumes:
+        raise ChallengeError(f"Task {task} has one case, and a score of the whole set needs at least two.")
+    if "fvd" in spec.metrics and spec.fvd.chunk_size and cases % spec.fvd.chunk_size == 1:
+        raise ChallengeError(
+            f"Task {task} has {cases} cases, so FVD's last chunk of {spec.fvd.chunk_size} holds one case and has no "
+            "covariance; the official evaluator would drop FVD_CTNet. "
+            "Add or remove a case, or set fvd.chunk_size to null."
+        )
+
+
+def _notices(folder: TaskFolder, spec: CtSpec) -> list[Finding]:
+    networks = ", ".join(f"{block} on {name}" for block, name in spec.backbones().items())
+    cause = f"protocol {spec.protocol}: {networks or 'no network'}"
+    if spec.overrides():
+        cause += f", with {excerpt(spec.overrides())} changed"
+    if spec.protocol in _OPEN_PROTOCOLS or spec.overrides():
+        cause += "; these numbers are not comparable with the VLM3D leaderboard"
+    notices = [Finding("", cause)]
+    if folder.info.description:
+        notices.append(Finding("", folder.info.description.rstrip(".")))
+    if "copies" not in spec.metrics and _has_training_beside_references(folder):
+        notices.append(Finding("", f"{TRAINING}/ of task {folder.id} is not used", fix="Add `copies` to `metrics`."))
+    if "clip" in spec.metrics and not spec.paired:
+        notices.append(Finding("", "the CLIP scores need pairs, so they are left out of this unpaired task"))
+    return notices
+
+
+def _prompts(definition: Definition, spec: CtSpec, cases: list[str]) -> tuple[dict[str, str] | None, list[Finding]]:
+    folder = definition.folder
+    if not ("clip" in spec.backbones() and spec.clip.prompts and cases):
+        return None, []
+    if path := find_prompts(folder.data, folder.home):
+        entries, doubts = read_prompts(path)
+        prompts, lacking = match_prompts(entries, cases, spec.clip)
+        return prompts, [*doubts, *lacking]
+    is_guessed = definition.inferred and "metrics" not in folder.raw_spec
+    is_new = folder.initialising and not folder.raw_spec
+    if (is_guessed or is_new) and spec.protocol in _OPEN_PROTOCOLS:
+        return None, [Finding("", f"task {folder.id} has no prompts, so CLIPScore and CLIPScore_mean are left out")]
+    raise ChallengeError(
+        f"Task {folder.id} scores CLIP but has no prompts. Add one of {excerpt(PROMPT_FILES)} "
+        "beside its task files, or set `clip: {prompts: false}` to keep CLIPScore_I2I alone."
+    )
