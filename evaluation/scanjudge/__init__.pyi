@@ -18,3 +18,5 @@ from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
 from .submission.check import check as check
+from .tasks.medmnist_c.datasets import alexnet_errors as alexnet_errors
+from .tasks.medmnist_c.datasets import list_corruptions as list_corruptions

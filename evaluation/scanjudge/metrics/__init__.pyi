@@ -1,4 +1,6 @@
 from .copies import find_copies as find_copies
+from .corruption import be as be
+from .corruption import rbe as rbe
 from .diversity import ms_ssim as ms_ssim
 from .diversity import ms_ssim_diversity as ms_ssim_diversity
 from .feature_sets import kid as kid
