@@ -18,13 +18,15 @@ from collections import Counter
 from pathlib import Path
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import tifffile
 from PIL import Image
 
+import image_writers
 import medmnist_fixtures
 import scanjudge
-from support import GLIOMA, nifti, save, toy_pair, write_algorithm_jobs, write_task, zip_folder
+from support import GLIOMA, TOY_AFFINE, nifti, save, toy_pair, write_algorithm_jobs, write_task, zip_folder
 
 WORDS = [
     b"0",
@@ -76,7 +78,7 @@ def mutate(data, rng):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 4])):
         # Headers lie at the start of an image and at the end of a zip.
-        low, high = rng.choice([(0, 400), (0, 400), (0, 130), (len(data) - 130, len(data)), (0, len(data))])
+        low, high = rng.choice([(0, 400), (0, 800), (0, 130), (len(data) - 130, len(data)), (0, len(data))])
         at, kind = rng.randint(max(low, 0), max(min(high, len(data)), 0)), rng.randrange(12)
         if kind < 3:
             data[at : at + 1] = bytes([rng.randrange(256)])
@@ -90,6 +92,23 @@ def mutate(data, rng):
         else:
             del data[at : rng.choice([at + rng.randrange(1, 9), len(data)])]
     return bytes(data)
+
+
+def write_slicer_layers(path, labels):
+    fields = {
+        "space": "RAS",
+        "space directions": np.vstack([[np.nan] * 3, TOY_AFFINE[:3, :3]]),
+        "space origin": (TOY_AFFINE @ (6, 5, 4, 1))[:3],
+        "kinds": ["list", "domain", "domain", "domain"],
+        "Segmentation_ReferenceImageExtentOffset": "6 5 4",
+        "Segmentation_ConversionParameters": "Reference image geometry|"
+        + ";".join(map(str, [*TOY_AFFINE.ravel(), 0, 23, 0, 19, 0, 11])),
+        "Segment0_Name": "edema",
+        "Segment0_LabelValue": "2",
+        "Segment1_LabelValue": "3",
+    }
+    part = labels[6:22, 5:18, 4:11]
+    nrrd.write(str(path), np.stack([part * (part < 3), part * (part == 3)]), fields)
 
 
 def targets(root):
@@ -113,12 +132,31 @@ def targets(root):
     nib.save(nifti(prediction, kind=nib.Nifti2Image), add("nifti2", root / "nifti2/c1.nii", volumes))
     Image.fromarray(prediction[:, :, 5]).save(add("png", root / "png/c1.png", pictures))
     tifffile.imwrite(add("tif", root / "tif/c1.tif", pictures), prediction[:, :, 5], compression="zlib")
+    for compression in ("lzw", "zstd"):
+        file = add(compression, root / compression / "c1.tif", pictures)
+        tifffile.imwrite(file, prediction[:, :, 5], compression=compression, tile=(16, 16), predictor=True)
+    Image.fromarray(prediction[:, :, 5]).convert("RGBA").save(add("png rgba", root / "png rgba/c1.png", pictures))
+    for form in ("mhd", "zipped mhd", "nhdr", "zipped nhdr", "hdr", "ascii nrrd", "mgz"):
+        add(
+            f"header of {form}",
+            image_writers.write(root / f"header of {form}/c1", form, prediction, TOY_AFFINE),
+            volumes,
+        )
+    for form, data_file in (("zipped mhd", "c1.zraw"), ("zipped nhdr", "c1.raw.gz")):
+        image_writers.write(root / f"{form}/c1", form, prediction, TOY_AFFINE)
+        add(form, root / form / data_file, volumes)
+    add("mgh", root / "mgh/c1.mgh", volumes).write_bytes(nib.MGHImage(prediction, TOY_AFFINE).to_bytes())
+    resampling = write_task(root / "resampling", "segmentation", **GLIOMA, geometry="resample")
+    save(resampling / "c1.mha", reference)
+    save(add("resampled", root / "resampled/c1.nii", resampling), prediction[:-1])
+    write_slicer_layers(add("slicer", root / "slicer/c1.seg.nrrd", volumes), prediction)
     for method in (0, 8, 12, 14):
         zip_folder(root / "nii", add(f"zip{method}", root / f"zip{method}/s.zip", volumes), method, "run/")
     zip_folder(
         root / "nii",
         add("zip9", root / "zip9/s.zip", volumes, lambda d: d.replace(b"\x14\0\0\0\x08\0", b"\x14\0\0\0\x09\0")),
     )
+    zip_folder(root / "zip8", add("zip in zip", root / "zip in zip/s.zip", volumes), 0)
     write_algorithm_jobs(root / "jobs", root / "mha")
     add("jobs", root / "jobs/predictions.json", volumes, platform="grand-challenge-algorithm")
 

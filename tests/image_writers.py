@@ -1,7 +1,6 @@
 """Every volume format that is read, written by other libraries."""
 
 import nibabel as nib
-import nrrd
 import numpy as np
 import SimpleITK as sitk
 
@@ -35,12 +34,11 @@ def write(stem, form, array_ijk, affine):
     path.parent.mkdir(parents=True, exist_ok=True)
     if form == "mgz":
         nib.save(nib.MGHImage(array_ijk, affine), path)
-    elif form == "ascii nrrd":
-        lps = RAS_TO_LPS @ affine
-        fields = {"space": "LPS", "space directions": lps[:3, :3].T, "space origin": lps[:3, 3], "encoding": "ascii"}
-        nrrd.write(str(path), array_ijk, fields)
     else:
         sitk.WriteImage(simpleitk_image(array_ijk, affine), str(path), compress)
+    if form == "ascii nrrd":
+        header = path.read_bytes().partition(b"\n\n")[0].replace(b"encoding: raw", b"encoding: ascii")
+        path.write_bytes(header + b"\n\n" + " ".join(map(str, array_ijk.T.ravel().tolist())).encode())
     return path
 
 
