@@ -1,5 +1,7 @@
 """Every volume format that is read, written by other libraries."""
 
+import locale
+
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
@@ -63,5 +65,7 @@ def write_dicom(folder, hu_ijk, affine, ending=".dcm"):
             one.SetMetaData(tag, value)
         paths.append(folder / f"IM{number}{ending}")
         writer.SetFileName(str(paths[-1]))
+        setting = locale.setlocale(locale.LC_ALL)
         writer.Execute(one)
+        locale.setlocale(locale.LC_ALL, setting)  # the writer leaves the process in ASCII
     return paths

@@ -158,7 +158,7 @@ SKIPS = {
     "lines before gzip": (b"one\n" + gzip.compress(VOXELS), "encoding: gzip", "line skip: 1"),
     "bytes inside gzip": (gzip.compress(b"abc" + VOXELS), "encoding: gzip", "byte skip: 3"),
     "all but the end": (b"anything" + VOXELS, "encoding: raw", "byte skip: -1"),
-    "text with commas": (TEXT.replace(b" ", b",\r\n"), "encoding: text"),
+    "text with commas": (TEXT.replace(b" ", b","), "encoding: text"),
 }
 
 
@@ -170,7 +170,9 @@ def test_nrrd_with_skips(form, tmp_path):
 def test_ascii_nrrd_is_neither_wrapped_nor_filled(tmp_path):
     values, _ = read(plain_nrrd(tmp_path / "c1.nrrd", b"259 0.7" + TEXT[3:], "encoding: ascii"))
     assert values[:2, 0, 0].tolist() == [259, 0.7]
-    for data, message in ((TEXT[:-2], "truncated"), (TEXT + b" 1", "more data"), (b"x" + TEXT, "more than numbers")):
+    refused = {TEXT[:-2]: "truncated", TEXT + b" 1": "more data"}
+    refused |= {start + TEXT: "more than numbers" for start in (b"x", b"1-", b"9" * 5000)}
+    for data, message in refused.items():
         with pytest.raises(BadFileError, match=message):
             read(plain_nrrd(tmp_path / "c1.nrrd", data, "encoding: ascii"))
 

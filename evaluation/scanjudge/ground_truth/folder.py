@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from scanjudge.core.errors import Finding, MissingDataError, count, excerpt
+from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.schema import validated
 from scanjudge.ground_truth.bundles import TaskFiles
-from scanjudge.ground_truth.layouts import DataRoot, Layout
+from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout
 from scanjudge.ground_truth.splits import read_splits, require_splits
 from scanjudge.ground_truth.task_files import (
     MANIFEST_FILE,
@@ -19,6 +22,8 @@ from scanjudge.ground_truth.task_files import (
     CommonSpec,
     TaskInfo,
 )
+from scanjudge.io.folders import children
+from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
 
 Spec = TypeVar("Spec", bound=CommonSpec)
@@ -37,6 +42,8 @@ class TaskFolder:
     initialising: bool = False  # `init` is about to write the task files
     assumed: dict[str, str | None] = field(default_factory=dict)  # for what task.yaml leaves open
     overrides: dict[str, Any] = field(default_factory=dict)  # options that replace settings
+    home_is_baked: bool = False  # `home` is the image's own, and `data` was mounted in its place
+    limits: Limits = DEFAULT_LIMITS  # for reading the references
 
     @cached_property
     def files(self) -> TaskFiles:
@@ -67,30 +74,109 @@ class TaskFolder:
         return DataRoot(self.data.absolute())
 
     @cached_property
+    def _layout(self) -> Layout | None:
+        return self.layout or self.root.detect()
+
+    @cached_property
+    def _splits(self) -> dict[str, list[str]] | None:
+        """A bundle's case list chooses among the data. An image's was made for other data than what is mounted."""
+        folders = (self.data, self.home) if self.home_is_baked else (self.home, self.data)
+        return read_splits(*folders) if self.split == "test" else require_splits(*folders)
+
+    @cached_property
     def listed_cases(self) -> list[str] | None:
-        splits = read_splits(self.home, self.data) if self.split == "test" else require_splits(self.home, self.data)
-        return None if splits is None else splits[self.split]
+        return None if self._splits is None else self._splits[self.split]
 
     @cached_property
     def references(self) -> dict[str, Source]:
         """Case id -> image, in case order: those of the manifest if there is one, else all."""
         listed = self.listed_cases
-        names = self.root.labels(self.layout or self.root.detect(), listed)
-        if listed is not None and self.root.images and (absent := sorted(set(listed) - set(names))):
+        names = self.root.labels(self._layout, listed)
+        for name in self._unread:
+            if self._is_meant_as_reference(name):
+                cause = f"a reference is in a format that cannot be read, {split_unread(name)[1]}"
+                raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz, .mha or .png, or remove it."))
+        if listed is not None and self.root.candidates and (absent := sorted(set(listed) - set(names))):
             raise MissingDataError(
                 f"Task {self.id}: the manifest lists {count(len(absent), 'case')} without a reference file"
                 + (f": {excerpt(absent)}." if self.reveal else ". `scanjudge prepare` names them.")
             )
-        return {case: Source(name, self.root.root / name) for case, name in names.items()}
+        return {case: self.root.source(name) for case, name in names.items()}
+
+    @cached_property
+    def _unread(self) -> list[str]:
+        return self.root.unread(self._layout)
+
+    def _is_meant_as_reference(self, unread: str) -> bool:
+        """A JPEG among volumes is a figure, and among a classification's labels one of its inputs."""
+        stem, suffix = split_unread(unread)
+        if not self.root.candidates:
+            return False
+        if self.listed_cases is not None:
+            return stem in self.listed_cases and stem not in self._cases
+        if without_ending(stem) in self._bare_cases:  # the scan beside its mask
+            return False
+        has_pictures = split_name(self.root.candidates[0])[1] in PICTURE_SUFFIXES
+        return has_pictures or suffix not in UNREAD_PICTURE_SUFFIXES
+
+    @cached_property
+    def _cases(self) -> set[str]:
+        return set(self.root.cases(self._layout))
+
+    @cached_property
+    def _bare_cases(self) -> set[str]:
+        return set(map(without_ending, self._cases))
+
+    def side_files(self, side_folder: str) -> dict[str, Source]:
+        """Case id -> its image in a folder beside the references, for the cases that have one."""
+        by_stem = self.root.side_images(side_folder)
+        by_bare_stem = defaultdict(list)
+        for stem, files in by_stem.items():
+            by_bare_stem[without_ending(stem)] += files
+        found = {}
+        for case in self.references:
+            files = by_stem.get(case) or by_bare_stem[without_ending(case)]
+            if len(files) > 1:
+                cause = f"a case has several files in {side_folder}/"
+                raise GroundTruthError(Finding(case, cause, excerpt(file.name for file in files), "Keep one."))
+            if files:
+                found[case] = files[0]
+        return found
+
+    @cached_property
+    def has_rois(self) -> bool:
+        """Also if only the image has that folder: its settings were meant for regions of interest."""
+        folders = (self.data, self.home) if self.home_is_baked else (self.data,)
+        return any(path.name.lower() == ROI and path.is_dir() for folder in folders for path in children(folder))
+
+    def rois(self, wanted: bool | None = None) -> dict[str, Source]:
+        """Every case's region of interest, or none. Without the setting `wanted`, the folder's presence decides."""
+        if not (self.has_rois if wanted is None else wanted):
+            return {}
+        found = self.side_files(ROI)
+        if lacking := [case for case in self.references if case not in found]:
+            raise GroundTruthError(Finding(excerpt(lacking), "a region of interest is missing", fix="Add roi/<case>."))
+        return found
 
     def unlisted(self) -> list[Finding]:
-        """A notice if the folder holds references that the manifest has in neither split."""
-        splits = read_splits(self.home, self.data)
-        if splits is None:
-            return []
-        others = set(self.root.cases(self.layout or self.root.detect())).difference(*splits.values())
-        cause = f"{count(len(others), 'reference')} in task {self.id} left out: not in {MANIFEST_FILE}"
-        return [Finding("", cause, excerpt(sorted(others)) if self.reveal else "")] if others else []
+        """Notices of whatever looks like a case and is not scored."""
+        left_out: dict[str, Collection[str]] = {}
+        if self._splits is not None:
+            left_out[f"not in {MANIFEST_FILE}"] = self._cases.difference(*self._splits.values())
+        elif self._layout and self._layout.label.startswith("{case}/"):
+            folders = {name.partition("/")[0] for name in self.root.candidates if "/" in name}
+            left_out["no label map in the case's folder"] = folders - self._cases
+        if self.root.candidates:
+            left_out["in a format that cannot be read"] = self._unread
+        return [
+            Finding(
+                "",
+                f"{count(len(names), 'reference')} in task {self.id} left out: {reason}",
+                excerpt(sorted(names)) if self.reveal else "",
+            )
+            for reason, names in left_out.items()
+            if names
+        ]
 
     def require_cases(self, found: int) -> None:
         if not found and not self.allow_empty:

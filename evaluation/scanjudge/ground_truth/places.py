@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from scanjudge.core.errors import ChallengeError, MissingDataError
+from scanjudge.core.errors import ChallengeError, MissingDataError, excerpt
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import DataRoot, Layout
+from scanjudge.ground_truth.layouts import IMAGES, PACK, SIDE_FOLDERS, DataRoot, Layout
 from scanjudge.ground_truth.task_files import has_task_files
 from scanjudge.io.folders import children, list_files
+from scanjudge.io.names import split_name, split_unread, without_ending
 from scanjudge.io.source import user_id
 
 IsCaseFile = Callable[[str], bool]
@@ -42,17 +45,42 @@ def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
                 f"Task files lie both in the ground-truth folder and in {declared[0].name}/; keep one set."
             )
         return [root]
-    if not declared and folders and DataRoot(root).detect():
+    data = DataRoot(root)
+    if not declared and folders and (data.detect() or _has_a_folder_per_case(data)):
         return [root]
-    holding = [folder for folder in folders if folder in declared or any(map(is_case_file, list_files(folder)))]
-    if not any(path.is_file() and is_case_file(path.name) for path in children(root)):
-        return holding
-    if holding:
-        raise ChallengeError(
-            "The ground truth has cases both at its top and in sub-folders, so its tasks are unclear. "
-            "Give each task a folder of its own, then run `scanjudge init DIR`."
-        )
-    return [root]
+
+    def holds_cases(folder: Path) -> bool:
+        has_images = any(name.startswith(folder.name + "/") for name in data.images)
+        return has_images or any(map(is_case_file, list_files(folder)))
+
+    holding = [folder for folder in folders if folder in declared or holds_cases(folder)]
+    beside = [folder for folder in holding if folder not in declared and folder.name.lower() in SIDE_FOLDERS]
+    tasks = [folder for folder in holding if folder not in beside]
+    beside = [folder for folder in beside if folder.name.lower() != PACK]
+    if any(path.is_file() and is_case_file(path.name) for path in children(root)):
+        if tasks:
+            raise ChallengeError(
+                "The ground truth has cases both at its top and in sub-folders, so its tasks are unclear. "
+                "Give each task a folder of its own, then run `scanjudge init DIR`."
+            )
+        return [root]
+    if not beside:
+        return tasks
+    if not declared and len(tasks) <= 1:
+        return [root]  # such as masks/ beside images/ and roi/
+    if needed := [f"{folder.name}/" for folder in beside if folder.name.lower() != IMAGES]:
+        raise ChallengeError(f"{excerpt(needed)} lies beside the tasks' folders; move it into the one that it is for.")
+    return tasks
+
+
+def _has_a_folder_per_case(data: DataRoot) -> bool:
+    """`c1/c1.nii.gz`, `c1/c1_seg.nii.gz`, or the DICOM slices of a case in `c1/`."""
+
+    def is_its_folders_case(name: str) -> bool:
+        folder, _, file = name.rpartition("/")
+        return without_ending(split_name(file)[0]) == folder if folder else (data.root / name).is_dir()
+
+    return bool(data.candidates) and all(map(is_its_folders_case, data.candidates))
 
 
 def _with_baked_settings(
@@ -81,8 +109,11 @@ def find_task_folders(
     split: str = "test",
     allow_empty: bool = False,
     reveal: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> list[TaskFolder]:
     """`bundle` supplies the settings of the one task. `baked` supplies those that a mounted `root` lacks."""
+    # A lower limit is meant for submissions, and must not make the references the fault.
+    reference_limits = replace(limits, max_voxels=max(limits.max_voxels, DEFAULT_LIMITS.max_voxels))
     with readable_ground_truth():
         children(root)  # fails here if the folder is absent or unreadable
         if bundle or layout:
@@ -90,10 +121,25 @@ def find_task_folders(
         else:
             places = _with_baked_settings(root, _task_places(root, is_case_file), baked, is_case_file)
         if not places:
+            endings = sorted({split_unread(name)[1] for name in DataRoot(root).unread(None)})
+            unread = f" that can be read: convert its {excerpt(endings)} files" if endings else ""
             raise MissingDataError(
-                "The ground-truth folder has no cases. Put the references in it, then run `scanjudge init DIR`."
+                f"The ground-truth folder has no cases{unread}. Put the references in it, "
+                "then run `scanjudge init DIR`."
             )
-        folders = [TaskFolder(data, home, layout, split, allow_empty, reveal) for data, home in places.items()]
+        folders = [
+            TaskFolder(
+                data,
+                home,
+                layout=layout,
+                split=split,
+                allow_empty=allow_empty,
+                reveal=reveal,
+                home_is_baked=home not in (data, bundle),
+                limits=reference_limits,
+            )
+            for data, home in places.items()
+        ]
         ids = Counter(folder.id.casefold() for folder in folders)
     if max(ids.values()) > 1:
         raise ChallengeError(f"Two tasks have the id {ids.most_common(1)[0][0]}; give each its own in task.yaml.")

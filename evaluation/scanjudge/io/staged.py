@@ -7,6 +7,7 @@ the data, whose size has been checked, and a header that we wrote from the check
 from __future__ import annotations
 
 import itertools
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from scanjudge.io.streams import Reader
 AT_THE_END = -1  # as `skip_bytes`: the voxels are the file's last bytes
 _MAX_SKIPPED = 1 << 26
 _MAX_TEXT_BYTES_PER_VALUE = 40
+_NUMBER = re.compile(rb"(?i)[-+]?(nan|inf|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)")
 _DATA = "voxels"
 _NRRD_KINDS = {"u": "uint", "i": "int"}
 _METAIMAGE_TYPES = {1: "CHAR", 2: "SHORT", 4: "INT", 8: "LONG_LONG"}
@@ -78,10 +80,10 @@ def _stage(reader: Reader, header: Header, storage: Storage, folder: Path) -> Pa
         for chunk in reader:
             if copy.tell() + len(chunk) > most + _MAX_SKIPPED:
                 raise too_much_data(header.nbytes)
-            copy.write(chunk)
+            copy.write(chunk.replace(b",", b" ") if is_text else chunk)
     with Source.of(folder / _DATA).open() as data:
         if is_text:
-            _check_count(data, header.values)
+            _check_words(data, header.values)
         else:
             _check_size(_DECODERS[storage.encoding](data), header.nbytes, storage.skip_bytes)
     i, j, k = header.grid.shape
@@ -106,14 +108,16 @@ def _check_size(chunks: Iterator[bytes], expected: int, skip_bytes: int) -> None
         raise streams.truncated(f"expected {expected} bytes of voxels, found {max(found, 0)}")
 
 
-def _check_count(chunks: Iterator[bytes], expected: int) -> None:
-    found, last = 0, b" "
+def _check_words(chunks: Iterator[bytes], expected: int) -> None:
+    """SimpleITK takes `1-2` for 1, and a very long word overruns its buffer."""
+    found, unfinished = 0, b""
     for chunk in itertools.chain(chunks, [b" "]):
-        text = last + chunk.replace(b",", b" ")
-        if text.translate(None, b"0123456789+-.eEnNaAiIfF \t\r\n"):
+        words = (unfinished + chunk).split()
+        unfinished = b"" if chunk[-1:].isspace() else words.pop()
+        found += len(words)
+        too_long = max(map(len, {unfinished, *words})) > _MAX_TEXT_BYTES_PER_VALUE
+        if too_long or not all(map(_NUMBER.fullmatch, set(words))):
             raise streams.damaged("its text holds more than numbers")
-        in_word = np.frombuffer(text, np.uint8) > ord(" ")
-        found, last = found + int(np.count_nonzero(in_word[:-1] & ~in_word[1:])), text[-1:]
     if found < expected:
         raise streams.truncated(f"expected {expected} values, found {found}")
     if found > expected:

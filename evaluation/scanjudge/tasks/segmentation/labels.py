@@ -10,10 +10,9 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.limits import Limits
-from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header
 from scanjudge.io.images import open_image
-from scanjudge.io.placement import Geometry, ReferenceGrid, place
+from scanjudge.io.placement import Placement, ReferenceGrid, place
 from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.segmentation.values import ROUNDING, LabelRules, checked_labels
@@ -22,26 +21,25 @@ LABEL_MAP = "label map"
 
 
 def read_labels(
-    source: Source, reference: ReferenceGrid | Grid | None, rules: LabelRules, limits: Limits
+    source: Source, reference: ReferenceGrid | None, rules: LabelRules, limits: Limits
 ) -> tuple[Runs, list[str]]:
     """Runs in (k, j, i) order, or (j, i) in 2D, and notices. Without `reference` the image keeps its own grid."""
     with open_image(source, limits) as opened:
         image = opened.one_channel(LABEL_MAP)
         header = image.header
-        if not isinstance(reference, ReferenceGrid):
-            geometry: Geometry = "trust_reference" if rules.trust_reference else "strict"
-            reference = ReferenceGrid(reference or header.grid, (), geometry)
-        placement = place(header, reference)
-        shape = reference.grid.shape[: reference.grid.ndim][::-1]
-        if placement.keeps_file_order:
-            stored = Runs.from_pieces(shape, image.pieces())
-            runs = replace(stored, values=image.scaled(stored.values, np.float64))
-        else:
-            runs = replace(Runs.from_array(placement.apply(image.scaled(image.stored()[0])).T), shape=shape)
-    # A writer that scales labels into a small integer type leaves each up to half a step off.
-    step = abs(header.slope) if header.dtype.kind != "f" and header.slope != 1 else 0
-    labels = checked_labels(runs, rules, min(ROUNDING + step / 2, 0.25))
-    return labels, [notice.cause for notice in placement.notices]
+        placement = place(header, reference) if reference else Placement(header.grid)
+        # A writer that scales labels into a small integer type leaves each up to half a step off.
+        step = abs(header.slope) if header.dtype.kind != "f" and header.slope != 1 else 0
+
+        def as_labels(stored: Runs) -> Runs:
+            scaled = replace(stored, values=image.scaled(stored.values, np.float64))
+            return checked_labels(scaled, rules, min(ROUNDING + step / 2, 0.25))
+
+        labels = Runs.from_pieces(header.grid.shape[::-1], image.pieces(), as_labels)
+    if not placement.keeps_file_order:
+        labels = Runs.from_array(placement.apply(labels.to_array().T).T)
+    shape = placement.grid.shape[: placement.grid.ndim][::-1]
+    return replace(labels, shape=shape), [notice.cause for notice in placement.notices]
 
 
 def check_segment_names(header: Header, label_space: Mapping[int, str], label_map: Mapping[int, int]) -> None:

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, Finding, blame_ground_truth
-from scanjudge.core.limits import DEFAULT_LIMITS
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
-from scanjudge.io.images import open_image
+from scanjudge.io.images import open_image, read_header
+from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
-from scanjudge.tasks.segmentation.labels import read_labels
+from scanjudge.metrics.runs import Runs
+from scanjudge.tasks.segmentation.labels import check_segment_names, read_labels
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.values import LabelRules
 
 _MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
+_MOST_INFERRED_LABELS = 1000
+_MOST_ALIKE_CLASSES = 32  # teeth
+_ANY_SIZE = Limits(max_voxels=1 << 62)  # for a second look at a header that has passed
+_UNUSED_SPACING = Finding(
+    "", "spacing_mm is ignored for references whose header states a spacing", fix="It is meant for pictures."
+)
 
 
 def recognises(folder: TaskFolder) -> bool:
@@ -26,7 +35,7 @@ def recognises(folder: TaskFolder) -> bool:
     if not folder.references:
         return False
     first, seen = next(iter(folder.references.values())), np.empty(0)
-    with blame_ground_truth(first.name), open_image(first) as image:
+    with blame_ground_truth(first.name), open_image(first, folder.limits) as image:
         for piece in image.pieces():
             changes = piece[np.flatnonzero(piece[1:] != piece[:-1])]
             seen = np.union1d(seen, image.scaled(np.append(changes, piece[-1]), np.float64))
@@ -45,6 +54,12 @@ def reference_grid(
             raise BadFileError(f"image is {grid.ndim}D, but the task's mode is {mode}")
         if grid.known == "shape" and spec.spacing_mm and len(spec.spacing_mm) != grid.ndim:
             raise BadFileError("spacing_mm does not have one value per axis of this image")
+        if spec.label_space and split_name(file.name)[1].endswith(("nrrd", "nhdr")):
+            check_segment_names(read_header(file, _ANY_SIZE), spec.label_space, spec.label_map)
+    if grid.is_sheared:
+        notices.append(Finding(file.name, "the grid is sheared, and distances ignore the shear"))
+    if grid.known != "shape" and spec.spacing_mm and _UNUSED_SPACING not in notices:
+        notices.append(_UNUSED_SPACING)
     if grid.known == "shape" and not spec.spacing_mm and has_distances:
         notices.append(
             Finding(file.name, "the reference states no spacing, so distances are in pixels", fix="Set spacing_mm.")
@@ -52,12 +67,62 @@ def reference_grid(
     return grid
 
 
-def labels_present(references: Mapping[str, Source], spec: SegmentationSpec) -> set[int]:
-    labels: set[int] = set()
+@dataclass(frozen=True)
+class _Census:
+    """One reference's labels other than 0, in order, with the voxels and the runs of each."""
+
+    labels: Array
+    voxels: Array
+    runs: Array
+
+    @classmethod
+    def of(cls, label_map: Runs) -> _Census:
+        edges, values = label_map.encoded()
+        labels, which, runs = np.unique(values, return_inverse=True, return_counts=True)
+        voxels, kept = np.bincount(which, np.diff(edges)), labels != 0
+        return cls(labels[kept], voxels[kept], runs[kept])
+
+    def has_stray_greys(self) -> bool:
+        """JPEG and smooth resizing leave many values, most of them in single pixels, around a few true greys."""
+        scattered = self.voxels < 2 * self.runs
+        return bool(scattered.sum() >= 8 and scattered.mean() > 0.6 and self.labels[-1] >= 100 and not scattered.all())
+
+    def has_many_alike(self) -> bool:
+        """Organs differ in size a thousandfold, and cells do not."""
+        if self.labels.size <= _MOST_ALIKE_CLASSES:
+            return False
+        small, large = np.percentile(self.voxels, [10, 90])
+        return bool(large < 20 * small)
+
+
+def _number_objects(references: Sequence[_Census]) -> bool:
+    """Whether the values look like the ids of objects. Classes are the same from case to case, and ids are not."""
+    label_sets = {tuple(own.labels.tolist()) for own in references}
+    if len(label_sets) == 1 and len(references) > 2:
+        return False
+    counted_from_one = all(labels == tuple(range(1, len(labels) + 1)) for labels in label_sets)
+    count_varies = len(label_sets) >= 4 and max(map(len, label_sets)) >= 8
+    return (counted_from_one and count_varies) or any(own.has_many_alike() for own in references)
+
+
+def labels_present(
+    references: Mapping[str, Source], spec: SegmentationSpec, mode: str | None = None, limits: Limits = DEFAULT_LIMITS
+) -> set[int]:
+    """The classes of a task whose settings name none. Refuses values that are unlikely to be classes."""
+    labels, counted = set[int](), []
     for file in references.values():
         with blame_ground_truth(file.name):
-            runs, _ = read_labels(file, None, LabelRules(None, spec.label_map, True), DEFAULT_LIMITS)
-            labels.update(np.unique(runs.values).tolist())
-            if len(labels) > 1000:
+            counted.append(_Census.of(read_labels(file, None, LabelRules(None, spec.label_map), limits)[0]))
+            labels.update(counted[-1].labels.tolist())
+            if len(labels) > _MOST_INFERRED_LABELS:
                 raise BadFileError("it has too many values for a label map; for instance maps, set the task's mode")
+            if counted[-1].has_stray_greys():
+                cause = "it has many stray grey values, as JPEG or smooth resizing leaves; threshold the masks"
+                raise BadFileError(cause, fix="Or list the true labels as label_space, and the rest in label_map.")
+    if not (mode or spec.eval_regions) and _number_objects(counted):
+        raise ChallengeError(
+            "The references' values look like the ids of objects, which cannot be scored as classes. In task.yaml, or "
+            "with `scanjudge init DIR --mode MODE`, set the mode to 2d_instance or 3d_instance. If they are classes, "
+            "set it to 2d or 3d_volumetric."
+        )
     return labels

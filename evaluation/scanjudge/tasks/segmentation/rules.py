@@ -26,7 +26,7 @@ class SegmentationRules(GridRules):
     @property
     def labels(self) -> LabelRules:
         allowed = None if self.label_space is None else tuple(sorted(self.label_space))
-        return LabelRules(allowed, self.label_map, self.geometry == "trust_reference")
+        return LabelRules(allowed, self.label_map)
 
     def check_header(self, case: str, header: Header) -> None:
         super().check_header(case, header)
