@@ -2,6 +2,7 @@ from . import inference as inference
 from . import metrics as metrics
 from . import plugins as plugins
 from .bundles import list_benchmarks as list_benchmarks
+from .comparison import compare as compare
 from .core.errors import ChallengeError as ChallengeError
 from .core.errors import ScanjudgeError as ScanjudgeError
 from .core.errors import SubmissionError as SubmissionError
@@ -18,5 +19,6 @@ from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
 from .submission.check import check as check
+from .tasks.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
 from .tasks.medmnist_c.datasets import alexnet_errors as alexnet_errors
 from .tasks.medmnist_c.datasets import list_corruptions as list_corruptions

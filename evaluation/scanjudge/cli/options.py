@@ -18,7 +18,14 @@ GroundTruth = Annotated[
     Path | None, option("ground-truth", "Folder of references and task files. Default: the platform's.", readable=False)
 ]
 Benchmark = Annotated[str | None, option("benchmark", "A shipped bundle's name, or a folder with task.yaml.")]
-Layout = Annotated[str | None, option("layout", "brats, nnunet or decathlon. Default: what the ground truth follows.")]
+Layout = Annotated[
+    str | None,
+    option(
+        "layout",
+        "brats, brats2021, kits, nnunet, decathlon, or a template of the references' paths such as 'masks/{case}_gt'. "
+        "For predict, put the channels' templates before it, with commas. Default: what the ground truth follows.",
+    ),
+]
 Split = Annotated[str, option("split", "Which of the manifest's splits: test or train.")]
 Weights = Annotated[
     Path | None, option("weights", "Folder of weight files under their published names.", readable=False)

@@ -32,6 +32,7 @@ class TaskInfo(Settings):
     modality: str | None = None
     anatomy: str | None = None
     mode: Annotated[str | None, Lower] = None
+    layout: str | None = None  # as `--layout` takes it
     required: bool = True
     description: str | None = None
     label_convention: str | None = None

@@ -40,7 +40,7 @@ def prepare(
     """Returns the warnings. A task whose references will be mounted later gets its weights only."""
     context, warnings = Context(limits, Path(weights) if weights else None, offline), list[str]()
     with for_the_organiser(), open_runner(workers, device, batch_size, cache, scheduler) as runner:
-        tasks = load_tasks(task_folders(Path(ground_truth), allow_empty=True, reveal=True))
+        tasks = load_tasks(task_folders(Path(ground_truth), allow_empty=True, reveal=True, limits=limits))
 
         def tell(findings: list[Finding]) -> None:
             announce(findings, hide_cases=False)

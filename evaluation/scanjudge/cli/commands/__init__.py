@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import scanjudge
-from scanjudge.cli.commands import check, evaluate, organiser, predict, rank
+from scanjudge.cli.commands import check, compare, evaluate, organiser, predict, rank
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -27,6 +27,7 @@ def _root(
 
 app.command()(evaluate.evaluate)
 app.command()(evaluate.demo)
+app.command()(compare.compare)
 app.command()(organiser.init)
 app.command()(organiser.prepare)
 app.command()(check.check)
