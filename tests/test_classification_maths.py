@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sk
 
 from scanjudge.metrics.classification import Calibration, Choices, Columns, mean_of_defined
-from scanjudge.metrics.curves import SortedScores
+from scanjudge.metrics.curves import SortedScores, thinned
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # scikit-learn's, about absent classes
 
@@ -91,3 +91,9 @@ def test_the_placements_of_either_class_average_to_the_auroc():
     positive, scores = rng.random(50) < 0.3, rng.integers(0, 9, 50)
     shares = SortedScores.of(positive, scores).placements()
     assert [shares[positive].mean(), shares[~positive].mean()] == close([sk.roc_auc_score(positive, scores)] * 2)
+
+
+def test_a_long_curve_is_thinned_for_drawing_and_keeps_its_shape():
+    xs, ys = thinned(np.linspace(0, 1, 100_000), np.linspace(0, 1, 100_000) ** 2)
+    assert len(xs) < 1002
+    assert np.trapezoid(ys, xs) == pytest.approx(1 / 3, abs=2e-3)

@@ -20,6 +20,13 @@ def ratio(numerator: Array, denominator: Array, undefined: float = np.nan) -> Ar
     return result
 
 
+def thinned(xs: Array, ys: Array) -> tuple[Array, Array]:
+    """The points of a curve from 0 upwards, without those that a chart could not tell from the one before."""
+    cells = np.array([np.rint(500 * each / (each.max() or 1)) for each in (xs, ys)])
+    moved = np.diff(cells, prepend=-1).any(axis=0)
+    return xs[moved], ys[moved]
+
+
 @dataclass(frozen=True)
 class Curve:
     """`true[draw, n]` positives and `false[draw, n]` negatives reach the n-th highest score; n = 0 is above all."""

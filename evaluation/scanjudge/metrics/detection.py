@@ -71,3 +71,8 @@ class DetectionSet:
         rates, found = self.froc(weights)
         sensitivity: Array = np.where(rates <= false_positives_per_case, found, 0).max(axis=1)
         return sensitivity
+
+    def picai_score(self, weights: Array) -> Array:
+        """The mean of average precision and AUROC."""
+        score: Array = (self.average_precision(weights) + self.auroc(weights)) / 2
+        return score

@@ -14,7 +14,7 @@ from scanjudge.tasks.kind import Kind
 from scanjudge.tasks.metric import Metric
 
 # Each is the `KIND` of tasks/<name>/kind.py. A folder without task files is offered to them in this order.
-BUILT_IN = ("segmentation", "ct_generation", "medmnist_c")
+BUILT_IN = ("segmentation", "synthesis", "ct_generation", "medmnist_c", "classification", "detection")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Classification: one table of probabilities or classes, against a table of labels."""

@@ -1,0 +1,1 @@
+"""Detection: a map of scored candidates per case, against a mask of lesions."""

@@ -1,0 +1,1 @@
+"""Synthesis: a volume per case, compared voxel by voxel with its reference."""
