@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from zlib_ng import zlib_ng
 
-from scanjudge.core.errors import blame_ground_truth, blame_submission
+from scanjudge.core.errors import BadFileError, blame_ground_truth, blame_submission
 from scanjudge.core.limits import Limits
 from scanjudge.io.grid import Grid
 from scanjudge.io.placement import ReferenceGrid
@@ -18,7 +19,7 @@ from scanjudge.io.source import Source
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.per_case import EMPTY, Case, Comparison
 from scanjudge.tasks.segmentation.labels import read_labels
-from scanjudge.tasks.segmentation.pair import CaseMaps, Pair
+from scanjudge.tasks.segmentation.pair import CaseMaps, Pair, Unscored
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.values import LabelRules
 
@@ -44,20 +45,70 @@ class CaseReader:
 
     def read_reference(self, file: Source, limits: Limits) -> Runs:
         with blame_ground_truth(file.name):
-            return read_labels(file, self.reference_grid, self.labels, limits)[0]
+            rules = replace(self.labels, threshold=None, ignore_label=self.spec.ignore_label)
+            return read_labels(file, self.reference_grid, rules, limits)[0]
 
     def read_prediction(self, file: Source, limits: Limits) -> tuple[Runs, list[str]]:
         with blame_submission(file.name):
-            return read_labels(file, self.reference_grid, self.labels, limits)
+            rules = replace(self.labels, threshold=self.spec.threshold, ignore_label=self.spec.ignore_label)
+            return read_labels(file, self.reference_grid, rules, limits)
 
-    def __call__(self, case: Case) -> Comparison:
+    def _scored(self, reference: Runs, case: Case) -> Runs | None:
+        """True at the voxels that count, or None if all do. The reference's second file is its region of interest."""
+        scored = None
+        if self.spec.ignore_label:
+            scored = replace(reference, values=reference.values != self.spec.ignore_label)
+        for file in case.reference[1:]:
+            with blame_ground_truth(file.name):
+                roi = read_labels(file, self.reference_grid, LabelRules(None, {}), case.limits)[0]
+                if not roi.values.any():
+                    raise BadFileError("the region of interest is empty", fix="Mark the voxels to score with 1.")
+            inside = replace(roi, values=roi.values != 0)
+            scored = scored.only_where(inside) if scored else inside
+        return None if scored is None or scored.values.all() else scored
+
+    def read(self, case: Case) -> CaseMaps:
         if case.stand_in:
             prediction, notices = self._made_up(case.stand_in), list[str]()
         else:
             prediction, notices = self.read_prediction(case.prediction[0], case.limits)
         reference = self.read_reference(case.reference[0], case.limits)
-        maps = CaseMaps(case.name, (reference, prediction), self.spacing_kji_mm, self.labels.allowed is None)
-        facts: dict[str, list[str]] = {"in_reference": [], "one_side_empty": []}
+        unscored, scored = Unscored(), self._scored(reference, case)
+        if scored:
+            before = self._labelled(reference), self._labelled(prediction)
+            reference, prediction = reference.only_where(scored), prediction.only_where(scored)
+            dropped = before[0] - self._labelled(reference), before[1] - self._labelled(prediction)
+            unscored = Unscored(scored.count(~scored.values), *dropped)
+        instance_maps = self.labels.allowed is None
+        if self.spec.ignore_label and not instance_maps and (prediction.values == self.spec.ignore_label).any():
+            detail = f"found {self.spec.ignore_label}, which marks ignored voxels, at voxels that are scored"
+            with blame_submission(case.prediction[0].name):
+                raise BadFileError("file holds labels outside the task", detail, "Use the task's labels only.")
+        return CaseMaps(
+            case.name,
+            (reference, prediction),
+            self.spacing_kji_mm,
+            instance_maps,
+            digest=self._digest(reference, scored),
+            unscored=unscored,
+            failed=case.failed,
+            notices=notices,
+        )
+
+    def _labelled(self, runs: Runs) -> int:
+        chosen = runs.values != 0
+        return runs.count(chosen & (runs.values != self.spec.ignore_label) if self.spec.ignore_label else chosen)
+
+    def _digest(self, reference: Runs, scored: Runs | None) -> str:
+        """Of the labels, the spacing and what is scored, whatever the file format. It starts as release 0.1's did."""
+        checksum = reference.checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in self.spacing_kji_mm).encode()))
+        return f"{self._labelled(reference)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"
+
+    def __call__(self, case: Case) -> Comparison:
+        maps = self.read(case)
+        facts: dict[str, Any] = {"in_reference": [], "one_side_empty": []}
+        if maps.unscored.voxels:
+            facts["unscored"] = asdict(maps.unscored)
 
         def pairs() -> Iterator[tuple[str, Pair]]:
             for region, labels in self.spec.regions().items():
@@ -70,7 +121,10 @@ class CaseReader:
                 if in_reference or predicted or case.failed or self.spec.both_empty != "skip":
                     yield region, pair
 
-        return Comparison(pairs(), _digest(reference, self.spacing_kji_mm), notices, facts)
+        def left_out(pair: Pair) -> list[str]:
+            return [] if pair.overlap.reference else self.spec.skip_empty_reference
+
+        return Comparison(pairs(), maps.digest, maps.notices, facts, left_out=left_out)
 
     def _made_up(self, stand_in: str) -> Runs:
         """Background everywhere, or else the label that the most regions share."""
@@ -78,9 +132,3 @@ class CaseReader:
         label = 0 if stand_in == EMPTY else regions_of.most_common(1)[0][0]
         shape = self.grid.shape[: self.grid.ndim][::-1]
         return Runs(shape, np.array([0, math.prod(shape)]), np.array([label], np.min_scalar_type(label)))
-
-
-def _digest(reference: Runs, spacing_mm: tuple[float, ...]) -> str:
-    """Of the reference's labels and spacing, whatever its file format. It starts as release 0.1's did."""
-    spacing = zlib_ng.crc32(" ".join(f"{step:.4g}" for step in spacing_mm).encode())
-    return f"{reference.count(reference.values != 0)} voxels, CRC {reference.checksum(spacing):08x}"

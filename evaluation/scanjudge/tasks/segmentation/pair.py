@@ -24,13 +24,26 @@ def _read_only(array: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Unscored:
+    """The voxels that are ignored or outside the region of interest, and how many of them each side had labelled."""
+
+    voxels: int = 0
+    reference: int = 0
+    prediction: int = 0
+
+
+@dataclass(frozen=True)
 class CaseMaps:
-    """A case's two label maps. Runs and intervals have the axes (k, j, i), or (j, i) in 2D."""
+    """A case's two label maps, in which unscored voxels are background. Axes are (k, j, i), or (j, i) in 2D."""
 
     name: str
     runs: tuple[Runs, Runs]  # reference, prediction
     spacing_kji_mm: tuple[float, ...]
     instance_maps: bool
+    digest: str = ""  # of the ground truth
+    unscored: Unscored = field(default_factory=Unscored)
+    failed: bool = False
+    notices: Sequence[str] = ()
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @cached_property
@@ -65,6 +78,16 @@ class Pair:
     @property
     def case(self) -> str:
         return self.maps.name
+
+    @property
+    def failed(self) -> bool:
+        """Whether the prediction is an empty stand-in for one that is missing or unreadable."""
+        return self.maps.failed
+
+    @property
+    def scored_voxels(self) -> int:
+        """The grid's voxels, less those that are ignored or outside the region of interest."""
+        return math.prod(self.shape) - self.maps.unscored.voxels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -120,11 +143,14 @@ class Pair:
     def overlap(self) -> Overlap:
         return Overlap.of(*self._compact_masks)
 
-    def surfaces(self, convention: Convention = "directed", connectivity: Connectivity = 6) -> SurfaceDistances:
-        """Raises if a mask is empty."""
+    def surfaces(
+        self, convention: Convention = "directed", connectivity: Connectivity = 6, in_voxels: bool = False
+    ) -> SurfaceDistances:
+        """Distances are in mm unless `in_voxels`. Raises if a mask is empty."""
+        spacing = (1.0,) * len(self.shape) if in_voxels else self.maps.spacing_kji_mm
         return self.once(
-            ("surfaces", convention, connectivity),
-            lambda: SurfaceDistances(*self._compact_masks, self.maps.spacing_kji_mm, convention, connectivity),
+            ("surfaces", convention, connectivity, in_voxels),
+            lambda: SurfaceDistances(*self._compact_masks, spacing, convention, connectivity),
         )
 
     def objects(self, connectivity: Connectivity = 26) -> tuple[LabelMap, LabelMap]:
