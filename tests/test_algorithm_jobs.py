@@ -6,9 +6,10 @@ import pytest
 
 import scanjudge
 from containers import image_input, write_jobs
-from scanjudge import SubmissionError
+from scanjudge import SubmissionError, example
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.platforms.grand_challenge import discover_jobs
+from scanjudge.tasks.challenge import load_task, task_folders
 from scanjudge.tasks.ct_generation.rules import CtRules
 from scanjudge.tasks.rules import Claim
 from support import GLIOMA, save, toy_pair, write_task, zip_folder
@@ -66,6 +67,20 @@ def test_a_bare_prompt_names_no_case(tmp_path):
 def test_one_image_for_several_prompts_is_refused(tmp_path):
     write_jobs(tmp_path, [([prompt_value("c1", "c2")], {"images/ct": b""})])
     assert "several cases" in str(discover_jobs(tmp_path, [CHESTS], DEFAULT_LIMITS).problems[0])
+
+
+def test_each_job_adds_a_volume_to_an_unpaired_set(tmp_path):
+    write_jobs(tmp_path, [([prompt_file("seed")], {"images/ct": volume}) for volume in (b"a", b"b")])
+    assert sorted(found(tmp_path, CtRules(id="t", cases=[], unpaired={"count": 2, "or_more": True})).values()) == [
+        b"a",
+        b"b",
+    ]
+
+
+def test_a_file_for_all_cases_keeps_its_name(tmp_path):
+    rules = load_task(*task_folders(example.GROUND_TRUTH / "robustness")).rules
+    write_jobs(tmp_path, [([image_input("all.mha")], {"breastmnist.npz": b"scores", "log.csv": b""})])
+    assert found(tmp_path, rules) == {"robustness/breastmnist.npz": b"scores"}
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ from scanjudge.platforms.base import Platform
 from scanjudge.platforms.uploads import GIB, SizeLimit, Upload, write_tar
 from scanjudge.submission.discover import Submission, discover, file_fault, unreadable_folder
 from scanjudge.submission.validation import wanted_by
-from scanjudge.tasks.rules import Claim, Rules
+from scanjudge.tasks.rules import Claim, ImageRules, Rules
 
 INDEX = "predictions.json"
 _MAX_INDEX_BYTES = 1 << 25  # about 10,000 jobs
@@ -122,7 +122,9 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
                 found.problems += zipped.problems
                 found.notices += zipped.notices
             else:
-                renamed += [Source(f"{t.id}/{name}", path) for t in takers if (name := _case_file(job, t, suffix))]
+                for task in takers:
+                    if name := _case_file(job, task, suffix) or _caseless_file(job, output, task, suffix):
+                        renamed.append(Source(f"{task.id}/{name}", path))
     if min(len({file.name for file in renamed}), len({file.path for file in renamed})) < len(renamed):
         fix = "Write one image per output. With several outputs, the organiser sets output_socket in eval_spec.yaml."
         raise BadFileError("it is unclear which output of a job belongs to which task", fix=fix)
@@ -141,6 +143,14 @@ def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
     if len(names) > 1:
         raise BadFileError("one job's inputs name several cases", fix="Tell the organiser.")
     return names.pop() if names else None
+
+
+def _caseless_file(job: _Job, output: _Value, task: Rules, suffix: str) -> str | None:
+    """The name of an output that belongs to no one case: a volume of an unpaired set, or a table of all cases."""
+    if isinstance(task, ImageRules):
+        name = job.pk + suffix
+        return name if not any(task.case_names()) and task.claims(name) else None
+    return output.socket.relative_path if task.claims(output.socket.relative_path) > Claim.LOOSE else None
 
 
 def _output_paths(job: _Job, output: _Value, root: Path) -> list[Path]:

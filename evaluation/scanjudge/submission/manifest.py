@@ -95,6 +95,6 @@ def instructions(rules: Sequence[Rules]) -> str:
     for task in rules:
         lines += ["", f"## `{task.id}`" + ("" if task.required else " (optional)"), ""]
         lines += [f"- {line}" for line in task.instructions()]
-        if isinstance(task, ImageRules):
+        if isinstance(task, ImageRules) and any(task.case_names()):
             lines.append(f"- `{MANIFEST}` lists the cases.")
     return "\n".join([*lines, "", _CHECKING])
