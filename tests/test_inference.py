@@ -341,12 +341,18 @@ def test_stored_predictions_give_the_containers_scores(tmp_path):
     assert report.per_case == read_json(tmp_path / "out/details.json")["tasks"][GLIOMA]["per_case"]
 
 
-def test_there_are_seven_bundles():
-    assert len(sj.list_benchmarks()) == 7
-    assert all(sj.load_benchmark(name).label_convention for name in sj.list_benchmarks())
+MEDOTTER_BUNDLES = (
+    *("abdominal_multiorgan_ct", GLIOMA, "histopath_nucleus_seg", "liver_lesion_ct"),
+    *("nucleus_instance_2d", "nucleus_instance_3d", "thoracic_lesion_ct"),
+)
 
 
-@pytest.mark.parametrize("name", sj.list_benchmarks())
+def test_every_bundle_has_metadata():
+    assert all(sj.load_benchmark(name).mode for name in sj.list_benchmarks())
+    assert all(sj.load_benchmark(name).label_convention for name in MEDOTTER_BUNDLES)
+
+
+@pytest.mark.parametrize("name", MEDOTTER_BUNDLES)
 def test_each_bundle_is_scored(name, tmp_path):
     """Every label or object is a bar of eight voxels, of which the predictor finds six."""
     bm = sj.load_benchmark(name)

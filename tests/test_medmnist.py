@@ -142,7 +142,6 @@ def test_declared_logits(score):
         ("breastmnist", lambda _, a: logit(a), r"outside \[0, 1\]"),
         ("breastmnist", only("clean", lambda a: a.astype(object)), "pickled"),
         ("breastmnist", only("clean", lambda a: a.astype(str)), "real numbers"),
-        ("bloodmnist", lambda _, a: a.argmax(axis=1)[:, None], "no class numbers"),
         ("bloodmnist", lambda _, a: with_index(a), "found 120x9, expected 120x8"),
     ],
 )

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scanjudge.bundles import find_bundle
+from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates
 from scanjudge.ground_truth.splits import require_splits
+from scanjudge.results.keys import WEIGHTED
 from scanjudge.results.model import Result
-from scanjudge.tasks.segmentation.spec import SegmentationSpec
+from scanjudge.tasks.description import describe
 
 if TYPE_CHECKING:
     from scanjudge.inference import Predictor
@@ -23,7 +24,7 @@ class ScoreReport:
     """`macro` is region -> metric -> mean over cases, and `per_case` is case -> region -> metric -> value.
 
     `headline` is metric -> mean over cases of each case's mean over regions, and `metrics` is what
-    metrics.json holds. Only `metrics` is rounded.
+    metrics.json holds. Only `metrics` is rounded. For a classifier, `macro` goes by dataset.
     """
 
     task_id: str
@@ -35,24 +36,30 @@ class ScoreReport:
 
     @classmethod
     def of(cls, result: Result) -> ScoreReport:
-        ((task_id, task),) = result.details["tasks"].items()
-        by_region: dict[Any, dict[str, float]] = {}
-        for key in task["keys"]:
-            by_region.setdefault(key["part"], {})[key["metric"]] = task["scores"][key["name"]]
-        headline = by_region.pop(None)
-        return cls(task_id, by_region, task["per_case"], headline, result.metrics, result.notices)
+        (task,) = result.tasks.values()
+        headline = {
+            key.name if key.metric == WEIGHTED else key.metric: task.scores[key.name]
+            for key in task.keys
+            if key.part is None
+        }
+        macro: dict[str, dict[str, float]] = {}
+        for key in task.keys:
+            if key.part is not None:
+                macro.setdefault(key.part, {})[key.metric] = task.scores[key.name]
+        return cls(task.id, macro, task.cases.view(), headline, result.metrics, result.notices)
 
     def __repr__(self) -> str:
-        metrics = list(next(iter(self.macro.values())))
+        metrics = list(dict.fromkeys(metric for row in self.macro.values() for metric in row)) or list(self.headline)
         rows = [*self.macro.items(), ("headline", self.headline)]
         width = max(len(name) for name, _ in rows)
         lines = [
             f"Report for {self.task_id}, {len(self.per_case)} cases",
-            " " * width + "".join(f"{m:>13}" for m in metrics),
+            " " * width + "".join(f" {metric:>12}" for metric in metrics),
         ]
-        return "\n".join(
-            lines + [f"{name:{width}}" + "".join(f"{row[m]:13.4f}" for m in metrics) for name, row in rows]
-        )
+        for name, row in rows:
+            cells = (f"{row[m]:.4f}".rjust(max(12, len(m))) if m in row else " " * max(12, len(m)) for m in metrics)
+            lines.append(" ".join([name.ljust(width), *cells]))
+        return "\n".join(lines)
 
 
 Report = ScoreReport
@@ -98,7 +105,8 @@ class Benchmark:
         """Run `predictor` on every case of the split and score it.
 
         An object runs in this process. A model folder or repository runs in a child process, with time
-        limits. `output` keeps the predictions and results; `options` go to `scanjudge.inference.run.predict`.
+        limits. `output` keeps the predictions and results; `options`, such as a classifier's `dataset` and `seed`, go
+        to `scanjudge.inference.run.predict`.
         """
         from scanjudge.inference.run import predict
 
@@ -123,17 +131,16 @@ def load_benchmark(
         raise TypeError("load_benchmark() takes one of name and name_or_dir")
     folder = find_bundle(given[0])
     place = TaskFolder(folder, folder)
-    info, is_segmentation = place.info, place.info.kind in (None, "segmentation")
-    spec = place.spec(SegmentationSpec) if is_segmentation else SegmentationSpec()
+    description = describe(place)
     return Benchmark(
         task_id=place.id,
-        modality=info.modality,
-        anatomy=info.anatomy,
-        mode=info.mode or ("3d_volumetric" if is_segmentation else str(info.kind)),
-        regions=spec.regions(),
-        metrics=list(spec.metrics if is_segmentation else place.raw_spec.get("metrics", [])),
-        label_space=spec.label_space or {},
-        label_convention=info.label_convention,
+        modality=place.info.modality,
+        anatomy=place.info.anatomy,
+        mode=place.info.mode or description.mode,
+        regions=description.regions,
+        metrics=description.metrics,
+        label_space=description.label_space,
+        label_convention=place.info.label_convention,
         folder=folder,
         data_root=Path(data_root) if data_root else None,
     )

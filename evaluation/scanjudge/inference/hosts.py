@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, Finding, UsageError
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
-from scanjudge.inference.loading import ENTRY_POINT, load_predictor
+from scanjudge.inference.classifying import EachImage
+from scanjudge.inference.loading import ENTRY_POINT, load_from
 from scanjudge.inference.predictors import (
     Predictor,
     PredictorError,
@@ -21,7 +26,6 @@ from scanjudge.inference.predictors import (
 )
 
 _KILLED_FOR_MEMORY = (-9, 137)
-_loaded: list[Predictor] = []  # in the child
 
 
 class OutOfMemoryError(BadFileError):
@@ -30,7 +34,7 @@ class OutOfMemoryError(BadFileError):
 
 def _failure(error: BaseException) -> BadFileError:
     if isinstance(error, SystemExit):
-        return BadFileError("the predictor exited", f"sys.exit({error.code!r})", "Return the labels instead.")
+        return BadFileError("the predictor exited", f"sys.exit({error.code!r})", "Return the result instead.")
     place = traceback.extract_tb(error.__traceback__)[-1]
     detail = f"{type(error).__name__}: {error}; in {Path(place.filename).name}, line {place.lineno}"
     if is_out_of_memory(error):
@@ -40,56 +44,98 @@ def _failure(error: BaseException) -> BadFileError:
 
 def _call(predictor: Predictor, image: Array) -> Array:
     try:
-        labels = predictor.predict(image)
-        array = to_array(labels)
+        result = predictor.predict(image)
+        array = to_array(result)
     except (Exception, SystemExit) as error:
         raise _failure(error) from error
     if array.dtype.kind not in "biuf":
-        raise BadFileError(
-            "predict() did not return an array of numbers", f"got {type(labels).__name__}", "Return the labels."
-        )
+        found = type(array.flat[0]).__name__ if array.dtype == object and array.size else type(result).__name__
+        raise BadFileError("predict() did not return an array of numbers", f"got {found}", "Return the result.")
     return array
+
+
+def _batch_size(option: int | None) -> int:
+    try:
+        return option or batch_size_from_environment()
+    except ValueError as wrong:
+        raise UsageError(f"{wrong}.") from None
 
 
 @dataclass(frozen=True)
 class InProcess:
     predictor: Predictor
+    chosen_batch_size: int | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return _batch_size(self.chosen_batch_size)
+
+    @cached_property
+    def _each_image(self) -> EachImage:
+        return EachImage(self.predictor, self.batch_size)
 
     def predict(self, image: Array) -> Array:
         return _call(self.predictor, image)
+
+    def predict_each(self, images: Array) -> Array:
+        return _call(self._each_image, images)
 
     def close(self) -> None:
         """The predictor is the caller's."""
 
 
-def _load_in_child(folder: Path) -> int | None:
+_loaded: list[InProcess] = []  # in the child
+
+
+def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> int | None:
+    """Returns the predictor's own batch size, if it has one."""
     try:
-        _loaded.append(load_predictor(folder))
-        size = getattr(_loaded[0], "batch_size", None)
+        predictor = load_from(folder, arguments)
+        size = getattr(predictor, "batch_size", None)
     except PredictorError:
         raise
     except (Exception, SystemExit) as error:
         raise _failure(error) from None
+    _loaded.append(InProcess(predictor))
     return size if isinstance(size, int) else None
 
 
 def _predict_in_child(image: Array) -> Array:
-    return _call(_loaded[0], image)
+    return _loaded[0].predict(image)
+
+
+def _predict_each_in_child(stored: Array, axes: Sequence[int]) -> Array:
+    return _loaded[0].predict_each(stored.transpose(axes))
 
 
 @dataclass
 class InChild:
+    """The child starts with the first call, and again after it has died."""
+
     folder: Path
+    load_arguments: Mapping[str, object]
     timeout_s: float
     load_timeout_s: float
-    batch_size: int | None
+    chosen_batch_size: int | None
     _child: Child | None = None
     _reported_size: int | None = None
 
-    def _ask(self, function: Any, argument: Any, timeout_s: float) -> Any:
+    @property
+    def batch_size(self) -> int:
+        return _batch_size(self.chosen_batch_size)
+
+    def predict(self, image: Array) -> Array:
+        return self._with_retries(partial(_predict_in_child, image))
+
+    def predict_each(self, images: Array) -> Array:
+        # Pickle would reorder a transposed array byte by byte, so it travels as it lies in memory.
+        order = np.argsort([-stride for stride in images.strides], kind="stable")
+        return self._with_retries(partial(_predict_each_in_child, images.transpose(order), np.argsort(order).tolist()))
+
+    def _ask(self, call: Callable[[], Any], timeout_s: float) -> Any:
         assert self._child
         try:
-            return self._child.call(function, argument, timeout_s=timeout_s)
+            return self._child.call(call, timeout_s=timeout_s)
         except TimeoutError:
             self.close()
             raise BadFileError(
@@ -99,36 +145,34 @@ class InChild:
             self.close()
             if died.status in _KILLED_FOR_MEMORY:
                 raise OutOfMemoryError("the predictor was killed, most likely for lack of memory", str(died)) from None
-            raise BadFileError("the predictor exited", str(died), "Return the labels instead.") from None
+            raise BadFileError("the predictor exited", str(died), "Return the result instead.") from None
 
     def _start(self) -> None:
         environment = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-        self._child = Child(
-            environment | ({"BATCH_SIZE": str(self.batch_size)} if self.batch_size else {}), self.folder
-        )
+        if self.chosen_batch_size:
+            environment["BATCH_SIZE"] = str(self.chosen_batch_size)
+        self._child = Child(environment, self.folder)
+        load = partial(_load_in_child, self.folder, self.load_arguments)
         try:
-            self._reported_size = self._ask(_load_in_child, self.folder, self.load_timeout_s)
+            self._reported_size = self._ask(load, self.load_timeout_s)
         except OutOfMemoryError:
             raise
         except BadFileError as error:
             raise PredictorError([Finding(ENTRY_POINT, f"while loading, {error.cause}", error.detail)]) from None
 
-    def predict(self, image: Array) -> Array:
+    def _with_retries(self, call: Callable[[], Array]) -> Array:
         while True:
             try:
                 if self._child is None:
                     self._start()
-                labels: Array = self._ask(_predict_in_child, image, self.timeout_s)
-                return labels
+                result: Array = self._ask(call, self.timeout_s)
+                return result
             except OutOfMemoryError as error:
                 self.close()
-                try:
-                    size = self.batch_size or self._reported_size or batch_size_from_environment()
-                except ValueError as wrong:
-                    raise UsageError(f"{wrong}.") from None
+                size = _batch_size(self.chosen_batch_size or self._reported_size)
                 if size == 1 or "batch size 1" in error.detail:
                     raise OutOfMemoryError(f"{error.cause}, even at batch size 1", error.detail, error.fix) from None
-                self.batch_size = size // 2
+                self.chosen_batch_size = size // 2
                 log.warning("The predictor ran out of memory; trying again with BATCH_SIZE=%d", self.batch_size)
 
     def close(self) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -52,7 +54,12 @@ def load_predictor(model: str | Path, revision: str | None = None) -> Predictor:
 
     That, and every call of the predictor's `predict`, runs from the model's folder and with its own modules.
     """
-    home = Home(model_folder(model, revision))
+    return load_from(model_folder(model, revision), {})
+
+
+def load_from(folder: Path, offered: Mapping[str, object]) -> Predictor:
+    """`load()` is given those of the `offered` arguments that it has a parameter for."""
+    home = Home(folder)
     medotter.stand_in_if_absent()
     with home.entered():
         module = sys.modules["predictor"] = ModuleType("predictor")
@@ -60,11 +67,16 @@ def load_predictor(model: str | Path, revision: str | None = None) -> Predictor:
         exec(compile(Path(module.__file__).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
         if not callable(getattr(module, "load", None)):
             raise PredictorError([Finding(ENTRY_POINT, "there is no load()", fix=_CONTRACT)])
-        predictor = module.load()
-    if not callable(getattr(predictor, "predict", None)):
+        wanted = inspect.signature(module.load).parameters if offered else ()
+        predictor = module.load(**{name: value for name, value in offered.items() if name in wanted})
+    if not can_predict(predictor):
         detail = f"it returned {type(predictor).__name__}"
         raise PredictorError([Finding(ENTRY_POINT, "load() returned nothing with a predict()", detail, _CONTRACT)])
     return cast(Predictor, _running_from(home, predictor))
+
+
+def can_predict(predictor: object) -> bool:
+    return any(callable(getattr(predictor, name, None)) for name in _ENTRY_METHODS)
 
 
 def _running_from(home: Home, predictor: Any) -> Any:

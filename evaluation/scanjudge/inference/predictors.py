@@ -102,8 +102,9 @@ class BatchedSlicePredictor(Predictor):
     @cached_property
     def _image_first(self) -> bool:
         """How this predictor's own `combine` takes its arguments."""
-        overridden = [super(cls, self).combine for cls in type(self).__mro__ if hasattr(super(cls, self), "combine")]
-        own = [f for f in (self.combine, *overridden) if getattr(f, "__func__", f) is not BatchedSlicePredictor.combine]
+        classes: Sequence[Any] = type(self).__mro__
+        versions = [self.combine, *(getattr(super(cls, self), "combine", None) for cls in classes)]
+        own = [f for f in versions if f and getattr(f, "__func__", f) is not BatchedSlicePredictor.combine]
         if not own:
             return False
         image_first = declares_image_first(own)
@@ -137,4 +138,9 @@ class BatchedSlicePredictor(Predictor):
 
 
 def to_array(value: Any) -> Array:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    """Also from a torch tensor on any device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":  # which NumPy lacks
+            value = value.float()
+    return np.asarray(value)

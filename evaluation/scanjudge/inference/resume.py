@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import shutil
 from pathlib import Path
 from typing import Literal
@@ -10,11 +11,12 @@ from pydantic import BaseModel
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
-from scanjudge.inference.cases import Case
 from scanjudge.inference.identity import ModelFiles
-from scanjudge.io.atomic import write_json
+from scanjudge.io.atomic import replacing, write_json
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
+from scanjudge.results.folder import writing_to
+from scanjudge.tasks.predicting import ModelCase
 
 _STATE = ".scanjudge-predictions.json"
 
@@ -43,10 +45,10 @@ class Ledger:
             _set_aside(folder, previous)
         self.save()
 
-    def images_key(self, case: Case) -> str:
+    def images_key(self, case: ModelCase) -> str:
         return case.images_key() if self._model else ""
 
-    def has(self, case: Case, images_key: str) -> bool:
+    def has(self, case: ModelCase, images_key: str) -> bool:
         """If not, whatever was saved for the case is stale, and is removed."""
         path = self._folder / case.file_name
         if path.is_file() and self._state.cases.get(case.name) == fingerprint(images_key, Source.of(path).sha256()):
@@ -54,9 +56,12 @@ class Ledger:
         path.unlink(missing_ok=True)
         return False
 
-    def add(self, case: Case, images_key: str) -> None:
-        self._state.cases[case.name] = fingerprint(images_key, Source.of(self._folder / case.file_name).sha256())
-        self.save()
+    def add(self, case: ModelCase, images_key: str, content: bytes) -> None:
+        with writing_to(self._folder):
+            with replacing(self._folder / case.file_name) as file:
+                file.write(content)
+            self._state.cases[case.name] = fingerprint(images_key, hashlib.sha256(content).hexdigest())
+            self.save()
 
     def save(self) -> None:
         self._state.model = None

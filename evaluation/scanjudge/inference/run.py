@@ -1,35 +1,37 @@
-"""Runs a predictor over a benchmark's cases, saves the label maps and hands them to `evaluate`."""
+"""Runs a predictor over a benchmark's cases, saves its results as a submission and hands that to `evaluate`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from scanjudge.bundles import find_bundle
 from scanjudge.core.console import log, track
-from scanjudge.core.errors import BadFileError, MissingDataError, UsageError, blame_ground_truth
+from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError
+from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import LAYOUTS, Templates, as_layout
-from scanjudge.ground_truth.splits import check_split, require_splits
-from scanjudge.inference.cases import Case, find_cases
+from scanjudge.ground_truth.layouts import Templates, as_layout
+from scanjudge.ground_truth.places import readable_ground_truth
+from scanjudge.ground_truth.splits import check_split
 from scanjudge.inference.hosts import InChild, InProcess
 from scanjudge.inference.identity import ModelFiles
-from scanjudge.inference.loading import model_folder
+from scanjudge.inference.loading import can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
-from scanjudge.io.grid import align
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.pipeline import evaluate
-from scanjudge.results.folder import set_aside, writing_to
+from scanjudge.results.folder import claimed, writing_to
 from scanjudge.results.model import Result
-from scanjudge.tasks.challenge import load_task, readable_ground_truth
-from scanjudge.tasks.segmentation.rules import SegmentationRules
-from scanjudge.tasks.segmentation.spec import SegmentationSpec
-from scanjudge.tasks.segmentation.task import require_scorable
-from scanjudge.tasks.segmentation.values import LabelRules
+from scanjudge.tasks.challenge import define
+from scanjudge.tasks.description import DEFAULT_KIND
+from scanjudge.tasks.kind import Definition
+from scanjudge.tasks.predicting import Model, ModelCase, Request, Schedule, Scheduler, Series
 
-PREDICTIONS = "predictions"
+PREDICTIONS, PREVIOUS = "predictions", "predictions.previous"
+
+
+class UnsupportedKindError(ChallengeError, NotImplementedError):
+    """A benchmark of a kind that offers no way to run a model."""
 
 
 def predict(
@@ -41,6 +43,8 @@ def predict(
     revision: str | None = None,
     templates: Templates = None,
     split: str = "test",
+    dataset: str | Sequence[str] = (),
+    seed: int | None = None,
     timeout_s: float = 600,
     load_timeout_s: float = 600,
     batch_size: int | None = None,
@@ -53,42 +57,37 @@ def predict(
     check_split(split)
     if on_missing not in (None, "reject", "worst"):
         raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
+    if not isinstance(model, str | Path) and not can_predict(model):
+        raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
     bundle, root, output = find_bundle(benchmark), Path(data_root).absolute(), Path(output).absolute()
-    place = TaskFolder(root, bundle, split=split, reveal=True)
-    require_scorable(place)
-    set_aside(output)
-    with for_the_organiser():
-        if not root.is_dir():
-            raise MissingDataError(f"The data root {root} does not exist.")
-        with readable_ground_truth():
-            names = require_splits(bundle, root)[split]
-            if not names:
-                raise UsageError(f"The manifest's {split} split has no cases.")
-            layout = as_layout(templates) or place.root.detect(by_images=True) or LAYOUTS["brats"]
-            cases = find_cases(place.root, layout, names, need_labels=score)
-        spec = place.spec(SegmentationSpec)
-        if score:
-            rules = load_task(TaskFolder(root, bundle, layout, split, reveal=True)).rules
-            assert isinstance(rules, SegmentationRules)
-            _require_same_grids(cases, rules)
-            labels = rules.labels
-        else:
-            free = spec.label_space is None or "instance" in (place.info.mode or "")
-            labels = LabelRules(None if free else (0, *(spec.label_space or ())), spec.label_map)
-
+    definition = define(
+        TaskFolder(root, bundle, as_layout(templates), split, reveal=True, assumed={"kind": DEFAULT_KIND})
+    )
+    datasets = [dataset] if isinstance(dataset, str) else dataset
+    with claimed(output), for_the_organiser():
+        schedule = _schedule(definition, Request(output / PREDICTIONS, score, on_missing, datasets, seed))
+        files = None
         if isinstance(model, str | Path):
-            home = model_folder(model, revision)
-            host: InChild | InProcess = InChild(home, timeout_s, load_timeout_s, batch_size)
-        elif callable(getattr(model, "predict", None)):
-            home, host = None, InProcess(model)
-        else:
-            raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
+            model = model_folder(model, revision)
+            files = ModelFiles(model, excluded=(root, output, output / PREDICTIONS, output / PREVIOUS))
         with writing_to(output):
-            previous = output / f"{PREDICTIONS}.previous"
-            files = ModelFiles(home, (output, output / PREDICTIONS, previous, root)) if home else None
-            ledger = Ledger(output / PREDICTIONS, previous, files)
-        with closing(host):
-            _predict_all(host, cases, labels, output / PREDICTIONS, ledger, (on_missing or spec.on_missing) == "worst")
+            ledgers = [
+                Ledger(output / PREDICTIONS / own.folder, output / PREVIOUS / own.folder, files)
+                for own in schedule.series
+            ]
+        try:
+            for series, ledger in zip(schedule.series, ledgers, strict=True):
+                host: InChild | InProcess
+                if isinstance(model, Path):
+                    host = InChild(model, series.load_arguments, timeout_s, load_timeout_s, batch_size)
+                else:
+                    host = InProcess(model, batch_size)
+                with closing(host):
+                    predict_series(host, series, ledger, schedule.go_on_after_failure)
+        finally:
+            with writing_to(output):
+                for ledger in ledgers:  # each takes note of what the model has written in the meantime
+                    ledger.save()
         if not score:
             log.info("The predictions are in %s", output / PREDICTIONS)
             return None
@@ -97,45 +96,59 @@ def predict(
             root,
             output=output,
             benchmark=bundle,
-            layout=layout,
+            layout=schedule.layout,
             split=split,
             on_missing=on_missing,
             workers=workers,
             report=report,
+            settings=schedule.scoring_settings(),
         )
 
 
-def _require_same_grids(cases: Sequence[Case], rules: SegmentationRules) -> None:
-    for case in cases if rules.geometry == "strict" else ():
-        with blame_ground_truth(case.name):
-            try:
-                align(rules.cases[case.name], case.grid)
-            except BadFileError as error:
-                raise BadFileError("the image and its label lie on different grids", error.detail) from None
+def _schedule(definition: Definition, request: Request) -> Schedule:
+    folder, kind = definition.folder, definition.kind
+    if kind.predicting is None:
+        raise UnsupportedKindError(
+            f"Task {folder.id} is of the kind {kind.name}, on which no model can be run here. "
+            "Save the predictions yourself, and use `scanjudge evaluate`."
+        )
+    if not folder.data.is_dir():
+        raise MissingDataError(f"The data root {folder.data} does not exist.")
+    scheduler: Scheduler = kind.predicting()
+    with readable_ground_truth():
+        return scheduler(definition, request)
 
 
-def _predict_all(
-    host: InChild | InProcess, cases: Sequence[Case], labels: LabelRules, folder: Path, ledger: Ledger, go_on: bool
-) -> None:
+def predict_series(model: Model, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
+    """Runs the cases that the ledger lacks."""
     resumed = 0
-    for case in track(cases, len(cases), "Predicting"):
-        images_key = ledger.images_key(case)
-        if ledger.has(case, images_key):
-            resumed += 1
-            continue
-        image = case.image()
-        try:
-            result = case.checked(host.predict(image), labels)
-            with writing_to(folder):
-                case.save(result, folder)
-                ledger.add(case, images_key)
-        except BaseException as error:
-            with writing_to(folder):
-                ledger.save()
-            if not isinstance(error, BadFileError):
-                raise
-            if not go_on:
-                raise PredictorError([error.about(case.name)]) from error.__cause__
-            log.warning("%s", error.about(case.name))
+
+    def steps() -> Iterator[object]:
+        nonlocal resumed
+        for case in series.cases:
+            images_key = ledger.images_key(case)
+            if ledger.has(case, images_key):
+                resumed += 1
+                yield from range(case.calls(model))
+                continue
+            try:
+                yield from _predict_case(model, case, ledger, images_key)
+            except BadFileError as error:
+                if not go_on_after_failure:
+                    raise PredictorError([error.about(case.name)]) from error.__cause__
+                log.warning("%s", error.about(case.name))
+                yield None
+
+    for _ in track(steps(), sum(case.calls(model) for case in series.cases), series.title):
+        pass
     if resumed:
-        log.info("%d of %d predictions were already saved", resumed, len(cases))
+        log.info("%d of %d predictions were already saved", resumed, len(series.cases))
+
+
+def _predict_case(model: Model, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
+    """Yields after each call of the model."""
+    results = []
+    for result in case.results(model):
+        results.append(result)
+        yield None
+    ledger.add(case, images_key, case.file_content(results))

@@ -18,7 +18,11 @@ def predict(
     revision: Annotated[str | None, option("revision", "The repository's full commit hash.")] = None,
     layout: shared.Layout = None,
     split: shared.Split = "test",
-    timeout: Annotated[float, option("timeout", "Seconds allowed for one case.", min=0.001)] = 600,
+    dataset: Annotated[
+        list[str] | None, option("dataset", "A classifier's dataset. Repeat it. Default: all that are present.")
+    ] = None,
+    seed: Annotated[int | None, option("seed", "Names a classifier's run; runs add up in one output.", min=0)] = None,
+    timeout: Annotated[float, option("timeout", "Seconds for one case, or 64 images to classify.", min=0.001)] = 600,
     load_timeout: Annotated[float, option("load-timeout", "Seconds allowed for load().", min=0.001)] = 600,
     batch_size: Annotated[int | None, option("batch-size", "Passed to the model as BATCH_SIZE.", min=1)] = None,
     on_missing: Annotated[str | None, option("on-missing", "reject, or worst to go on after a failed case.")] = None,
@@ -37,6 +41,8 @@ def predict(
         revision=revision,
         templates=layout,
         split=split,
+        dataset=dataset or (),
+        seed=seed,
         timeout_s=timeout,
         load_timeout_s=load_timeout,
         batch_size=batch_size,

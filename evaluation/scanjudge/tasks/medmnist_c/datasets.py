@@ -7,8 +7,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-SEVERITIES = 5
-CLEAN = "clean"
+from scanjudge.core.errors import UsageError, excerpt
+from scanjudge.core.schema import did_you_mean
+from scanjudge.core.types import Array
+from scanjudge.metrics.corruption import CLEAN as CLEAN
+from scanjudge.metrics.corruption import SEVERITIES as SEVERITIES
+from scanjudge.metrics.robustness import Truth
 
 
 @dataclass(frozen=True)
@@ -26,22 +30,53 @@ class Dataset:
         return [CLEAN, *self.alexnet]
 
     @property
+    def baseline(self) -> dict[str, float]:
+        """AlexNet's error on each part."""
+        return {CLEAN: self.alexnet_clean, **self.alexnet}
+
+    @property
     def thresholded(self) -> bool:
         return self.multi_label or self.classes == 2
 
+    def takes_columns(self, columns: int) -> bool:
+        """One column holds class labels, or the positive class's scores."""
+        return columns == self.classes or (columns == 1 and not self.multi_label)
 
+    def truth(self, labels: Array) -> Truth:
+        return Truth(labels, self.classes, self.multi_label)
+
+
+_BASELINES = json.loads(Path(__file__).with_name("baselines.json").read_bytes())
+CATEGORIES: list[str] = _BASELINES["categories"]
 DATASETS = {
     name: Dataset(
-        name,
-        entry["n_classes"],
-        entry["task"].startswith("multi-label"),
-        entry["n_test"],
-        entry["alexnet_clean_error"],
-        {corruption: figures["alexnet_error"] for corruption, figures in entry["corruptions"].items()},
-        {corruption: figures["category"] for corruption, figures in entry["corruptions"].items()},
+        name=name,
+        classes=entry["n_classes"],
+        multi_label=entry["task"].startswith("multi-label"),
+        test_images=entry["n_test"],
+        alexnet_clean=entry["alexnet_clean_error"],
+        alexnet={corruption: figures["alexnet_error"] for corruption, figures in entry["corruptions"].items()},
+        categories={corruption: figures["category"] for corruption, figures in entry["corruptions"].items()},
     )
-    for name, entry in json.loads(Path(__file__).with_name("baselines.json").read_bytes())["datasets"].items()
+    for name, entry in _BASELINES["datasets"].items()
 }
+
+
+def find_dataset(name: str) -> Dataset:
+    if name.lower() not in DATASETS:
+        raise UsageError(f"Unknown dataset {name!r}{did_you_mean(name, DATASETS)}; there are {excerpt(DATASETS, 12)}.")
+    return DATASETS[name.lower()]
+
+
+def list_corruptions(dataset: str | None = None) -> list[str]:
+    """One MedMNIST-C dataset's corruptions in the official order, or those of all twelve."""
+    datasets = DATASETS.values() if dataset is None else [find_dataset(dataset)]
+    return list(dict.fromkeys(corruption for own in datasets for corruption in own.alexnet))
+
+
+def alexnet_errors(dataset: str) -> dict[str, float]:
+    """AlexNet's balanced error on `clean` and on each corruption: the baseline of `metrics.be` and `metrics.rbe`."""
+    return find_dataset(dataset).baseline
 
 
 def dataset_of_label_file(name: str) -> str | None:

@@ -8,14 +8,18 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import list_files
 from scanjudge.tasks.kind import Kind, Starter
 from scanjudge.tasks.medmnist_c.datasets import dataset_of_label_file
-from scanjudge.tasks.medmnist_c.resampling import ranking_extras, resample
+from scanjudge.tasks.medmnist_c.predicting import schedule
+from scanjudge.tasks.medmnist_c.ranking import datasets_of, ranking_extras
+from scanjudge.tasks.medmnist_c.resampling import resample
 from scanjudge.tasks.medmnist_c.rules import MedMnistRules
-from scanjudge.tasks.medmnist_c.task import METRICS, MedMnistSpec, load
+from scanjudge.tasks.medmnist_c.spec import MedMnistSpec
+from scanjudge.tasks.medmnist_c.task import METRICS, load
 
 _STARTER = Starter(
     [
         "thresholds: 0.5  # for the binary and multi-label datasets; or by dataset, as {breastmnist: 0.35}",
         "scores: probabilities  # or logits",
+        "require_auc: false  # true refuses class labels, which give BE and rBE but no AUC",
         "# seeds: [0, 1, 2]  # the seeds that every entry must bring",
     ],
     metrics=(),
@@ -43,6 +47,8 @@ KIND = Kind(
     is_case_file=is_case_file,
     starter=lambda task: _STARTER,
     resample=resample,
+    case_list=datasets_of,
     ranking_extras=ranking_extras,
     section=Path(__file__).with_name("section.html"),
+    predicting=lambda: schedule,
 )

@@ -1,16 +1,14 @@
-"""MedMNIST-C's scores under resampling of the images, and its tables in a ranking."""
+"""MedMNIST-C's scores under resampling of the images."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.results.keys import Key
 from scanjudge.stats.bootstrap import draw_counts
-from scanjudge.tasks.kind import RankingExtras, Table
 from scanjudge.tasks.resampling import Resampled, Resampling
 
 _BLOCK = 250  # resamples of images at a time, to bound memory
@@ -32,9 +30,9 @@ def _image_shifts(resampling: Resampling, dataset: str) -> tuple[dict[str, Array
     of per-image parts, so this is exact for them; for AUC it is DeLong's first-order form.
     """
     if dataset not in resampling.memo:
-        metrics = ("be", "rbe", "auc", "auc_corrupted")
-        shifts = {metric: np.zeros((resampling.resamples, len(resampling.entries))) for metric in metrics}
         stored = [entry.resampling(resampling.task, dataset) for entry in resampling.entries]
+        metrics = [name for name in stored[0] if name != "positive" and all(name in record for record in stored)]
+        shifts = {metric: np.zeros((resampling.resamples, len(resampling.entries))) for metric in metrics}
         positive = stored[0]["positive"]
         one_class_each = len(positive) == 1 or bool((positive.sum(axis=0) == 1).all())
         strata = np.arange(1, len(positive) + 1) @ positive if one_class_each else np.zeros(positive.shape[1])
@@ -51,24 +49,3 @@ def _image_shifts(resampling: Resampling, dataset: str) -> tuple[dict[str, Array
         resampling.memo[dataset] = shifts, positive.shape[1]
     known: tuple[dict[str, Array], int] = resampling.memo[dataset]
     return known
-
-
-def ranking_extras(resampling: Resampling, order: Sequence[int], baseline: int | None) -> RankingExtras:
-    """The augmentation table: the gain in AUC by dataset and overall, averaged over seeds."""
-    if baseline is None:
-        return RankingExtras()
-    names = {n: resampling.entries[n].name for n in order if n != baseline}
-    keys = [key for key in resampling.results[0].keys if key.metric in ("auc", "auc_corrupted")]
-    values = []
-    rows: list[list[str | float]] = []
-    for key in sorted(keys, key=lambda key: (key.metric == "auc", key.part is None)):
-        score = resample(resampling, key)
-        gains = {name: score.gain(n, baseline) for n, name in names.items()}
-        stored = {name: {"gain": gain, "interval": interval} for name, (gain, interval) in gains.items()}
-        of_baseline = float(score.observed[baseline])
-        values.append({"key": key.name, "dataset": key.part, "baseline": of_baseline, "gains": stored})
-        cells = [f"{gain:+.4f} ({low:.3f} to {high:.3f})" for gain, (low, high) in gains.values()]
-        rows.append([key.name, of_baseline, *cells])
-    name = resampling.entries[baseline].name
-    table = Table("auc_gains", f"AUC gain over {name}", ["key", name, *names.values()], rows)
-    return RankingExtras([table], {"auc_gains": values})

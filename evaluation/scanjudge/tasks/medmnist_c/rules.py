@@ -13,13 +13,14 @@ from scanjudge.execution.jobs import Job
 from scanjudge.io.names import ARRAY_SUFFIXES, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS
-from scanjudge.tasks.medmnist_c.scores import Expectation, verify
+from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, list_corruptions
+from scanjudge.tasks.medmnist_c.scores import verify
+from scanjudge.tasks.medmnist_c.values import Expectation
 from scanjudge.tasks.rules import Assignment, Claim, Files, Rules, duplicate
 
 _DATASET = re.compile(rf"({'|'.join(DATASETS)})(?:_c(?![a-z]))?(?:_(?:28|64|128|224)(?!\d))?")
 _SEED = re.compile(r"(?<![a-z])seed_?(\d{1,18})(?!\d)")
-_CORRUPTIONS = {corruption for dataset in DATASETS.values() for corruption in dataset.alexnet}
+_CORRUPTIONS = list_corruptions()
 _ALL = "*"  # the part that an .npz stands for
 _NAMING = "`<dataset>_<clean|corruption>[_seed<k>].npy` or `.csv`"
 
@@ -44,6 +45,7 @@ class MedMnistRules(Rules):
     images: dict[str, int]  # dataset -> number of test images
     seeds: list[int] | None = None
     logits: bool = False
+    require_auc: bool = False
 
     def _slot(self, name: str) -> Slot | None:
         stem, suffix = split_name(name)
@@ -101,7 +103,7 @@ class MedMnistRules(Rules):
             assignment.cases[case] = tuple(bundles or loose)
 
     def expectation(self, case: str) -> Expectation:
-        return Expectation(dataset_of(case), self.images[dataset_of(case)], self.logits)
+        return Expectation(dataset_of(case), self.images[dataset_of(case)], self.logits, self.require_auc)
 
     def inspect(self, case: str, files: Files, limits: Limits) -> None:
         """Nothing to do: each array's shape is checked as it is read, before it is allocated."""
@@ -120,7 +122,8 @@ class MedMnistRules(Rules):
             "`[seed<k>/]<dataset>/<clean|corruption>.npy` works too, "
             "as does one `<dataset>[_seed<k>].npz` of all arrays.",
             f"Scores are {'logits' if self.logits else 'probabilities in [0, 1]'}, one column per class. "
-            "A CSV has the zero-based row index first.",
+            "A CSV has the zero-based row index first, or else its rows in the test set's order.",
+            "Class labels are refused." if self.require_auc else "Class labels, from 0, work too, but give no AUC.",
             "A corruption has five times as many rows: all images at severity 1, then all at severity 2, and so on.",
             seeds,
             *(

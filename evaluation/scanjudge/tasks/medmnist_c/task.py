@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
-from scanjudge.core.schema import Lower, Number, OneOrMore
+from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, excerpt
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job
 from scanjudge.execution.runner import Runner
-from scanjudge.ground_truth.task_files import CommonSpec
-from scanjudge.io.arrays import open_npz, read_npy
-from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
-from scanjudge.io.source import Source
-from scanjudge.metrics.robustness import Truth
+from scanjudge.metrics.corruption import one_hot
 from scanjudge.results.keys import Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context, Task
 from scanjudge.tasks.kind import Definition
-from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, Dataset, dataset_of_label_file
-from scanjudge.tasks.medmnist_c.measure import Plan, measure
-from scanjudge.tasks.medmnist_c.rules import MedMnistRules, dataset_of
+from scanjudge.tasks.medmnist_c import remarks
+from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES
+from scanjudge.tasks.medmnist_c.labels import labels_by_dataset
+from scanjudge.tasks.medmnist_c.measure import DatasetPlan, measure
+from scanjudge.tasks.medmnist_c.rules import MedMnistRules, case_name, dataset_of
+from scanjudge.tasks.medmnist_c.runs import ALL, Run, breakdown, weak_denominators
+from scanjudge.tasks.medmnist_c.spec import MedMnistSpec
 from scanjudge.tasks.metric import Metric
 from scanjudge.tasks.rules import Files
 
@@ -40,15 +38,6 @@ METRICS = (
     Metric(name="auc_corrupted", key="AUC_corrupted", higher_is_better=True, best=1.0, whole_set=True),
 )
 KEYS = [metric.score_key for metric in METRICS]
-_TINY_DENOMINATOR = 0.02
-Threshold = Annotated[Number, Field(ge=0, lt=1)]
-
-
-class MedMnistSpec(CommonSpec):
-    on_missing: Annotated[Literal["reject"], Lower] = "reject"
-    thresholds: Threshold | dict[Annotated[str, Lower], Threshold | list[Threshold]] = 0.5
-    seeds: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), OneOrMore] | None = None
-    scores: Annotated[Literal["probabilities", "logits"], Lower] = "probabilities"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,152 +54,91 @@ class MedMnistTask(Task):
         digests, jobs = self._digests(), []
         for case, files in cases.items():
             name = dataset_of(case)
-            plan = Plan(self.rules.expectation(case), self.labels[name], self.thresholds.get(name, []))
-            jobs.append(
-                Job(
-                    measure,
-                    case,
-                    files,
-                    plan,
-                    fingerprint(plan.expected, plan.thresholds, digests[name]),
-                    context.limits,
-                )
-            )
+            plan = DatasetPlan(self.rules.expectation(case), self.labels[name], self.thresholds.get(name, []))
+            key = fingerprint(plan.expected, plan.thresholds, digests[name])
+            jobs.append(Job(measure, case, files, plan, key, context.limits))
         return jobs
 
     def _digests(self) -> dict[str, str]:
         return {name: fingerprint(labels.tobytes().hex()) for name, labels in self.labels.items()}
 
     def score(self, accepted: Accepted, runner: Runner, context: Context) -> TaskResult:
-        result = TaskResult(settings=self.spec.scoring() | {"thresholds": self.thresholds}, references=self._digests())
-        by_dataset: dict[str, dict[str, Record]] = defaultdict(dict)
-        for case, record in accepted.records.items():
-            by_dataset[dataset_of(case)][case] = record
-        datasets, runs = {}, dict[str, Any]()
-        for name, records in by_dataset.items():
-            dataset = DATASETS[name]
-            own = {case: _run(dataset, record) for case, record in records.items()}
-            runs |= own
-            result.cases.values.update({case: _case_values(run) for case, run in own.items()})
-            datasets[name] = _breakdown(dataset, list(own.values()))
-            for key in KEYS:
-                result.scores[f"{key.name}_{name}"] = fmean(
-                    result.cases.values[case]["all"][key.metric] for case in own
-                )
-            parts = {key.metric: np.mean([record[key.metric] for record in records.values()], axis=0) for key in KEYS}
-            result.resampling[name] = parts | {"positive": _truth(dataset, self.labels[name]).positive}
-        result.scores |= {key.name: fmean(result.scores[f"{key.name}_{name}"] for name in datasets) for key in KEYS}
-        result.extras = {"datasets": datasets, "runs": runs}
-        if weak := [name for name, breakdown in datasets.items() if breakdown["weak_rbe_denominators"]]:
-            cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
-            result.notices.append(Finding("", cause, excerpt(weak), "Rank on BE."))
+        records, left_out = accepted.records, _aucs_left_out(accepted.records)
+        runs = {case: _run(case, record, left_out) for case, record in records.items()}
+        result = TaskResult(
+            settings=self.spec.scoring() | {"thresholds": self.thresholds},
+            references=self._digests(),
+            left_out=left_out,
+            notices=list(self._notices(records)),
+        )
+        result.cases.values.update({case: run.values() for case, run in runs.items()})
+        keys, breakdowns = [key for key in KEYS if key.metric not in left_out], {}
+        for name, labels in self.labels.items():
+            cases = [case for case in runs if dataset_of(case) == name]
+            breakdowns[name] = breakdown([runs[case] for case in cases])
+            terms = {key.metric: np.mean([records[case][key.metric] for case in cases], axis=0) for key in keys}
+            result.resampling[name] = terms | {"positive": DATASETS[name].truth(labels).positive}
+            for key in keys:
+                by_seed = [result.cases.values[case][ALL][key.metric] for case in cases]
+                result.scores[key.of_part(name).name] = fmean(by_seed)
+        for key in keys:
+            result.scores[key.name] = fmean(result.scores[key.of_part(name).name] for name in self.labels)
+        result.extras = {"datasets": breakdowns, "runs": {case: run.details() for case, run in runs.items()}}
         if context.report:
-            result.pictures = _pictures(datasets)
+            result.pictures = _pictures(breakdowns)
         return result
 
+    def _notices(self, records: Mapping[str, Record]) -> Iterator[Finding]:
+        for case, record in records.items():
+            yield from remarks.notices(case, DATASETS[dataset_of(case)], record["remarks"])
+        if weak := [name for name in self.labels if weak_denominators(DATASETS[name])]:
+            cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
+            yield Finding("", cause, excerpt(weak), "Rank on BE.")
 
-def _pictures(datasets: Mapping[str, Any]) -> dict[str, Any]:
+    def summary(self) -> str:
+        return f"{self.rules.kind}: {excerpt(self.labels, 12)}"
+
+    def write_perfect_submission(self, target: Path) -> None:
+        target.mkdir(parents=True, exist_ok=True)
+        for name, labels in self.labels.items():
+            dataset = DATASETS[name]
+            right = labels if dataset.thresholded else one_hot(labels, dataset.classes)
+            # Scores of exactly 0 and 1 would be class labels.
+            clean = np.where(right, 50.0, -1000.0) if self.rules.logits else np.where(right, 1 - 1e-12, 0.0)
+            arrays: dict[str, Any] = dict.fromkeys(dataset.alexnet, np.tile(clean, (SEVERITIES, 1)))
+            for seed in self.rules.seeds or (None,):
+                np.savez_compressed(target / case_name(name, seed), clean=clean, **arrays)
+
+
+def _aucs_left_out(records: Mapping[str, Record]) -> list[str]:
+    """A mean over only the arrays that hold scores would pass for the whole one."""
+    lacking = {
+        "auc" if part == CLEAN else "auc_corrupted"
+        for record in records.values()
+        for part in record["errors"]
+        if part not in record["aucs"]
+    }
+    return sorted(lacking)
+
+
+def _run(case: str, record: Record, left_out: Collection[str]) -> Run:
+    dataset = DATASETS[dataset_of(case)]
+    parts = {"auc": [CLEAN], "auc_corrupted": list(dataset.alexnet)}
+    aucs = {part: record["aucs"][part] for metric in parts if metric not in left_out for part in parts[metric]}
+    return Run(dataset, record["errors"], aucs)
+
+
+def _pictures(breakdowns: Mapping[str, Any]) -> dict[str, Any]:
     curves = {}
-    for name, dataset in datasets.items():
-        errors = [dataset["clean_error"], *dataset["by_severity"]["error"]]
-        corrupted = fmean(values["alexnet_error"] for values in dataset["by_corruption"].values())
+    for name, own in breakdowns.items():
+        errors, dataset = [own["clean_error"], *own["by_severity"]["error"]], DATASETS[name]
         curves[name] = {
-            "alexnet": [corrupted] * len(errors),
-            "alexnet clean": [dataset["alexnet_clean_error"]] * len(errors),
+            "alexnet": [fmean(dataset.alexnet.values())] * len(errors),
+            "alexnet clean": [dataset.alexnet_clean] * len(errors),
             "prediction": errors,
         }
-    corruptions = sorted({name for dataset in datasets.values() for name in dataset["by_corruption"]})
+    corruptions = sorted({corruption for name in breakdowns for corruption in DATASETS[name].alexnet})
     return {"corruptions": corruptions, "curves": curves}
-
-
-def _run(dataset: Dataset, record: Record) -> dict[str, Any]:
-    """The official evaluator's log, in its ratios, and the values behind it."""
-    clean, raw = record["errors"][CLEAN][0], {name: fmean(record["errors"][name]) for name in dataset.alexnet}
-    be = {name: raw[name] / alexnet for name, alexnet in dataset.alexnet.items()}
-    rbe = {name: (raw[name] - clean) / (alexnet - dataset.alexnet_clean) for name, alexnet in dataset.alexnet.items()}
-    metrics = {"clean_score": clean, "be": fmean(be.values()), "rbe": fmean(rbe.values())}
-    return {
-        "log": {"metrics": metrics, "be_scores": be, "rbe_scores": rbe, "raw_scores": raw},
-        "severity_errors": {name: record["errors"][name] for name in raw},
-        "auc": {CLEAN: record["aucs"][CLEAN][0]} | {name: record["aucs"][name] for name in raw},
-    }
-
-
-def _case_values(run: dict[str, Any]) -> dict[str, dict[str, float]]:
-    log, auc = run["log"], run["auc"]
-    corruptions = {
-        name: {
-            "error": error,
-            "be": 100 * log["be_scores"][name],
-            "rbe": 100 * log["rbe_scores"][name],
-            "auc": fmean(auc[name]),
-        }
-        for name, error in log["raw_scores"].items()
-    }
-    overall = {
-        "be": 100 * log["metrics"]["be"],
-        "rbe": 100 * log["metrics"]["rbe"],
-        "auc": auc[CLEAN],
-        "auc_corrupted": fmean(values["auc"] for values in corruptions.values()),
-    }
-    return {"all": overall, CLEAN: {"error": log["metrics"]["clean_score"], "auc": auc[CLEAN]}, **corruptions}
-
-
-def _breakdown(dataset: Dataset, runs: list[dict[str, Any]]) -> dict[str, Any]:
-    """Means over the seeds, with BE and rBE in percent."""
-    values = [_case_values(run) for run in runs]
-    corruptions = {
-        name: {metric: fmean(run[name][metric] for run in values) for metric in values[0][name]}
-        | {"alexnet_error": alexnet}
-        for name, alexnet in dataset.alexnet.items()
-    }
-    members = {
-        category: [n for n, c in dataset.categories.items() if c == category]
-        for category in dataset.categories.values()
-    }
-    denominators = {name: alexnet - dataset.alexnet_clean for name, alexnet in dataset.alexnet.items()}
-    return {
-        "clean_error": fmean(run[CLEAN]["error"] for run in values),
-        "alexnet_clean_error": dataset.alexnet_clean,
-        "by_corruption": corruptions,
-        "by_category": {
-            category: {
-                metric: fmean(corruptions[name][metric] for name in names) for metric in ("error", "be", "rbe", "auc")
-            }
-            for category, names in members.items()
-        },
-        "by_severity": {
-            "error": np.mean([list(run["severity_errors"].values()) for run in runs], axis=(0, 1)).tolist(),
-            "auc": np.mean([[run["auc"][name] for name in corruptions] for run in runs], axis=(0, 1)).tolist(),
-        },
-        "weak_rbe_denominators": {name: value for name, value in denominators.items() if value < _TINY_DENOMINATOR},
-    }
-
-
-def _truth(dataset: Dataset, labels: Array) -> Truth:
-    return Truth(labels, dataset.classes, dataset.multi_label)
-
-
-def _read_labels(file: Source, dataset: Dataset) -> Array:
-    def check_shape(shape: tuple[int, ...]) -> None:
-        if not shape or not shape[0] or shape[1:] not in ([(dataset.classes,)] if dataset.multi_label else [(), (1,)]):
-            raise BadFileError("labels have the wrong shape", str(shape))
-
-    if file.name.lower().endswith(".npz"):
-        with open_npz(file, None) as bundle:
-            if "test_labels" not in bundle.names:
-                raise BadFileError("file has no array named test_labels")
-            labels = bundle.read("test_labels", check_shape)
-    else:
-        with file.open() as reader:
-            labels = read_npy(reader, check_shape)
-    try:
-        truth = _truth(dataset, labels)
-    except ValueError:
-        raise BadFileError("labels are not this dataset's class numbers") from None
-    if not truth.has_auc.any():
-        raise BadFileError("labels hold a single class, so there is no AUC")
-    return labels.astype(np.uint8).reshape(len(labels), -1)
 
 
 def _thresholds(spec: MedMnistSpec, labels: Mapping[str, Array], task: str) -> dict[str, list[float]]:
@@ -228,43 +156,34 @@ def _thresholds(spec: MedMnistSpec, labels: Mapping[str, Array], task: str) -> d
     }
 
 
-def load(definition: Definition) -> MedMnistTask:
-    folder = definition.folder
-    spec, labels = definition.spec(MedMnistSpec), dict[str, Array]()
-    for name in list_files(folder.data):
-        with blame_ground_truth(name):
-            if dataset := dataset_of_label_file(name):
-                found = _read_labels(Source(name, folder.data / name), DATASETS[dataset])
-                if not np.array_equal(labels.setdefault(dataset, found), found):
-                    raise BadFileError("another file gives other labels for the same dataset")
-            elif name.lower().endswith((".npy", ".npz")):
-                raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
-    folder.require_cases(len(labels))
-    labels, notices = dict(sorted(labels.items())), []
+def _label_notices(labels: Mapping[str, Array]) -> Iterator[Finding]:
     if resized := [name for name, array in labels.items() if len(array) != DATASETS[name].test_images]:
-        notices.append(
-            Finding(
-                "", "labels differ in number from the official test set behind AlexNet's errors", excerpt(resized, 12)
-            )
-        )
-    if partial := [name for name, array in labels.items() if not _truth(DATASETS[name], array).has_auc.all()]:
-        notices.append(
-            Finding(
-                "", "a class is absent from the labels, and is left out of balanced error and AUC", excerpt(partial)
-            )
-        )
+        cause = "labels differ in number from the official test set behind AlexNet's errors"
+        yield Finding("", cause, excerpt(resized, 12))
+    if partial := [name for name, array in labels.items() if not DATASETS[name].truth(array).has_auc.all()]:
+        cause = "a class is absent from the labels, and is left out of balanced error and AUC"
+        yield Finding("", cause, excerpt(partial))
+
+
+def load(definition: Definition) -> MedMnistTask:
+    folder, spec = definition.folder, definition.spec(MedMnistSpec)
+    labels = labels_by_dataset(folder.data, spec.datasets)
+    folder.require_cases(len(labels))
+    if labels and (absent := [name for name in spec.datasets or () if name not in labels]):
+        raise MissingDataError(f"Task {folder.id}: datasets names {excerpt(absent)}, whose labels are not there.")
     rules = MedMnistRules(
         **folder.common_rules(spec),
         images={name: len(array) for name, array in labels.items()},
         seeds=sorted(set(spec.seeds)) if spec.seeds else None,
         logits=spec.scores == "logits",
+        require_auc=spec.needs_auc,
     )
     return MedMnistTask(
         folder=folder,
         rules=rules,
         spec=spec,
         metrics=METRICS,
-        notices=notices,
+        notices=list(_label_notices(labels)),
         labels=labels,
         thresholds=_thresholds(spec, labels, folder.id),
     )

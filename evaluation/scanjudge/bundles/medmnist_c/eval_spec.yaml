@@ -1,0 +1,4 @@
+format: 1
+thresholds: 0.5
+scores: probabilities
+ranking: {metrics: [BE]}
