@@ -147,7 +147,7 @@ def load(definition: Definition) -> DetectionTask:
         spec = definition.spec(DetectionSpec, metrics=["ap"])  # AUROC needs a healthy case
     selection = definition.select(spec.metrics)
     folder.require_cases(len(folder.references))
-    grids, notices = read_grids(folder.references)
+    grids, notices = read_grids(folder.references, folder.limits)
     rules = DetectionRules(**folder.common_rules(spec), **grids, geometry=spec.geometry, connectivity=spec.connectivity)
     return DetectionTask(
         folder=folder,

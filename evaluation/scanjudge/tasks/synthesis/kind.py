@@ -11,15 +11,12 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, blame_ground_truth, blame_submission, excerpt
+from scanjudge.core.errors import BadFileError, Finding, blame_ground_truth, blame_submission, excerpt
 from scanjudge.core.schema import Lower, Number, OneOrMore
 from scanjudge.core.types import Array
-from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import ROI, DataRoot
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.images import open_image
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
-from scanjudge.io.source import Source
 from scanjudge.results.cases import WHOLE
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context
@@ -124,24 +121,12 @@ class SynthesisTask(CaseTask):
                 result.pictures["worst"].append(WorstCase.of(pair, self.rules.cases[name]))
 
 
-def _has_rois(folder: TaskFolder) -> bool:
-    return (folder.data / ROI).is_dir()
-
-
-def _rois(folder: TaskFolder) -> dict[str, Source]:
-    root = DataRoot((folder.data / ROI).absolute())
-    names = root.labels(None) if _has_rois(folder) else {}
-    for case in folder.references.keys() - names.keys():
-        raise GroundTruthError(Finding(case, "its region of interest is missing", fix="Add roi/<case>."))
-    return {case: root.source(name) for case, name in names.items()}
-
-
 def load(definition: Definition) -> SynthesisTask:
     folder, spec = definition.folder, definition.spec(SynthesisSpec)
     selection = definition.select(spec.metrics)
     folder.require_cases(len(folder.references))
-    rois = _rois(folder) if spec.roi or (spec.roi is None and _has_rois(folder)) else {}
-    grids, notices = read_grids(folder.references)
+    rois = folder.rois(spec.roi)
+    grids, notices = read_grids(folder.references, folder.limits)
     return SynthesisTask(
         folder=folder,
         rules=SynthesisRules(**folder.common_rules(spec), **grids, geometry=spec.geometry),
@@ -160,7 +145,7 @@ def starter(task: SynthesisTask) -> Starter:
         [
             "# PSNR and SSIM clip to this range. Without it, each case has its reference's lowest and highest value.",
             "value_range: [-1024, 3000]  # Hounsfield units" if has_air else "# value_range: [0, 1]",
-            f"roi: {quoted(_has_rois(task.folder))}  # whether each case is scored within its mask roi/<case>",
+            f"roi: {quoted(task.folder.has_rois)}  # whether each case is scored within its mask roi/<case>",
         ]
     )
 
@@ -173,7 +158,7 @@ KIND = Kind(
     spec=SynthesisSpec,
     metrics=METRICS,
     has_worst_values=True,
-    recognises=_has_rois,  # label maps were offered to segmentation first
+    recognises=lambda folder: folder.has_rois,  # label maps were offered to segmentation first
     starter=starter,
     section=Path(__file__).with_name("section.html"),
 )
