@@ -6,11 +6,12 @@ import pkgutil
 from pathlib import Path
 
 from scanjudge.tasks.kind import Kind, Starter, quoted
+from scanjudge.tasks.segmentation.loading import load
 from scanjudge.tasks.segmentation.metrics import METRICS
 from scanjudge.tasks.segmentation.references import recognises
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
-from scanjudge.tasks.segmentation.task import SegmentationTask, load
+from scanjudge.tasks.segmentation.task import SegmentationTask
 
 
 def starter(task: SegmentationTask) -> Starter:
@@ -18,8 +19,9 @@ def starter(task: SegmentationTask) -> Starter:
     mode = task.folder.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
     task_lines = [f"mode: {mode}  # 3d_volumetric, 2d, 3d_instance or 2d_instance"] if mode else []
     empty = "both_empty: skip  # a region absent from both sides is left out; perfect gives it Dice 1 and distance 0"
+    ignore = "# ignore_label: 255  # the voxels that a reference marks so are left out of both sides"
     if task.rules.label_space is None:
-        lines = ["# Instance maps: 0 is background, and every other value one object.", empty]
+        lines = ["# Instance maps: 0 is background, and every other value one object.", empty, ignore]
         return Starter(lines, task_lines, metrics=["pq", "dice"])
     lines = [
         "# Every value that a prediction may hold. Each label is scored, and its name goes into its keys: Dice_<name>.",
@@ -27,7 +29,11 @@ def starter(task: SegmentationTask) -> Starter:
         *(f"  {label}: {quoted(name)}" for label, name in task.rules.label_space.items()),
         f"# eval_regions: {{whole: {[label for label in task.rules.label_space if label]}}}  # unions, instead",
         empty,
+        "# skip_empty_reference: [dice]  # these metrics leave out a region that the reference lacks",
+        ignore,
     ]
+    if len(task.parts) == 1:
+        lines.append("# threshold: 0.5  # also accept probability maps, and cut them there")
     return Starter(lines, task_lines)
 
 
@@ -43,5 +49,5 @@ KIND = Kind(
     recognises=recognises,
     starter=starter,
     section=Path(__file__).with_name("section.html"),
-    predicting=lambda: pkgutil.resolve_name("scanjudge.tasks.segmentation.predicting:PREDICTING"),
+    predicting=lambda: pkgutil.resolve_name("scanjudge.tasks.segmentation.predicting:schedule"),
 )

@@ -35,6 +35,8 @@ class SegmentationSpec(CommonSpec):
             raise ValueError(f"ignore_label {self.ignore_label} is never scored; take it out of the labels and regions")
         if self.ignore_label in self.label_map:
             raise ValueError(f"label_map renames {self.ignore_label}, so no voxel would keep the ignore_label")
+        if self.threshold and not {0, 1}.isdisjoint(self.label_map):
+            raise ValueError("with a threshold, 0 and 1 are probabilities, which label_map cannot rename")
         if self.label_space is not None:
             if not self.eval_regions and len(self.regions()) != len(set(self.label_space) - {0}):
                 raise ValueError("label_space gives two labels the same name")

@@ -1,4 +1,4 @@
-"""A segmentation task: what it adds to the shared per-case loop, and how it is loaded."""
+"""A segmentation task: what it adds to the shared per-case loop."""
 
 from __future__ import annotations
 
@@ -6,22 +6,28 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from scanjudge.core.errors import ChallengeError, Finding, excerpt
+from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
+from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context
-from scanjudge.tasks.kind import Definition
-from scanjudge.tasks.per_case import EMPTY, CaseTask, MeasuredCase
-from scanjudge.tasks.rules import read_grids
-from scanjudge.tasks.segmentation.measure import ALL_FOREGROUND, CaseReader
-from scanjudge.tasks.segmentation.references import labels_present, reference_grid
+from scanjudge.tasks.per_case import Case, CaseTask, MeasuredCase
+from scanjudge.tasks.segmentation.measure import CaseReader
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import MODES, SegmentationSpec
-from scanjudge.tasks.segmentation.views import worst_cases
+from scanjudge.tasks.segmentation.views import CaseView, find_scans, view, worst_regions
 
 
 class UnsupportedModeError(ChallengeError, NotImplementedError):
     """A bundle whose mode cannot be scored."""
+
+
+def require_scorable(folder: TaskFolder) -> None:
+    kind, mode = folder.info.kind, folder.info.mode
+    if kind not in (None, "segmentation") or mode not in (None, *MODES):
+        raise UnsupportedModeError(
+            f"Task {folder.id} has the mode {mode or kind}, which cannot be scored here; these can: {excerpt(MODES)}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +50,50 @@ class SegmentationTask(CaseTask):
             "convention": result.settings["surface"],
             "one_side_empty": {case: regions for case, regions in one_side_empty.items() if regions},
         }
-        result.private_notices += _dropped_lesions(measured)
+        if unscored := {case: own.facts["unscored"] for case, own in measured.items() if "unscored" in own.facts}:
+            result.extras["unscored"] = unscored
+        result.private_notices += [*self._unscored_voxels(measured), *_dropped_lesions(measured)]
+        self._drop_uncounted_metrics(result, measured)
         if context.report:
-            key = next((metric.score_key for metric in self.metrics if not metric.reduce), None)
-            files = {case: (self.references[case][0], own[0]) for case, own in accepted.files.items()}
-            worst = worst_cases(key, result.cases, files, self.comparer, context.limits) if key else []
-            result.pictures = {"worst": worst}
+            result.pictures = {
+                "worst": self._worst_cases(result, accepted, context.limits),
+                "has_surfaces": any(own.settings and "surface" in own.settings.model_fields for own in self.metrics),
+            }
+
+    def _worst_cases(self, result: TaskResult, accepted: Accepted, limits: Limits) -> list[CaseView]:
+        """By the first metric that has a score."""
+        scored = [metric for metric in self.metrics if metric.name not in result.left_out]
+        scan_of, views = find_scans(self.folder), []
+        for name, region in worst_regions(scored[0], result.cases, accepted.files) if scored else ():
+            case = Case(name, self.references[name], accepted.files[name], limits)
+            views.append(view(self.comparer(name), case, region, scan_of.get(name)))
+        return views
+
+    def _unscored_voxels(self, measured: Mapping[str, MeasuredCase]) -> list[Finding]:
+        """What the ignore label and the regions of interest did, even if that was nothing."""
+        causes = [f"the ignore_label {self.spec.ignore_label}"] if self.spec.ignore_label else []
+        causes += ["the regions of interest"] if self.spec.roi else []
+        if not causes:
+            return []
+        cases = [own.facts["unscored"] for own in measured.values() if "unscored" in own.facts]
+        total = {name: sum(own[name] for own in cases) for name in ("voxels", "reference", "prediction")}
+        cause = f"{' and '.join(causes)} left {count(total['voxels'], 'voxel')} of {count(len(cases), 'case')} unscored"
+        detail = f"{total['reference']} are labelled in the references and {total['prediction']} in the predictions"
+        return [Finding("", cause, detail if cases else "")]
+
+    def _drop_uncounted_metrics(self, result: TaskResult, measured: Mapping[str, MeasuredCase]) -> None:
+        """A mean of nothing is perfect, which under skip_empty_reference would hide every false prediction."""
+        present = {region for own in measured.values() for region in own.facts["in_reference"]}
+        for metric in self.metrics:
+            if metric.name not in self.spec.skip_empty_reference:
+                continue
+            regions = [region for region in self.parts if metric in self.selection.metrics_of(region)]
+            if present.isdisjoint(regions):
+                result.left_out = [*result.left_out, metric.name]
+                result.notices.append(Finding("", f"{metric.key} is left out, as every reference is empty"))
+            elif absent := [region for region in regions if region not in present]:
+                cause = f"{metric.key} counts no case in regions that no reference has, and shows its best value there"
+                result.private_notices.append(Finding("", cause, excerpt(absent)))
 
     def review_references(self, measured: Mapping[str, MeasuredCase]) -> list[Finding]:
         present = {case: own.facts["in_reference"] for case, own in measured.items()}
@@ -64,7 +108,7 @@ class SegmentationTask(CaseTask):
                 "reference, and predicting nothing is perfect for each of those"
             )
             findings.append(Finding("", cause, fix="Set `both_empty: skip` to leave them out."))
-        return findings + _dropped_lesions(measured)
+        return [*findings, *self._unscored_voxels(measured), *_dropped_lesions(measured)]
 
 
 def _dropped_lesions(measured: Mapping[str, MeasuredCase]) -> list[Finding]:
@@ -77,66 +121,3 @@ def _dropped_lesions(measured: Mapping[str, MeasuredCase]) -> list[Finding]:
     cause = "every reference lesion is under lesion.min_volume_mm3, so an empty prediction is perfect lesion by lesion"
     regions = [region for region, kept in lesions.items() if not kept]
     return [Finding("", cause, f"in {excerpt(regions)}", "Lower that setting.")] if regions else []
-
-
-def require_scorable(folder: TaskFolder) -> None:
-    kind, mode = folder.info.kind, folder.info.mode
-    if kind not in (None, "segmentation") or mode not in (None, *MODES):
-        raise UnsupportedModeError(
-            f"Task {folder.id} has the mode {mode or kind}, which cannot be scored here; these can: {excerpt(MODES)}."
-        )
-
-
-def _spec(definition: Definition, instance_maps: bool) -> SegmentationSpec:
-    """The settings, with the labels and regions that they leave to the references."""
-    folder, spec = definition.folder, definition.spec(SegmentationSpec)
-    if instance_maps:
-        if len(spec.regions()) > 1:
-            raise ChallengeError(
-                f"Task {folder.id} scores instance maps, which have one region; its settings name several."
-            )
-        return spec if spec.regions() else definition.spec(SegmentationSpec, eval_regions={"foreground": [1]})
-    if spec.label_space is not None:
-        return spec
-    labels = labels_present(folder.references, spec) | {label for own in spec.regions().values() for label in own}
-    defaults = {} if spec.eval_regions else {"both_empty": "skip"}
-    return definition.spec(
-        SegmentationSpec, label_space={label: str(label) for label in sorted(labels - {0})}, **defaults
-    )
-
-
-def load(definition: Definition) -> SegmentationTask:
-    folder, mode = definition.folder, definition.folder.info.mode
-    require_scorable(folder)
-    instance_maps, references = "instance" in (mode or ""), folder.references
-    spec = _spec(definition, instance_maps)
-    folder.require_cases(len(references))
-    if not spec.regions() and references:
-        raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
-    selection = definition.select(spec.metrics, spec.regions())
-    tolerance_mm = selection.stored()["nsd_tolerance_mm"]
-    if isinstance(tolerance_mm, dict) and references and set(tolerance_mm) != set(spec.regions()):
-        raise ChallengeError(f"Task {folder.id}: nsd_tolerance_mm must give one value, or one for each region by name.")
-
-    has_distances = any(metric.unit == "mm" or metric.name == "nsd" for metric in selection.metrics)
-    grids, notices = read_grids(references)
-    for case, grid in grids["cases"].items():
-        grids["cases"][case] = reference_grid(references[case], grid, mode, spec, has_distances, notices)
-    rules = SegmentationRules(
-        **folder.common_rules(spec),
-        **grids,
-        label_space=None if instance_maps else {0: "background"} | (spec.label_space or {}),
-        label_map=spec.label_map,
-        geometry=spec.geometry,
-    )
-    return SegmentationTask(
-        folder=folder,
-        rules=rules,
-        spec=spec,
-        metrics=selection.metrics,
-        notices=notices,
-        selection=selection,
-        references={case: (file,) for case, file in references.items()},
-        parts=list(spec.regions()),
-        stand_ins=(EMPTY, ALL_FOREGROUND),
-    )
