@@ -1,0 +1,131 @@
+"""BraTS 2024's lesion-wise scores.
+
+Unlike in 2023, the prediction is grouped like the reference, small predicted objects are deleted, and objects that
+touch the same object of another tissue are one lesion.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from scanjudge.metrics.instances import LesionMatches, ObjectPairs, grouped
+from scanjudge.metrics.masks import LabelMap
+from scanjudge.metrics.overlap import Overlap
+from scanjudge.plugins import Pair, segmentation_metric
+from scanjudge.tasks.segmentation.metrics.distances import PenaltySettings
+from scanjudge.tasks.segmentation.metrics.lesion_wise import LesionSettings, LesionSpec, lesion_counts
+
+REFERENCE, PREDICTION = 0, 1
+
+
+class Tissue(LesionSpec):
+    label: PositiveInt
+
+
+class TrackSettings(LesionSettings, PenaltySettings):
+    merge_by: tuple[Tissue, ...] = Field((), description="in turn, the tissues whose objects join lesions")
+    predicted_size_in: Literal["voxels", "mm3"] = Field(
+        "voxels", description="how lesion.min_volume_mm3 is read when predicted objects are deleted"
+    )
+    count_false_positives: bool = Field(True, description="whether each enters the means with the worst value")
+
+
+def _objects(pair: Pair, side: int, labels: Sequence[int], rule: LesionSpec, settings: TrackSettings) -> LabelMap:
+    """One tissue's objects before any merging. The reference keeps its small ones until they have been matched."""
+    objects = pair.maps.once(
+        ("grouped", side, tuple(labels), rule.growth),
+        lambda: grouped(pair.maps.sides[side].mask(labels).whole(), rule.growth),
+    )
+    if side == REFERENCE:
+        return objects
+    voxel = math.prod(pair.spacing_mm) if settings.predicted_size_in == "mm3" else 1
+    return objects.select(np.flatnonzero(objects.sizes() * voxel > rule.min_volume_mm3)).renumbered()
+
+
+def _merged(objects: LabelMap, bridges: LabelMap) -> LabelMap:
+    """Objects become one if the first of the `bridges` that each touches is the same."""
+    count = objects.sizes().size
+    if count < 2 or not bridges.labels.size:
+        return objects
+    joined_to = np.arange(count)
+    for number in range(count):
+        grown = LabelMap.of_mask(objects.select([number]).mask().grown(1))
+        if (touched := ObjectPairs.of(grown, bridges).prediction).size:
+            joined_to[number] = count + touched.min()
+    return replace(objects, labels=joined_to[objects.labels]).renumbered()
+
+
+def _lesions(pair: Pair, side: int, settings: TrackSettings) -> LabelMap:
+    objects = _objects(pair, side, pair.labels, settings.lesion, settings)
+    for tissue in settings.merge_by:
+        objects = _merged(objects, _objects(pair, side, [tissue.label], tissue, settings))
+    return objects
+
+
+def _matches(pair: Pair, settings: TrackSettings) -> LesionMatches:
+    return pair.once(
+        ("BraTS 2024", settings),
+        lambda: LesionMatches(
+            _lesions(pair, REFERENCE, settings),
+            _lesions(pair, PREDICTION, settings),
+            pair.maps.spacing_kji_mm,
+            growth=settings.lesion.growth,
+            min_volume_mm3=settings.lesion.min_volume_mm3,
+            count_false_positives=settings.count_false_positives,
+        ),
+    )
+
+
+def _counts(pair: Pair, settings: TrackSettings) -> dict[str, float]:
+    return lesion_counts(_matches(pair, settings))
+
+
+def _penalty(pair: Pair, settings: TrackSettings) -> float:
+    """Tracks without a fixed penalty take the grid's diagonal in voxels, although their distances are in mm."""
+    return settings.penalty_mm or math.hypot(*pair.shape)
+
+
+def _worst_distance(pair: Pair, settings: TrackSettings) -> float:
+    return max(_penalty(pair, settings), pair.diagonal_mm)
+
+
+_metric = partial(segmentation_metric, settings=TrackSettings, counts=_counts)
+_share = partial(_metric, higher_is_better=True, best=1.0, worst=0.0)
+
+
+@_share(key="LesionDice")
+def brats24_lesion_dice(pair: Pair, settings: TrackSettings) -> float:
+    """The mean Dice over lesions."""
+    return _matches(pair, settings).dice()
+
+
+@_metric(key="LesionHD95", higher_is_better=False, unit="mm", best=0.0, worst=_worst_distance)
+def brats24_lesion_hd95(pair: Pair, settings: TrackSettings) -> float:
+    """The mean area-weighted HD95 over lesions."""
+    return _matches(pair, settings).hd95(_penalty(pair, settings))
+
+
+@_share(key="LesionNSD0p5")
+def brats24_lesion_nsd_0p5(pair: Pair, settings: TrackSettings) -> float:
+    """The mean NSD over lesions, at 0.5 mm."""
+    return _matches(pair, settings).nsd(0.5)
+
+
+@_share(key="LesionNSD1")
+def brats24_lesion_nsd_1(pair: Pair, settings: TrackSettings) -> float:
+    """The mean NSD over lesions, at 1 mm."""
+    return _matches(pair, settings).nsd(1.0)
+
+
+@_share(key="Dice")
+def brats24_dice(pair: Pair, settings: TrackSettings) -> float:
+    """The whole region's Dice, once the small predicted objects are deleted."""
+    predicted = _objects(pair, PREDICTION, pair.labels, settings.lesion, settings)
+    return Overlap.of(pair.masks[REFERENCE], predicted.mask()).dice

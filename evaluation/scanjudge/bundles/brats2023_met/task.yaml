@@ -1,0 +1,14 @@
+format: 1
+task:
+  id: brats2023_met
+  kind: segmentation
+  description: BraTS 2023, brain metastases
+  modality: MRI
+  anatomy: brain
+  mode: 3d_volumetric
+bundle:
+  version: 1
+  sources:
+    - https://github.com/rachitsaluja/BraTS-2023-Metrics at 43c905242b2eecf421d4ab2da7af8ece9777d322, metrics.py
+  departures:
+    - The ranking rule is recalled, and was not confirmed from a source.

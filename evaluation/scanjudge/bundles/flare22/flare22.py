@@ -1,0 +1,53 @@
+"""FLARE 2022: long vessels count only where the reference follows them, and a poor Dice forfeits the NSD."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from pydantic import Field
+
+from scanjudge.metrics.masks import Mask
+from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.surface import SurfaceDistances
+from scanjudge.plugins import Pair, Settings, segmentation_metric
+from scanjudge.tasks.segmentation.metrics import distances
+
+LEAST_DICE = 0.2
+_share = partial(segmentation_metric, higher_is_better=True, best=1.0, worst=0.0)
+
+
+class CutSettings(Settings):
+    cut_to_reference: bool = Field(False, description="score only the slices from the reference's first to its last")
+
+
+class CutNsdSettings(CutSettings, distances.NsdSettings):
+    pass
+
+
+def _cut(pair: Pair, settings: CutSettings) -> tuple[Mask, Mask] | None:
+    """Both masks from the reference's first slice up to, but not including, its last. None if they stay whole."""
+    if not (settings.cut_to_reference and pair.overlap.reference and pair.overlap.prediction):
+        return None
+    reference, prediction = pair.masks
+    (first, *_), (end, *_) = reference.box()
+    columns, rows, _ = pair.shape
+    slab = Mask.of_box([first, 0, 0], [max(end - 1, first + 1), rows, columns])
+    return reference.intersect(slab), prediction.intersect(slab)
+
+
+@_share(key="Dice", settings=CutSettings)
+def flare_dice(pair: Pair, settings: CutSettings) -> float:
+    """Dice, after the cut."""
+    masks = _cut(pair, settings)
+    return (Overlap.of(*masks) if masks else pair.overlap).dice
+
+
+@_share(key="NSD", settings=CutNsdSettings)
+def flare_nsd(pair: Pair, settings: CutNsdSettings) -> float:
+    """NSD after the cut, or 0 if Dice is under 0.2."""
+    if flare_dice(pair, settings) < LEAST_DICE:
+        return 0.0
+    if masks := _cut(pair, settings):
+        surfaces = SurfaceDistances(*masks, settings.spacing_kji(pair), settings.surface, settings.surface_connectivity)
+        return surfaces.nsd(settings.tolerance(pair.region))
+    return float(distances.nsd(pair, settings))
