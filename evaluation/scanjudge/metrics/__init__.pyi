@@ -6,6 +6,10 @@ from .diversity import ms_ssim_diversity as ms_ssim_diversity
 from .feature_sets import kid as kid
 from .feature_sets import prdc as prdc
 from .frechet import frechet_distance as frechet_distance
+from .intensity import mae as mae
+from .intensity import mse as mse
+from .intensity import psnr as psnr
+from .intensity import ssim as ssim
 from .robustness import auc as auc
 from .robustness import balanced_error as balanced_error
 from .segmentation import assd as assd

@@ -12,9 +12,9 @@ from scanjudge.core.schema import did_you_mean, validated
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.groups import Groups, read_groups
+from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
 from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
-from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE, CommonSpec
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
 from scanjudge.io.folders import find_file, list_files
 from scanjudge.io.names import is_image
 from scanjudge.results.keys import WEIGHTED, Key, key_prefixes, matching, require_distinct
@@ -23,7 +23,7 @@ from scanjudge.tasks.kind import Definition, Kind
 from scanjudge.tasks.registry import Registry
 from scanjudge.tasks.rules import Rules
 
-_NO_DATA = (".yaml", ".yml", ".md", ".txt", "manifest_test.json")
+_NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,8 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
             raise GroundTruthError(replace(error.finding, cause=cause)) from None
         notices += [*task.notices, *folder.unlisted()]
         groups = read_groups(folder.data, folder.home)
-    groups.require_rows(folder.references)
+        if groups.columns:
+            groups.require_rows(folder.references)
     keys = task.score_keys()
     keys += [_weighted_key(name, own.weights, keys, folder.id) for name, own in task.spec.weighted_keys.items()]
     _check_ranking(task, keys, groups)

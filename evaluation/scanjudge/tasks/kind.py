@@ -86,8 +86,8 @@ class Kind:
     case_list: Callable[[ScoredTask], Collection[str]] = _case_list  # must be the same for entries to be compared
     ranking_extras: Callable[[Resampling, Sequence[int], int | None], RankingExtras] | None = None  # order, baseline
     section: Path | str = ""  # its part of the report: a Jinja file or text, given `task` and `pictures`
-    comparing: Callable[[bool], dict[str, Any]] | None = None  # `compare`'s settings, with a training set or not
-    predicting: Callable[[], Any] | None = None  # gives what `scanjudge predict` needs to run a model
+    comparing: Callable[[Mapping[str, Any], bool], dict[str, Any]] | None = None  # completes `compare`'s settings
+    predicting: Callable[[], Any] | None = None  # gives a `Predicting`, which `scanjudge predict` needs
 
 
 @dataclass(frozen=True)
