@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from scanjudge.core.errors import ChallengeError, GroundTruthError, UsageError
-from scanjudge.core.schema import plain_keys
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_json
@@ -38,8 +37,8 @@ def compare(
     `workers` and `device`. The result has every notice, also those that a challenge keeps from its participants.
     """
     _check_folders(Path(real), Path(generated), None if training is None else Path(training))
-    kind, defaults = next((kind, kind.comparing) for kind in Registry(()).kinds() if kind.comparing)
-    spec = defaults(training is not None) | {"intensity": intensity} | plain_keys(dict(settings or {}))
+    kind, completed = next((kind, kind.comparing) for kind in Registry(()).kinds() if kind.comparing)
+    spec = completed({"intensity": intensity, **(settings or {})}, training is not None)
     with TemporaryDirectory() as scratch:
         home = Path(scratch)
         write_json(home / TASK_FILE, {"task": {"id": _TASK, "kind": kind.name}})  # JSON is YAML

@@ -110,9 +110,8 @@ class _Detail:
     @classmethod
     def of(cls, voxels: Array) -> _Detail:
         values = scipy.ndimage.laplace(voxels)
-        power = (
-            scipy.ndimage.uniform_filter(np.sqrt(np.abs(values)), 3) ** 4
-        )  # a variance that one edge voxel barely moves
+        # Like a local variance, but one voxel on an edge barely moves it.
+        power = scipy.ndimage.uniform_filter(np.sqrt(np.abs(values)), 3) ** 4
         varying = _without_border(power > _FLAT_HU**2)
         floor = np.quantile(power[varying], 0.03) if varying.any() else 1.0
         return cls(values, varying / (power + 0.1 * values**2 + np.float32(floor)))

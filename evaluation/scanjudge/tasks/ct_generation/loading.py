@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, excerpt
+from scanjudge.features.resolve import unresolved
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING
 from scanjudge.tasks.ct_generation import metrics
 from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_prompts
 from scanjudge.tasks.ct_generation.references import References, reference_cases, reference_store
-from scanjudge.tasks.ct_generation.rules import CtRules, Unpaired
+from scanjudge.tasks.ct_generation.rules import CtRules, Unpaired, possible_masks
 from scanjudge.tasks.ct_generation.spec import CtSpec
 from scanjudge.tasks.ct_generation.task import CtTask
 from scanjudge.tasks.ct_generation.training_folder import TrainingFolder
@@ -23,6 +24,7 @@ def load(definition: Definition) -> CtTask:
     folder, spec = definition.folder, definition.spec(CtSpec)
     if folder.initialising and not folder.raw_spec and _has_training_beside_references(folder):
         spec = spec.model_copy(update={"metrics": [*spec.metrics, "copies"]})
+    unresolved(spec.backbones(), definition.plugins)  # raises for a backbone that does not exist
     training = _training(folder, spec) if "copies" in spec.metrics else None
     store = reference_store(folder, spec)
     cases = reference_cases(store)
@@ -30,6 +32,7 @@ def load(definition: Definition) -> CtTask:
     _check_size(spec, len(cases), folder.id)
 
     prompts, about_prompts = _prompts(definition, spec, cases)
+    masks = [] if spec.paired else possible_masks(store.scans.values())
     unpaired = None if spec.paired else Unpaired(count=spec.count or spec.fewest_volumes, or_more=not spec.count)
     rules = CtRules(
         **folder.common_rules(spec), **asdict(spec.reading()), cases=cases if spec.paired else [], unpaired=unpaired
@@ -41,9 +44,10 @@ def load(definition: Definition) -> CtTask:
         rules=rules,
         spec=spec,
         metrics=[definition.available[metric.name] for metric in metrics.in_use(spec, has_prompts=has_prompts)],
-        notices=[*_notices(folder, spec), *about_prompts],
+        notices=[*_notices(folder, spec), *about_prompts, *masks],
         references=References(store, cases, prompts),
         training=training,
+        plugins=definition.plugins,
     )
 
 

@@ -41,7 +41,7 @@ def voxel_record(volume: Volume, *, with_miniature: bool) -> Record:
 
 def _measured(job: Job[measure.VolumePlan], runtime: Runtime, *, with_miniature: bool) -> Record:
     volume, sha256 = measure.take_volume(job)
-    features = measure.volume_features(volume, job.plan, runtime)
+    features = measure.volume_features(volume, job.plan, runtime, case=job.case)
     return features | voxel_record(volume, with_miniature=with_miniature) | {"sha256": sha256}
 
 

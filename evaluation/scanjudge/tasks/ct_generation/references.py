@@ -8,12 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from scanjudge.core.errors import BadFileError, Finding
+from scanjudge.core.errors import BadFileError, Finding, GroundTruthError
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job
 from scanjudge.features.settings import PLANES
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING
+from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, split_unread
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.results.folder import writing_to
@@ -68,12 +69,13 @@ class References:
         texts = self._texts(records)
         return self._features(collected(islice(records, len(self.cases)), collector, slices), texts)
 
-    def write_store(self, records: Records, extraction: Extraction) -> None:
+    def write_store(self, records: Records, extraction: Extraction) -> Summary:
         """From the records of `jobs`."""
         texts = self._texts(records)
-        record = collected(records, Collector(extraction.spec, halves=True), None).to_record() | texts
+        summary = collected(records, Collector(extraction.spec, halves=True), None)
         with writing_to(self.store.folder.data):
-            write_record(self.store.target, record, extraction.store_key(self.cases, self.prompts))
+            write_record(self.store.target, summary.to_record() | texts, extraction.store_key(self.cases, self.prompts))
+        return summary
 
     def _texts(self, records: Records) -> Record:
         return {} if self.prompts is None else next(records)[1]
@@ -102,6 +104,10 @@ def reference_store(folder: TaskFolder, spec: CtSpec) -> Store:
     elif spec.paired or folder.layout or folder.listed_cases is not None:
         scans = folder.references
     else:
+        for name in root.unread(None):
+            if (suffix := split_unread(name)[1]) not in UNREAD_PICTURE_SUFFIXES:
+                cause = f"a reference is in a format that cannot be read, {suffix}"
+                raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
         scans = named([root.source(name) for name in root.candidates if not is_picture(name)])
     return Store(folder, PREPARED, "prepared features", scans)
 

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission, count
+from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.features.settings import Intensity
 from scanjudge.features.volumes import EXTENT_MM, Reading
 from scanjudge.io.images import open_image
-from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, split_name
+from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, names_labels, split_name
 from scanjudge.io.source import Source
 from scanjudge.tasks.rules import Assignment, Claim, Files, ImageRules
 
@@ -36,6 +36,13 @@ def named(files: Sequence[Source]) -> dict[str, Source]:
     """The files of an unpaired set by their names without ending or, if two of those are the same, by their paths."""
     by_stem = {split_name(file.name)[0]: file for file in files}
     return by_stem if len(by_stem) == len(files) else {file.name: file for file in files}
+
+
+def possible_masks(files: Iterable[Source]) -> list[Finding]:
+    """An unpaired set takes every volume, and outside CT its values cannot show that one is a label map."""
+    names = [file.name for file in files if names_labels(split_name(file.name)[0])]
+    cause = f"{count(len(names), 'file')} with the name of a label map counted among the volumes"
+    return [Finding("", cause, excerpt(names), "Move any masks out of the folder.")] if names else []
 
 
 class Unpaired(BaseModel):
@@ -77,6 +84,7 @@ class CtRules(ImageRules):
         if not self.unpaired:
             return super().assign(files)
         assignment = Assignment({name: (file,) for name, file in named(files).items()})
+        assignment.notices += possible_masks(files)
         if not self.unpaired.allows(len(files)):
             assignment.problems.append(Finding("", f"task {self.id} takes {self.unpaired}, and got {len(files)}"))
         return assignment

@@ -77,8 +77,8 @@ def score(spec: CtSpec, sides: Sides) -> TaskResult:
         _copies(sides.prediction, per_case, result)
     _field_of_view(sides, per_case, result)
     result.cases = CaseTable.from_view(per_case)
-    result.notices += repeated(sides.prediction)
-    result.private_notices += equal_to_references(sides.reference, sides.prediction)
+    result.notices += [*sides.prediction.notices, *repeated(sides.prediction)]
+    result.private_notices += [*sides.reference.notices, *equal_to_references(sides.reference, sides.prediction)]
     return result
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from scanjudge.core.schema import Lower, OneOrMore, Settings, plain_keys
+from scanjudge.core.errors import ChallengeError, UsageError
+from scanjudge.core.schema import Lower, OneOrMore, Settings, plain_keys, validated
 from scanjudge.features.backbones import CT_CLIP as CT_CLIP
 from scanjudge.features.settings import BIOMED_CLIP as BIOMED_CLIP
 from scanjudge.features.settings import PLANES as PLANES
@@ -118,7 +120,18 @@ class CtSpec(CommonSpec):
         return changed | {name: own[name] for name in ("intensity", "paired") if own[name] != usual[name]}
 
 
-def comparison_settings(has_training: bool) -> dict[str, Any]:
-    """Those of `compare` and `VolumeMetrics`, unless their caller gives others."""
+def comparison_settings(given: Mapping[str, Any], has_training: bool) -> dict[str, Any]:
+    """Those of `compare` and `VolumeMetrics`, with what their caller has `given`. Raises `UsageError`."""
     metrics = ["fvd", "fid", "kid", "prdc", "ms_ssim"]
-    return {"protocol": "quick", "paired": False, "metrics": [*metrics, "copies"] if has_training else metrics}
+    if has_training:
+        metrics.append("copies")
+    settings = {"protocol": "quick", "paired": False, "metrics": metrics, **given}
+    try:
+        spec = validated(CtSpec, settings, "The choice of settings")
+    except ChallengeError as error:
+        raise UsageError(str(error)) from None
+    if spec.paired or spec.count or "clip" in spec.metrics:
+        raise UsageError("The two sets are unpaired and of any size, so there is no `paired`, `count` or `clip`.")
+    if ("copies" in spec.metrics) != has_training:
+        raise UsageError("The metric `copies` and a training set go together; give both or neither.")
+    return spec.model_dump(mode="json", exclude_unset=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import reduce
 
 import numpy as np
 
+from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array, Record
 from scanjudge.features.settings import PLANES
 from scanjudge.io.records import fingerprint
@@ -31,6 +32,7 @@ class Summary:
     histogram: Array
     ms_ssim: Array | None  # for each pair of a sample of the volumes
     copies: dict[str, Copy]
+    notices: list[Finding]  # about the headers
 
     @property
     def cases(self) -> list[str]:
@@ -47,6 +49,7 @@ class Summary:
         """For the references, which have no copies."""
         record: Record = {"cases": self.cases, "sha256": self.sha256, "digests": self.digests}
         record |= {"extent_mm": self.extent_mm, "histogram": self.histogram, "ms_ssim": self.ms_ssim}
+        record["notices"] = [astuple(notice) for notice in self.notices]
         for name, rows in (("fvd", self.fvd), ("clip", self.clip)):
             if rows:
                 record[name] = np.stack(list(rows.values()))
@@ -78,6 +81,7 @@ class Summary:
             histogram=record["histogram"],
             ms_ssim=record.get("ms_ssim"),
             copies={},
+            notices=[Finding(*notice) for notice in record.get("notices", ())],
         )
 
 
@@ -146,4 +150,5 @@ class Collector:
             histogram=np.mean(list(self.by_case("histogram").values()), axis=0),
             ms_ssim=self._sample.table() if self._sample else None,
             copies=dict(self._copies),
+            notices=[Finding(case, *notice) for case, own in self.by_case("notices").items() for notice in own],
         )

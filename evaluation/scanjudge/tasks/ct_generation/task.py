@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import Finding, count, excerpt
+from scanjudge.core.errors import Finding, blame_ground_truth, count, excerpt
+from scanjudge.execution.jobs import Job
+from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.runner import Runner, accepted_records
 from scanjudge.features import measure
 from scanjudge.features.settings import PLANES
@@ -30,8 +34,15 @@ from scanjudge.tasks.ct_generation.summary import Collector, Summary
 from scanjudge.tasks.ct_generation.training import TrainingSet
 from scanjudge.tasks.ct_generation.training_folder import TrainingFolder
 from scanjudge.tasks.ct_generation.yardsticks import yardsticks
+from scanjudge.tasks.rules import Files
 
 _RELIABLE_CASES = 100
+_OR_SYNTHESIS = Finding(
+    "",
+    "volumes in Hounsfield units may be generation or synthesis, and generation was assumed",
+    fix="If each prediction should match its own reference voxel by voxel (CT from MRI, say), delete task.yaml and "
+    "eval_spec.yaml and run `scanjudge init DIR --kind synthesis`.",
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class CtTask(Task):
     spec: CtSpec
     references: References
     training: TrainingFolder | None  # with `copies` only
+    plugins: Sequence[Plugin]  # they may register backbones
 
     def score_keys(self) -> list[Key]:
         keys = []
@@ -58,6 +70,14 @@ class CtTask(Task):
             if metric.name == metrics.FID.name:
                 keys += map(metrics.plane_key, PLANES)
         return keys
+
+    def first_pass(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
+        # Under the wrong `intensity` both sides are unusable, and it is the setting that must be named.
+        if not self.references.store.path.exists():
+            for file in islice(self.references.scans.values(), 1):
+                with blame_ground_truth(file.name):
+                    self.spec.reading().from_file(file, context.limits, is_reference=True)
+        return super().first_pass(cases, context)
 
     def score(self, accepted: Accepted, runner: Runner, context: Context) -> TaskResult:
         order = self.references.cases if self.spec.paired else sorted(accepted.files)
@@ -70,7 +90,6 @@ class CtTask(Task):
 
         result = scoring.score(self.spec, sides)
         self._describe(result, known, reference)
-        result.notices += [Finding(*notice) for record in accepted.records.values() for notice in record["notices"]]
         result.extras["files"] = prediction.sha256
         if prediction.fvd and (context.features or {"kid", "prdc"} & set(self.spec.metrics)):
             real, generated = sides.fvd_rows()
@@ -113,7 +132,12 @@ class CtTask(Task):
 
     def _extraction(self, context: Context) -> Extraction:
         return extraction_for(
-            self.spec, self.folder.home, weights=context.weights, offline=context.offline, limits=context.limits
+            self.spec,
+            self.folder.home,
+            plugins=self.plugins,
+            weights=context.weights,
+            offline=context.offline,
+            limits=context.limits,
         )
 
     def _known(self, runner: Runner, context: Context) -> _Known:
@@ -179,29 +203,30 @@ class CtTask(Task):
 
     def audit(self, runner: Runner, context: Context) -> list[Finding]:
         self._verify_references(runner, context)
-        cases = len(self.references.cases)
+        warnings, cases = [], len(self.references.cases)
+        if self.folder.initialising and not self.folder.info.kind:
+            warnings.append(_OR_SYNTHESIS)
         if 0 < cases < _RELIABLE_CASES and {"fvd", "fid"} & set(self.spec.metrics):
             cause = f"with {count(cases, 'case')}, a Fréchet distance is noisy and biased"
-            return [Finding("", cause, fix=f"Aim for {_RELIABLE_CASES} or more.")]
-        return []
+            warnings.append(Finding("", cause, fix=f"Aim for {_RELIABLE_CASES} or more."))
+        return warnings
 
     def prepare(self, runner: Runner, context: Context) -> list[Finding]:
         extraction = self._extraction(context)
-        extraction.export()
-        notices = list(extraction.notices)
+        notices = [*extraction.notices, *extraction.export()]
         if self.references.cases:
-            self._prepare_references(extraction, runner)
+            notices += self._prepared_references(extraction, runner).notices
         if self.training and self.training.is_present:
             notices += self.training.prepare(runner, context.limits)
-        return notices
+        return notices + extraction.estimate(runner, self.references.scans)
 
-    def _prepare_references(self, extraction: Extraction, runner: Runner) -> None:
+    def _prepared_references(self, extraction: Extraction, runner: Runner) -> Summary:
         stored, _ = self.references.stored(extraction)
         if stored:
             log.info("%s: the prepared features are up to date", self.rules.id)
-            return
+            return stored.summary
         try:
             with runner.run(self.references.jobs(extraction), f"Preparing {self.rules.id}") as outcomes:
-                self.references.write_store(accepted_records(outcomes), extraction)
+                return self.references.write_store(accepted_records(outcomes), extraction)
         finally:
             measure.release()

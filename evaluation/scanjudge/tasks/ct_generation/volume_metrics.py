@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, SubmissionError, UsageError
-from scanjudge.core.schema import validated
-from scanjudge.core.types import Array, Record
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, UsageError
+from scanjudge.core.types import Array
 from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import Runtime
 from scanjudge.execution.resources import check_device
@@ -62,7 +61,7 @@ class VolumeMetrics:
         offline: bool = False,
         **settings: Any,
     ) -> None:
-        self._spec = _spec(settings, has_training=training is not None)
+        self._spec = CtSpec(**comparison_settings(settings, training is not None))
         self._steps = _directions(axes)
         self._spacing_mm = _spacing(spacing_mm)
         check_device(device)
@@ -153,18 +152,6 @@ class VolumeMetrics:
             except BadFileError as error:
                 raise UsageError(str(error.about(f"{role} volume {n}"))) from None
             yield volume
-
-
-def _spec(settings: Record, *, has_training: bool) -> CtSpec:
-    try:
-        spec = validated(CtSpec, comparison_settings(has_training) | settings, "VolumeMetrics' settings")
-    except ChallengeError as error:
-        raise UsageError(str(error)) from None
-    if spec.paired or spec.count or "clip" in spec.metrics:
-        raise UsageError("VolumeMetrics compares unpaired sets of any size, so it has no `paired`, `count` or `clip`.")
-    if ("copies" in spec.metrics) != has_training:
-        raise UsageError("The metric `copies` and the argument `training` go together.")
-    return spec
 
 
 def _directions(axes: str) -> Array:
