@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
 from typing import Any, Literal
@@ -40,7 +41,8 @@ def named(files: Sequence[Source]) -> dict[str, Source]:
 
 def possible_masks(files: Iterable[Source]) -> list[Finding]:
     """An unpaired set takes every volume, and outside CT its values cannot show that one is a label map."""
-    names = [file.name for file in files if names_labels(split_name(file.name)[0])]
+    last_words = {file.name: re.split(r"[-_. ]", split_name(file.name)[0])[-1] for file in files}
+    names = [name for name, word in last_words.items() if names_labels(word)]
     cause = f"{count(len(names), 'file')} with the name of a label map counted among the volumes"
     return [Finding("", cause, excerpt(names), "Move any masks out of the folder.")] if names else []
 
