@@ -98,8 +98,8 @@ def test_files_that_do_not_belong_in_a_set_are_named(tmp_path):
     for path in (truth / "real00_seg.mha", folder / "mask.mha"):
         save(path, (REAL[0] > 0).astype(np.uint8), CHEST_AFFINE)
     assert len(notices_with(scanjudge.evaluate(folder, truth, workers=1), "1 file with the name of a label map")) == 2
-    (truth / "real02.mgz").touch()
-    with pytest.raises(ChallengeError, match=r"real02\.mgz: a reference is in a format that cannot be read"):
+    (truth / "real02.mnc").touch()
+    with pytest.raises(ChallengeError, match=r"real02\.mnc: a reference is in a format that cannot be read"):
         scanjudge.evaluate(folder, truth)
 
 
