@@ -41,7 +41,7 @@ from support import (
 
 pytestmark = pytest.mark.container
 UPLOADED = "/opt/ml/input/data/ground_truth"
-TAG = "scanjudge-test-variant"
+TAG = f"scanjudge-test-{os.getpid()}"
 GIB = 1 << 30
 SMALL_INCEPTION = {"spacing_mm": 12.0, "shape": [32, 32, 32], "slice_stride": 8}
 
@@ -284,7 +284,7 @@ def test_a_full_or_unwritable_output(options, reason, image, tmp_path):
 
 def test_stopping_the_container(image, tmp_path):
     truth, submission = write_slow_cases(tmp_path, 40)
-    name = f"scanjudge-test-{os.getpid()}"
+    name = f"{TAG}-stopped"
     run_image(
         image,
         {"/input": submission, UPLOADED: truth},
