@@ -8,14 +8,14 @@ import pytest
 from scipy.special import logit
 from typer.testing import CliRunner
 
+import fault_inputs
 import medmnist_fixtures as fixtures
 import scanjudge
-from scanjudge import SubmissionError
+from scanjudge import SubmissionError, alexnet_errors, list_corruptions
 from scanjudge.cli.commands import app
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.metrics.corruption import be, rbe
+from scanjudge.metrics import be, rbe
 from scanjudge.tasks.challenge import load_task
-from scanjudge.tasks.medmnist_c.datasets import alexnet_errors, list_corruptions
 from support import golden, read_json, write_task
 
 GOLDEN = golden("medmnist")
@@ -128,6 +128,9 @@ def class_and_confidence(_, scores):
         ("chestmnist", lambda _, a: a.argmax(axis=1), np.save, "wrong number of columns"),
         ("breastmnist", lambda _, a: np.column_stack([1 + np.arange(len(a)), a[:, 1]]), savetxt, "row 0 is missing"),
         ("breastmnist", lambda _, a: a[:, ::-1], table("p1,p0", index=False), "not in class order"),
+        ("breastmnist", lambda _, a: a[:, 0], table("index,p0"), "only score column is named after class 0"),
+        ("breastmnist", lambda _, a: np.vstack([[np.nan, 1], a[1:]]), savetxt, "passed for a header .it is 'nan'"),
+        ("breastmnist", lambda _, a: [f"0,{p:.0f}" for p in 99 * a[:, 1]], table("", False), "decimal comma"),
     ],
 )
 def test_what_would_be_misread_is_refused(dataset, change, write, message, score):
@@ -158,6 +161,16 @@ def test_a_table_without_an_index(dataset, change, write, score):
 def test_probabilities_are_refused_where_logits_are_declared(dataset, columns, score):
     with pytest.raises(SubmissionError, match=r"clean.npy: scores are probabilities, and this challenge takes logits"):
         score(dataset, lambda _, array: array[:, columns], scores="logits")
+
+
+def test_the_known_faults_in_tables(tmp_path):
+    fault_inputs.savetxt_csv(tmp_path)
+    result = scanjudge.evaluate(tmp_path / "in", tmp_path / "gt", workers=1)
+    assert (result.scores["BE"], result.scores["AUC"]) == pytest.approx((50.788559, 0.94), abs=1e-6)
+    assert noticed(result, "taken to be in the test set's order")
+    fault_inputs.binary_csv_class_and_confidence(tmp_path)
+    with pytest.raises(SubmissionError, match="one column holds only 0 and 1 and the rows do not sum to 1"):
+        scanjudge.evaluate(tmp_path / "in", tmp_path / "gt", workers=1)
 
 
 def repeating(clean):

@@ -160,6 +160,12 @@ def test_a_model_for_each_dataset_resumes_and_adds_up_its_seeds(model, data, wri
         predict(Reader(), "medmnist_c", data, out, dataset=BREAST)
 
 
+def test_a_run_that_saved_nothing_does_not_count_as_a_seed(data, tmp_path):
+    with pytest.raises(PredictorError):
+        evaluate(Reader(3), data, output=tmp_path / "out", seed=0)
+    assert list(evaluate(Reader(), data, output=tmp_path / "out").per_case) == [BREAST]
+
+
 def test_another_model_replaces_only_its_own_run(data, tmp_path):
     for dataset, classes in ((RETINA, 5), (BREAST, 2), (BREAST, 2)):
         report = evaluate(Reader(classes), data, dataset, output=data / "out")
@@ -267,8 +273,8 @@ def test_a_damaged_file_gives_no_scores(data, tmp_path):
 
 
 def test_missing_files_and_options_that_do_not_apply(data, tmp_path, caplog):
-    for options in ({"dataset": "brestmnist"}, {"split": "train"}, {"on_missing": "worst"}):
-        with pytest.raises(sj.UsageError, match=r"Unknown dataset|Leave those options out"):
+    for options in ({"dataset": "brestmnist"}, {"split": "train"}, {"on_missing": "worst"}, {"seed": -1}):
+        with pytest.raises(sj.UsageError, match=r"Unknown dataset|seed must be|Leave those options out"):
             evaluate(Reader(), data, **options)
     with pytest.raises(sj.UsageError, match="options for classifiers"):
         predict(Reader(), "glioma_wt_tc_et", data, tmp_path / "out", seed=0)

@@ -347,6 +347,11 @@ MEDOTTER_BUNDLES = (
 )
 
 
+def test_a_kind_that_runs_no_model_says_so(data):
+    with pytest.raises(NotImplementedError, match=r"of the kind synthesis.*use `scanjudge evaluate`"):
+        sj.load_benchmark("synthrad2023").evaluate(ZeroPredictor(), data)
+
+
 def test_every_bundle_has_metadata():
     assert all(sj.load_benchmark(name).mode for name in sj.list_benchmarks())
     assert all(sj.load_benchmark(name).label_convention for name in MEDOTTER_BUNDLES)

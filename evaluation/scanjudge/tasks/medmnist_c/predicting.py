@@ -124,16 +124,19 @@ def _folder(dataset: str, seed: int | None) -> str:
 
 
 def _saved_seeds(predictions: Path) -> list[int]:
-    return sorted(int(path.name[4:]) for path in predictions.glob("seed*") if re.fullmatch(r"seed[0-9]+", path.name))
+    folders = {path.parent.parent.name for path in predictions.glob("seed*/*/*.npy")}
+    return sorted(int(name.removeprefix("seed")) for name in folders if re.fullmatch(r"seed[0-9]+", name))
 
 
 def _check_seed(request: Request, spec: MedMnistSpec) -> None:
+    if request.seed is not None and not re.fullmatch(r"[0-9]{1,18}", str(request.seed)):
+        raise UsageError(f"seed must be a whole number from 0, of at most 18 digits; got {request.seed!r}.")
     if spec.seeds and request.seed not in spec.seeds:
         raise UsageError(f"This benchmark takes the seeds {excerpt(spec.seeds, 50)}; name one with --seed.")
     if request.seed is None:
         mixed = bool(_saved_seeds(request.predictions))
     else:
-        mixed = any((request.predictions / dataset).exists() for dataset in DATASETS)
+        mixed = any(request.predictions.glob("*/*.npy"))
     if mixed:
         raise UsageError(
             f"Runs with and without a seed would be averaged in {request.predictions}. "

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.types import Array
 from scanjudge.io.tables import NumericTable, numeric_table
+
+_CLASS_0 = re.compile(r"(p|prob[a-z]*|(.*[ _])?class)[ _]?0", re.IGNORECASE)
 
 
 class ScoreTable(NamedTuple):
@@ -25,6 +27,8 @@ def score_table(data: bytes, rows: int, classes: int) -> ScoreTable:
         numbers = numbers[1:]  # the header 0, 1, 2, ... that pandas writes
     indexed = numbers.shape[1] > 1 and _is_index(numbers[:, 0], classes)
     scores = numbers[_row_order(numbers[:, 0]), 1:] if indexed else numbers
+    if not indexed:
+        _check_unindexed(scores, table.names, rows)
     _check_header(table, scores.shape[1])
     return ScoreTable(scores, indexed)
 
@@ -48,6 +52,18 @@ def _row_order(index: Array) -> Array:
     return order
 
 
+def _check_unindexed(scores: Array, names: list[str], rows: int) -> None:
+    if names and len(scores) == rows - 1:
+        detail = f"it is {excerpt(repr(name[:20]) for name in names)}"
+        fix = "Write a number in every cell, and a row for every image."
+        raise BadFileError(
+            "table lacks a row, or its first row is not all numbers and passed for a header", detail, fix
+        )
+    if scores.shape[1] == 2 and np.all(scores == np.floor(scores)) and scores[:, 1].max() > 1:
+        fix = "Use decimal points, or put the row index and a semicolon before each score."
+        raise BadFileError("table holds pairs of whole numbers, which may be one score with a decimal comma", fix=fix)
+
+
 def _check_header(table: NumericTable, columns: int) -> None:
     numbered = [int(match[1]) for name in table.names[-columns:] if (match := re.search(r"(\d{1,9})$", name))]
     if len(numbered) == columns and numbered != sorted(numbered):
@@ -56,6 +72,9 @@ def _check_header(table: NumericTable, columns: int) -> None:
         return
     if [name[-1] for name in table.names[-2:]] == ["0", "1"]:  # class 0 would pass for the positive class
         raise BadFileError("table has an empty cell in every row", "the header names two classes", "Fill both columns.")
+    if table.names and _CLASS_0.fullmatch(table.names[-1]):
+        fix = "Send class 1's score, alone or after class 0's. If this is class 1's, rename the column."
+        raise BadFileError("table's only score column is named after class 0", table.names[-1], fix)
     if table.open_ended:  # likewise, but it may be a stray separator
         fix = "Fill both classes' columns, or end each row with the positive class's score."
         raise BadFileError("table's rows hold one score and an empty cell", fix=fix)

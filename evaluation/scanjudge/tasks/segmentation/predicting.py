@@ -85,6 +85,3 @@ def _require_the_references_grid(case: ImageCase, rules: SegmentationRules) -> N
             place(case.saved_header, rules.reference_grid(case.name))
         except BadFileError as error:
             raise BadFileError("the image and its label lie on different grids", error.detail or error.cause) from None
-
-
-PREDICTING = schedule
