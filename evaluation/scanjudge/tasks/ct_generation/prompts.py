@@ -54,10 +54,6 @@ def read_prompts(path: Path) -> Prompts:
     return Prompts(entries, [replace(doubt, subject=path.name) for doubt in doubts])
 
 
-def read_entries(path: Path) -> Entries:
-    return read_prompts(path).entries
-
-
 def _columns(names: Iterable[str]) -> tuple[int, int] | None:
     plain = [re.sub(r"[^a-z]", "", name.lower()) for name in names]
     name, text = (next((c for c in known if c in plain), None) for known in (_NAME_COLUMNS, _TEXT_COLUMNS))
