@@ -18,7 +18,7 @@ from image_writers import FORMATS, simpleitk_affine, write, write_dicom
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.limits import Limits
 from scanjudge.io import nifti
-from scanjudge.io.images import open_image, own_image, read_header
+from scanjudge.io.images import copy_image, open_image, own_image, read_header
 from support import TOY_AFFINE, save, toy_pair
 
 LABELS = toy_pair()[1]
@@ -248,6 +248,18 @@ def test_one_bit_tiffs(compression, tmp_path):
     assert np.array_equal(read(tmp_path / "c1.tif")[0][:, :, 0], SLICE.T > 0)
 
 
+def test_lzw_that_would_crash_the_decoder_is_refused(tmp_path):
+    path, noise = tmp_path / "c1.tif", np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8)
+    Image.fromarray(noise).save(path, compression="tiff_lzw")  # its table is cleared many times
+    assert np.array_equal(read(path)[0][:, :, 0], noise.T)
+    data = bytearray(path.read_bytes())
+    with tifffile.TiffFile(path) as file:
+        data[file.pages[0].dataoffsets[0] + 1] = 119
+    path.write_bytes(data)
+    with pytest.raises(BadFileError, match="LZW data does not decode"):
+        read(path)
+
+
 def test_a_tiff_stack(tmp_path):
     for slices in (3, 12):
         tifffile.imwrite(tmp_path / "c1.tif", LABELS.T[-slices:], photometric="minisblack", compression="lzw")
@@ -271,6 +283,14 @@ def test_pictures_that_would_be_misread(message, tmp_path):
     REFUSED_PICTURES[message](tmp_path / "c1.tif")
     with pytest.raises(BadFileError, match=message):
         read(tmp_path / "c1.tif")
+
+
+def test_a_copy_for_a_submission_is_one_file(tmp_path):
+    path = write(tmp_path / "reference", "zipped mhd", LABELS, TOY_AFFINE)
+    copy_image(own_image(path.name, path), tmp_path, "c1")
+    values, header = read(tmp_path / "c1.nii.gz")
+    assert np.array_equal(values, LABELS)
+    assert np.array_equal(header.grid.affine, TOY_AFFINE)
 
 
 HOUNSFIELD = np.random.default_rng(0).integers(-1000, 1000, (16, 12, 6), np.int16)

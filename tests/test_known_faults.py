@@ -25,10 +25,12 @@ SCORED = {
     "fiji_nrrd_in_pixels": (SAME_DICE | {"HD95_WT": 5**0.5}, "distances are in pixels"),
     "tool_suffixes_in_names": (SAME, "by ignoring the end of a name"),
     "zip_in_a_zip": (SAME, None),
+    "savetxt_csv": ({"BE": 50.788559, "AUC": 0.94}, "order"),
 }
 REFUSED = {
     "slicer_segments_renumbered": (SubmissionError, "segment 'edema' has the value 1; the task's is 2"),
     "grey_palette_png": (SubmissionError, "palette's greys disagree with its indices"),
+    "binary_csv_class_and_confidence": (SubmissionError, "only 0 and 1"),
     "mgz_among_references": (SubmissionError, "c2: prediction is missing"),
     "instance_ids_as_classes": (ChallengeError, "ids of objects.*2d_instance"),
     "masks_once_saved_as_jpeg": (ChallengeError, "stray grey values, as JPEG"),
@@ -38,6 +40,10 @@ REFUSED = {
 def written(name, folder):
     getattr(fault_inputs, name)(folder)
     return folder / "in", folder / "gt"
+
+
+def test_no_input_is_left_out():
+    assert {make.__name__ for make in fault_inputs.INPUTS} == {*SCORED, *REFUSED, "case_folders_as_references"}
 
 
 @pytest.mark.parametrize("name", SCORED)

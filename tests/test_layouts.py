@@ -9,7 +9,7 @@ from PIL import Image
 
 import scanjudge
 from image_writers import write, write_dicom
-from scanjudge import ChallengeError
+from scanjudge import ChallengeError, Limits
 from scanjudge.tasks.challenge import kind_name, load_task, task_folders
 from support import GLIOMA, TOY_AFFINE, nifti, toy_pair, write_task
 
@@ -67,6 +67,8 @@ def test_a_layout_given_as_text(layout, toy):
     (truth / "c1.nii.gz").unlink()
     tree(truth, "raters/c1_rater1.nii", "raters/c1_rater2.nii", "scans/c1.nii")
     assert scanjudge.evaluate(tree(submission, "c1.nii"), truth, layout=layout).scores["Dice"] == 1
+    write_task(truth, "segmentation", {"layout": layout}, **GLIOMA)
+    assert scanjudge.evaluate(submission, truth).scores["Dice"] == 1
 
 
 def test_every_case_needs_its_region_of_interest(tmp_path):
@@ -114,6 +116,22 @@ def test_a_mounted_case_list_wins_over_the_images_but_not_over_a_bundles(tmp_pat
         (folder / "manifest_test.json").write_text(json.dumps({"test": cases}))
     assert list(found(mounted, baked=baked)["t"]) == ["c1", "c2", "c3"]
     assert list(found(mounted, bundle=baked)["t"]) == ["c1"]
+
+
+def test_a_raised_limit_on_voxels_holds_for_references_too(toy):
+    truth, submission = toy
+    (truth / "c1.nii.gz").unlink()
+    header = bytearray(nifti(REFERENCE).to_bytes()[:352])
+    header[42:48] = np.int16([1025, 1024, 1024]).tobytes()
+    for folder in toy:
+        with (folder / "c1.nii").open("wb") as file:
+            file.write(header)
+            file.seek(1025 * 1024 * 1024 - 2, 1)  # the zeros take no room on disk
+            file.write(b"\3\3" if folder == truth else b"\0\3")
+    with pytest.raises(ChallengeError, match="more voxels than the limit"):
+        scanjudge.evaluate(submission, truth)
+    scores = scanjudge.evaluate(submission, truth, limits=Limits(max_voxels=1 << 31)).scores
+    assert (scores["Dice"], scores["HD95"]) == pytest.approx((2 / 3, 0.95 * 0.5))
 
 
 def test_spacing_mm_on_volumes_is_said_once(toy):

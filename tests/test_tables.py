@@ -58,6 +58,12 @@ def test_numbers_without_an_index(width):
     assert np.array_equal(numeric_table(file.getvalue()).numbers, numbers)
 
 
+def test_one_column_with_something_beside_it():
+    assert numeric_table(b"score,\n0.16,\n0.42,\n,\n").numbers.tolist() == [[0.16], [0.42]]
+    with pytest.raises(BadFileError, match="row 2, column 2 is 'checked'"):
+        numeric_table(b"score,note\n0.16,checked\n0.42,checked\n")
+
+
 def test_workbook():
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in (["Title\nin two lines"], [], ["case", "p"], ["a", 0.25, None, "note"], [], [7, 1]):

@@ -8,25 +8,21 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.core.schema import validated
 from scanjudge.ground_truth.bundles import TaskFiles
-from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout
+from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout, as_layout
 from scanjudge.ground_truth.splits import read_splits, require_splits
 from scanjudge.ground_truth.task_files import (
     MANIFEST_FILE,
-    SPEC_FILE,
     CommonSpec,
     TaskInfo,
 )
 from scanjudge.io.folders import children
 from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
-
-Spec = TypeVar("Spec", bound=CommonSpec)
 
 
 @dataclass(frozen=True)
@@ -62,9 +58,6 @@ class TaskFolder:
     def raw_spec(self) -> dict[str, Any]:
         return self.files.spec()
 
-    def spec(self, model: type[Spec]) -> Spec:
-        return validated(model, {k: v for k, v in self.raw_spec.items() if k in model.model_fields}, SPEC_FILE)
-
     def common_rules(self, spec: CommonSpec) -> dict[str, Any]:
         shared = spec.model_dump(include={"on_missing", "hide_cases", "output_socket"})
         return {"id": self.id, "required": self.info.required, **shared}
@@ -74,8 +67,8 @@ class TaskFolder:
         return DataRoot(self.data.absolute())
 
     @cached_property
-    def _layout(self) -> Layout | None:
-        return self.layout or self.root.detect()
+    def layout_in_use(self) -> Layout | None:
+        return self.layout or as_layout(self.info.layout) or self.root.detect()
 
     @cached_property
     def _splits(self) -> dict[str, list[str]] | None:
@@ -91,7 +84,7 @@ class TaskFolder:
     def references(self) -> dict[str, Source]:
         """Case id -> image, in case order: those of the manifest if there is one, else all."""
         listed = self.listed_cases
-        names = self.root.labels(self._layout, listed)
+        names = self.root.labels(self.layout_in_use, listed)
         for name in self._unread:
             if self._is_meant_as_reference(name):
                 cause = f"a reference is in a format that cannot be read, {split_unread(name)[1]}"
@@ -105,7 +98,7 @@ class TaskFolder:
 
     @cached_property
     def _unread(self) -> list[str]:
-        return self.root.unread(self._layout)
+        return self.root.unread(self.layout_in_use)
 
     def _is_meant_as_reference(self, unread: str) -> bool:
         """A JPEG among volumes is a figure, and among a classification's labels one of its inputs."""
@@ -121,7 +114,7 @@ class TaskFolder:
 
     @cached_property
     def _cases(self) -> set[str]:
-        return set(self.root.cases(self._layout))
+        return set(self.root.cases(self.layout_in_use))
 
     @cached_property
     def _bare_cases(self) -> set[str]:
@@ -163,7 +156,7 @@ class TaskFolder:
         left_out: dict[str, Collection[str]] = {}
         if self._splits is not None:
             left_out[f"not in {MANIFEST_FILE}"] = self._cases.difference(*self._splits.values())
-        elif self._layout and self._layout.label.startswith("{case}/"):
+        elif self.layout_in_use and self.layout_in_use.label.startswith("{case}/"):
             folders = {name.partition("/")[0] for name in self.root.candidates if "/" in name}
             left_out["no label map in the case's folder"] = folders - self._cases
         if self.root.candidates:

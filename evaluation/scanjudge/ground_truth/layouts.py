@@ -120,7 +120,8 @@ class DataRoot:
     def unread(self, layout: Layout | None) -> list[str]:
         """Images that lie where a reference would, in a format that cannot be read, without a readable twin."""
         known = {*self.images, *map(_without_suffix, self.images)}
-        fits = _matcher(layout.label) if layout else lambda name: _top_folder(name) not in SIDE_FOLDERS
+        aside = set(SIDE_FOLDERS).difference(map(_top_folder, self.candidates))
+        fits = _matcher(layout.label) if layout else lambda name: _top_folder(name) not in aside
         unread = []
         for name in self._files:
             (stem, suffix), (folder, slash, _) = split_unread(name), name.rpartition("/")

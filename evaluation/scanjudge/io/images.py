@@ -7,10 +7,12 @@ a header declares. None of that is acceptable for files that strangers upload, h
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -146,6 +148,19 @@ def own_image(name: str, path: Path) -> Source:
         return next((Source.of(p) for p in children(path.parent) if p.name.lower() == data_name.lower()), None)
 
     return with_data_file(Source(name, path), beside)
+
+
+def copy_image(source: Source, folder: Path, stem: str) -> None:
+    """Copies one of the organiser's images under a name and in a form that a submission may have."""
+    if not source.companions:
+        shutil.copyfile(source.path, folder / (stem + split_name(source.name)[1]))
+        return
+    import nibabel as nib
+
+    with open_image(source) as image:
+        grid, values = image.header.grid, image.scaled(image.one_channel("image").stored()[0])
+    nifti_image: Any = nib.Nifti1Image(values, grid.affine, dtype=values.dtype)
+    nifti_image.to_filename(folder / f"{stem}.nii.gz")
 
 
 def _open_header(source: Source, stack: ExitStack) -> tuple[Header, Reader, int]:

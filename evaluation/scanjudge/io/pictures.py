@@ -23,6 +23,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type; a palette's indices are the labels
 # None, CCITT's three, LZW, deflate (twice), PackBits, LZMA, zstd (twice)
 _LOSSLESS_TIFF = {1, 2, 3, 4, 5, 8, 32946, 32773, 34925, 34926, 50000}
+_MAX_SHARING = 1000  # empty tiles may share their bytes
 _VISIBLE_STEP = 8
 _MAX_TILE_PIXELS = 1 << 26  # unless the picture itself is larger
 
@@ -136,6 +137,9 @@ def _parse_tiff(data: bytes) -> Header:
     sizes = shape[:-3:-1] + [size for size in shape[-3::-1] if size > 1]
 
     def load() -> Array:
+        for part in parts:
+            if part.keyframe.compression == tifffile.COMPRESSION.LZW:
+                _check_lzw(part, data)
         pixels = np.concatenate([part.asarray(maxworkers=1).ravel() for part in parts])
         if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
             _check_palette(pixels, first.colormap.T >> 8)
@@ -152,11 +156,22 @@ def _is_reduced(page: Any, full: Any) -> bool:
     return bool(page.is_reduced or (scale < 0.6 and abs(page.imagelength - scale * full.imagelength) <= 2))
 
 
+def _check_lzw(series: Any, data: bytes) -> None:
+    from scanjudge.io import lzw
+
+    for page in series.pages:
+        for at, size in zip(page.dataoffsets, page.databytecounts, strict=True):
+            if not lzw.is_safe(np.frombuffer(data, np.uint8, size, at)):
+                raise damaged("the picture's LZW data does not decode")
+
+
 def _check_pieces(series: Any, file_size: int) -> None:
     """tifffile fills an absent strip or tile with zeros, and allocates whatever size of tile is declared."""
     first = series.keyframe
     if math.prod(first.chunks) > max(first.size, _MAX_TILE_PIXELS):
         raise bad_header("the TIFF's tiles are far larger than the picture")
+    if sum(sum(page.databytecounts) for page in series.pages) > _MAX_SHARING * file_size:
+        raise bad_header("the TIFF's strips or tiles overlap")
     for page in series.pages:
         pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
         if len(pieces) < math.prod(first.chunked) or any(

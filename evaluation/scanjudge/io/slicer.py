@@ -11,7 +11,7 @@ import numpy as np
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.channels import FROM_SLICER
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
-from scanjudge.io.header import Header, Segment, integers, numbers
+from scanjudge.io.header import Header, Segment, bad_header, integers, numbers
 
 
 def with_segments(header: Header, pairs: Mapping[str, str]) -> Header:
@@ -21,6 +21,8 @@ def with_segments(header: Header, pairs: Mapping[str, str]) -> Header:
     ids = sorted({int(match[1]) for key in pairs if (match := re.match(r"Segment(\d{1,9})_", key))})
     segments = tuple(_segment(pairs, n) for n in ids)
     has_layers = header.interleaved and bool(segments)
+    if has_layers and header.channels > len(segments):
+        raise bad_header("it has more layers than segments")
     if has_layers and len({segment.value for segment in segments}) < len(segments):
         raise BadFileError("segments in different layers have the same value", fix=FROM_SLICER)
     return replace(

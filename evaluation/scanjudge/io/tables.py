@@ -107,8 +107,9 @@ class Table:
         return NumericTable([cell for cell in heading if cell], numbers, open_ended)
 
     def _has_one_column(self) -> bool:
-        last_line = self.text.content[-_SAMPLE_CHARACTERS:].rstrip().rpartition("\n")[2]
-        return self.separator not in last_line.strip()
+        """Of numbers, judged by the last line."""
+        last_line = self.text.content[-_SAMPLE_CHARACTERS:].rstrip(self.separator + " \n").rpartition("\n")[2]
+        return sum(bool(_NUMBER.match(cell.strip(" \"'"))) for cell in last_line.split(self.separator)) < 2
 
 
 def read_table(data: bytes, *, spaces: bool = False) -> Table:
@@ -180,10 +181,10 @@ def _starts_the_numbers(cells: list[str], one_column: bool) -> bool:
     first, *others = itertools.dropwhile(lambda cell: not cell, cells)
     if not _NUMBER.fullmatch(_bare(first)):
         return False
-    if not others:
+    if one_column or not others:
         return one_column
     # After the index 0 anything counts, so that a bad first row is named instead of taken for a header.
-    return first == "0" or bool(_NUMBER.match(_bare(others[0]))) or (one_column and not any(others))
+    return first == "0" or bool(_NUMBER.match(_bare(others[0])))
 
 
 def _plain_numbers(content: str, separator: str, skip: int = 0) -> Array | None:

@@ -22,11 +22,12 @@ class SegmentationRules(GridRules):
     kind: Literal["segmentation"] = "segmentation"
     label_space: dict[int, str] | None  # None: instance ids
     label_map: dict[int, int] = {}
+    threshold: float | None = None
 
     @property
     def labels(self) -> LabelRules:
         allowed = None if self.label_space is None else tuple(sorted(self.label_space))
-        return LabelRules(allowed, self.label_map)
+        return LabelRules(allowed, self.label_map, threshold=self.threshold)
 
     def check_header(self, case: str, header: Header) -> None:
         super().check_header(case, header)
@@ -41,7 +42,10 @@ class SegmentationRules(GridRules):
             values = "0 for background and one positive whole number per object"
         else:
             values = ", ".join(f"{label} ({name})" for label, name in self.label_space.items())
-        return self.grid_instructions(f"Each file is one label map with these values only: {values}.")
+        content = f"Each file is one label map with these values only: {values}."
+        if self.threshold is not None:
+            content += f" It may instead hold probabilities from 0 to 1: a voxel counts from {self.threshold:g} upward."
+        return self.grid_instructions(content)
 
 
 def verify(job: Job[tuple[ReferenceGrid, LabelRules]], _: Runtime) -> Record:
