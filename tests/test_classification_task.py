@@ -324,3 +324,30 @@ def test_groups_a_plugin_the_report_and_a_ranking(tmp_path):
     scanjudge.evaluate(tmp_path / "input", truth, workers=1, output=tmp_path / "other", details=True)
     with pytest.raises(ChallengeError, match="ground truth differs"):
         scanjudge.rank([tmp_path / "weak", tmp_path / "other"], ["AUROC"])
+
+
+def test_init_warns_of_one_hot_classes_and_of_a_label_without_a_positive(tmp_path):
+    warnings = scanjudge.init(challenge(tmp_path, "case,x,y,z\na,1,0,0\nb,0,1,0\n"), workers=1).warnings
+    assert "so AUROC leaves them out (z)" in warnings[0]
+    assert "put the classes in one column" in warnings[1]
+
+
+def test_the_manifest_chooses_the_cases(tmp_path):
+    truth = challenge(tmp_path, BINARY)
+    write(truth / "manifest_test.json", '{"train": ["7"], "test": ["d", "1.2.3", "007"]}')
+    assert evaluate(tmp_path, SOUND).scores["AUROC"] == 1
+    write(truth / "manifest_test.json", '{"train": [], "test": ["d", "007", "e"]}')
+    with pytest.raises(ChallengeError, match="lacks 1 case of the manifest"):
+        evaluate(tmp_path, SOUND)
+
+
+def test_the_keys_are_known_before_the_labels_are_mounted(tmp_path):
+    write_task(tmp_path, "classification", extends="vlm3d_ct_classification")
+    (loaded,) = load_tasks(task_folders(tmp_path, allow_empty=True))
+    assert {"CRG", "AUROC_Emphysema"} <= {key.name for key in loaded.keys}
+
+
+@pytest.mark.parametrize(("yes", "no"), [("TRUE", "false"), ("Yes", "No"), ("1.0", "0.0"), ("1.0e+00", "0.0e+00")])
+def test_labels_may_be_spelt_as_other_tools_write_them(tmp_path, yes, no):
+    challenge(tmp_path, BINARY.replace(",1", f",{yes}").replace(",0", f",{no}"))
+    assert evaluate(tmp_path, SOUND).scores == SOUND_SCORES

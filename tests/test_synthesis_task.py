@@ -123,3 +123,10 @@ def test_groups_the_report_and_a_ranking(folders, tmp_path):
     scanjudge.evaluate(*folders, workers=1, output=tmp_path / "other", details=True)
     with pytest.raises(ChallengeError, match="ground truth differs"):
         scanjudge.rank([tmp_path / "good", tmp_path / "other"], ["MAE"])
+
+
+def test_init_says_how_to_choose_between_generation_and_synthesis(tmp_path):
+    for case, volume in (("a", CT), ("b", CT + 1)):
+        save(tmp_path / f"{case}.nii.gz", volume, np.diag([25, 25, 25, 1]))
+    warnings = scanjudge.init(tmp_path, workers=1).warnings
+    assert any("generation or synthesis" in text and "--kind synthesis" in text for text in warnings)

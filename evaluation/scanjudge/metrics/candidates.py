@@ -51,21 +51,23 @@ def match(lesions: LabelMap, candidates: Candidates, min_iou: float) -> Detectio
     """
     pairs, confidence = ObjectPairs.of(lesions, candidates.pieces), candidates.confidence
     enough = pairs.iou >= min_iou
-    hits = confidence[_assigned(pairs.reference[enough], pairs.prediction[enough], pairs.iou[enough])]
+    hits = confidence[_assigned(pairs, enough)]
     false_positives = np.delete(confidence, pairs.prediction[enough])
     highest = float(confidence.max(initial=0))
-    return Detections(lesions.sizes().size, tuple(hits.tolist()), tuple(false_positives.tolist()), highest)
+    return Detections(pairs.reference_sizes.size, tuple(hits.tolist()), tuple(false_positives.tolist()), highest)
 
 
-def _assigned(lesion: Array, candidate: Array, iou: Array) -> Array:
+def _assigned(pairs: ObjectPairs, enough: Array) -> Array:
     """The candidates that get a lesion."""
-    (lesions, row), (rivals, column) = (np.unique(side, return_inverse=True) for side in (lesion, candidate))
-    if lesions.size == rivals.size == iou.size:
-        return candidate
+    lesion, candidate = pairs.reference[enough], pairs.prediction[enough]
+    if np.unique(lesion).size == np.unique(candidate).size == lesion.size:
+        return np.asarray(candidate)
     from scipy.optimize import linear_sum_assignment
 
-    gain = np.zeros((lesions.size, rivals.size))
-    gain[row, column] = 1 + iou
-    row, column = linear_sum_assignment(gain, maximize=True)
-    chosen: Array = rivals[column[gain[row, column] > 0]]
-    return chosen
+    # Ties are settled as in picai_eval: by its smoothing of IoU, and then by the solver on the whole matrix.
+    shared = pairs.shared[enough]
+    either = pairs.reference_sizes[lesion] + pairs.prediction_sizes[candidate] - shared
+    gain = np.zeros((pairs.reference_sizes.size, pairs.prediction_sizes.size))
+    gain[lesion, candidate] = 1 + (shared + 1e-8) / (either + 1e-8)
+    rows, columns = linear_sum_assignment(gain, maximize=True)
+    return np.asarray(columns[gain[rows, columns] > 0])

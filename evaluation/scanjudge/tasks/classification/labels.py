@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -41,10 +43,14 @@ class ClassificationSpec(CommonSpec):
     without_probabilities: Annotated[Literal["leave_out", "refuse", "score"], Lower] = "leave_out"
 
 
+@lru_cache(maxsize=4096)  # a JSON list repeats its names in every entry
 def plain(name: str) -> str:
     """A name without what spreadsheets and people change: letter case, `_` for a space, and `1.0` for `1`."""
     name = " ".join(name.casefold().replace("_", " ").split())
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", name)
+    with suppress(ValueError):
+        if (number := float(name.replace(",", "."))).is_integer():
+            return str(int(number))
+    return name
 
 
 def plain_class(name: str) -> str:

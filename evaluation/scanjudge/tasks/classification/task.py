@@ -67,12 +67,12 @@ class ClassificationTask(Task):
     def _defined_keys(self) -> list[Key]:
         """The references alone decide which scores exist, and each column's first case of either sort shows it."""
         positive, built_in = self.references.positive, [metric for metric in self.metrics if not metric.plugin]
-        if not self.rules.cases:
-            return []
-        telling = np.union1d(positive.argmax(axis=1), positive.argmin(axis=1))
-        reference = positive.T[telling]
+        if self.rules.cases:
+            reference = positive.T[np.union1d(positive.argmax(axis=1), positive.argmin(axis=1))]
+        else:  # they will be mounted later, so any key may be asked for
+            reference = np.eye(max(len(positive), 2), len(positive), dtype=bool)
         perfect = Answers(self.rules.scheme, reference, reference, reference.astype(float))
-        return list(self._scores(perfect, built_in, np.ones(telling.size)))
+        return list(self._scores(perfect, built_in, np.ones(len(reference))))
 
     def score_keys(self) -> list[Key]:
         keys = [*super().score_keys(), *(key for key in self._defined_keys if key.part is not None)]
@@ -136,6 +136,9 @@ class ClassificationTask(Task):
         if one_sided := [name for name, column in columns if column.all() or not column.any()]:
             cause = "some labels or classes have no positive or no negative case, so AUROC leaves them out"
             findings.append(Finding("", cause, excerpt(one_sided)))
+        if self.rules.scheme.mode == "multi_label" and len(positive) > 1 and (positive.sum(axis=0) == 1).all():
+            cause = "every case has exactly one label, but each label is scored on its own"
+            findings.append(Finding("", cause, fix="For a multi-class task, put the classes in one column."))
         lazy = self._answers(np.broadcast_to(positive.mean(axis=1, keepdims=True), positive.shape))
         scores = self._scores(
             lazy, [metric for metric in self.metrics if not metric.plugin], np.ones(positive.shape[1])
@@ -162,7 +165,8 @@ def _references(definition: Definition, spec: ClassificationSpec) -> References:
     tables = [path for path in children(folder.data) if is_labels_file(path.name)]
     folder.require_cases(len(tables))
     if not tables:  # it will be mounted later
-        scheme = scheme_of(spec.labels or ["label"], spec.classes or [], None)
+        labels = spec.labels or ["label"]
+        scheme = scheme_of(labels, spec.classes or ([] if len(labels) > 1 else ["0", "1"]), None)
         return References(scheme, [], np.zeros((len(scheme.columns), 0), bool))
     with blame_ground_truth(tables[0].name):
         if len(tables) > 1:
