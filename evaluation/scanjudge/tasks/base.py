@@ -6,7 +6,6 @@ A task has a public half, its `Rules`, which decides whether files are acceptabl
 
 from __future__ import annotations
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from scanjudge.execution.jobs import Job
 from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import CommonSpec
-from scanjudge.io.names import split_name
+from scanjudge.io.images import copy_image
 from scanjudge.results.keys import Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.metric import Metric
@@ -107,4 +106,4 @@ class Task(ABC):
         """The references, as a participant would send them. An organiser checks their image with it."""
         target.mkdir(parents=True, exist_ok=True)
         for case, file in self.folder.references.items():
-            shutil.copyfile(file.path, target / (case + split_name(file.name)[1]))
+            copy_image(file, target, case)
