@@ -1,144 +1,190 @@
-"""CT generation on 512x512x250 volumes, on one thread, with seeded weights in the real architectures.
+"""CT generation on one 512x512x250 volume a protocol, against a checkout of release 663d5ec, on one thread.
 
-python -m benchmarks.ct [vlm3d-2026] [standard] [vlm3d-2025] [growth]     all of them by default
+python -m benchmarks.ct FOLDER RELEASE [fill] [speed] [networks] [memory] [official]
+
+`fill` writes the volumes, seeded weights, exports and the release's prepared features to FOLDER, once: about ten CPU
+minutes and 6 GB. By default `speed`, `networks` and `memory` then run, in about twelve minutes on two cores.
+`official` compares vlm3d-2026 with a plain rendering of the official steps, and takes a further twenty.
 """
 
 from __future__ import annotations
 
-import json
+import os
 import shutil
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import open_clip
-import torch
+import psutil
 from scipy.ndimage import zoom
 
-from benchmarks.ct_baseline import Baseline, general_root_distance
-from benchmarks.measure import Usage, command_usage, print_table
+from benchmarks.measure import print_table
 from phantoms import Findings, chest
-from scanjudge.features.backbones import BACKBONES
-from scanjudge.features.networks import inception
 from scanjudge.io.records import read_record
-from scanjudge.tasks.ct_generation.spec import PLANES
-from stand_ins import bert_file, write_checkpoint
-from support import CHEST_AFFINE, SMALL_CT, save, write_ct_task, write_task
+from scanjudge.tasks.ct_generation.protocols import PROTOCOLS
+from support import ROOT, read_json, save, write_task
 
-CASES = 2  # the fewest that have a Fréchet distance, so start-up weighs on our time per case
-
-
-def write_volumes(root: Path, cases: int, shape: tuple[int, int, int], affine: np.ndarray) -> None:
-    """With noise in the air too, as in a real scan: only padding slices are identical."""
-    rng, rows = np.random.default_rng(0), ["case,prompt"]
-    for n in range(cases):
-        findings = Findings.draw(rng)
-        rows.append(f"c{n},{findings.prompt}")
-        for side in ("truth", "input"):
-            hu = zoom(chest(findings, rng), np.divide(shape, (48, 48, 36)), order=0)
-            save(root / side / f"c{n}.mha", hu + rng.integers(-20, 20, shape, np.int16), affine)
-    (root / "truth/prompts.csv").write_text("\n".join(rows))
+SHAPE, AFFINE = (512, 512, 250), np.diag([-0.75, -0.75, 1.3, 1])
+# `quick` is spelled out, since the release does not know the name.
+SPECS = {
+    "standard": {"protocol": "standard"},
+    "vlm3d-2026": {"protocol": "vlm3d-2026"},
+    "quick": {
+        metric: {name: np.array(value).tolist() for name, value in own.items()}
+        for metric, own in PROTOCOLS["quick"].items()
+    },
+}
 
 
-def measured(root: Path, name: str, **spec: object) -> Usage:
-    """The whole command with prepared ground truth, on one worker."""
-    common = ["--ground-truth", write_task(root / "truth", "ct_generation", **spec), "--weights", root / "weights"]
-    command_usage("prepare", *common, "--workers", 2)
-    usage = command_usage(*common, "--input", root / "input", "--output", root / "output", "--workers", 1)
-    print(f"{name}: {usage.cpu_s / CASES:.0f} CPU s a case, peak {usage.peak_mb * 1e6 / 2**30:.2f} GiB", flush=True)
-    return usage
+@dataclass(frozen=True)
+class Run:
+    user_s: float
+    system_s: float
+    peak_gib: float  # of all its processes together
+
+    @property
+    def cpu_s(self) -> float:
+        return self.user_s + self.system_s
 
 
-def vlm3d_2026(root: Path) -> None:
-    for network in ("ctnet", "ct_clip", "squeezenet1_1"):
-        write_checkpoint(network, root / "weights")
-    ours_s = measured(root, "vlm3d-2026", protocol="vlm3d-2026").cpu_s / CASES
-    baseline, seconds, features = Baseline(root / "weights"), {}, {}
-    for metric in ("fvd", "clip", "fid"):
-        start = time.process_time()
-        features[metric] = [getattr(baseline, metric)(root / side / "c0.mha") for side in ("truth", "input")]
-        seconds[metric] = time.process_time() - start
-    start = time.process_time()
-    for planes in zip(*features["fid"], strict=True):
-        general_root_distance(*planes)
-    seconds["roots, shared by 100 cases"] = (time.process_time() - start) / 100
+@dataclass(frozen=True)
+class Bench:
+    """A Fréchet distance needs two cases, so each side has its volume twice, and the second comes from the cache."""
 
-    stored = read_record(root / "truth/prepared.features")  # the two must have computed the same thing
-    pairs = [(stored[metric][0], features[metric][0].numpy()) for metric in ("fvd", "clip")]
-    pairs += [
-        (stored[f"{plane}_0_mean"], rows.mean(axis=0)) for plane, rows in zip(PLANES, features["fid"][0], strict=True)
-    ]
-    gaps = [float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs]
-    print("Relative gaps to the baseline's features (FVD, CLIP, FID planes):", " ".join(f"{gap:.0e}" for gap in gaps))
-    total = sum(seconds.values())
-    row = *(f"{value:.1f}" for value in seconds.values()), f"{total:.0f}", f"{ours_s:.0f}", f"{total / ours_s:.1f}x"
-    print_table((*(f"Baseline {name}" for name in seconds), "Baseline, CPU s a case", "scanjudge", "Ratio"), [row])
+    folder: Path
+    release: Path
 
+    def command(self, checkout: Path, *arguments: object) -> Run:
+        line = [sys.executable, "-m", "scanjudge", *map(str, arguments), "--weights", str(self.folder / "weights")]
+        environment = os.environ | {"PYTHONPATH": str(checkout / "evaluation")}
+        with tempfile.TemporaryFile("w+") as log:
+            process, peak = psutil.Popen([*line, "--device", "cpu"], env=environment, stdout=log, stderr=log), 0
+            while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+                with suppress(psutil.Error):
+                    peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children(recursive=True))))
+                time.sleep(0.1)
+            if ended[1]:
+                log.seek(0)
+                raise SystemExit(log.read())
+        return Run(ended[2].ru_utime, ended[2].ru_stime, peak / 2**30)
 
-def standard(root: Path) -> None:
-    torch.manual_seed(0)
-    network, home = inception.architecture(), root / "truth/clip"
-    for module in network.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(module.weight)
-    torch.save(network.state_dict(), root / "weights" / BACKBONES["inception"].weights["weights"].name)
-    home.mkdir()
-    shutil.copyfile(bert_file("vocab.txt"), home / "vocab.txt")
-    name = "google-bert/bert-base-uncased"
-    vision = {"timm_model_name": "vit_base_patch16_224", "timm_pool": "", "timm_proj": "linear", "image_size": 224}
-    text = {"hf_model_name": name, "hf_tokenizer_name": name, "hf_model_pretrained": False, "hf_proj_type": "mlp"}
-    config = {"embed_dim": 512, "vision_cfg": vision, "text_cfg": text | {"context_length": 256}}
-    torch.save(open_clip.CustomTextCLIP(**config).state_dict(), home / "open_clip_pytorch_model.bin")
-    (home / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    for stride in (1, 8):
-        measured(
-            root, f"standard, slice_stride {stride}", clip={"model": "local-dir:clip"}, fid={"slice_stride": stride}
+    def task(self, name: str, volumes: tuple[str, str], **spec: object) -> Path:
+        truth = write_task(self.folder / name, "ct_generation", {"id": "ct"}, **spec)
+        for case, volume in zip("ab", volumes, strict=True):
+            (truth / f"{case}.mha").unlink(missing_ok=True)
+            (truth / f"{case}.mha").hardlink_to(self.folder / f"{volume}.mha")
+        (truth / "prompts.csv").write_text("case,prompt\na,Clear lungs. Enlarged heart.\nb,Mass on the left.\n")
+        return truth
+
+    def fill(self) -> None:
+        from stand_ins import write_checkpoint, write_default_weights
+
+        if not (self.folder / "weights").exists():
+            write_default_weights(self.folder / "weights")
+        for network in ("ctnet", "ct_clip", "squeezenet1_1"):
+            write_checkpoint(network, self.folder / "weights")
+        if not (self.folder / "input").exists():
+            rng = np.random.default_rng(0)
+            for name in ("reference", "prediction"):  # with noise in the air too: only padding is constant
+                hu = zoom(chest(Findings.draw(rng), rng), np.divide(SHAPE, (48, 48, 36)), order=0)
+                save(self.folder / f"{name}.mha", hu + rng.integers(-20, 20, SHAPE, np.int16), AFFINE)
+            (self.folder / "input").mkdir()
+            for case in "ab":
+                (self.folder / f"input/{case}.mha").hardlink_to(self.folder / "prediction.mha")
+        for name, spec in SPECS.items():
+            truth = self.task(name, ("reference", "reference"), **spec)
+            if not (truth / "prepared.features").exists():
+                self.command(
+                    self.release, "prepare", "--ground-truth", truth, "--workers", 1, "--cache", self.folder / "cache"
+                )
+            for scan in truth.glob("*.mha"):  # so that a run fails unless it accepts the release's store
+                scan.unlink()
+            self.command(ROOT, "prepare", "--ground-truth", truth, "--workers", 1)  # exports
+
+    def output(self, checkout: Path, name: str) -> Path:
+        return self.folder / "output" / f"{name}-{'now' if checkout == ROOT else 'release'}"
+
+    def scored(self, checkout: Path, name: str) -> Run:
+        output = self.output(checkout, name)
+        places = ["--input", self.folder / "input", "--ground-truth", self.folder / name, "--output", output / "result"]
+        return self.command(checkout, "evaluate", *places, "--cache", output / "cache", "--workers", 1)
+
+    def gaps(self, name: str) -> tuple[float, float]:
+        """The largest relative gap to the release in a key, and in the features of a slice or a volume."""
+        outputs = [self.output(checkout, name) for checkout in (self.release, ROOT)]
+        then, now = (read_json(output / "result/details.json")["tasks"]["ct"]["scores"] for output in outputs)
+        assert len(then) == 8 and set(then) == set(now)
+        keys = [abs(now[key] - value) / (abs(value) or 1) for key, value in then.items()]
+        then, now = (
+            next(r for r in map(read_record, output.glob("cache/*/*.npz")) if "fvd" in r) for output in outputs
         )
-
-
-def vlm3d_2025(root: Path) -> None:
-    """For its memory. Slices go through the network one at a time, so a stride changes the time only."""
-    for network in ("ctnet", "ct_clip", "radimagenet_resnet50"):
-        write_checkpoint(network, root / "weights")
-    measured(root, "vlm3d-2025, slice_stride 16", protocol="vlm3d-2025", fid={"slice_stride": 16})
-
-
-def growth(root: Path) -> None:
-    peaks = {}
-    for cases in (4, 40):
-        folder = root / str(cases)
-        write_ct_task(
-            folder / "truth", 0, fid=SMALL_CT["fid"] | {"spacing_mm": 6.0, "shape": [64] * 3, "slice_stride": 1}
-        )
-        write_volumes(folder, cases, (48, 48, 36), CHEST_AFFINE)
-        arguments = [
-            "--input",
-            folder / "input",
-            "--ground-truth",
-            folder / "truth",
-            "--output",
-            folder,
-            "--workers",
-            1,
+        rows = [
+            np.max(np.linalg.norm(now[part] - then[part], axis=-1) / np.linalg.norm(then[part], axis=-1))
+            for part in ("fvd", "clip", "XY", "XZ", "YZ")
         ]
-        peaks[cases] = command_usage(*arguments).peak_mb
-    print(
-        f"Peak on a 64³ grid: {peaks[4]:.0f} MB at 4 cases, {peaks[40]:.0f} MB at 40 ({peaks[40] / peaks[4] - 1:+.1%})",
-        flush=True,
-    )
+        return max(keys), max(rows)
+
+    def speed(self) -> None:
+        """The whole command, start-up and distances included."""
+        shutil.rmtree(self.folder / "output", ignore_errors=True)
+        order = [(checkout, name) for name in SPECS for checkout in (self.release, ROOT)]
+        with ThreadPoolExecutor(2) as pool:
+            runs = dict(zip(order, pool.map(lambda run: self.scored(*run), order), strict=True))
+        rows = []
+        for name in SPECS:
+            then, now, fixed = runs[self.release, name], runs[ROOT, name], self.scored(ROOT, name)  # all from the cache
+            rows.append(
+                (
+                    name,
+                    *(f"{run.cpu_s:.1f} ({run.system_s:.1f})" for run in (then, now)),
+                    f"{now.cpu_s / then.cpu_s:.2f}",
+                    f"{fixed.cpu_s:.1f}",
+                    f"{now.peak_gib:.2f}",
+                    *(f"{gap:.0e}" for gap in self.gaps(name)),
+                )
+            )
+        header = "Release, CPU s (system)", "Now", "Ratio", "Of which once a run", "Peak GiB", "Key gap", "Feature gap"
+        print_table(("Protocol", *header), rows)
+        print(
+            f"\nquick is {runs[self.release, 'standard'].cpu_s / runs[ROOT, 'quick'].cpu_s:.1f}x the release's standard."
+        )
+
+    def networks(self) -> None:
+        from benchmarks.ct_networks import print_networks
+
+        print_networks(self.folder / "weights")
+
+    def memory(self) -> None:
+        """`prepare` on two volumes, with its prompts on torch. Slices run one at a time, so a stride saves time only."""
+        rows = []
+        for name in ("standard", "vlm3d-2026"):
+            truth = self.task("memory", ("reference", "prediction"), protocol=name, fid={"slice_stride": 32})
+            (truth / "prepared.features").unlink(missing_ok=True)
+            rows.append(
+                (name, f"{self.command(ROOT, 'prepare', '--ground-truth', truth, '--workers', 2).peak_gib:.2f}")
+            )
+        print_table(("Protocol", "Driver and two workers, peak GiB"), rows)
+
+    def official(self) -> None:
+        from benchmarks.ct_baseline import print_baseline
+
+        shutil.rmtree(output := self.output(ROOT, "vlm3d-2026"), ignore_errors=True)
+        run = self.scored(ROOT, "vlm3d-2026")
+        ours = next(record for record in map(read_record, output.glob("cache/*/*.npz")) if "fvd" in record)
+        print_baseline(self.folder, ours, run.cpu_s)
 
 
-def main() -> None:
-    parts = {"vlm3d-2026": vlm3d_2026, "standard": standard, "vlm3d-2025": vlm3d_2025, "growth": growth}
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        (root / "weights").mkdir()
-        write_volumes(root, CASES, (512, 512, 250), np.diag([-0.75, -0.75, 1.3, 1]))
-        for name in sys.argv[1:] or parts:
-            parts[name](root)
+def main(folder: str, release: str, *parts: str) -> None:
+    bench = Bench(Path(folder).resolve(), Path(release).resolve())
+    os.environ["SCANJUDGE_HOME"] = str(bench.folder / "home")
+    for part in parts or ("speed", "networks", "memory"):
+        getattr(bench, part)()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

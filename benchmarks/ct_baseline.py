@@ -3,11 +3,12 @@
 It reads the volume again for each metric, runs both sides, resamples whole volumes with torch, keeps batch
 norms, sends every FID slice through torchvision's SqueezeNet in batches of 32, and takes a general matrix
 root. It is kinder than the official code in three ways: networks are loaded once and outside the timing,
-no converted copies are written, and CT-CLIP is scanjudge's own implementation.
+no converted copies are written, and CT-CLIP is scanjudge's own implementation, on torch.
 """
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,13 @@ from scipy import linalg
 from torch.nn import functional
 from torchvision.models import squeezenet1_1
 
+from benchmarks.measure import print_table
+from scanjudge.core.types import Record
+from scanjudge.features.embedding import ct_clip_latent
 from scanjudge.features.networks import ct_clip, ctnet
 from scanjudge.features.networks.checkpoint import read_tensors
+from scanjudge.features.networks.torch_engine import torch_step
+from scanjudge.features.settings import PLANES
 
 
 def read_zxy(path: Path) -> tuple[torch.Tensor, tuple[float, ...]]:
@@ -49,7 +55,8 @@ class Baseline:
             read_tensors(weights / "CTNet28_ctclip_whole_data_18classes", "params"), strict=False
         )
         self.squeezenet.load_state_dict(read_tensors(weights / "squeezenet1_1-b8a52dc0.pth"))
-        self.tower = ct_clip.load({"weights": weights / "CT-CLIP_v2.pt"}, torch.device("cpu"))
+        parts = ct_clip.build({"weights": weights / "CT-CLIP_v2.pt"})
+        self.tower = {name: torch_step(part.whole(), "cpu") for name, part in parts.items()}
 
     @torch.no_grad()
     def fvd(self, path: Path) -> torch.Tensor:
@@ -61,8 +68,8 @@ class Baseline:
     def clip(self, path: Path) -> torch.Tensor:
         volume, (sx, sy, sz) = read_zxy(path)
         size = [round(n * factor) for n, factor in zip(volume.shape, (sz / 1.5, sy / 0.75, sx / 0.75), strict=True)]
-        tokens = self.tower.patch_tokens(padded(resized(volume, size), [240, 480, 480], -1) / 1000)
-        return self.tower.latent(self.tower.codes(self.tower.temporal(self.tower.spatial(tokens))))
+        voxels = padded(resized(volume, size), [240, 480, 480], -1) / 1000
+        return torch.from_numpy(ct_clip_latent(voxels.numpy(), self.tower))
 
     @torch.no_grad()
     def fid(self, path: Path) -> list[np.ndarray]:
@@ -89,3 +96,24 @@ def general_root_distance(a: np.ndarray, b: np.ndarray) -> float:
     if not np.isfinite(root).all():
         root = linalg.sqrtm((ca + 1e-6 * np.eye(len(ca))) @ (cb + 1e-6 * np.eye(len(cb))))
     return float(np.sum((a.mean(0) - b.mean(0)) ** 2) + np.trace(ca + cb - 2 * root.real))
+
+
+def print_baseline(folder: Path, ours: Record, ours_s: float) -> None:
+    """`ours` is scanjudge's record of the prediction: the two must have computed the same thing."""
+    baseline, seconds, features = Baseline(folder / "weights"), {}, {}
+    for metric in ("fvd", "clip", "fid"):
+        start = time.process_time()
+        features[metric] = [getattr(baseline, metric)(folder / f"{side}.mha") for side in ("prediction", "reference")]
+        seconds[metric] = time.process_time() - start
+    start = time.process_time()
+    for planes in zip(*features["fid"], strict=True):
+        general_root_distance(*planes)
+    seconds["roots, shared by 100 cases"] = (time.process_time() - start) / 100
+
+    pairs = [(ours[metric], features[metric][0].numpy()) for metric in ("fvd", "clip")]
+    pairs += [(ours[plane], rows) for plane, rows in zip(PLANES, features["fid"][0], strict=True)]
+    gaps = [float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs]
+    print("Relative gaps to the baseline's features (FVD, CLIP, FID planes):", " ".join(f"{gap:.0e}" for gap in gaps))
+    total = sum(seconds.values())
+    row = *(f"{value:.1f}" for value in seconds.values()), f"{total:.0f}", f"{ours_s:.0f}", f"{total / ours_s:.1f}x"
+    print_table((*(f"Baseline {name}" for name in seconds), "Baseline, CPU s a case", "scanjudge", "Ratio"), [row])

@@ -81,7 +81,8 @@ class Extraction:
 
     def weight_hashes(self) -> dict[str, str]:
         """For the provenance."""
-        return {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
+        files = {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
+        return files | {f"backbone {own.name}": own.plugin.sha256 for own in self.networks.values() if own.plugin}
 
     def export(self) -> list[Finding]:
         """Stores each network in the form that scores on a CPU without torch. Returns which could not be."""
