@@ -150,9 +150,8 @@ class Bench:
             )
         header = "Release, CPU s (system)", "Now", "Ratio", "Of which once a run", "Peak GiB", "Key gap", "Feature gap"
         print_table(("Protocol", *header), rows)
-        print(
-            f"\nquick is {runs[self.release, 'standard'].cpu_s / runs[ROOT, 'quick'].cpu_s:.1f}x the release's standard."
-        )
+        ratio = runs[self.release, "standard"].cpu_s / runs[ROOT, "quick"].cpu_s
+        print(f"\nquick is {ratio:.1f}x as fast as the release's standard.")
 
     def networks(self) -> None:
         from benchmarks.ct_networks import print_networks
@@ -160,7 +159,7 @@ class Bench:
         print_networks(self.folder / "weights")
 
     def memory(self) -> None:
-        """`prepare` on two volumes, with its prompts on torch. Slices run one at a time, so a stride saves time only."""
+        """`prepare` on two volumes, with its prompts on torch. A stride saves time, but no memory."""
         rows = []
         for name in ("standard", "vlm3d-2026"):
             truth = self.task("memory", ("reference", "prediction"), protocol=name, fid={"slice_stride": 32})

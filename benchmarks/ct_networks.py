@@ -1,4 +1,4 @@
-"""Each network's time for one input, beside its floating-point operations and the core's peak. `benchmarks.ct` runs it."""
+"""Each network's time for one input, beside its floating-point operations and the core's peak."""
 
 from __future__ import annotations
 

@@ -5,24 +5,29 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from torch import nn
 
 import scanjudge
 from scanjudge import ChallengeError, example
+from scanjudge.core.errors import BadFileError
 from scanjudge.execution.runner import open_runner
 from scanjudge.features import engines, exports, timing
 from scanjudge.features.batches import Step
 from scanjudge.features.borders import BorderSkipper, Reach
 from scanjudge.features.networks import squeezenet1_1
-from scanjudge.features.networks.export import write_part
+from scanjudge.features.networks.export import UnexportableError, write_part
 from scanjudge.features.networks.parts import image_part
 from scanjudge.features.networks.winograd import Winograd
+from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.extraction import extraction_for
+from scanjudge.tasks.ct_generation.prompts import match_prompts, read_prompts
 from scanjudge.tasks.ct_generation.spec import CtSpec
 from stand_ins import write_checkpoint
 from support import DATA, SMALL_CT, read_json, write_ct_task, write_task
@@ -80,7 +85,7 @@ def test_an_export_that_differs_from_torch_is_never_used(tmp_path):
         def forward(self, images):
             return images.sum(dim=(2, 3)) / int(images.shape[2])
 
-    with pytest.raises(RuntimeError, match="differs from torch's"):
+    with pytest.raises(UnexportableError, match="differs from torch's"):
         write_part(image_part(FixesItsSize()), tmp_path / "images")
 
 
@@ -95,6 +100,20 @@ def test_torch_gives_the_same_scores_where_nothing_can_be_exported(tmp_path, mon
         expected, rel=1e-4
     )
     assert sum("It runs on torch" in warning for warning in warnings) == 3
+
+
+def test_a_damaged_export_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCANJUDGE_HOME", str(tmp_path))
+    spec = CtSpec(metrics=["clip"], clip=SMALL_CT["clip"])
+    network = extraction_for(spec, example.GROUND_TRUTH / "chest").networks["clip"]
+    engines.open_network(network, "cpu")
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    path = exports.stages(network)["images"][0][0]
+    content = bytearray(path.read_bytes())
+    content[-5000] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ChallengeError, match="is damaged"):
+        engines.open_network(network, "cpu")
 
 
 WITHOUT_TORCH = """
@@ -161,6 +180,27 @@ def test_only_extraction_settings_void_prepared_features(tmp_path):
     for settings in ({"fvd": {"shape": [12, 48, 40]}}, {"intensity": [-1000, 1000]}):
         with pytest.raises(ChallengeError, match="prepared features cannot be used"):
             score(**settings)
+
+
+def test_a_format_1_store_of_misread_references_is_stale(tmp_path):
+    home = DATA / "format-1/ground-truth/chest"
+    extraction = extraction_for(CtSpec(**yaml.safe_load((home / "eval_spec.yaml").read_text())), home)
+    record = read_record(home / "prepared.features")
+    with zipfile.ZipFile(home / "prepared.features") as store:
+        key = json.loads(store.read("record.json"))["key"]
+    cases = record["cases"]
+    prompts = match_prompts(read_prompts(home / "prompts.csv")[0], cases, extraction.spec.clip)[0]
+    scans = {case: Source.of(example.GROUND_TRUTH / f"chest/{case}.mha") for case in cases}
+
+    def read(**changes):
+        write_record(tmp_path / "store", record | changes, key)
+        return extraction.read_store(tmp_path / "store", cases, prompts, scans)
+
+    assert read()["cases"] == cases
+    with pytest.raises(BadFileError, match="another reading"):
+        read(extent_mm=dict.fromkeys(cases, (48, 48, 36)))
+    with pytest.raises(BadFileError, match="sliver"):
+        read(histogram=np.eye(45)[22])
 
 
 def test_the_key_of_a_new_store():

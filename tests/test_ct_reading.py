@@ -73,6 +73,11 @@ def test_references_that_would_look_blank_are_refused(reading, values, message):
         reading.from_array(values, GRID, is_reference=True)
 
 
+def test_a_prediction_on_another_scale_gets_a_notice():
+    assert "holds only a sliver" in Reading((0, 1)).from_array(HU, GRID).notices[0].cause
+    assert Reading((0, 1)).from_array(unit_scaled(HU), GRID).notices == ()
+
+
 def test_one_bright_voxel_does_not_fill_the_window():
     values = unit_scaled(HU)
     values[0, 0, 0] = 1000

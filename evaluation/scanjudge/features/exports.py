@@ -6,9 +6,9 @@ weight files that were exported, so that their hashes are known after the files 
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import ChallengeError
+from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.extras import MissingExtraError
 from scanjudge.features.backbones import Network
 from scanjudge.features.borders import Reach
@@ -25,13 +25,27 @@ from scanjudge.features.sessions import Stages
 from scanjudge.features.weights import WeightFile, store_folder
 from scanjudge.io.atomic import write_json
 from scanjudge.io.records import fingerprint
+from scanjudge.io.source import Source
 
-FORMAT = 1
 PARTS_FILE = "network.json"
 
 
 class ExportError(ChallengeError):
     """The network works, but only on torch."""
+
+
+class _Contents(BaseModel):
+    """A network's PARTS_FILE."""
+
+    format: Literal[1] = 1
+    parts: dict[str, list[tuple[str, Reach | None]]]
+    sha256: dict[str, str]
+
+
+class _Index(BaseModel):
+    format: Literal[1] = 1
+    files: list[WeightFile] = []
+    repositories: dict[str, str] = {}  # what open_clip's built-in names stand for
 
 
 def has_ct_extra() -> bool:
@@ -49,7 +63,7 @@ def _code_hash() -> str:
 
 
 def folder(network: Network) -> Path:
-    return _root() / f"{network.name}-{fingerprint(FORMAT, _code_hash(), network.hashes)[:24]}"
+    return _root() / f"{network.name}-{fingerprint(_code_hash(), network.hashes)[:24]}"
 
 
 def exists(network: Network) -> bool:
@@ -57,12 +71,17 @@ def exists(network: Network) -> bool:
 
 
 def stages(network: Network) -> dict[str, Stages]:
-    """Each part's files, in the order in which they run."""
+    """Each part's files, in the order in which they run. A damaged file could still run, so all are hashed."""
     home = folder(network)
-    return {
-        name: [(home / stage["file"], stage["reach"] and Reach(*stage["reach"])) for stage in part]
-        for name, part in json.loads((home / PARTS_FILE).read_bytes())["parts"].items()
-    }
+    with suppress(OSError, ValidationError, BadFileError):
+        contents = _Contents.model_validate_json((home / PARTS_FILE).read_bytes())
+        if contents.sha256 == _hashes(home / name for name in contents.sha256):
+            return {name: [(home / file, reach) for file, reach in part] for name, part in contents.parts.items()}
+    raise ChallengeError(f"The exported network in {home} is damaged. Delete that folder and run `scanjudge prepare`.")
+
+
+def _hashes(paths: Iterable[Path]) -> dict[str, str]:
+    return {path.name: Source.of(path).sha256() for path in paths}
 
 
 def ensure(network: Network) -> None:
@@ -73,7 +92,7 @@ def ensure(network: Network) -> None:
         raise MissingExtraError("ct", f"Exporting the network {network.name}")
     from filelock import FileLock
 
-    from scanjudge.features.networks.export import write_part
+    from scanjudge.features.networks.export import UnexportableError, write_part
 
     try:
         _root().mkdir(parents=True, exist_ok=True)
@@ -84,24 +103,18 @@ def ensure(network: Network) -> None:
             draft = Path(scratch, "network")
             draft.mkdir()
             parts = {
-                name: [{"file": path.name, "reach": reach} for path, reach in write_part(part, draft / name)]
+                name: [(path.name, reach) for path, reach in write_part(part, draft / name)]
                 for name, part in network.backbone.build(network.paths).items()
             }
-            write_json(draft / PARTS_FILE, {"format": FORMAT, "weights": network.hashes, "parts": parts})
+            contents = _Contents(parts=parts, sha256=_hashes(draft.iterdir()))
+            write_json(draft / PARTS_FILE, contents.model_dump(mode="json"))
             draft.rename(folder(network))
     except OSError as error:
         raise ExportError(
             f"The network {network.name} cannot be exported to {_root()} ({error.strerror}); set SCANJUDGE_HOME."
         ) from None
-    except RuntimeError as error:
-        reason = str(error).partition("\n")[0]
-        raise ExportError(f"The network {network.name} cannot be exported ({reason}).") from None
-
-
-class _Index(BaseModel):
-    format: Literal[1] = 1
-    files: list[WeightFile] = []
-    repositories: dict[str, str] = {}  # what open_clip's built-in names stand for
+    except UnexportableError as error:
+        raise ExportError(f"The network {network.name} cannot be exported: {error}.") from None
 
 
 def _index() -> _Index:

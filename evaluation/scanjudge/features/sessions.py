@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from scanjudge.core.errors import ChallengeError
 from scanjudge.core.types import Array
 from scanjudge.execution.resources import usable_cpus
 from scanjudge.features.borders import BorderSkipper, Layers, Reach
@@ -33,20 +32,10 @@ def _session(path: Path) -> Layers:
     options.intra_op_num_threads = _threads()
     options.log_severity_level = 3  # errors only
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle sessions would hold the cores
-    try:
-        session = onnxruntime.InferenceSession(
-            path,
-            options,
-            providers=["CPUExecutionProvider"],
-            disabled_optimizers=["TransposeOptimizer"],  # it moves transposes away from where they would be free
-        )
-    except MemoryError:
-        raise
-    except Exception as error:  # the library's exceptions have no common base
-        raise ChallengeError(
-            f"The exported network in {path.parent} cannot be loaded ({type(error).__name__}). "
-            "Delete that folder and run `scanjudge prepare`."
-        ) from None
+    # The transpose optimiser would move Winograd's transposes away from the convolutions that absorb them.
+    session = onnxruntime.InferenceSession(
+        path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["TransposeOptimizer"]
+    )
 
     def run(batch: Array) -> Array:
         output: Array = session.run(None, {"batch": batch})[0]

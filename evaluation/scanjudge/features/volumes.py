@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -37,7 +37,7 @@ HISTOGRAM_EDGES_HU = np.linspace(*_HISTOGRAM_HU, 46)
 class Volume:
     hu_ijk: Array
     grid: Grid
-    notices: tuple[Finding, ...] = ()  # about its header
+    notices: tuple[Finding, ...] = ()  # about its header and its scale
 
     def oriented(self, directions: tuple[tuple[int, int, int], ...]) -> Volume:
         """The axes permuted and flipped towards `directions`, without interpolation."""
@@ -77,33 +77,23 @@ class Reading:
             grid = self.grid(image)
             values = image.scaled(image.stored()[0])
         notices = image.header.notices if grid == image.header.grid else (_AS_SIMPLEITK,)
-        return Volume(self._hu(values, is_reference), grid, notices)
+        volume = self.from_array(values, grid, is_reference=is_reference)
+        return replace(volume, notices=(*notices, *volume.notices))
 
     def from_array(self, values_ijk: Array, grid: Grid, *, is_reference: bool = False) -> Volume:
         _check_grid(grid)
-        return Volume(self._hu(values_ijk, is_reference), grid)
-
-    def _hu(self, values: Array, is_reference: bool) -> Array:
-        low, high = float(values.min()), float(values.max())
-        if not -1e30 < low <= high < 1e30:
-            with np.errstate(invalid="ignore"):
-                voxels = count(int(np.count_nonzero(~(np.abs(values) < np.float64(1e30)))), "voxel")
-            raise BadFileError("volume holds NaN or infinite values", voxels, "Write a number in every voxel.")
-        if self.intensity == "hu":
-            if self.check_hounsfield:
-                _check_hounsfield(values, low, high, is_reference)
-            if is_reference:
-                _check_fills(values, FULL_HU)
-            return values
+        low, high = _finite_range(values_ijk)
         if self.intensity == "percentiles":
-            window = _percentile_window(values, low, high)
             if is_reference and low == high:
                 raise BadFileError("volume has the same value in every voxel", f"{low:.4g}")
-        else:
-            window = self.intensity
-            if is_reference:
-                _check_fills(values, window)
-        return _onto_hu(values, window)
+            return Volume(_onto_hu(values_ijk, _percentile_window(values_ijk, low, high)), grid)
+        if self.intensity == "hu" and self.check_hounsfield:
+            _check_hounsfield(values_ijk, low, high, is_reference)
+        misfit = _misfit(values_ijk, FULL_HU if self.intensity == "hu" else self.intensity)
+        if misfit and is_reference:  # against a reference that looks blank, a blank prediction would look perfect
+            raise BadFileError(misfit.cause, misfit.detail, _SET_INTENSITY)
+        hu = values_ijk if self.intensity == "hu" else _onto_hu(values_ijk, self.intensity)
+        return Volume(hu, grid, (misfit,) if misfit else ())
 
 
 def read_volume(source: Source, limits: Limits, check_hounsfield: bool = True) -> Volume:
@@ -124,6 +114,15 @@ def _check_grid(grid: Grid) -> None:
         raise BadFileError("spacing gives the volume an absurd size", detail, "Write the voxel spacing in millimetres.")
 
 
+def _finite_range(values: Array) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    if not -1e30 < low <= high < 1e30:
+        with np.errstate(invalid="ignore"):
+            voxels = count(int(np.count_nonzero(~(np.abs(values) < np.float64(1e30)))), "voxel")
+        raise BadFileError("volume holds NaN or infinite values", voxels, "Write a number in every voxel.")
+    return low, high
+
+
 def _check_hounsfield(values: Array, low: float, high: float, is_reference: bool) -> None:
     sample = values[::2, ::2, ::2] if max(-low, high) > _PLAUSIBLE_HU else np.zeros(1)
     if low >= -1.5 and high <= 1.5:
@@ -138,8 +137,7 @@ def _check_hounsfield(values: Array, low: float, high: float, is_reference: bool
     raise BadFileError(cause, detail, _TO_HU)
 
 
-def _check_fills(values: Array, window: tuple[float, float]) -> None:
-    """Against a reference that looks blank, a blank prediction would score like a perfect one."""
+def _misfit(values: Array, window: tuple[float, float]) -> Finding | None:
     step = max(1, round((values.size / _SAMPLE_VOXELS) ** (1 / 3)))
     low, high = np.percentile(values[::step, ::step, ::step].astype(np.float32), (0.1, 99.9))  # stray voxels aside
     width = window[1] - window[0]
@@ -148,9 +146,9 @@ def _check_fills(values: Array, window: tuple[float, float]) -> None:
     elif width < _SATURATED * (high - low):
         cause = "the window that the setting `intensity` gives the networks holds only a sliver of the volume's values"
     else:
-        return
+        return None
     detail = f"values run from {low:.4g} to {high:.4g}, the window from {window[0]:g} to {window[1]:g}"
-    raise BadFileError(cause, detail, _SET_INTENSITY)
+    return Finding("", cause, detail, "Write the volume on the references' scale.")
 
 
 def _percentile_window(values: Array, low: float, high: float) -> tuple[float, float]:

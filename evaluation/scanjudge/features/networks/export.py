@@ -11,6 +11,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from scanjudge.core.errors import printable
 from scanjudge.features.networks.parts import Part
 from scanjudge.features.networks.winograd import with_winograd
 from scanjudge.features.sessions import Stages, open_part
@@ -20,9 +21,25 @@ _TOLERANCE = 1e-4  # of the output's norm
 _INLINE_BYTES = 1 << 26  # a larger tensor goes to a file of its own, which workers map and so share
 
 
-@torch.no_grad()
+class UnexportableError(Exception):
+    """Its text says why."""
+
+
 def write_part(part: Part, stem: Path) -> Stages:
-    """Raises `RuntimeError` if the part cannot be exported, or its export computes something else."""
+    try:
+        stages, found, expected = _written_and_run(part, stem)
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:  # neither the tracer's exceptions nor ONNX Runtime's have a common base
+        raise UnexportableError(printable(str(error), 200)) from None
+    if found.shape != expected.shape or (found - expected).norm() > _TOLERANCE * expected.norm():
+        raise UnexportableError("its output differs from torch's")
+    return stages
+
+
+@torch.no_grad()
+def _written_and_run(part: Part, stem: Path) -> tuple[Stages, Tensor, Tensor]:
+    """The files, their output for a probe, and torch's."""
     random = torch.Generator().manual_seed(0)
     batch = probe = torch.rand((1, *part.shape), generator=random)
     if part.any_size:  # another batch, size and border, so that a size that the trace took for fixed comes to light
@@ -39,15 +56,7 @@ def write_part(part: Part, stem: Path) -> Stages:
         expected = stage.layers(expected)
         if n + 1 < len(part.stages):
             batch = stage.layers(batch)
-    try:
-        found = torch.from_numpy(open_part(stages)(probe.numpy()))
-    except MemoryError:
-        raise
-    except Exception as error:  # ONNX Runtime's exceptions have no common base
-        raise RuntimeError(f"ONNX Runtime cannot run it: {type(error).__name__}") from None
-    if found.shape != expected.shape or (found - expected).norm() > _TOLERANCE * expected.norm():
-        raise RuntimeError("the export's output differs from torch's")
-    return stages
+    return stages, torch.from_numpy(open_part(stages)(probe.numpy())), expected
 
 
 def _write_stage(layers: nn.Module, batch: Tensor, path: Path, free_axes: list[int]) -> None:

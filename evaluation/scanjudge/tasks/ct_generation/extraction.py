@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.extras import MissingExtraError
@@ -23,6 +24,7 @@ from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP, Network
 from scanjudge.features.open_clip_files import built_in_name, hub_repository
 from scanjudge.features.resolve import resolve_networks, unresolved
 from scanjudge.features.timing import time_volume
+from scanjudge.io.images import open_image
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.spec import CtSpec
@@ -123,12 +125,29 @@ class Extraction:
         """Stands for all that prepared features depend on, apart from the scans."""
         return fingerprint(self._key(self.networks), list(cases), prompts)
 
-    def read_store(self, path: Path, cases: Sequence[str], prompts: Prompts) -> Record:
+    def read_store(
+        self, path: Path, cases: Sequence[str], prompts: Prompts, scans: Mapping[str, Source] | None = None
+    ) -> Record:
         """Prepared features. Raises `BadFileError` if they are absent, damaged or stale."""
         for key in self._format_1_keys(cases, prompts):
-            with suppress(BadFileError):
-                return read_record(path, key)
+            try:
+                record = read_record(path, key)
+            except BadFileError:
+                continue
+            self._check_format_1(record, scans or {})
+            return record
         return read_record(path, self.store_key(cases, prompts))
+
+    def _check_format_1(self, record: Record, scans: Mapping[str, Source]) -> None:
+        """Those stores could come from references that look blank, or from a header's placeholder spacing."""
+        if record["histogram"].max() > 0.999:
+            raise BadFileError("stored from references that fill only a sliver of the window; set `intensity`")
+        for case, scan in scans.items():
+            with open_image(scan, self.limits) as image:
+                grid = self.spec.reading().grid(image)
+            extent_mm = np.multiply(grid.shape, grid.spacing_mm)
+            if not np.allclose(sorted(extent_mm), sorted(record["extent_mm"][case]), rtol=1e-3):
+                raise BadFileError("stored under another reading of a reference's header")
 
     def _with_networks(self, job: Job[Any]) -> Job[Any]:
         weights = tuple(file for network in self.networks.values() for file in _files_on_workers(network))
