@@ -7,8 +7,8 @@ import pytest
 
 import scanjudge
 from scanjudge import ChallengeError, example
-from scanjudge.plugins import register_backbone
 from scanjudge.metrics.frechet import frechet_distance
+from scanjudge.plugins import register_backbone
 from support import SMALL_CT, chests, write_ct_task
 
 PLUGIN = """

@@ -57,12 +57,11 @@ class BorderSkipper:
 
 
 def _not_black(batch: Array) -> Box:
-    used = batch.any(axis=(0, 1))
-    return _span(used.any(axis=1)), _span(used.any(axis=0))
+    used = np.asarray(batch.any(axis=(0, 1)))
+    return _span(np.flatnonzero(used.any(axis=1))), _span(np.flatnonzero(used.any(axis=0)))
 
 
-def _span(used: Array) -> slice:
-    (indices,) = used.nonzero()
+def _span(indices: Array) -> slice:
     return slice(indices[0], indices[-1] + 1) if indices.size else slice(0, 1)
 
 

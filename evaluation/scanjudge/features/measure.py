@@ -125,12 +125,6 @@ def take_volume(job: Job[VolumePlan]) -> tuple[Volume, str]:
     return started.result() if started else _read(job)
 
 
-def measure_volume(job: Job[VolumePlan], runtime: Runtime) -> Record:
-    """Reads the volume once, for all metrics."""
-    volume, sha256 = take_volume(job)
-    return volume_features(volume, job.plan, runtime, case=job.case) | {"sha256": sha256}
-
-
 def measure_texts(job: Job[TextPlan], runtime: Runtime) -> Record:
     network = job.plan.network
     embed_texts = network.backbone.embed_texts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +16,7 @@ from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.extras import MissingExtraError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record
-from scanjudge.execution.jobs import Job
+from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.execution.plugin_code import Plugin, installed_plugins
 from scanjudge.execution.resources import usable_cpus
 from scanjudge.features import exports, measure
@@ -38,6 +38,7 @@ FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made be
 _AFTER_EXTRACTION = {"chunk_size", "ridge", "prompts", "missing_prompt", "repeated_prompt"}
 
 Prompts = Mapping[str, str] | None
+VolumeJob = Job[measure.VolumePlan]
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,13 @@ class Extraction:
         spec = self.spec
         return measure.VolumePlan(spec.reading(), spec.fvd, spec.clip, spec.fid, self.networks, is_reference)
 
-    def volume_jobs(self, files: Mapping[str, Source], *, is_reference: bool) -> list[Job[measure.VolumePlan]]:
-        """A job for each case, in the given order. Only the first `fid.max_cases` run FID's network."""
+    def volume_jobs(
+        self, function: Callable[[VolumeJob, Runtime], Record], files: Mapping[str, Source], *, is_reference: bool
+    ) -> list[VolumeJob]:
+        """A job for each case, in the given order. Only the first `fid.max_cases` run FID's network.
+
+        `function` gets its volume from `measure.take_volume`, which may have read it ahead.
+        """
         whole = self.plan(is_reference=is_reference)
         without_fid = replace(whole, networks={m: network for m, network in self.networks.items() if m != "fid"})
         fid_cases = self.spec.fid.max_cases or len(files)
@@ -63,9 +69,7 @@ class Extraction:
         for n, (case, file) in enumerate(files.items()):
             plan = whole if n < fid_cases else without_fid
             key = fingerprint(self._key(plan.networks), self.spec.check_hounsfield)
-            job = Job(
-                measure.measure_volume, case, (file,), plan, key, limits=self.limits, read_ahead=measure.read_ahead
-            )
+            job = Job(function, case, (file,), plan, key, limits=self.limits, read_ahead=measure.read_ahead)
             jobs.append(self._with_networks(job))
         return jobs
 
@@ -104,9 +108,9 @@ class Extraction:
         """How long a submission like the references takes here, with prepared features. Each worker times a volume."""
         if not references or not self.networks:
             return []
-        jobs = self.volume_jobs(references, is_reference=True)
+        jobs = self.volume_jobs(time_volume, references, is_reference=True)
         fresh = secrets.token_hex()  # a cached time would be another run's
-        trials = [replace(job, function=time_volume, key=fresh, read_ahead=None) for job in jobs[: usable_cpus()]]
+        trials = [replace(job, key=fresh, read_ahead=None) for job in jobs[: usable_cpus()]]
         try:
             with runner.run(trials, "Timing the networks") as outcomes:
                 times = [outcome.record for _, outcome in outcomes]
@@ -152,7 +156,7 @@ class Extraction:
     def _with_networks(self, job: Job[Any]) -> Job[Any]:
         weights = tuple(file for network in self.networks.values() for file in _files_on_workers(network))
         has_ct_clip = any(network.name == CT_CLIP for network in self.networks.values())
-        return replace(job, memory_bytes=(7 if has_ct_clip else 5) << 29, weights=weights)
+        return replace(job, memory_bytes=(6 if has_ct_clip else 5) << 29, weights=weights)
 
     def _key(self, metrics: Iterable[str]) -> str:
         reading = asdict(self.spec.reading())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -58,4 +57,4 @@ def file_jobs(
 ) -> list[Job[measure.VolumePlan]]:
     with_miniature = extraction.spec.needs_miniatures(of_references=is_reference)
     function = measure_file_with_miniature if with_miniature else measure_file
-    return [replace(job, function=function) for job in extraction.volume_jobs(files, is_reference=is_reference)]
+    return extraction.volume_jobs(function, files, is_reference=is_reference)
