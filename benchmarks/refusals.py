@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 from benchmarks.measure import command_usage, print_table
-from support import GLIOMA, nifti, save, toy_pair, write_task
+from support import GLIOMA, nifti, save, toy_pair, write_task, zip_folder
 
 
 def main() -> None:
@@ -19,7 +19,10 @@ def main() -> None:
         save(truth / "c1.mha", toy_pair()[0])
         names = "An ordinary file, scored", "30,000³ voxels declared", "5 TB declared in a zip", "150,000 loose files"
         names += "350,000 zip members", "1,000,000 zip members", "200 nested folders"
-        ordinary, huge, expanding, loose, many, more, deep = folders = [root / str(n) for n in range(len(names))]
+        names += "5 TB declared in a zip in a zip", "30,000³ voxels declared in an .mhd"
+        ordinary, huge, expanding, loose, many, more, deep, nested, detached = folders = [
+            root / str(n) for n in range(len(names))
+        ]
         for folder in folders:
             folder.mkdir()
         (ordinary / "c1.nii").write_bytes(image)
@@ -34,6 +37,10 @@ def main() -> None:
                 for n in range(members):
                     archive.writestr(f"{n:x}", b"")
         deep.joinpath(*"d" * 200).mkdir(parents=True)
+        zip_folder(expanding, nested / "s.zip")
+        fields = "NDims = 3\nDimSize = 30000 30000 30000\nElementType = MET_UCHAR\nElementDataFile = c1.raw\n"
+        (detached / "c1.mhd").write_text(fields)
+        (detached / "c1.raw").write_bytes(image)
 
         common = ["--ground-truth", truth, "--output", root / "output", "--input"]
         runs = {

@@ -49,7 +49,8 @@ def assert_golden(details):
                     assert regions[name]["hd95"] == pytest.approx(region["monai"]["hd95"], abs=1e-4), (pair, case)
                 else:
                     assert regions[name]["dice"] == (in_reference == in_prediction), (pair, case)
-    assert {notice.partition(":")[0] for notice in details["notices"] if "trusted" in notice} == {"tif"}
+        trusted = [notice for notice in details["tasks"][pair]["notices"] if "trusted" in notice]
+        assert [notice.partition(":")[0] for notice in trusted] == ["tif"]
 
 
 def test_every_format_gives_the_golden_values(tmp_path):

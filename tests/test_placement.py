@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+import scanjudge
 from image_writers import simpleitk_image
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
 from scanjudge.io.source import Source
-from support import TOY_AFFINE, reorder, save, toy_pair
+from support import GLIOMA, TOY_AFFINE, reorder, save, toy_pair, write_task
 
 REFERENCE, PREDICTION = toy_pair()
 MIRRORED = reorder(REFERENCE, TOY_AFFINE, (0, 1, 2), (1, 0, 0))[1]
@@ -151,3 +152,15 @@ def test_a_header_in_doubt_is_not_resampled(tmp_path):
     ):
         with pytest.raises(BadFileError, match=message):
             on_grid(prediction, reference, "resample")
+
+
+def test_check_knows_what_evaluate_does_about_grids(tmp_path, caplog):
+    truth, submission = write_task(tmp_path / "truth", "segmentation", **GLIOMA, geometry="resample"), tmp_path / "in"
+    two_way(truth / "c1.nii", REFERENCE, TOY_AFFINE, MIRRORED)
+    save(submission / "c1.mha", PREDICTION, MIRRORED)
+    save(truth / "c2.nii", REFERENCE)
+    save(submission / "c2.mha", PREDICTION[:-1])
+    scanjudge.init(truth)
+    assert scanjudge.check(submission, truth / "participants") == {"truth": 2}
+    assert "c2: image was resampled" in caplog.text
+    assert scanjudge.evaluate(submission, truth).scores["Dice_WT"] == pytest.approx(0.554455, abs=1e-6)

@@ -50,5 +50,5 @@ class SegmentationRules(GridRules):
 
 def verify(job: Job[tuple[ReferenceGrid, LabelRules]], _: Runtime) -> Record:
     with blame_submission(job.files[0].name):
-        read_labels(job.files[0], *job.plan, job.limits)
-    return {}
+        notices = read_labels(job.files[0], *job.plan, job.limits)[1]
+    return {"notices": [(job.case, cause) for cause in notices]}
