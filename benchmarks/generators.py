@@ -18,9 +18,9 @@ from support import save
 KEYS = ("FVD_CTNet", "FID_2p5D_Avg", "KID", "Precision", "Recall", "Density", "Coverage", "MS_SSIM", "Copies")
 DECIMALS = {"FVD_CTNet": 1, "FID_2p5D_Avg": 1, "KID": 4}
 SMALL_GRIDS = {
-    "fvd": {"shape": [36, 96, 96]},
-    "fid": {"spacing_mm": 6.0, "shape": [64, 64, 64], "slice_stride": 8},
-    "ms_ssim": {"max_volumes": 20},
+    "fvd": {"shape": [36, 48, 48]},
+    "fid": {"spacing_mm": 7.0, "shape": [48, 48, 48], "slice_stride": 10},
+    "ms_ssim": {"max_volumes": 12},
 }
 REAL_SEED, TRAINING_SEED, FRESH_SEED = 3_000_000, 4_000_000, 5_000_000
 FULL_SIZE, FULL_SPACING_MM = (512, 512, 250), (0.75, 0.75, 1.3)
@@ -58,15 +58,15 @@ def fault_rows(volumes: int) -> Iterator[list[str]]:
 
 
 def memory(volumes: int, shape: tuple[int, int, int]) -> None:
-    """Rolled copies of one phantom stand in for each set: the memory does not depend on what the volumes show."""
+    """Rolled copies of one phantom stand in for all sets: the memory does not depend on what the volumes show."""
     rng = np.random.default_rng(0)
+    hu = chest(Findings.draw(rng), rng, shape).astype(np.float32)
     affine = np.diag([*np.multiply(FULL_SPACING_MM, FULL_SIZE) / shape * (-1, -1, 1), 1])
     with tempfile.TemporaryDirectory() as scratch:
         real, generated, training = (Path(scratch, name) for name in ("real", "generated", "training"))
-        for folder, number in ((real, volumes), (generated, volumes), (training, 2)):
-            hu = chest(Findings.draw(rng), rng, shape).astype(np.float32)
-            for n in range(number):
-                save(folder / f"{n}.nii", np.roll(hu, n, 0), affine)
+        paths = [folder / f"{n}.nii" for folder in (real, generated) for n in range(volumes)]
+        for shift, path in enumerate([*paths, training / "0.nii"]):
+            save(path, np.roll(hu, shift, 0), affine)
         options = ("--training", training, "--workers", 1, "--output", Path(scratch, "output"))
         usage = command_usage("compare", real, generated, *options)
     row = (volumes, "x".join(map(str, shape)), f"{usage.peak_mb * 1e6 / 2**30:.2f}", f"{usage.cpu_s:.0f}")

@@ -1,5 +1,7 @@
 """`scanjudge compare` on folders, and `VolumeMetrics` on arrays and tensors."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from generator_fixtures import SMALL, notices_with, phantoms, write_set
 from scanjudge import ChallengeError, UsageError, VolumeMetrics
 from scanjudge.features import measure
 from scanjudge.metrics import kid
-from support import SMALL_CT, read_json, run
+from support import ROOT, SMALL_CT, read_json, run
 
 SETTINGS = SMALL | {"fid": SMALL_CT["fid"], "ms_ssim": {"max_volumes": 3}}
 REAL, TRAINING = phantoms(0, 4), phantoms(300, 3)
@@ -132,3 +134,10 @@ def test_unusable_input_is_refused(call, message, judge):
     judge.reset()
     with pytest.raises(UsageError, match=message):
         call(judge)
+
+
+def test_the_training_loop_of_the_docs(capsys):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/generators.md").read_text(), re.DOTALL)
+    small = code.replace("metrics=[", 'fvd={"shape": [12, 48, 48]}, metrics=[')
+    exec(small, {"real": REAL[:2], "training": TRAINING, "batches": [np.stack(GENERATED[2:4])]})
+    assert "{1: 2}" in capsys.readouterr().out

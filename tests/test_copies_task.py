@@ -54,7 +54,7 @@ def test_each_copy_is_named_and_shown_beside_its_source_without_the_scans(task, 
     assert stored.details["tasks"]["chest"]["copies"] == fresh.details["tasks"]["chest"]["copies"]
     page = (tmp_path / "out/report.html").read_text()
     assert all(f"Training scan {source}" in page for source in SOURCES.values())
-    assert page.count(", mirrored") == 1
+    assert page.count("mirrored back") == 1
 
 
 def test_training_scans_never_stand_in_for_removed_references(task):

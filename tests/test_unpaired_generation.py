@@ -95,9 +95,12 @@ def test_count_is_enforced_by_check_and_the_pack_names_no_reference(tmp_path):
 def test_files_that_do_not_belong_in_a_set_are_named(tmp_path):
     truth = write_unpaired_task(tmp_path / "truth", REAL[:2], metrics=["ms_ssim"], intensity="percentiles")
     folder = write_set(tmp_path / "in", FRESH[:1])
-    for path in (truth / "real00_seg.mha", folder / "mask.mha"):
+    save(truth / "images/real02.mha", REAL[2], CHEST_AFFINE)
+    for path in (truth / "labelsTr/real00.mha", folder / "v00_seg.mha"):
         save(path, (REAL[0] > 0).astype(np.uint8), CHEST_AFFINE)
-    assert len(notices_with(scanjudge.evaluate(folder, truth, workers=1), "1 file with the name of a label map")) == 2
+    result = scanjudge.evaluate(folder, truth, workers=1)
+    assert len(notices_with(result, "1 file with the name of a label map")) == 2
+    assert "images/real02.mha" in result.details["tasks"]["chest"]["provenance"]["references"]
     (truth / "real02.mnc").touch()
     with pytest.raises(ChallengeError, match=r"real02\.mnc: a reference is in a format that cannot be read"):
         scanjudge.evaluate(folder, truth)

@@ -158,8 +158,7 @@ class CopySearch:
         self._sketches = np.stack([imprint.sketch for imprint in imprints])
 
     def _candidates(self, volume: Miniature) -> list[int]:
-        mirror = Miniature(volume.voxels[::-1], volume.extent_mm)
-        rows = np.concatenate([_sketches(volume, _SKETCH_SHIFT), _sketches(mirror, _SKETCH_SHIFT)])
+        rows = np.concatenate([_sketches(volume, _SKETCH_SHIFT), _sketches(volume.mirrored(), _SKETCH_SHIFT)])
         blocks = np.split(self._sketches, range(1024, len(self._sketches), 1024))
         likeness = np.concatenate([(block @ rows.T).max(axis=1) for block in blocks])
         return [int(index) for index in np.argsort(-likeness, kind="stable")[:CANDIDATES]]

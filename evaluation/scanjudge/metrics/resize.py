@@ -71,6 +71,10 @@ class Miniature:
         extent_mm = tuple(float(size * step) for size, step in zip(volume.shape, spacing_mm, strict=True))
         return cls(np.ascontiguousarray(voxels.clip(-_EXTREME_HU, _EXTREME_HU)), extent_mm)
 
+    def mirrored(self) -> Miniature:
+        """Along the first axis."""
+        return Miniature(self.voxels[::-1], self.extent_mm)
+
     def windowed(self) -> Array:
         """-1000 to 1000 HU as 0 to 1."""
         low, high = _WINDOW_HU

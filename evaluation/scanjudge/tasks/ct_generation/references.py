@@ -13,7 +13,7 @@ from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job
 from scanjudge.features.settings import PLANES
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import TRAINING
+from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, split_unread
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
@@ -51,7 +51,7 @@ class References:
 
     def stored(self, extraction: Extraction) -> tuple[ReferenceFeatures | None, list[Finding]]:
         def read(path: Path) -> ReferenceFeatures:
-            record, spec = extraction.read_store(path, self.cases, self.prompts), extraction.spec
+            record, spec = extraction.read_store(path, self.cases, self.prompts, self.scans), extraction.spec
             self.store.require_scans(record["sha256"])
             sampled = min(spec.ms_ssim.max_volumes, len(self.cases))
             if "ms_ssim" in spec.metrics and (record.get("ms_ssim") is None or len(record["ms_ssim"]) != sampled):
@@ -97,6 +97,16 @@ def collected(records: Records, collector: Collector, slices: Path | None) -> Su
     return collector.summary()
 
 
+def _unpaired_scans(root: DataRoot) -> dict[str, Source]:
+    """Every volume but the training set's. Unlike cases, they may share a name or lie in a folder called `images`."""
+    for name in root.unread(None):
+        if (suffix := split_unread(name)[1]) not in UNREAD_PICTURE_SUFFIXES:
+            cause = f"a reference is in a format that cannot be read, {suffix}"
+            raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
+    names = [name for name in root.images if not name.lower().startswith(f"{TRAINING}/")] or root.candidates
+    return named([root.source(name) for name in names if not is_picture(name)])
+
+
 def reference_store(folder: TaskFolder, spec: CtSpec) -> Store:
     root = replace(folder.root, set_aside=(TRAINING,)) if "copies" in spec.metrics else folder.root
     if not root.candidates:
@@ -104,11 +114,7 @@ def reference_store(folder: TaskFolder, spec: CtSpec) -> Store:
     elif spec.paired or folder.layout or folder.listed_cases is not None:
         scans = folder.references
     else:
-        for name in root.unread(None):
-            if (suffix := split_unread(name)[1]) not in UNREAD_PICTURE_SUFFIXES:
-                cause = f"a reference is in a format that cannot be read, {suffix}"
-                raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
-        scans = named([root.source(name) for name in root.candidates if not is_picture(name)])
+        scans = _unpaired_scans(root)
     return Store(folder, PREPARED, "prepared features", scans)
 
 

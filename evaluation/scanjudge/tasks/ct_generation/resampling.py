@@ -162,6 +162,8 @@ def resample(resampling: Resampling, key: Key) -> Resampled:
     if key.metric in _SHARES:
         draws = draws.clip(max=1)
     volumes = min(min(len(entry.references), len(entry.predictions)) for entry in entries)
+    if key.metric == metrics.MS_SSIM.name:
+        volumes = min(entry.task.extras["ms_ssim"]["volumes"] for entry in entries)
     return Resampled(key, observed, draws, volumes, floor=-np.inf if key.metric == metrics.KID.name else 0.0)
 
 

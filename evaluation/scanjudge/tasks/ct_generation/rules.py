@@ -39,10 +39,16 @@ def named(files: Sequence[Source]) -> dict[str, Source]:
     return by_stem if len(by_stem) == len(files) else {file.name: file for file in files}
 
 
+def _is_named_as_mask(name: str) -> bool:
+    """Such as `case_seg.nii.gz`, `masks/case.nii.gz` or `labelsTr/case.nii.gz`."""
+    last_word = re.split(r"[-_. ]", split_name(name)[0])[-1]
+    folders = (re.sub(r"s(T[rs])?$", "", folder) for folder in name.split("/")[:-1])
+    return any(map(names_labels, (last_word, *folders)))
+
+
 def possible_masks(files: Iterable[Source]) -> list[Finding]:
     """An unpaired set takes every volume, and outside CT its values cannot show that one is a label map."""
-    last_words = {file.name: re.split(r"[-_. ]", split_name(file.name)[0])[-1] for file in files}
-    names = [name for name, word in last_words.items() if names_labels(word)]
+    names = [file.name for file in files if _is_named_as_mask(file.name)]
     cause = f"{count(len(names), 'file')} with the name of a label map counted among the volumes"
     return [Finding("", cause, excerpt(names), "Move any masks out of the folder.")] if names else []
 

@@ -96,9 +96,11 @@ class _Sample:
     def offer(self, miniature: Miniature, digest: str) -> None:
         self._seen[digest] += 1  # each repeat draws a lot of its own
         lot = fingerprint(self._salt, digest, self._seen[digest])
-        self._by_lot[lot] = resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)
-        if len(self._by_lot) > self._size:
+        if len(self._by_lot) == self._size:
+            if lot > max(self._by_lot):
+                return
             del self._by_lot[max(self._by_lot)]
+        self._by_lot[lot] = resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)
 
     def table(self) -> Array:
         return ms_ssim_table(self._by_lot[lot] for lot in sorted(self._by_lot))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,6 +16,7 @@ from scanjudge.execution.runner import Runner, accepted_records
 from scanjudge.features import measure
 from scanjudge.features.settings import PLANES
 from scanjudge.io.folders import children
+from scanjudge.io.images import copy_image
 from scanjudge.io.names import is_image, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
@@ -127,8 +127,7 @@ class CtTask(Task):
             return
         target.mkdir(parents=True, exist_ok=True)
         for n in range(self.spec.count or len(scans)):
-            scan = scans[n % len(scans)]
-            shutil.copyfile(scan.path, target / f"volume_{n}{split_name(scan.name)[1]}")
+            copy_image(scans[n % len(scans)], target, f"volume_{n}")
 
     def _extraction(self, context: Context) -> Extraction:
         return extraction_for(

@@ -62,7 +62,7 @@ class Copy:
     source: TrainingScan
     strength: float
     mirrored: bool
-    preview: Preview
+    preview: Preview  # turned the way its source is
 
     def details(self) -> dict[str, str | float | bool]:
         return {"source": self.source.name, "strength": self.strength, "mirrored": self.mirrored}
@@ -94,7 +94,8 @@ class TrainingSet:
         if not match.is_copy:
             return None
         source = list(self._by_digest.values())[match.source]
-        return Copy(source, match.strength, match.mirrored, Preview.of(miniature))
+        shown = miniature.mirrored() if match.mirrored else miniature
+        return Copy(source, match.strength, match.mirrored, Preview.of(shown))
 
     @cached_property
     def notices(self) -> list[Finding]:

@@ -46,10 +46,10 @@ def _planes(file: Source, spec: CtSpec, limits: Limits) -> list[Plane]:
 
 def _copy_card(case: str, copy: Copy) -> Card:
     strips = [
-        Strip("Generated", copy.preview.planes()),
+        Strip("Generated, mirrored back" if copy.mirrored else "Generated", copy.preview.planes()),
         Strip(f"Training scan {copy.source.name}", copy.source.preview.planes()),
     ]
-    return Card(case, f"match {copy.strength:.2f}" + (", mirrored" if copy.mirrored else ""), strips)
+    return Card(case, f"match {copy.strength:.2f}", strips)
 
 
 def _ends_and_middle(cases: list[str]) -> dict[str, str]:
