@@ -35,7 +35,8 @@ class _Sampler:
 
 def time_volume(job: Job[measure.VolumePlan], runtime: Runtime) -> Record:
     """The seconds that the volume would take once its networks are loaded, and which worker says so."""
-    samplers, sampled = [], measure.Loaded()
+    samplers: list[_Sampler] = []
+    sampled: measure.Loaded = {}
     for metric, steps in measure.loaded_steps(job.plan, runtime).items():
         own = {name: _Sampler(step.run) for name, step in steps.items()}
         sampled[job.plan.networks[metric], runtime.device] = {

@@ -57,7 +57,7 @@ class Volume:
 
 @dataclass(frozen=True)
 class Reading:
-    """How a file or an array becomes a `Volume`. Both methods raise `BadFileError`.
+    """How a file or an array becomes a `Volume`. Its methods raise `BadFileError`.
 
     Under a window or `percentiles`, that range is mapped onto `FULL_HU` and values beyond it are clipped.
     """

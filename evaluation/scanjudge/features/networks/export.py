@@ -60,8 +60,9 @@ def _written_and_run(part: Part, stem: Path) -> tuple[Stages, Tensor, Tensor]:
 
 
 def _write_stage(layers: nn.Module, batch: Tensor, path: Path, free_axes: list[int]) -> None:
+    register = torch.onnx.register_custom_op_symbolic  # type: ignore[attr-defined]  # documented, but not in __all__
     for name, mode in (("bicubic", "cubic"), ("bilinear", "linear")):
-        torch.onnx.register_custom_op_symbolic(f"aten::_upsample_{name}2d_aa", partial(_smooth_resize, mode), _OPSET)
+        register(f"aten::_upsample_{name}2d_aa", partial(_smooth_resize, mode), _OPSET)
     with warnings.catch_warnings(action="ignore"):  # the tracer warns of what the comparison with torch settles
         torch.onnx.export(
             with_winograd(layers, fixed_size=2 not in free_axes),
