@@ -29,7 +29,7 @@ class PrdcSpec(Settings):
 
 
 class MsSsimSpec(Settings):
-    max_volumes: Annotated[int, Field(ge=2, le=64)] = 32  # the pairs grow with its square, and each volume takes 25 MB
+    max_volumes: Annotated[int, Field(ge=2, le=64)] = 32  # the pairs grow with its square, and each volume takes 17 MB
 
 
 class CtSpec(CommonSpec):
