@@ -15,11 +15,7 @@ from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.bundles import TaskFiles
 from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout, as_layout
 from scanjudge.ground_truth.splits import read_splits, require_splits
-from scanjudge.ground_truth.task_files import (
-    MANIFEST_FILE,
-    CommonSpec,
-    TaskInfo,
-)
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo
 from scanjudge.io.folders import children
 from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
@@ -123,7 +119,7 @@ class TaskFolder:
     def side_files(self, side_folder: str) -> dict[str, Source]:
         """Case id -> its image in a folder beside the references, for the cases that have one."""
         by_stem = self.root.side_images(side_folder)
-        by_bare_stem = defaultdict(list)
+        by_bare_stem = defaultdict[str, list[Source]](list)
         for stem, files in by_stem.items():
             by_bare_stem[without_ending(stem)] += files
         found = {}

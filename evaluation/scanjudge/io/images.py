@@ -1,7 +1,8 @@
 """Opens an image by its content, checks its declared size, and streams exactly that many voxels.
 
-General readers fill a cut-off file with zeros, follow a header to another file, or allocate whatever
-a header declares. None of that is acceptable for files that strangers upload, hence this module.
+General readers fill a cut-off file with zeros, follow a header to any file, or allocate whatever a header
+declares. None of that is acceptable for files that strangers upload, hence this module. The formats that
+SimpleITK decodes for it pass the same checks first: see staged.py.
 """
 
 from __future__ import annotations

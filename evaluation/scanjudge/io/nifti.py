@@ -51,19 +51,17 @@ def recognises(start: bytes) -> bool:
 def parse(reader: Reader, name: str) -> Header:
     """`name` is the file's own. The voxels of a header called `x.hdr` lie in `x.img`."""
     fields, endian = _read_fields(reader)
-    is_detached = fields["magic"][0] != b"n+"
+    if fields["magic"][0] == b"n+":
+        return _header(fields, endian)
     stem = re.fullmatch(r"(?is)(?:.*/)?(.+)\.hdr(?:\.gz)?", name)
-    if fields["magic"][0] not in (b"n+", b"ni"):
+    if fields["magic"][0] != b"ni":
         if not stem:
             raise bad_header("the NIfTI signature is missing")
         # Analyze keeps other things in these fields, and its readers disagree on the orientation.
         fields |= {"codes": (0, 0), "units": (0,), "quaternion": (0.0,) * 6}
-    header = _header(fields, endian)
-    if not is_detached:
-        return header
     data_files = (f"{stem[1]}.img", f"{stem[1]}.img.gz") if stem else ("an .img file",)
     storage = Storage("raw", skip_bytes=int(fields["offset"][0]))
-    return through_simpleitk(replace(header, data_files=data_files), storage)
+    return through_simpleitk(replace(_header(fields, endian), data_files=data_files), storage)
 
 
 def _header(fields: Fields, endian: str) -> Header:

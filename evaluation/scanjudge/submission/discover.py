@@ -68,8 +68,9 @@ def discover(
     files = _without_extras(files, found)
     archive = _zip_to_read(files, is_prediction, found)
     if archive is None:
-        files = [file for file in files if not (is_prediction(file.name) or claim_on(file.name)) or admit(file)]
-        found.files = join_data_files(files, admit)
+        to_open = [file for file in files if is_prediction(file.name) or claim_on(file.name)]
+        refused = {file.name for file in to_open if not admit(file)}
+        found.files = join_data_files([file for file in files if file.name not in refused], admit)
     elif admit(archive):
         try:
             listing = list_zip(archive.path, limits)
