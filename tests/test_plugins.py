@@ -285,3 +285,9 @@ def test_packages_are_read_without_running_the_plugin(tmp_path):
 
     truth = lesion_task(tmp_path, "mine.py", ["dice"], 'import absent\nPACKAGES = ["absent==1.0"]\n')
     assert TaskFiles.read(truth).packages() == ["absent==1.0"]
+
+
+def test_a_metric_that_leaves_every_case_out_is_said(tmp_path):
+    source = faulty("return LEFT_OUT").replace("return 1", "return LEFT_OUT")
+    result = scanjudge.evaluate(tmp_path / "input/near", lesion_task(tmp_path, "mine.py", ["dice", "mine"], source))
+    assert result.notices == ["every case was left out of some keys, which therefore show their best values (Mine)."]

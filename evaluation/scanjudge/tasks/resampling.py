@@ -105,6 +105,8 @@ def resample_cases(resampling: Resampling, key: Key) -> Resampled:
     observed = np.where(np.isnan(observed), neutral, observed)
     sums, sizes = counts @ known.T, counts @ counted.T
     draws = np.where(sizes > 0, sums / np.maximum(sizes, 1), neutral)
+    if best is None and (counted != counted[0]).any():
+        return Resampled(key, observed, draws, len(cases))  # so there is no way to compare them case by case
     return Resampled(key, observed, draws, len(cases), np.where(counted, values, best or 0.0), counts)
 
 
