@@ -12,3 +12,4 @@ bundle:
     - https://github.com/rachitsaluja/BraTS-2023-Metrics at 43c905242b2eecf421d4ab2da7af8ece9777d322, metrics.py
   departures:
     - The ranking rule is recalled, and was not confirmed from a source.
+    - Sensitivity and specificity are not among the metrics. Add them by name to have them.

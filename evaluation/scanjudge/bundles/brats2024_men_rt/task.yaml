@@ -13,5 +13,5 @@ bundle:
   departures:
     - The ranking rule is recalled, and was not confirmed from a source.
     - >-
-      The whole-region HD95 is left out, as the script takes it from object numbers instead of a mask. So is the
-      whole-region NSD.
+      The whole-region HD95 is left out, as the script takes it from object numbers instead of a mask. So are the
+      whole-region NSD, sensitivity and specificity.

@@ -45,6 +45,7 @@ def load(definition: Definition) -> SegmentationTask:
         **grids,
         label_space=None if instance_maps else {0: "background"} | (spec.label_space or {}),
         label_map=spec.label_map,
+        threshold=spec.threshold,
         geometry=spec.geometry,
     )
     rois = folder.rois(spec.roi)

@@ -57,7 +57,7 @@ def worst_regions(metric: Metric, table: CaseTable, cases: Iterable[str]) -> lis
 
 def find_scans(folder: TaskFolder) -> dict[str, Source]:
     """For the cases that have one: the layout's first channel, or else a file in `images/` named after the case."""
-    layout = folder.layout or folder.root.detect()
+    layout = folder.layout_in_use
     for template in (*(layout.channels if layout else ()), f"{IMAGES}/{{case}}_{{channel}}"):
         if found := folder.root.matching(template):
             return {case: folder.root.source(names[0]) for case, names in found.items()}
@@ -78,8 +78,8 @@ def view(reader: CaseReader, case: Case, region: str, scan: Source | None) -> Ca
     try:
         intensities = _read_scan(scan, reader.reference_grid, case.limits).reshape(code.shape)
     except BadFileError as error:  # the scores do not depend on the scan
-        return CaseView(case.name, region, planes, scan_note=f"not drawn over {error.about(scan.name)}")
-    return CaseView(case.name, region, planes, _grey_levels(cut(intensities), planes), f"over {scan.name}")
+        return CaseView(case.name, region, planes, scan_note=f"Not drawn over {error.about(scan.name)}")
+    return CaseView(case.name, region, planes, _grey_levels(cut(intensities), planes), f"Drawn over {scan.name}.")
 
 
 def _read_scan(file: Source, reference: ReferenceGrid, limits: Limits) -> Array:
