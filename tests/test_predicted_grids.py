@@ -7,7 +7,7 @@ import SimpleITK as sitk
 
 import scanjudge as sj
 from scanjudge.inference.run import predict
-from support import TOY_AFFINE, nifti, save, toy_pair
+from support import TOY_AFFINE, nifti, save, toy_pair, write_task
 
 GLIOMA = "glioma_wt_tc_et"
 REFERENCE, PREDICTION = toy_pair()
@@ -98,6 +98,20 @@ def test_images_in_other_formats(suffix, data, tmp_path):
         save(data / f"imagesTs/c{suffix}", PREDICTION, compress=False)
     metrics = scores(data, tmp_path / "out")
     assert {key: metrics[key] for key in SAME} == SAME
+
+
+@pytest.mark.parametrize("score", [True, False])
+def test_a_tasks_own_layout_and_threshold_apply(score, tmp_path):
+    task = write_task(
+        tmp_path, "segmentation", {"layout": "ct/{case},masks/{case}"}, label_space={1: "a"}, threshold=0.2
+    )
+    (task / "manifest_test.json").write_text('{"test": ["c"]}')
+    save(task / "masks/c.nii.gz", (REFERENCE > 0).astype(np.uint8))
+    save(task / "ct/c.nii.gz", np.where(PREDICTION, 0.3, 0.1).astype(np.float32))
+    predict(Echo(), task, task, tmp_path / "out", score=score, workers=1)
+    assert sj.evaluate(tmp_path / "out/predictions", task, benchmark=task, workers=1).metrics["Dice"] == SAME["Dice_WT"]
+    with pytest.raises(sj.UsageError, match="The layout names no images"):
+        predict(Echo(), task, task, tmp_path / "out", templates="masks/{case}")
 
 
 def test_changed_voxels_beside_an_unchanged_header_are_predicted_again(data, tmp_path):

@@ -94,7 +94,9 @@ class ImageCase:
         labels = labels.reshape(self.shape)
         labels = labels.astype(np.uint8) if labels.dtype == bool else labels
         runs = Runs.from_array(labels, lambda part: checked_labels(part, self.rules))
-        # The label map is applied when the file is read, so it must not be applied to what is saved.
+        # The threshold and the label map are applied when the file is read, so what is saved must be as it came.
+        if self.rules.threshold is not None and labels.dtype.kind == "f":
+            return labels.astype(np.float32)
         stored = np.rint(labels) if labels.dtype.kind == "f" else labels
         low, high = (int(stored.min()), int(stored.max())) if self.rules.mapping else (0, int(runs.values.max()))
         return stored.astype(np.promote_types(np.min_scalar_type(low), np.min_scalar_type(high)))

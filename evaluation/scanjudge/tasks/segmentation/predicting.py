@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from scanjudge.core.errors import BadFileError, MissingDataError, UsageError, blame_ground_truth, count, excerpt
-from scanjudge.ground_truth.layouts import LAYOUTS, DataRoot, Layout
+from scanjudge.ground_truth.layouts import LAYOUTS, DataRoot, Layout, as_layout
 from scanjudge.ground_truth.splits import require_splits
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import place
@@ -29,7 +29,9 @@ def schedule(definition: Definition, request: Request) -> Schedule:
     names = require_splits(folder.home, folder.data)[folder.split]
     if not names:
         raise UsageError(f"The manifest's {folder.split} split has no cases.")
-    layout = folder.layout or folder.root.detect(by_images=True) or LAYOUTS["brats"]
+    layout = folder.layout or as_layout(folder.info.layout) or folder.root.detect(by_images=True) or LAYOUTS["brats"]
+    if not layout.channels:
+        raise UsageError(f"The layout names no images. Put their templates first: 'images/{{case}},{layout.label}'.")
     channels = _channel_files(folder.root, layout, names, need_labels=request.score)
     if request.score:
         rules = load_task(replace(folder, layout=layout)).task.rules
@@ -39,7 +41,9 @@ def schedule(definition: Definition, request: Request) -> Schedule:
             _require_the_references_grid(case, rules)
     else:
         any_id = spec.label_space is None or "instance" in (folder.info.mode or "")
-        labels = LabelRules(None if any_id else (0, *(spec.label_space or ())), spec.label_map)
+        labels = LabelRules(
+            None if any_id else (0, *(spec.label_space or ())), spec.label_map, threshold=spec.threshold
+        )
         cases = [_case(name, files, labels) for name, files in channels.items()]
     go_on = (request.on_missing or spec.on_missing) == "worst"
     return Schedule([Series(cases)], go_on_after_failure=go_on, layout=layout)
