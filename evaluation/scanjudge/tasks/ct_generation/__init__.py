@@ -1,1 +1,1 @@
-"""CT generation: FVD, CLIP scores and 2.5D FID. Only `networks` imports torch."""
+"""Generated volumes: FVD, CLIP scores, 2.5D FID, KID, precision and its kin, MS-SSIM, and copies."""
