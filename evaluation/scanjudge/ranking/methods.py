@@ -37,7 +37,7 @@ class Judge:
             return Standing(score.key.name, _values(score), ranks(score.key.sign * _values(score)))
         if score.per_case is None or score.counts is None:
             raise UsageError(
-                f"{score.key.name} is a score of the whole set, or lacks a value in some cases; use aggregate-then-rank."
+                f"{score.key.name} is a score of the whole set, or some cases lack it; use aggregate-then-rank."
             )
         merit, counts = score.key.sign * score.per_case, np.vstack([np.ones(score.cases), score.counts])
         if self.method == "test-then-rank":
