@@ -161,6 +161,7 @@ def test_ground_truth_without_a_positive_is_the_organisers_fault(tmp_path):
     ("name", "content"),
     [
         ("anything.csv", SOUND),
+        ("p.csv", "case,true,pred\n007,1,0.9\n7,0,0.5\n1.2.3,1,0.4\nd,0,0.1\n"),
         ("p.CSV", "\ufeffRun 3\r\n\r\nID;Cancer\r\nd;0,1\r\n7;0,5\r\n;\r\n007;0,9\r\n1.2.3;0,4\r\n"),
         (
             "p.tsv",

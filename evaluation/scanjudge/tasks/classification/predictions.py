@@ -15,7 +15,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.names import split_name
 from scanjudge.io.tables import Columns, numbers_or_nan
 from scanjudge.tasks.classification.json_rows import SINGLE_VALUE
-from scanjudge.tasks.classification.labels import YES_OR_NO, Scheme, case_column, class_numbers, plain, plain_class
+from scanjudge.tasks.classification.labels import YES_OR_NO, Scheme, case_column, class_numbers, plain
 
 _PROBABILITY_COLUMNS = ("probability", "prob", "score", "likelihood")
 _CLASS_COLUMNS = (SINGLE_VALUE, "predicted", "pred", "class")
@@ -60,11 +60,10 @@ def _probabilities(cells: Sequence[str]) -> Array:
 def read_values(table: Columns, scheme: Scheme) -> Values:
     """Columns are found by name. Probabilities win where a table has the classes as well."""
     places = {plain(name): n for n, name in enumerate(table.names) if n != case_column(table.names)}
-    of_column = {plain_class(_PREFIX.sub("", name)): n for name, n in places.items()}
-    of_column |= {plain_class(name): n for name, n in places.items()}
+    of_column = {plain(_PREFIX.sub("", name)): n for name, n in places.items()} | places
 
     for names in (scheme.classes or scheme.labels, scheme.columns):
-        used = [of_column.get(plain_class(name), -1) for name in names]
+        used = [of_column.get(plain(name), -1) for name in names]
         if min(used) >= 0:
             return Values(np.array([_probabilities(table.cells[n]) for n in used]), used)
     label, decided = plain(scheme.labels[0]), [places[name] for name in _CLASS_COLUMNS if name in places]

@@ -114,7 +114,8 @@ class DetectionTask(CaseTask):
         found = {case: Detections(*own.facts["detections"]) for case, own in measured.items()}
         for case, own in found.items():
             counts = {"lesions": own.lesions, "found": len(own.hits), "false_positives": len(own.false_positives)}
-            result.cases.values[case][WHOLE] |= counts | {"confidence": own.confidence}
+            of_case = result.cases.values[case]
+            of_case[WHOLE] = counts | {"confidence": own.confidence} | of_case[WHOLE]
         if context.report and any(own.lesions for own in found.values()):
             scored, everyone = DetectionSet(list(found.values())), np.ones((1, len(found)))
             (rates,), (recall,) = scored.froc(everyone)
