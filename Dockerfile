@@ -3,6 +3,8 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 ARG PLATFORM=files
 # cuda keeps torch, for a task that runs networks. cpu keeps only the networks that torch has exported.
 ARG DEVICE=cuda
+# Codabench needs 0:0: its worker names no user, and makes an output folder that only root can write.
+ARG RUN_AS=1000:1000
 
 FROM ${BASE_IMAGE} AS base
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1 \
@@ -65,23 +67,17 @@ FROM prepared AS shipped
 ARG GROUND_TRUTH=all
 ARG PLATFORM
 ARG DEVICE
-RUN python -m scanjudge.organiser.image ship /opt/app/ground-truth "$GROUND_TRUTH" "$PLATFORM" /opt/app "$DEVICE" \
+ARG RUN_AS
+RUN if [ "$PLATFORM" = codabench ] && [ "$RUN_AS" != 0:0 ]; then echo "Codabench needs RUN_AS=0:0." >&2; exit 4; fi \
+ && python -m scanjudge.organiser.image ship /opt/app/ground-truth "$GROUND_TRUTH" "$PLATFORM" /opt/app "$DEVICE" \
  && cat /opt/app/contents.txt
 
-FROM ${DEVICE} AS evaluator
+FROM ${DEVICE}
 COPY --from=shipped /opt/app /opt/app
 ARG PLATFORM
+ARG RUN_AS
 ENV SCANJUDGE_PLATFORM=$PLATFORM SCANJUDGE_OFFLINE=1 HF_HUB_OFFLINE=1 HOME=/tmp USER=scanjudge \
     NUMBA_CACHE_LOCATOR_CLASSES=scanjudge.metrics.compiled.ReadOnlyLocator
-USER 1000:1000
+USER $RUN_AS
 WORKDIR /opt/app
 ENTRYPOINT ["scanjudge"]
-
-FROM evaluator AS for-files
-FROM evaluator AS for-grand-challenge-algorithm
-FROM evaluator AS for-forithmus
-# Codabench's worker names no user, and makes an output folder that only root can write.
-FROM evaluator AS for-codabench
-USER 0:0
-
-FROM for-${PLATFORM}

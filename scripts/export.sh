@@ -58,6 +58,7 @@ clean_up() {
 trap clean_up EXIT
 
 build=("$engine" build --platform linux/amd64 --build-arg "PLATFORM=$platform" --build-arg "GROUND_TRUTH=$keep")
+[[ $platform != codabench ]] || build+=(--build-arg RUN_AS=0:0)
 [[ -z ${BASE_IMAGE:-} ]] || build+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
 save=("$engine" save)
 [[ $engine != *podman* ]] || { build+=(--format docker) && save+=(--format docker-archive); }

@@ -126,11 +126,11 @@ def test_the_default_weights_fit_an_unverified_account_without_torch(variant, tm
 
 def test_no_kernel_is_compiled_at_run_time(image):
     code = """
-import importlib, pkgutil, scanjudge.metrics as metrics
-from scanjudge.metrics.precompile import compile_kernels
+import sys
+from scanjudge.organiser.image import compile_kernels
 compile_kernels()
-modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(metrics.__path__, "scanjudge.metrics.")]
-kernels = {k for module in modules for k in vars(module).values() if hasattr(k, "py_func")}
+modules = [module for name, module in sys.modules.items() if name.startswith("scanjudge.")]
+kernels = {k for module in modules for k in vars(module).values() if type(k).__name__ == "CPUDispatcher"}
 print(sum(len(k.stats.cache_hits) for k in kernels), sum(len(k.stats.cache_misses) for k in kernels))"""
     found, compiled = map(int, python_in(image, code).split())
     assert found >= 7
@@ -263,6 +263,11 @@ def test_export_and_acceptance_run(platform, brains, variant, tmp_path):
         assert {name: json.loads(text) for name, text in output.items()} == only_file
     else:
         assert json.loads(output["metrics.json"]) == expected
+
+
+def test_a_codabench_image_that_could_not_write_is_not_built(brains, variant):
+    with pytest.raises(AssertionError, match=r"Codabench needs RUN_AS=0:0\.\n"):
+        build(brains[0], variant, PLATFORM="codabench", GROUND_TRUTH="settings")
 
 
 @pytest.mark.parametrize("platform", ["grand-challenge-algorithm", "codabench"])

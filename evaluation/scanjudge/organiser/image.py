@@ -21,15 +21,17 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 from packaging.requirements import InvalidRequirement, Requirement
 
 from scanjudge.core.errors import ChallengeError, ScanjudgeError
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
 from scanjudge.features.exports import replaced_files
+from scanjudge.io import lzw
 from scanjudge.io.atomic import write_text
 from scanjudge.io.folders import children
-from scanjudge.metrics.precompile import compile_kernels
+from scanjudge.metrics import precompile
 from scanjudge.organiser import rehearsal
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.organiser.shipping import drop_superseded, leaderboard_rows, prune, read_tasks
@@ -38,6 +40,11 @@ from scanjudge.platforms.uploads import GIB
 from scanjudge.results.folder import write_csv
 from scanjudge.tasks.challenge import kind_name, task_folders
 from scanjudge.tasks.registry import Registry
+
+
+def compile_kernels() -> None:
+    precompile.compile_kernels()
+    lzw.is_safe(np.frombuffer(b"\x80\x40\x40", np.uint8))
 
 
 def chosen(source: Path) -> Path:

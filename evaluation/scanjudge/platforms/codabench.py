@@ -1,7 +1,7 @@
 """Codabench, which pulls the image by name and takes the command and the ground truth as two zips.
 
-Its worker gives the container an output folder that only root can write, so the Dockerfile makes this one image
-run as root.
+Its worker gives the container an output folder that only root can write, so this one image is built to run
+as root.
 """
 
 from __future__ import annotations
