@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 logging.getLogger("scanjudge").setLevel(logging.ERROR)
@@ -16,8 +16,11 @@ logging.getLogger("scanjudge").setLevel(logging.ERROR)
 # A child's peak memory starts at its parent's, so a small process in between does the measuring.
 _LAUNCHER = """
 import json, resource, subprocess, sys, time
+if cap := int(sys.argv[1]):
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+status = subprocess.call(sys.argv[2:], stdout=subprocess.DEVNULL)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(json.dumps([status, time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6]))
 """
@@ -50,10 +53,12 @@ def in_turns(functions: Sequence[Callable[[], object]], rounds: int) -> list[flo
     return list(map(statistics.median, zip(*([*map(_once, functions)] for _ in range(rounds)), strict=True)))
 
 
-def command_usage(*arguments: object, expect: int = 0) -> Usage:
-    """Of one `scanjudge` command, start-up included."""
-    line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "scanjudge", *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True, check=True)
+def command_usage(
+    *arguments: object, expect: int = 0, cap_bytes: int = 0, env: Mapping[str, str] | None = None
+) -> Usage:
+    """Of one `scanjudge` command, start-up included. A cap limits its whole address space, not only what is resident."""
+    line = [sys.executable, "-c", _LAUNCHER, str(cap_bytes), sys.executable, "-m", "scanjudge", *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, check=True, env=env)
     status, *usage = json.loads(done.stdout)
     if status != expect:
         raise SystemExit(f"exit {status}, expected {expect}:\n{done.stderr}")
