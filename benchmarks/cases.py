@@ -43,17 +43,17 @@ def _case(folder: Path, name: str, arrays: list[np.ndarray], affine: np.ndarray,
     return case
 
 
-def _pair(name: str) -> tuple[list[np.ndarray], np.ndarray]:
+def real_pair(name: str) -> tuple[list[np.ndarray], np.ndarray]:
     images = [nib.load(SHARED / "segmentation/real" / name / f"{side}.nii.gz") for side in ("reference", "prediction")]
     return [np.array(image.dataobj) for image in images], images[0].affine
 
 
 def glioma(folder: Path) -> Case:
-    return _case(folder / "glioma", "glioma, 3 regions", *_pair("glioma_enhancing"), GLIOMA["eval_regions"])
+    return _case(folder / "glioma", "glioma, 3 regions", *real_pair("glioma_enhancing"), GLIOMA["eval_regions"])
 
 
 def speckled_glioma(folder: Path) -> Case:
-    (reference, prediction), affine = _pair("glioma_enhancing")
+    (reference, prediction), affine = real_pair("glioma_enhancing")
     rng = np.random.default_rng(0)
     speckle = rng.random(prediction.shape) < 0.01
     prediction[speckle] = rng.integers(1, 4, speckle.sum())
@@ -61,7 +61,7 @@ def speckled_glioma(folder: Path) -> Case:
 
 
 def large_ct(folder: Path) -> Case:
-    arrays, affine = _pair("ct_organs_3mm")
+    arrays, affine = real_pair("ct_organs_3mm")
     old, new = np.array(arrays[0].shape), np.array([512, 512, 150])
     index = np.ix_(*(np.arange(m) * n // m for n, m in zip(old, new, strict=True)))
     arrays = [(array * np.isin(array, ORGANS))[index] for array in arrays]

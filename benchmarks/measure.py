@@ -56,7 +56,7 @@ def in_turns(functions: Sequence[Callable[[], object]], rounds: int) -> list[flo
 def command_usage(
     *arguments: object, expect: int = 0, cap_bytes: int = 0, env: Mapping[str, str] | None = None
 ) -> Usage:
-    """Of one `scanjudge` command, start-up included. A cap limits its whole address space, not only what is resident."""
+    """Of one `scanjudge` command, start-up included. A cap limits its whole address space."""
     line = [sys.executable, "-c", _LAUNCHER, str(cap_bytes), sys.executable, "-m", "scanjudge", *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, check=True, env=env)
     status, *usage = json.loads(done.stdout)

@@ -87,6 +87,31 @@ def test_toy_masks(name):
     check(comparisons(*toy_masks(name), TOY_SPACING, GOLDEN["toy"]["masks"][name]))
 
 
+OBJECT_TOYS = golden("segmentation_objects")["cases"]
+
+
+def drawn(toy):
+    masks = np.zeros((2, *toy["shape"]), bool)
+    for mask, side in zip(masks, ("reference", "prediction"), strict=True):
+        for box in toy[side]:
+            mask[tuple(slice(*ends) for ends in box["box"])] = box["value"]
+    return masks
+
+
+@pytest.mark.parametrize("name", [name for name, toy in OBJECT_TOYS.items() if "brats2023_gli" in toy])
+@pytest.mark.parametrize(("track", "growth", "min_volume_mm3"), [("brats2023_gli", 3, 50), ("brats2023_met", 1, 2)])
+def test_toy_lesions_against_the_brats_script(name, track, growth, min_volume_mm3):
+    toy = OBJECT_TOYS[name]
+    ours = metrics.lesion_scores(*drawn(toy), toy["spacing"], growth=growth, min_volume_mm3=min_volume_mm3)
+    assert vars(ours) == pytest.approx(toy[track], abs=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name, toy in OBJECT_TOYS.items() if "panoptica" in toy])
+def test_toy_objects_against_panoptica(name):
+    toy = OBJECT_TOYS[name]
+    assert vars(metrics.panoptic_quality(*drawn(toy))) == pytest.approx(toy["panoptica"], abs=1e-9)
+
+
 if __name__ == "__main__":
     rows = [row for case in GOLDEN["cases"] for row in real_comparisons(case)]
     rows += [row for toy in TOYS for row in comparisons(*toy_masks(toy), TOY_SPACING, GOLDEN["toy"]["masks"][toy])]

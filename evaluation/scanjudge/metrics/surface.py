@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -22,6 +22,7 @@ Convention = Literal["directed", "pooled", "area_weighted"]
 CONVENTIONS = ("directed", "pooled", "area_weighted")
 
 _BATCH = 1 << 15  # bricks in one search, which bounds its memory
+_FAR = 1e100  # stands for infinity, between which and a distance nothing can be interpolated
 _SAMPLE = 256  # the fewest points per direction from which a percentile is first guessed
 _MARGINS = (2.0, 8.0)  # around the guess, in its standard errors: a first try, and a second if that misses
 
@@ -86,10 +87,6 @@ class _Band:
     weights: Array
     above: float
 
-    def joined(self, other: _Band) -> _Band:
-        distances, weights = np.append(self.distances, other.distances), np.append(self.weights, other.weights)
-        return _Band(distances, weights, self.above + other.above).tallied()
-
     def tallied(self) -> _Band:
         """Each distance once, in rising order. On a grid there are few distinct ones."""
         order = self.distances.argsort()
@@ -108,6 +105,15 @@ class _Band:
             below if place == 0 else float(self.distances[place - 1]) if place < running.size else beyond
             for place in places
         ]
+
+
+def _tally(bands: Iterable[_Band]) -> _Band:
+    """Several bands as one. Each is tallied as it comes, so that their points never exist together."""
+    parts = [band.tallied() for band in bands]
+    if len(parts) == 1:
+        return parts[0]
+    distances, weights = np.concatenate([p.distances for p in parts]), np.concatenate([p.weights for p in parts])
+    return _Band(distances, weights, math.fsum(part.above for part in parts)).tallied()
 
 
 @dataclass(frozen=True)
@@ -151,10 +157,6 @@ class _Direction:
         return _Band(band.distances, band.weights * step, 0.0), step
 
 
-def _tally(bands: Iterator[_Band]) -> _Band:
-    return reduce(_Band.joined, bands, next(bands).tallied())
-
-
 class SurfaceDistances:
     """The geometry of one pair of non-empty masks, from which each metric is a small reduction.
 
@@ -179,10 +181,10 @@ class SurfaceDistances:
         self._directions = _Direction(a, b, (z, y, x)), _Direction(b, a, (z, y, x))
         self._totals = [a.total, b.total]
 
-    def _per_percentile(self, bands: list[_Band]) -> list[tuple[_Band, float]]:
+    def _per_percentile(self, bands: Sequence[_Band]) -> list[tuple[_Band, float]]:
         """The bands, with their totals, of which the convention takes a percentile each."""
         if self.convention == "pooled":
-            return [(bands[0].joined(bands[1]), sum(self._totals))]
+            return [(_tally(bands), sum(self._totals))]
         return list(zip(bands, self._totals, strict=True))
 
     def _percentile(self, bands: list[_Band], below: float, beyond: float) -> float:
@@ -199,16 +201,14 @@ class SurfaceDistances:
     def _likely_range(self, standard_errors: float) -> tuple[float, float]:
         """Where the samples put the 95th percentile."""
         samples, steps = zip(*(direction.sample for direction in self._directions), strict=True)
+        # A share of 0.05 among n points, of which every step-th was measured, has about this standard error.
         points = [int(count_points(direction.source.bricks.bits).sum()) for direction in self._directions]
         margin = standard_errors * max(math.sqrt(0.05 * (step - 1) / n) for step, n in zip(steps, points, strict=True))
-        floors, ceilings = zip(
-            *(
-                band.at([(0.95 - margin) * total, (0.95 + margin) * total], total, 0.0, math.inf)
-                for band, total in self._per_percentile(list(samples))
-            ),
-            strict=True,
-        )
-        return max(floors), max(ceilings)
+        ranges = [
+            band.at([(0.95 - margin) * total, (0.95 + margin) * total], total, below=0.0, beyond=math.inf)
+            for band, total in self._per_percentile(samples)
+        ]
+        return max(floor for floor, _ in ranges), max(ceiling for _, ceiling in ranges)
 
     def hd95(self) -> float:
         if all(direction.sample[1] == 1 for direction in self._directions):
@@ -217,8 +217,8 @@ class SurfaceDistances:
             floor, ceiling = self._likely_range(standard_errors)
             bands = [_tally(direction.batches(floor, ceiling)) for direction in self._directions]
             # If the points outside the band change nothing at either end of their ranges, the value is exact.
-            value = self._percentile(bands, 0.0, min(ceiling, 1e100))
-            if value == self._percentile(bands, floor, 1e101):
+            value = self._percentile(bands, below=0.0, beyond=min(ceiling, _FAR))
+            if value == self._percentile(bands, below=floor, beyond=2 * _FAR):
                 return value
         return self._percentile([_tally(direction.batches()) for direction in self._directions], 0.0, 0.0)
 
