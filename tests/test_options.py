@@ -157,3 +157,11 @@ def test_named_labels_become_the_keys_of_a_task_with_a_name(tmp_path):
     assert (list(result.tasks), result.scores["Dice_enhancing"]) == (["segmentation"], 1)
     scanjudge.init(truth)
     assert "3 (enhancing)" in (truth / "participants/README.md").read_text()
+
+
+def test_references_in_a_training_folder_are_never_dropped_in_silence(entered):
+    save(entered[1] / "training/c2.mha", REFERENCE)
+    assert "training/ of task toy holds 1 image, not scored as cases." in scanjudge.evaluate(*entered).notices
+    (entered[1] / "manifest_test.json").write_text('{"train": ["c2"], "test": ["c1"]}')
+    save(entered[0] / "c2.mha", REFERENCE)
+    assert scanjudge.evaluate(*entered, split="train").scores["Dice"] == 1

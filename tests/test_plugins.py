@@ -193,7 +193,8 @@ def test_editing_a_plugin_voids_its_cached_cases_and_its_results(tmp_path, caplo
 
 def faulty(body):
     decorator = '@segmentation_metric(key="Mine", higher_is_better=True, best=1.0, worst=0.0)'
-    return f"from scanjudge.plugins import *\n{decorator}\ndef mine(pair):\n    if pair.case != 'c2':\n        return 1\n    {body}\n"
+    function = f"def mine(pair):\n    if pair.case != 'c2':\n        return 1\n    {body}\n"
+    return f"from scanjudge.plugins import *\n{decorator}\n{function}"
 
 
 @pytest.mark.parametrize(

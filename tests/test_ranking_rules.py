@@ -190,3 +190,8 @@ def test_a_stored_mean_that_counted_healthy_cases_as_perfect_is_corrected(tmp_pa
     ranking = scanjudge.rank(folders, "Dice")
     assert table(ranking) == [("keen", 1, 0.5), ("idle", 2, 0)]
     assert any("computed again from the cases" in notice for notice in ranking["notices"])
+
+
+def test_a_groups_name_in_two_unicode_forms_is_one_group(tmp_path):
+    (folder,) = score_all(tmp_path, {"x": CROSSED["x"]}, "case,centre\nc0,T\u00fcbingen\nc1,Tu\u0308bingen\n")
+    assert [group["cases"] for group in read_json(folder / "details.json")["tasks"]["t"]["groups"]] == [["c0", "c1"]]

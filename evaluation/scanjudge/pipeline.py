@@ -186,7 +186,7 @@ def _measure(
         owners += [own.id] * len(batch)
         jobs += with_plugins(batch, own.definition.plugins)
     with runner.run(jobs, "Checking" if doomed else "Reading and scoring") as outcomes:
-        passed = validation.note(owners, outcomes)
+        passed = validation.sort_outcomes(owners, outcomes)
     validation.refuse_if_needed()
 
     results = {}

@@ -6,7 +6,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -45,6 +45,7 @@ class Job(Generic[Plan]):
     files: tuple[Source, ...]
     plan: Plan
     key: str
+    _: KW_ONLY
     limits: Limits = DEFAULT_LIMITS
     memory_bytes: int = 1 << 29
     weights: tuple[tuple[Path, str], ...] = ()

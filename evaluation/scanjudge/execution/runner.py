@@ -63,7 +63,11 @@ def with_plugins(jobs: Sequence[Job[Any]], plugins: tuple[Plugin, ...]) -> Seque
 
 @contextmanager
 def open_runner(
-    workers: int | None, device: str, batch_size: int | None, cache: str | Path | None, scheduler: Any
+    workers: int | None,
+    device: str = "cpu",
+    batch_size: int | None = None,
+    cache: str | Path | None = None,
+    scheduler: Any = None,
 ) -> Iterator[Runner]:
     check_device(device)
     for name, value in (("workers", workers), ("batch_size", batch_size)):

@@ -13,7 +13,7 @@ from typing import Any
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.bundles import TaskFiles
-from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout, as_layout
+from scanjudge.ground_truth.layouts import IMAGES, ROI, TRAINING, DataRoot, Layout, as_layout
 from scanjudge.ground_truth.splits import read_splits, require_splits
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo
 from scanjudge.io.folders import children
@@ -157,7 +157,7 @@ class TaskFolder:
             left_out["no label map in the case's folder"] = folders - self._cases
         if self.root.candidates:
             left_out["in a format that cannot be read"] = self._unread
-        return [
+        notices = [
             Finding(
                 "",
                 f"{count(len(names), 'reference')} in task {self.id} left out: {reason}",
@@ -166,6 +166,11 @@ class TaskFolder:
             for reason, names in left_out.items()
             if names
         ]
+        for side_folder in (TRAINING, IMAGES) if self._splits is None and not self.layout_in_use else ():
+            if others := {without_ending(stem) for stem in self.root.side_images(side_folder)} - self._bare_cases:
+                cause = f"{side_folder}/ of task {self.id} holds {count(len(others), 'image')}, not scored as cases"
+                notices.append(Finding("", cause))
+        return notices
 
     def require_cases(self, found: int) -> None:
         if not found and not self.allow_empty:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,7 +73,7 @@ def read_groups(*folders: Path) -> Groups:
     columns = {}
     for name, cells in zip(table.names, table.cells, strict=True):
         if name and name.casefold() != "case":
-            exact = dict(zip(cases, cells, strict=True))
+            exact = {case: unicodedata.normalize("NFC", cell) for case, cell in zip(cases, cells, strict=True)}
             columns[name] = {
                 case.casefold(): cell for case, cell in exact.items() if folded[case.casefold()] == 1
             } | exact

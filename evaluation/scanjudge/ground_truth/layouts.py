@@ -176,6 +176,8 @@ class DataRoot:
     def labels(self, layout: Layout | None, only: Sequence[str] | None = None) -> dict[str, str]:
         """Case id -> its one reference file."""
         found = self.cases(layout)
+        if only is not None and layout is None:  # a case list can also name the files of training/
+            found = {stem: [file.name for file in files] for stem, files in self.side_images(TRAINING).items()} | found
         cases = sorted(found if only is None else set(only) & set(found))
         for case in cases:
             if len(found[case]) > 1:

@@ -53,7 +53,7 @@ def init(
     if bundle and root.is_dir() and has_task_files(root):
         bundle = None  # the folder's own files stay in force, so they are what the pack must describe
     warnings: list[Finding] = []
-    with for_the_organiser(), open_runner(workers, "cpu", None, None, None) as runner:
+    with for_the_organiser(), open_runner(workers) as runner:
         places = [_assuming(place, kind, mode) for place in task_folders(root, bundle=bundle, reveal=True)]
         tasks = load_tasks(places)
         for own in tasks:

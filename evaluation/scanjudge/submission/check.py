@@ -31,10 +31,10 @@ def check(
     announce([*validation.notices, *(n for found in validation.entered.values() for n in found.notices)], False)
     jobs = [(task, job) for task in validation.entered for job in validation.verifications(task, limits)]
     with (
-        open_runner(workers, "cpu", None, None, None) as runner,
+        open_runner(workers) as runner,
         runner.run([job for _, job in jobs], "Checking") as done,
     ):
-        passed = validation.note((task for task, _ in jobs), done)
+        passed = validation.sort_outcomes((task for task, _ in jobs), done)
     records = [record for outcomes in passed.values() for _, record in outcomes]
     announce([Finding(*notice) for record in records for notice in record.get("notices", ())], False)
     if problems := validation.all_problems(tolerate_failures=False):

@@ -47,7 +47,7 @@ class Validation:
     def verifications(self, task: str, limits: Limits) -> list[Job[Any]]:
         return [self.rules[task].verification(case, files, limits) for case, files in self.entered[task].cases.items()]
 
-    def note(self, tasks: Iterable[str], outcomes: Iterable[tuple[Job[Any], Outcome]]) -> dict[str, list[Any]]:
+    def sort_outcomes(self, tasks: Iterable[str], outcomes: Iterable[tuple[Job[Any], Outcome]]) -> dict[str, list[Any]]:
         """Record the refusals among `outcomes`, whose tasks are listed alike. Returns the rest, by task."""
         passed: dict[str, list[Any]] = {task: [] for task in self.entered}
         for task, (job, outcome) in zip(tasks, outcomes, strict=True):

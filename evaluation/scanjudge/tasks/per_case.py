@@ -154,8 +154,8 @@ class CaseTask(Task):
             score_subset=partial(self._subset_scores, table),
         )
         self.finish(result, measured, accepted, context)
-        by_part = [own for case in measured.values() for own in (*case.values.values(), *case.terms.values())]
-        counted = {name for own in by_part for name in own}
+        counted = {metric for _, _, metric, _ in table.rows()}
+        counted |= {metric for parts in table.terms.values() for terms in parts.values() for metric in terms}
         if idle := [m.key for m in self.metrics if m.name not in counted and m.name not in result.left_out]:
             cause = "every case was left out of some keys, which therefore show their best values"
             result.private_notices.append(Finding("", cause, excerpt(idle)))

@@ -109,7 +109,7 @@ class MedMnistRules(Rules):
         """Nothing to do: each array's shape is checked as it is read, before it is allocated."""
 
     def verification(self, case: str, files: Files, limits: Limits) -> Job[Any]:
-        return Job(verify, case, files, self.expectation(case), fingerprint(self.expectation(case)), limits)
+        return Job(verify, case, files, self.expectation(case), fingerprint(self.expectation(case)), limits=limits)
 
     def instructions(self) -> list[str]:
         seeds = (

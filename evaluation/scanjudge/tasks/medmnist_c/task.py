@@ -56,7 +56,7 @@ class MedMnistTask(Task):
             name = dataset_of(case)
             plan = DatasetPlan(self.rules.expectation(case), self.labels[name], self.thresholds.get(name, []))
             key = fingerprint(plan.expected, plan.thresholds, digests[name])
-            jobs.append(Job(measure, case, files, plan, key, context.limits))
+            jobs.append(Job(measure, case, files, plan, key, limits=context.limits))
         return jobs
 
     def _digests(self) -> dict[str, str]:

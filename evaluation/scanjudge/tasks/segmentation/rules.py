@@ -35,7 +35,7 @@ class SegmentationRules(GridRules):
 
     def verification(self, case: str, files: Files, limits: Limits) -> Job[Any]:
         plan = self.reference_grid(case), self.labels
-        return Job(verify, case, files, plan, fingerprint(repr(plan)), limits)
+        return Job(verify, case, files, plan, fingerprint(repr(plan)), limits=limits)
 
     def instructions(self) -> list[str]:
         if self.label_space is None:
