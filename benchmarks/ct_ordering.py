@@ -2,9 +2,10 @@
 
 python -m benchmarks.ct_ordering FOLDER [SCAN ...]     about 15 CPU minutes with two scans; FOLDER keeps the features
 
-The references are two phantoms and the given scans, each brought to 384 x 384 x 200 voxels and given 15 HU of noise.
-A generator is a fault applied to every reference. The full grids are those of `standard`, with two departures that
-the open weights and the time call for: FID runs on ResNet-50, and on every 64th slice.
+The references are the given scans and enough phantoms to make three, at least one. Each is brought to 384 x 384 x 200
+voxels and given 15 HU of noise. A generator is a fault applied to every reference, or a collapse. The full grids are
+those of `standard`, with two departures that the open weights and the time call for: FID runs on ResNet-50, and on
+every 64th slice.
 """
 
 from __future__ import annotations
@@ -99,23 +100,19 @@ def scores(found: dict[tuple[str, str, str], Record], grid: str, names: list[str
     real = [found[grid, "none", name] for name in names]
     generators = {fault: [found[grid, fault, name] for name in names] for fault in FAULTS if fault != "none"}
     generators["collapse to one volume"] = [real[0]] * len(real)
-    if len(real) > 2:
-        generators["one volume repeated"] = [*real[:-1], real[0]]
+    generators["one volume repeated"] = [*real[:-1], real[0]]
     return {name: distances(real, generated) for name, generated in generators.items()}
 
 
 def main(folder: str, *scans: str) -> None:
-    sets = {"phantoms": ["phantom 0", "phantom 1"]}
-    if len(scans) > 1:
-        sets |= {"scans": list(scans), "all": [*sets["phantoms"], *scans]}
-    found = features(Path(folder), max(sets.values(), key=len))
-    for title, names in sets.items():
-        full, quick = (scores(found, grid, names) for grid in SPECS)
-        table = np.array([[full[name][0], quick[name][0], full[name][1], quick[name][1]] for name in full])
-        rows = [[name, *(f"{value:.3g}" for value in values)] for name, values in zip(full, table, strict=True)]
-        taus = [kendalltau(table[:, n], table[:, n + 1]).statistic for n in (0, 2)]
-        rows.append(["Kendall's tau", "", f"{taus[0]:.2f}", "", f"{taus[1]:.2f}"])
-        print_table((f"Generator, on {title}", "FVD, full", "FVD, quick", "FID, full", "FID, quick"), rows)
+    names = [*(f"phantom {n}" for n in range(max(1, 3 - len(scans)))), *scans]
+    found = features(Path(folder), names)
+    full, quick = (scores(found, grid, names) for grid in SPECS)
+    table = np.array([[full[name][0], quick[name][0], full[name][1], quick[name][1]] for name in full])
+    rows = [[name, *(f"{value:.3g}" for value in values)] for name, values in zip(full, table, strict=True)]
+    taus = [kendalltau(table[:, n], table[:, n + 1]).statistic for n in (0, 2)]
+    rows.append(["Kendall's tau", "", f"{taus[0]:.2f}", "", f"{taus[1]:.2f}"])
+    print_table(("Generator", "FVD, full", "FVD, quick", "FID, full", "FID, quick"), rows)
 
 
 if __name__ == "__main__":
