@@ -105,7 +105,8 @@ def evaluate(
 
         bundle = find_bundle(benchmark) if benchmark else None
         folders = task_folders(truth, bundle=bundle, baked=baked, layout=as_layout(layout), split=split, limits=limits)
-        folders = [replace(own, overrides=dict(settings or {})) for own in folders]
+        if settings:
+            folders = [replace(own, overrides=dict(settings)) for own in folders]
         if hide_cases is None:
             hide_cases = any(_hides_cases(own, host) for own in folders)
         stack.enter_context(_hiding(hide_cases))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from scanjudge.core.errors import ChallengeError, excerpt
 from scanjudge.core.schema import did_you_mean
@@ -25,11 +25,13 @@ class _Declared:
     found_in: str
     plugin: str = ""
 
+    @cached_property
     def metrics(self) -> list[Metric]:
         own = self.record.metrics if isinstance(self.record, Kind) else [self.record]
         return [replace(metric, found_in=self.found_in, plugin=self.plugin) for metric in own]
 
 
+@cache
 def _built_in(name: str) -> _Declared:
     found_in = f"scanjudge.tasks.{name}.kind:KIND"
     return _Declared(pkgutil.resolve_name(found_in), found_in)
@@ -91,7 +93,7 @@ class Registry:
     def metrics(self, kind: str) -> dict[str, Metric]:
         """By name: the kind's own metrics, then those that plug-ins add to it."""
         own = self.kind(kind).metrics
-        by_name = {metric.name: metric for metric in self._declaration(kind).metrics()}
+        by_name = {metric.name: metric for metric in self._declaration(kind).metrics}
         for declared in self._declared:
             record = declared.record
             if not isinstance(record, Metric) or record.kind != kind or any(record is metric for metric in own):
@@ -101,7 +103,7 @@ class Registry:
                     f"The plug-in {declared.plugin} defines the metric {record.name}, which exists. "
                     "Give it another name; it may keep the key."
                 )
-            (by_name[record.name],) = declared.metrics()
+            (by_name[record.name],) = declared.metrics
         return by_name
 
     def plugins_behind(self, kind: str, metrics: Sequence[Metric]) -> list[Plugin]:
