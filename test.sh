@@ -26,7 +26,7 @@ else
 fi
 
 if [[ -n $engine ]]; then
-  .venv/bin/python -m pytest -q -m "container and not slow" --durations 10
+  .venv/bin/python -m pytest -q -m "container and not slow" --numprocesses 2 --dist loadgroup --durations 10
 else
   echo "SKIPPED: the container tests, because neither docker nor podman answers."
 fi

@@ -71,8 +71,9 @@ compressed() { "${save[@]}" "$1" | "$(command -v pigz || echo gzip)" -1; }
 works_without_torch() { "${run[@]}" "$1" prepare; }
 
 check_image() {
-  local volumes=() place
-  for place in $(step places "$platform"); do volumes+=(--volume "$place"); done
+  local volumes=() places place
+  places=$(step places "$platform")
+  for place in $places; do volumes+=(--volume "$place"); done
   "$engine" run --name "$folders" --network none "${volumes[@]}" --entrypoint python "$prepared" \
     -m scanjudge.organiser.image rehearse /opt/app/ground-truth "$keep" "$platform"
   run+=(--volumes-from "$folders")
@@ -81,7 +82,7 @@ check_image() {
 }
 
 write_archives() {
-  local contents name=scanjudge-$platform upload size cpu_size='' file
+  local contents name=scanjudge-$platform uploads upload size cpu_size='' file
   mkdir -p "$output"
   output=$(cd "$output" && pwd)
   scratch=$(mktemp -d "$output/.export.XXXXXX")
@@ -89,7 +90,8 @@ write_archives() {
   [[ $contents != EXAMPLE* ]] || name=scanjudge-example-$platform
 
   shipped_file leaderboard.csv >"$scratch/$name-leaderboard.csv"
-  for upload in $(step uploads "$platform"); do
+  uploads=$(step uploads "$platform")
+  for upload in $uploads; do
     step pack /opt/app/ground-truth "$platform" "$upload" >"$scratch/$name-$upload"
   done
   echo "Saving the image; with torch this takes some minutes."

@@ -9,6 +9,7 @@ import uuid
 import zipfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 from support import ROOT, zip_folder
@@ -28,6 +29,8 @@ CHECKOUT_FILES = [
     "export.sh",
     "run.sh",
 ]
+# These tests run one after another, so that torch is installed once. The others run beside them.
+builds_with_torch = pytest.mark.xdist_group("torch")
 
 
 def engine(*arguments, check=True):

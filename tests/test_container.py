@@ -19,6 +19,7 @@ import scanjudge
 from containers import (
     archived_config,
     build,
+    builds_with_torch,
     checkout,
     engine,
     export,
@@ -81,6 +82,7 @@ def score_the_example(image, folder, **options):
     return done.stderr
 
 
+@builds_with_torch
 def test_the_example(image, tmp_path):
     log = score_the_example(image, tmp_path)
     assert "EXAMPLE challenge" in log
@@ -90,11 +92,13 @@ def test_the_example(image, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in driver is written in C")
+@builds_with_torch
 def test_a_driver_is_found_where_clouds_mount_it_and_passed_over_if_too_old(image, tmp_path):
     mount = f"--volume={write_old_driver(tmp_path / 'driver')}:/usr/local/nvidia/lib64:ro"
     assert "driver on your system is too old" in score_the_example(image, tmp_path, options=[mount])
 
 
+@builds_with_torch
 def test_the_example_without_torch(example_checkout, variant, tmp_path):
     export(example_checkout, "--device", "cpu", "--tag", variant, "--output", tmp_path / "dist")
     assert (tmp_path / "dist/scanjudge-example-files.tar.gz").stat().st_size < GIB
@@ -124,6 +128,7 @@ def test_the_default_weights_fit_an_unverified_account_without_torch(variant, tm
     assert read_json(tmp_path / "without/metrics.json") == pytest.approx(expected, rel=1e-4)
 
 
+@builds_with_torch
 def test_no_kernel_is_compiled_at_run_time(image):
     code = """
 import sys
@@ -138,6 +143,7 @@ print(sum(len(k.stats.cache_hits) for k in kernels), sum(len(k.stats.cache_misse
 
 
 @needs_real_data
+@builds_with_torch
 def test_real_data_in_one_zip_scores_as_it_does_outside(image, tmp_path):
     truth, files = tmp_path / "truth", tmp_path / "files"
     write_ct_task(
@@ -169,6 +175,7 @@ def test_real_data_in_one_zip_scores_as_it_does_outside(image, tmp_path):
     assert min(outside.scores[key] for key in ("Dice", "HD95", "FVD_CTNet", "FID_2p5D_Avg", "CLIPScore_I2I")) > 0
 
 
+@builds_with_torch
 def test_features_ship_without_the_scans(image, variant, tmp_path):
     truth = write_ct_task(tmp_path / "truth", 4)
     (truth / "backup.zip").write_bytes((truth / "chest_01.mha").read_bytes())
@@ -279,6 +286,7 @@ def test_the_quick_check(platform, brains, variant):
 @pytest.mark.parametrize(
     ("options", "reason"), [(["--tmpfs", "/output:size=4k,mode=1777"], "No space left"), ([], "Read-only")]
 )
+@builds_with_torch
 def test_a_full_or_unwritable_output(options, reason, image, tmp_path):
     mounts = {"/input": shutil.copytree(example.SUBMISSION / "brain", tmp_path / "input")}
     mounts[UPLOADED] = shutil.copytree(example.GROUND_TRUTH / "brain", tmp_path / "truth")
@@ -287,6 +295,7 @@ def test_a_full_or_unwritable_output(options, reason, image, tmp_path):
     assert f"/output cannot be written as user id 1000: {reason}" in done.stderr.splitlines()[-1]
 
 
+@builds_with_torch
 def test_stopping_the_container(image, tmp_path):
     truth, submission = write_slow_cases(tmp_path, 40)
     name = f"{TAG}-stopped"
