@@ -110,13 +110,11 @@ def test_area_weighted_masd():
         assert metrics.masd(r, p, spacing, convention="area_weighted") == pytest.approx(expected)
 
 
-def test_keeping_and_removing_a_mask():
+def test_boxes():
     for seed in range(30):
         array, area, _ = random_pair(seed)
         rng = np.random.default_rng(seed)
-        labels, mask = array * rng.integers(1, 4, array.shape), encode(area).mask()
-        assert (decode(encode(labels).within(mask), array.shape) == labels * area).all()
-        assert (decode(encode(labels).without(mask), array.shape) == labels * ~area).all()
+        mask = encode(area).mask()
         first, end = rng.integers(0, 4, array.ndim), rng.integers(2, 12, array.ndim)
         box = np.zeros_like(array)
         box[tuple(map(slice, first, end))] = True

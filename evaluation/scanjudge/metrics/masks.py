@@ -287,17 +287,6 @@ class LabelMap:
         keep[1:, 0] = keep[:-1, 1] = self.starts[1:] != self.ends[:-1]
         return Mask(bounds[keep], self.ndim)
 
-    def within(self, mask: Mask) -> LabelMap:
-        """Only the voxels inside `mask`, such as a region of interest."""
-        other = LabelMap.of_mask(mask)
-        mine, theirs, shared = self.overlaps(other)
-        starts = np.maximum(self.starts[mine], other.starts[theirs])
-        return LabelMap(starts, starts + shared, self.labels[mine], self.ndim)
-
-    def without(self, mask: Mask) -> LabelMap:
-        """Only the voxels outside `mask`, such as those to be ignored."""
-        return self.within(Mask(np.concatenate([[0], mask.bounds, [END]]), mask.ndim))
-
     def labels_at(self, addresses: Array) -> Array:
         """The labels of voxels that are all in the map."""
         labels: Array = self.labels[np.searchsorted(self.ends, addresses, side="right")]

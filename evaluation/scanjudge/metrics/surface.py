@@ -90,8 +90,9 @@ class _Band:
     def tallied(self) -> _Band:
         """Each distance once, in rising order. On a grid there are few distinct ones."""
         order = self.distances.argsort()
-        distances = self.distances[order]
-        firsts = np.flatnonzero(np.diff(distances, prepend=-1.0))
+        distances, is_first = self.distances[order], np.ones(order.size, bool)
+        is_first[1:] = distances[1:] != distances[:-1]
+        firsts = is_first.nonzero()[0]
         return _Band(distances[firsts], np.add.reduceat(self.weights[order], firsts), self.above)
 
     def at(self, positions: Sequence[float], total: float, below: float, beyond: float) -> list[float]:
@@ -99,11 +100,12 @@ class _Band:
 
         The weight that is missing from `total` is taken to lie at `below`, and the weight above the band at `beyond`.
         """
-        running = total - self.above - self.weights.sum() + np.append(0.0, self.weights).cumsum()
-        places = (int(place) for place in running.searchsorted(positions))
+        running = self.weights.cumsum()
+        start = total - self.above - (running[-1] if running.size else 0.0)
+        places = (start + running).searchsorted(positions).tolist()
         return [
-            below if place == 0 else float(self.distances[place - 1]) if place < running.size else beyond
-            for place in places
+            below if position <= start else float(self.distances[place]) if place < running.size else beyond
+            for position, place in zip(positions, places, strict=True)
         ]
 
 
@@ -155,6 +157,14 @@ class _Direction:
         step = 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
         band = _tally(self._search(every_nth(self._apart, counts, step), 0.0, math.inf))
         return _Band(band.distances, band.weights * step, 0.0), step
+
+    def band(self, floor: float = 0.0, ceiling: float = math.inf) -> _Band:
+        """Tallied. It is cut from the sample if that has every point."""
+        sample, step = self.sample
+        if step > 1:
+            return _tally(self.batches(floor, ceiling))
+        first, end = sample.distances.searchsorted(floor), sample.distances.searchsorted(ceiling, side="right")
+        return _Band(sample.distances[first:end], sample.weights[first:end], float(sample.weights[end:].sum()))
 
 
 class SurfaceDistances:
@@ -211,16 +221,15 @@ class SurfaceDistances:
         return max(floor for floor, _ in ranges), max(ceiling for _, ceiling in ranges)
 
     def hd95(self) -> float:
-        if all(direction.sample[1] == 1 for direction in self._directions):
-            return self._percentile([direction.sample[0] for direction in self._directions], 0.0, 0.0)
-        for standard_errors in _MARGINS:
+        is_sampled = any(direction.sample[1] > 1 for direction in self._directions)
+        for standard_errors in _MARGINS if is_sampled else ():
             floor, ceiling = self._likely_range(standard_errors)
-            bands = [_tally(direction.batches(floor, ceiling)) for direction in self._directions]
+            bands = [direction.band(floor, ceiling) for direction in self._directions]
             # If the points outside the band change nothing at either end of their ranges, the value is exact.
             value = self._percentile(bands, below=0.0, beyond=min(ceiling, _FAR))
             if value == self._percentile(bands, below=floor, beyond=2 * _FAR):
                 return value
-        return self._percentile([_tally(direction.batches()) for direction in self._directions], 0.0, 0.0)
+        return self._percentile([direction.band() for direction in self._directions], below=0.0, beyond=0.0)
 
     def hd(self) -> float:
         largest = max(direction.sample[0].distances.max(initial=0.0) for direction in self._directions)

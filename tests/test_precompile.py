@@ -1,0 +1,36 @@
+"""An image cannot store machine code once it runs, so its build must compile every kernel, for every input."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+from scanjudge import metrics
+from scanjudge.metrics import runs, segmentation
+from scanjudge.metrics.precompile import compile_kernels
+from scanjudge.metrics.regions import METRICS
+from scanjudge.metrics.surface import CONVENTIONS
+
+
+def signatures():
+    modules = [importlib.import_module(f"{metrics.__name__}.{m.name}") for m in pkgutil.iter_modules(metrics.__path__)]
+    return {
+        name: len(value.signatures)
+        for module in modules
+        for name, value in vars(module).items()
+        if isinstance(value, Dispatcher) and not value.targetoptions.get("forceinline")
+    }
+
+
+def test_each_kernel_has_the_one_form_that_is_compiled_ahead(monkeypatch):
+    compile_kernels()
+    ahead = signatures()
+    assert ahead == dict.fromkeys(ahead, 1)
+    for limit, shape, dtype in ((10_000, (9, 8, 7), np.float32), (3, (9, 8, 7), np.int16), (3, (9, 1), np.uint8)):
+        monkeypatch.setattr(runs, "_ALWAYS_RUNS", limit)
+        pair = np.random.default_rng(0).integers(0, 3, (2, *shape)).astype(dtype)
+        for convention in CONVENTIONS:
+            spacing = (1, 2, 3)[: len(shape)]
+            segmentation.score_regions(*pair, spacing, {"a": [1]}, metrics=METRICS, convention=convention)
+    assert signatures() == ahead
