@@ -42,7 +42,7 @@ def judge(root: Path, host: Platform) -> str:
     """Raises if a leaderboard column has no score. Otherwise says which keys fall short of their best value."""
     written = json.loads((host.output / host.score_file).read_text())
     scores = written["metrics"] if host.nested else written
-    best = {}
+    best: dict[str, float | None] = {}
     for own in read_tasks(root):
         of_metric = {metric.name: metric.best for metric in own.task.metrics}
         best |= {key.name: of_metric.get(key.metric) for key in own.keys}
