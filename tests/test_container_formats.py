@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from containers import build, checkout, engine, run_image
+from containers import build, builds_with_torch, checkout, engine, run_image
 from image_writers import FORMATS, write
 from support import SHARED, golden, needs_real_data, read_json, write_task
 
-pytestmark = [pytest.mark.container, needs_real_data]
+pytestmark = [pytest.mark.container, builds_with_torch, needs_real_data]
 PAIRS = golden("segmentation")["cases"]
 TAG = "scanjudge-test-formats"
 

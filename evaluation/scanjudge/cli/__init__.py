@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import logging
 import os
@@ -16,6 +17,7 @@ from scanjudge.core.extras import MissingExtraError, restart_with
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, imports spend much of their time in the garbage collector
 
 
 class _Stopped(BaseException):
@@ -38,6 +40,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # Left alone, torch and BLAS start a thread for each of the host's cores, whatever the container may use.
     if not any(name in os.environ for name in THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))

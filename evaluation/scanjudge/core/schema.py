@@ -40,7 +40,7 @@ Format = Annotated[int, Field(ge=1, le=1)]
 class Settings(BaseModel):
     """Immutable, with unknown keys as errors. Letter case and hyphens in a key do not matter."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
