@@ -26,10 +26,10 @@ def _vlm3d(fid_backbone: str, ridge: float, repeated_prompt: str) -> dict[str, d
 
 PROTOCOLS: dict[str, dict[str, dict[str, Any]]] = {
     "standard": {"fvd": {}, "clip": {}, "fid": {}},
-    "quick": {
-        "fvd": {"shape": (132, 224, 224)},
+    "quick": {  # few slices at nearly full resolution: coarser ones weigh noise against blur otherwise
+        "fvd": {"shape": (36, 420, 420)},
         "clip": {"slices": 8},
-        "fid": {"backbone": "resnet50", "spacing_mm": 2.0, "shape": (224, 224, 224), "slice_stride": 6},
+        "fid": {"backbone": "resnet50", "spacing_mm": 1.25, "shape": (320, 320, 320), "slice_stride": 24},
     },
     "vlm3d-2025": _vlm3d("radimagenet_resnet50", 0.0, "first"),
     "vlm3d-2026": _vlm3d("squeezenet1_1", 1e-6, "last"),
