@@ -114,8 +114,10 @@ def test_all_three_kinds_score_as_they_do_locally(client, cluster, tmp_path):
     result = scanjudge.evaluate(example.SUBMISSION, truth, scheduler=client)
     assert result.details["tasks"]["chest"]["prepared"]
     assert result.metrics == expected
-    assert client.run(networks) == loaded
-    assert [len(own) for own in loaded.values()] == [3, 3]
+    # One worker may have spent the whole first run on the prompts, and then had none.
+    loaded = {worker: own for worker, own in loaded.items() if own}
+    assert {len(own) for own in loaded.values()} == {3}
+    assert loaded.items() <= client.run(networks).items()
 
 
 def finished(cache):

@@ -70,7 +70,7 @@ def test_the_report(page, tmp_path):
     assert sorted_by(table, "case") == [MARKUP, "c2", "c10"]
     assert page.locator("blockquote").first.inner_text() == MARKUP
     assert page.locator("svg.slice image").count() == 3 * 2 * 3
-    assert "FVD_CTNet" in page.locator("section", has_text="real against real").inner_text()
+    assert "FVD_CTNet" in page.locator("section", has_text="Yardstick").inner_text()
     # The worst case's reference region is 10 voxels of 0.5 mm by 5 of 2.5 mm in the coronal plane.
     box = (
         page.locator('svg[aria-label="coronal"] .overlap, svg[aria-label="coronal"] .reference')

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -53,14 +52,12 @@ class Job(Generic[Plan]):
     plugins: tuple[Plugin, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The job may hold a plug-in's functions and classes, so a worker must load those before it unpickles the rest.
-        return _received, (self.plugins, pickle.dumps(vars(self), pickle.HIGHEST_PROTOCOL))
+        # The job may hold a plug-in's functions and classes. Unpickling a plug-in loads it, so those come first.
+        return _received, (self.plugins, vars(self))
 
 
-def _received(plugins: Sequence[Plugin], fields: bytes) -> Job[Any]:
-    for plugin in plugins:
-        plugin.module()
-    return Job(**pickle.loads(fields))
+def _received(_: Sequence[Plugin], fields: dict[str, Any]) -> Job[Any]:
+    return Job(**fields)
 
 
 @dataclass(frozen=True)

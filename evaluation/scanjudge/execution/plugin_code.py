@@ -29,6 +29,9 @@ class Plugin:
     installed_as: str = ""
     release: str = ""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _loaded, (self.name, self.source, self.installed_as, self.release)
+
     @cached_property
     def sha256(self) -> str:
         """Line ends do not count, as Git changes them on some systems."""
@@ -65,6 +68,12 @@ class Plugin:
         if not isinstance(packages, list | tuple) or not all(isinstance(name, str) for name in packages):
             raise ChallengeError(f'{self.name}: PACKAGES should be a list such as ["scikit-learn==1.9.1"].')
         return list(packages)
+
+
+def _loaded(name: str, source: bytes, installed_as: str, release: str) -> Plugin:
+    plugin = Plugin(name, source, installed_as, release)
+    plugin.module()
+    return plugin
 
 
 def _assigns(node: ast.Assign | ast.AnnAssign, name: str) -> bool:
