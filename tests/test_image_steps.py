@@ -152,3 +152,11 @@ def test_the_references_are_laid_out_as_on_the_platform(platform, tmp_path):
     (host.output / host.score_file).write_text(json.dumps({"metrics": {}}))
     with pytest.raises(ChallengeError, match="no score for the columns a_Dice"):
         rehearsal.judge(truth, host)
+
+
+@pytest.mark.parametrize("platform", ["files", "grand-challenge-algorithm"])
+def test_a_task_named_after_the_ground_truths_folder_can_be_checked(platform, tmp_path):
+    truth = write_toy(tmp_path / "ground-truth")
+    host = replace(get_platform(platform), input=tmp_path / "input", output=tmp_path)
+    rehearsal.rehearse(truth, "all", host)
+    assert scanjudge.evaluate(host.input, truth, platform=platform).metrics["Dice"] == 1

@@ -27,7 +27,8 @@ def rehearse(root: Path, what: str, host: Platform) -> None:
     tasks = read_tasks(root)
     with TemporaryDirectory() as scratch:
         for own in tasks:
-            files = Path(scratch, "submission", own.id)
+            # A lone task may be called ground-truth, and a submission's folder of that name is never read.
+            files = Path(scratch, "submission", own.id if len(tasks) > 1 else "")
             own.task.write_perfect_submission(files)
             if not any(files.iterdir()):
                 raise ChallengeError(f"The image was built, but task {own.id} has no references here to check it with.")

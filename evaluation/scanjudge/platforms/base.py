@@ -69,7 +69,7 @@ class Platform:
         return discover(location, wanted_by(rules), limits, exclude=exclude, follow_links=follow_links)
 
     def deliver(self, submission: Path, rules: Sequence[Rules]) -> None:
-        """Put a submission, which has a folder for each task, where the platform would."""
+        """Put a submission where the platform would. With several tasks, each has a folder in it."""
         shutil.copytree(submission, self.input / self.predictions, dirs_exist_ok=True)
 
     def key_fault(self, key: str) -> str:

@@ -184,7 +184,8 @@ class _AlgorithmPhase(Platform):
         """As one job, with a zip for each task."""
         outputs = []
         for task in rules:
-            shutil.make_archive(str(self.input / "job/output" / task.id), "zip", submission, task.id)
+            folder = task.id if len(rules) > 1 else "."
+            shutil.make_archive(str(self.input / "job/output" / task.id), "zip", submission, folder)
             outputs.append({"socket": {"slug": task.output_socket or task.id, "relative_path": f"{task.id}.zip"}})
         write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs}])
 
