@@ -231,19 +231,31 @@ def test_any_call_may_be_the_one_that_finds_the_scheduler_gone(call, client, slo
         scanjudge.evaluate(slow[0][1], slow[0][3], scheduler=client)
 
 
-def test_networks_go_to_workers_with_a_gpu_resource(client, cluster, tmp_path):
+@pytest.mark.parametrize("fault", ["", "its driver is too old"])
+def test_networks_go_to_workers_with_a_gpu_resource(fault, client, cluster, tmp_path):
+    def install_a_card():
+        from scanjudge.execution import gpus
+
+        gpus._listed_gpus = lambda: [gpus.Gpu("cuda:0", "stand-in", fault)]
+
+    def places(device):
+        return {outcome.record["on"] for outcome in ClusterExecutor(client, Runtime(device)).map(jobs)}
+
     (tmp_path / "w").write_text("x")
     weights = ((tmp_path / "w", Source.of(tmp_path / "w").sha256()),)
     jobs = [Job(lambda _, runtime: {"on": (os.getpid(), runtime.device)}, "c", (), None, "", weights=weights)] * 6
     with pytest.raises(ChallengeError, match="offers a GPU"):
-        list(ClusterExecutor(client, Runtime("cuda")).map(jobs))
-    with started(
-        "worker", client.scheduler.address, "--no-nanny", "--resources", "GPU=1", "--local-directory", tmp_path
-    ) as worker:
+        places("cuda")
+    offer = "--no-nanny", "--resources", "GPU=1", "--local-directory", tmp_path
+    with started("worker", client.scheduler.address, *offer) as worker:
         client.wait_for_workers(3, timeout=120)
-        assert {outcome.record["on"] for outcome in ClusterExecutor(client, Runtime("auto")).map(jobs)} == {
-            (worker.pid, "cuda")
-        }
+        client.submit(install_a_card, resources={"GPU": 1}, pure=False).result()
+        if fault:
+            assert places("auto") == {(worker.pid, "cpu")}
+            with pytest.raises(scanjudge.UsageError, match=fault):
+                places("cuda")
+        else:
+            assert places("auto") == places("cuda") == {(worker.pid, "cuda")}
     wait_for(lambda: len(client.nthreads()) == 2)
 
 

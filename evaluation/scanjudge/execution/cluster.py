@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,12 +79,18 @@ def _worker_faults(version: str, sizes: dict[str, int], weights: set[tuple[Path,
     return faults
 
 
+@cache
+def _device_here(asked_for: str) -> str:
+    """Runs on each worker, whose offer of a GPU does not show that the GPU works."""
+    return "cuda" if usable_gpus(asked_for) else "cpu"
+
+
 def _run_on_worker(version: str, sizes: dict[str, int], job: Job[Any], runtime: Runtime) -> Outcome:
     # A worker may have joined after the first check.
     if faults := _worker_faults(version, sizes, set(job.weights) - _verified):
         raise ChallengeError(f"A Dask worker {faults[0]}. {_SAME_EVERYWHERE}")
-    if runtime.device == "cuda":
-        usable_gpus(runtime.device)  # raises with the cause if this worker's GPU does not work
+    if runtime.device != "cpu":
+        runtime = replace(runtime, device=_device_here("auto" if runtime.device == "auto" else "cuda"))
     return run_job(job, runtime)
 
 
@@ -139,7 +146,7 @@ class ClusterExecutor:
                 'No Dask worker offers a GPU. Start them with --resources "GPU=1", or use --device cpu.'
             )
         on_gpu = has_gpu and device != "cpu"
-        runtime = replace(self.runtime, device="cuda" if on_gpu else "cpu")
+        runtime = replace(self.runtime, device=device if on_gpu else "cpu")
         started: dict[int, Future[Outcome]] = {}
 
         def submit(n: int) -> int:
