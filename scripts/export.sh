@@ -100,8 +100,10 @@ write_archives() {
   size=$(wc -c <"$scratch/$name.tar.gz")
   if [[ $contents == *"with torch"* && -n $(step size "$platform" "$size" 2>&1) ]]; then
     echo "Measuring the image without torch."
-    if { "${build[@]}" --build-arg DEVICE=cpu --tag "$smaller" "$root" && works_without_torch "$smaller"; } &>/dev/null; then
+    if "${build[@]}" --quiet --build-arg DEVICE=cpu --tag "$smaller" "$root" && works_without_torch "$smaller"; then
       cpu_size=$(compressed "$smaller" | wc -c)
+    else
+      echo "That image does not work, for the reason above. The one with torch is unaffected."
     fi
   fi
   printf '\n%s\n' "$contents"
