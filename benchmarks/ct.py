@@ -14,7 +14,6 @@ import shutil
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,9 +131,7 @@ class Bench:
     def speed(self) -> None:
         """The whole command, start-up and distances included."""
         shutil.rmtree(self.folder / "output", ignore_errors=True)
-        order = [(checkout, name) for name in SPECS for checkout in (self.release, ROOT)]
-        with ThreadPoolExecutor(2) as pool:
-            runs = dict(zip(order, pool.map(lambda run: self.scored(*run), order), strict=True))
+        runs = {(checkout, name): self.scored(checkout, name) for name in SPECS for checkout in (self.release, ROOT)}
         rows = []
         for name in SPECS:
             then, now, fixed = runs[self.release, name], runs[ROOT, name], self.scored(ROOT, name)  # all from the cache
