@@ -25,19 +25,10 @@ from scipy.ndimage import zoom
 from benchmarks.measure import print_table
 from phantoms import Findings, chest
 from scanjudge.io.records import read_record
-from scanjudge.tasks.ct_generation.protocols import PROTOCOLS
 from support import ROOT, read_json, save, write_task
 
 SHAPE, AFFINE = (512, 512, 250), np.diag([-0.75, -0.75, 1.3, 1])
-# `quick` is spelled out, since the release does not know the name.
-SPECS = {
-    "standard": {"protocol": "standard"},
-    "vlm3d-2026": {"protocol": "vlm3d-2026"},
-    "quick": {
-        metric: {name: np.array(value).tolist() for name, value in own.items()}
-        for metric, own in PROTOCOLS["quick"].items()
-    },
-}
+RELEASED = ("standard", "vlm3d-2026")
 
 
 @dataclass(frozen=True)
@@ -49,6 +40,9 @@ class Run:
     @property
     def cpu_s(self) -> float:
         return self.user_s + self.system_s
+
+    def __str__(self) -> str:
+        return f"{self.cpu_s:.1f} ({self.system_s:.1f})"
 
 
 @dataclass(frozen=True)
@@ -95,12 +89,11 @@ class Bench:
             (self.folder / "input").mkdir()
             for case in "ab":
                 (self.folder / f"input/{case}.mha").hardlink_to(self.folder / "prediction.mha")
-        for name, spec in SPECS.items():
-            truth = self.task(name, ("reference", "reference"), **spec)
-            if not (truth / "prepared.features").exists():
-                self.command(
-                    self.release, "prepare", "--ground-truth", truth, "--workers", 1, "--cache", self.folder / "cache"
-                )
+        for name in (*RELEASED, "quick"):
+            truth = self.task(name, ("reference", "reference"), protocol=name)
+            if name == "quick" or not (truth / "prepared.features").exists():
+                options = "--ground-truth", truth, "--workers", 1, "--cache", self.folder / "cache"
+                self.command(self.release if name in RELEASED else ROOT, "prepare", *options)
             for scan in truth.glob("*.mha"):  # so that a run fails unless it accepts the release's store
                 scan.unlink()
             self.command(ROOT, "prepare", "--ground-truth", truth, "--workers", 1)  # exports
@@ -131,24 +124,16 @@ class Bench:
     def speed(self) -> None:
         """The whole command, start-up and distances included."""
         shutil.rmtree(self.folder / "output", ignore_errors=True)
-        runs = {(checkout, name): self.scored(checkout, name) for name in SPECS for checkout in (self.release, ROOT)}
-        rows = []
-        for name in SPECS:
-            then, now, fixed = runs[self.release, name], runs[ROOT, name], self.scored(ROOT, name)  # all from the cache
-            rows.append(
-                (
-                    name,
-                    *(f"{run.cpu_s:.1f} ({run.system_s:.1f})" for run in (then, now)),
-                    f"{now.cpu_s / then.cpu_s:.2f}",
-                    f"{fixed.cpu_s:.1f}",
-                    f"{now.peak_gib:.2f}",
-                    *(f"{gap:.0e}" for gap in self.gaps(name)),
-                )
-            )
+        rows, release_s = [], {}
+        for name in (*RELEASED, "quick"):
+            then = self.scored(self.release, name) if name in RELEASED else None
+            now, fixed = self.scored(ROOT, name), self.scored(ROOT, name)  # the second is all from the cache
+            release_s[name] = then.cpu_s if then else release_s["standard"]
+            times = str(then or "`standard`'s"), str(now), f"{now.cpu_s / release_s[name]:.3f}", f"{fixed.cpu_s:.1f}"
+            gaps = [f"{gap:.0e}" for gap in self.gaps(name)] if then else ["", ""]
+            rows.append((name, *times, f"{now.peak_gib:.2f}", *gaps))
         header = "Release, CPU s (system)", "Now", "Ratio", "Of which once a run", "Peak GiB", "Key gap", "Feature gap"
         print_table(("Protocol", *header), rows)
-        ratio = runs[self.release, "standard"].cpu_s / runs[ROOT, "quick"].cpu_s
-        print(f"\nquick is {ratio:.1f}x as fast as the release's standard.")
 
     def networks(self) -> None:
         from benchmarks.ct_networks import print_networks
@@ -158,7 +143,7 @@ class Bench:
     def memory(self) -> None:
         """`prepare` on two volumes, with its prompts on torch. A stride saves time, but no memory."""
         rows = []
-        for name in ("standard", "vlm3d-2026"):
+        for name in RELEASED:
             truth = self.task("memory", ("reference", "prediction"), protocol=name, fid={"slice_stride": 32})
             (truth / "prepared.features").unlink(missing_ok=True)
             rows.append(

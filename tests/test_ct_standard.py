@@ -9,7 +9,12 @@ from scipy.ndimage import gaussian_filter
 
 import scanjudge
 from scanjudge import ChallengeError, SubmissionError, example
+from scanjudge.core.limits import Limits
 from scanjudge.features import measure
+from scanjudge.features.preprocess import fvd_images
+from scanjudge.features.settings import FvdSpec
+from scanjudge.features.volumes import read_volume
+from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.references import PREPARED
 from support import CHEST_AFFINE, SMALL_CT, chests, read_json, reorder, run, save, write_ct_task, write_task
 
@@ -214,3 +219,22 @@ def test_case_counts_that_have_no_covariance(cases, protocol, message, tmp_path)
     truth = write_task(write_ct_task(tmp_path / "truth", cases), "ct_generation", protocol=protocol)
     with pytest.raises(ChallengeError, match=message):
         scanjudge.evaluate(tmp_path, truth)
+
+
+@pytest.mark.parametrize(("most", "kept"), [(4, [1, 4, 7, 10]), (12, range(12)), (50, range(12))])
+def test_fewer_triplets_are_a_sample_of_the_full_grid(most, kept):
+    volume = read_volume(Source.of(next((example.SUBMISSION / "chest").glob("*.mha"))), Limits())
+    full = np.stack(list(fvd_images(volume, FvdSpec(shape=(36, 20, 20)))))
+    sample = np.stack(list(fvd_images(volume, FvdSpec(shape=(36, 20, 20), max_triplets=most))))
+    np.testing.assert_array_equal(sample, full[list(kept)])
+    with pytest.raises(ValueError, match="all of its triplets"):
+        FvdSpec(backbone="ctnet", max_triplets=most)
+
+
+def test_quick_gives_all_eight_keys(tmp_path, expected):
+    settings = {"protocol": "quick", "fvd": {}, "fid": {"slice_stride": 160}}
+    truth = write_ct_task(tmp_path / "truth", 2, **settings)
+    scores = scanjudge.evaluate(submit(tmp_path / "input", chests("submission", 2)), truth, workers=1).scores
+    assert set(scores) == set(expected)
+    assert len(scores) == 8
+    assert all(0 < value < np.inf for value in scores.values())

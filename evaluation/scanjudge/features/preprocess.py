@@ -54,7 +54,11 @@ def fvd_images(volume: Volume, spec: FvdSpec, window_hu: tuple[float, float] = F
     """Triplets of axial slices as (3, x, y), with the window mapped to [0, 1]."""
     array_zyx = (volume.oriented(LPS) if spec.reorient else volume).hu_ijk.T
     (z, x, y), (low, high) = spec.shape, window_hu
-    slices = resampled(array_zyx, list(map(resized_positions, array_zyx.shape, (z, y, x))), FULL_HU)
+    depths, rows, columns = map(resized_positions, array_zyx.shape, (z, y, x))
+    if spec.max_triplets and spec.max_triplets < z // 3:
+        evenly_spaced = np.rint(resized_positions(z // 3, spec.max_triplets)).astype(np.intp)
+        depths = depths.reshape(-1, 3)[evenly_spaced].ravel()
+    slices = resampled(array_zyx, (depths, rows, columns), FULL_HU)
     for triplet in zip(slices, slices, slices, strict=True):
         yield (np.clip(np.stack(triplet).transpose(0, 2, 1), low, high) - low) / (high - low)
 

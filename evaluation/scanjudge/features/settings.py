@@ -45,11 +45,12 @@ class FvdSpec(Settings):
     reorient: bool = True
     chunk_size: Annotated[int, Field(ge=2)] | None = None
     ridge: NonNegative = 0.0
+    max_triplets: Annotated[int, Field(ge=4)] | None = None
 
     @model_validator(mode="after")
     def _fits_backbone(self) -> Self:
-        if self.backbone == "ctnet" and self.shape != CTNET_SHAPE:
-            raise ValueError(f"the trained CT-Net takes the shape {list(CTNET_SHAPE)} only")
+        if self.backbone == "ctnet" and (self.shape != CTNET_SHAPE or self.max_triplets):
+            raise ValueError(f"the trained CT-Net takes the shape {list(CTNET_SHAPE)} only, and all of its triplets")
         if self.shape[0] % 3 or self.shape[0] < 12:
             raise ValueError("shape must start with a multiple of 3 slices, at least 12")
         return self

@@ -27,7 +27,7 @@ def _vlm3d(fid_backbone: str, ridge: float, repeated_prompt: str) -> dict[str, d
 PROTOCOLS: dict[str, dict[str, dict[str, Any]]] = {
     "standard": {"fvd": {}, "clip": {}, "fid": {}},
     "quick": {  # few slices at nearly full resolution: coarser ones weigh noise against blur otherwise
-        "fvd": {"shape": (36, 420, 420)},
+        "fvd": {"max_triplets": 12},
         "clip": {"slices": 8},
         "fid": {"backbone": "resnet50", "spacing_mm": 1.25, "shape": (320, 320, 320), "slice_stride": 24},
     },
