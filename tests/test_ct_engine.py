@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import torch
@@ -29,7 +30,7 @@ from scanjudge.io.source import Source
 from scanjudge.tasks.ct_generation.extraction import extraction_for
 from scanjudge.tasks.ct_generation.prompts import match_prompts, read_prompts
 from scanjudge.tasks.ct_generation.spec import CtSpec
-from stand_ins import write_checkpoint
+from stand_ins import write_biomed_clip, write_checkpoint
 from support import DATA, SMALL_CT, read_json, write_ct_task, write_task
 
 SQUEEZENET = SMALL_CT["fid"] | {"backbone": "squeezenet1_1"}
@@ -130,6 +131,18 @@ print(json.dumps([outcome(*run) for run in json.loads(sys.argv[2])]))
 """
 
 
+def outcomes_without_torch(runs, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH, SUBMISSION, json.dumps(runs, default=str)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
 def test_scoring_needs_neither_torch_nor_the_weights(tmp_path):
     weights, others = tmp_path / "weights", tmp_path / "others"
     for folder in (weights, others):
@@ -144,15 +157,8 @@ def test_scoring_needs_neither_torch_nor_the_weights(tmp_path):
     path.unlink()
 
     runs = [(truth, weights), (no_prompts, weights), (unprepared, weights), (truth, others)]
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_TORCH, SUBMISSION, json.dumps(runs, default=str)],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"HF_HOME": str(tmp_path / "empty")},
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    (scores, notices), (without_text, _), needs_prompts, needs_export = json.loads(done.stdout)
+    outcomes = outcomes_without_torch(runs, HF_HOME=str(tmp_path / "empty"))
+    (scores, notices), (without_text, _), needs_prompts, needs_export = outcomes
     assert len(scores) == 8
     assert scores == pytest.approx(expected, rel=1e-6)
     assert any("is not the published file" in notice for notice in notices)
@@ -160,6 +166,38 @@ def test_scoring_needs_neither_torch_nor_the_weights(tmp_path):
     assert len(without_text) == 6
     assert "no up-to-date prepared.features" in needs_prompts
     assert "squeezenet1_1 has not been exported with these weights" in needs_export
+
+
+def move_to_hub_cache(weights, cache):
+    """As a download leaves them: each file is a blob, and a link to it in its repository's snapshot."""
+    for path in list(weights.glob("*/*/*")):
+        repository, commit = cache / "--".join(["models", *path.parts[-3:-1]]), "0" * 40
+        for folder in ("blobs", "refs", f"snapshots/{commit}"):
+            (repository / folder).mkdir(parents=True, exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+        (repository / "snapshots" / commit / path.name).symlink_to(path.rename(repository / "blobs" / path.name))
+
+
+@pytest.mark.parametrize("origin", ["supplied", "fetched"])
+def test_the_default_clip_scores_without_any_of_its_files(origin, tmp_path, monkeypatch):
+    weights, cache = tmp_path / "weights", tmp_path / "hub"
+    write_biomed_clip(weights, small=True)
+    if origin == "fetched":
+        move_to_hub_cache(weights, cache)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("SCANJUDGE_HOME", str(tmp_path / "home"))
+    truth = write_ct_task(tmp_path / "truth", 2, metrics=["clip"], clip={"slices": 2})
+    scanjudge.prepare(truth, weights=weights, workers=1)
+    expected = scanjudge.evaluate(SUBMISSION, truth, weights=weights, workers=1).scores
+
+    assert "open_clip_config.json" in {path.name for path in exports.replaced_files()}
+    for path in exports.replaced_files():
+        path.unlink()
+    home = (tmp_path / "home").rename(tmp_path / "moved")
+    (outcome,) = outcomes_without_torch([(truth, weights)], HF_HUB_CACHE=str(cache), SCANJUDGE_HOME=str(home))
+    assert len(expected) == 3
+    assert outcome[0] == pytest.approx(expected, rel=1e-6), outcome
 
 
 def test_only_extraction_settings_void_prepared_features(tmp_path):

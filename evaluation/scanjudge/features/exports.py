@@ -12,20 +12,21 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.extras import MissingExtraError
-from scanjudge.features.backbones import Network
+from scanjudge.features.backbones import OPEN_CLIP, Network
 from scanjudge.features.borders import Reach
 from scanjudge.features.sessions import Stages
 from scanjudge.features.weights import WeightFile, store_folder
 from scanjudge.io.atomic import write_json
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
+from scanjudge.io.text import parse_json
 
 PARTS_FILE = "network.json"
 
@@ -46,6 +47,7 @@ class _Index(BaseModel):
     format: Literal[1] = 1
     files: list[WeightFile] = []
     repositories: dict[str, str] = {}  # what open_clip's built-in names stand for
+    configs: dict[str, JsonValue] = {}  # open_clip's, by their SHA-256; each names its model's other files
 
 
 def has_ct_extra() -> bool:
@@ -125,16 +127,26 @@ def _index() -> _Index:
         return _Index()
 
 
-def remember(files: Iterable[WeightFile], repositories: Mapping[str, str]) -> None:
-    """Notes that these files have been exported, in place of earlier files of the same name and revision."""
-    before = _index()
-    latest = {(file.label, file.revision): file for file in (*before.files, *files)}
-    index = _Index(files=list(latest.values()), repositories={**before.repositories, **repositories})
+def remember(network: Network, repositories: Mapping[str, str]) -> None:
+    """Notes that the network's files have been exported, in place of earlier files of the same name and revision."""
+    before, files = _index(), dict(network.files)
+    latest = {(file.label, file.revision): file for file in (*before.files, *files.values())}
+    configs = {files["config"].sha256: config_in(files["config"])} if network.name == OPEN_CLIP else {}
+    index = _Index(
+        files=list(latest.values()),
+        repositories={**before.repositories, **repositories},
+        configs=before.configs | configs,
+    )
     if index != before:
         try:
             write_json(_root() / "index.json", index.model_dump(mode="json"))
         except OSError as error:
             raise ExportError(f"{_root()} cannot be written ({error.strerror}); set SCANJUDGE_HOME.") from None
+
+
+def config_in(file: WeightFile) -> Any:
+    """The content of an open_clip configuration, whose file may be gone once its network has been exported."""
+    return _index().configs.get(file.sha256) or parse_json(file.path.read_bytes())
 
 
 def remembered_files() -> list[WeightFile]:

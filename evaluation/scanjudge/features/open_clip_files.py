@@ -11,7 +11,6 @@ from scanjudge.features import exports
 from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP_CONFIG
 from scanjudge.features.settings import ClipSpec
 from scanjudge.features.weights import Published, WeightFile, WeightStore
-from scanjudge.io.text import parse_json
 
 _OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _TOKENIZER_FILES = (
@@ -46,7 +45,7 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
         )
     files = {"config": config, "weights": weights}
     with settings_file(config.label):
-        parsed = parse_json(config.path.read_bytes())
+        parsed = exports.config_in(config)
     try:
         text = dict(parsed["model_cfg"]["text_cfg"])
     except (KeyError, TypeError, ValueError):

@@ -99,7 +99,7 @@ class Extraction:
             name = built_in_name(self.spec.clip) if network.name == OPEN_CLIP else ""
             try:
                 exports.ensure(network)
-                exports.remember(dict(network.files).values(), {name: hub_repository(self.spec.clip)} if name else {})
+                exports.remember(network, {name: hub_repository(self.spec.clip)} if name else {})
             except exports.ExportError as error:
                 findings.append(Finding("", "a network will need torch to score", str(error)))
         return findings
