@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import logging
@@ -41,6 +42,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares a last search for garbage among all that the libraries have loaded
     # Left alone, torch and BLAS start a thread for each of the host's cores, whatever the container may use.
     if not any(name in os.environ for name in THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
