@@ -10,6 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
 import yaml
@@ -34,9 +35,11 @@ from support import (
     golden,
     needs_real_data,
     read_json,
+    save,
     wait_for,
     write_ct_task,
     write_slow_cases,
+    write_task,
     zip_folder,
 )
 
@@ -313,3 +316,25 @@ def test_stopping_the_container(image, tmp_path):
         assert not list((tmp_path / "output").iterdir())
     finally:
         engine("rm", "--force", name)
+
+
+def test_classification_detection_and_synthesis_need_no_torch(variant, tmp_path):
+    truth, files, rng = tmp_path / "truth", tmp_path / "input", np.random.default_rng(0)
+    lesion = np.pad(np.ones((3, 3, 3), np.uint8), 4)
+    for case, (has_lesion, confidence) in {"a": (1, 0.9), "b": (0, 0.6), "c": (1, 0.4)}.items():
+        save(truth / f"detection/{case}.mha", lesion * np.uint8(has_lesion))
+        save(files / f"detection/{case}.mha", lesion * np.float32(confidence))
+        for side in (truth, files):
+            save(side / f"synthesis/{case}.mha", rng.integers(-1000, 1000, lesion.shape, np.int16))
+    for kind in ("classification", "detection", "synthesis"):
+        write_task(truth / kind, kind)
+    (truth / "classification/labels.csv").write_text("case,ill\na,1\nb,0\nc,1\n")
+    (files / "classification").mkdir()
+    (files / "classification/predictions.csv").write_text("case,ill\na,0.9\nb,0.6\nc,0.4\n")
+
+    export(checkout(tmp_path / "checkout", truth), "--check", "--tag", variant)
+    assert not has_torch(variant)
+    run_image(variant, {"/input": files}, tmp_path / "output")
+    expected = scanjudge.evaluate(files, truth, workers=1)
+    assert len(expected.details["tasks"]) == 3
+    assert read_json(tmp_path / "output/metrics.json") == expected.metrics
