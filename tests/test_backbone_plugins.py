@@ -59,6 +59,11 @@ def test_a_volume_backbone_sees_the_windowed_volume(score):
     assert found == pytest.approx(frechet_distance(*map(np.array, sides)), rel=1e-4)
 
 
+def test_a_volume_backbone_never_gets_a_volume_with_gaps(score):
+    with pytest.raises(ChallengeError, match=r"brightness takes a whole volume.*fvd\.max_triplets"):
+        score("fvd", {"backbone": "brightness", "shape": [36, 48, 48], "max_triplets": 4})
+
+
 @pytest.mark.parametrize("metric", ["fid", "fvd"])
 def test_a_slice_backbone_gets_its_weights(metric, score, tmp_path):
     first = score(metric, {"backbone": "moments"}, cache=tmp_path / "cache")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, Finding, count
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, count
 from scanjudge.core.extras import MissingExtraError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record
@@ -219,5 +219,10 @@ def extraction_for(
     `home` anchors a `local-dir:` model. Backbones may come from `plugins`, by default the installed ones.
     """
     chosen = unresolved(spec.backbones(), installed_plugins() if plugins is None else plugins)
+    if "fvd" in chosen and chosen["fvd"].backbone.takes == "volume" and spec.fvd.max_triplets:
+        raise ChallengeError(
+            f"The backbone {spec.fvd.backbone} takes a whole volume, and fvd.max_triplets (which `quick` sets) would "
+            "leave gaps in it. Set that to null, and choose a smaller fvd.shape to save time."
+        )
     networks, notices = resolve_networks(chosen, spec.clip, home, weights=weights, offline=offline)
     return Extraction(spec, networks, tuple(notices), limits)
