@@ -128,7 +128,11 @@ def evaluate(
         feature_store = stage / FEATURES if stage and (report if features is None else features) else None
         context = Context(limits, _path(weights), offline, feature_store, report)
         runner = stack.enter_context(open_runner(workers, device, batch_size, cache, scheduler))
-        results = _measure([task for task in tasks if task.id in validation.entered], validation, runner, context)
+        entered = [task for task in tasks if task.id in validation.entered]
+        if folder:
+            for loaded in entered:
+                loaded.task.require_publishable(loaded.runner(runner), context)
+        results = _measure(entered, validation, runner, context)
         announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in results], False)
 
         if trusted:

@@ -63,6 +63,9 @@ class Task(ABC):
         """The dotted paths of the settings that are not at their defaults."""
         return changed_paths(self.spec)
 
+    def require_publishable(self, runner: Runner, context: Context) -> None:  # noqa: B027
+        """Raises `ChallengeError` if the four decimals of metrics.json could not tell this task's entries apart."""
+
     def first_pass(self, cases: Mapping[str, Files], context: Context) -> list[Job[Any]]:
         """A job for each case that finds whatever is wrong with its files. It runs before anything is refused.
 
