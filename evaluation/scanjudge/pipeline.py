@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import Finding, GroundTruthError, SubmissionError, UsageError, excerpt
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, SubmissionError, UsageError, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
@@ -24,8 +24,17 @@ from scanjudge.platforms import Platform, get_platform
 from scanjudge.ranking.resampler import draws_to_store
 from scanjudge.ranking.uncertainty import Uncertainty
 from scanjudge.results.entries import Entry, write_entry
-from scanjudge.results.folder import FEATURES, REPORT, claimed, staging, writing_to
-from scanjudge.results.model import Result, ScoredTask, TaskResult
+from scanjudge.results.folder import (
+    CASES,
+    DETAILS,
+    FEATURES,
+    REPORT,
+    claimed,
+    require_free,
+    staging,
+    writing_to,
+)
+from scanjudge.results.model import SPREAD_ENDING, Result, ScoredTask, TaskResult
 from scanjudge.submission.validation import Validation, validate_headers
 from scanjudge.tasks.base import Accepted, Context
 from scanjudge.tasks.challenge import LoadedTask, define, hides_cases, load_tasks, task_folders
@@ -49,6 +58,11 @@ class _Outputs:
     features: bool
     spread: bool | None
     per_case: bool | None
+
+    def files(self) -> list[str]:
+        """Those that are written whatever the tasks are."""
+        wanted = {DETAILS: self.details, CASES: self.details, REPORT: self.report}
+        return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def evaluate(
@@ -101,6 +115,10 @@ def evaluate(
         location, truth, baked = host.locate(_path(input), _path(ground_truth))
         if cache and Path(cache).resolve().is_relative_to(location.resolve()):
             raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
+        details = (report or not host.public_output) if details is None else details
+        outputs = _Outputs(details, report, (report and details) if features is None else features, spread, per_case)
+        if folder:
+            require_free(folder, [host.score_file, *outputs.files()])
         stage = stack.enter_context(staging(folder)) if folder else None
 
         bundle = find_bundle(benchmark) if benchmark else None
@@ -122,8 +140,6 @@ def evaluate(
         validation = validate_headers(rules, submission, limits, hide_cases)
         announce(validation.notices[len(submission.notices) :], hide_cases)
 
-        details = (report or not host.public_output) if details is None else details
-        outputs = _Outputs(details, report, (report and details) if features is None else features, spread, per_case)
         # A report's intervals need the features, even where they are not to be kept.
         feature_store = stage / FEATURES if stage and (report if features is None else features) else None
         context = Context(limits, _path(weights), offline, feature_store, report)
@@ -211,7 +227,22 @@ def _entry(tasks: list[LoadedTask], results: Mapping[str, TaskResult], stage: Pa
     entry = Entry("this run", stage, scored, {name: result.resampling for name, result in results.items()})
     uncertainty = Uncertainty(entry, {own.id: own.definition for own in tasks})
     published = {own.id: _published(own, scored[own.id], uncertainty, outputs) for own in tasks if own.id in results}
+    _require_distinct_keys(list((scored | published).values()))
     return replace(entry, tasks=scored | published)
+
+
+def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
+    """What is published on request must not take a score's place in metrics.json."""
+    keys = {name for task in tasks for name in task.scores}
+    for task in tasks:
+        added = {name + SPREAD_ENDING: "spread" for name in task.published.get("spread", ())}
+        if "per_case" in task.published:
+            added["per_case"] = "per_case"
+        if shared := sorted(keys & added.keys()):
+            raise ChallengeError(
+                f"{shared[0]} is a score, which `{added[shared[0]]}` would overwrite in metrics.json. "
+                "Rename its label, region or key, or turn that setting off."
+            )
 
 
 def _published(own: LoadedTask, scored: ScoredTask, uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:

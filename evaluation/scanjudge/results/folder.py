@@ -1,4 +1,4 @@
-"""The output folder: earlier results step aside, and new ones appear whole or not at all."""
+"""The output folder: earlier results step aside, new ones appear whole or not at all, and nothing else is touched."""
 
 from __future__ import annotations
 
@@ -10,19 +10,22 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import ChallengeError, UsageError
+from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.io.atomic import write_text
 from scanjudge.io.source import user_id
+from scanjudge.results.ownership import GITIGNORE, MARK, Written, keep_from_git
 
 DETAILS, CASES, REPORT, FEATURES, RESAMPLING = "details.json", "cases.csv", "report.html", "features", "resampling"
 SCORE_FILES = ("scores.json", "metrics.json")
-_STORE_MARK = ".scanjudge"  # shows that a folder is ours to move or replace
+_HIDDEN_FILES = (DETAILS, CASES, REPORT, FEATURES, RESAMPLING)  # they give ground truth away
+_RESULT_FILES = (*SCORE_FILES, *_HIDDEN_FILES)
+_SCRATCH = ".scanjudge-"
 _claims: set[tuple[Path, int]] = set()  # the folders that this process has locked, and for which thread
 
 
@@ -40,16 +43,16 @@ def writing_to(folder: Path) -> Iterator[None]:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keeps other runs out of `folder`, and sets its earlier results aside. A run may claim its own folder again."""
-    with writing_to(folder):
-        folder.resolve().mkdir(parents=True, exist_ok=True)
-    with _lock(folder.resolve()):
+    with locked(folder):
         set_aside(folder)
         yield
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    claim = folder, threading.get_ident()
+def locked(folder: Path) -> Iterator[None]:
+    with writing_to(folder):
+        folder.resolve().mkdir(parents=True, exist_ok=True)
+    claim = folder.resolve(), threading.get_ident()
     if claim in _claims or sys.platform == "win32":
         yield
         return
@@ -57,7 +60,7 @@ def _lock(folder: Path) -> Iterator[None]:
 
     # The folder itself is locked: the lock ends with the process, and leaves no file for a platform to show.
     with writing_to(folder):
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(folder.resolve(), os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -72,36 +75,89 @@ def _lock(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _previous(name: str) -> str:
+    stem, dot, ending = name.partition(".")
+    return f"{stem}.previous{dot}{ending}"
+
+
+def require_free(folder: Path, names: Iterable[str]) -> None:
+    """Refuses a folder in which one of these names is taken by something that we did not write."""
+    with writing_to(folder):
+        written = Written.read(folder)
+        taken = [name for name in names if os.path.lexists(folder / name) and not written.has(name)]
+    if taken:
+        raise UsageError(
+            f"The output folder {folder} holds {excerpt(taken)}, which scanjudge did not write, or which changed "
+            "since. Move that away, or choose another --output."
+        )
+
+
 def set_aside(folder: Path) -> None:
     """Rename an earlier run's files to `*.previous*`, so that a failure leaves nothing that looks current."""
     with writing_to(folder):
-        folder.resolve().mkdir(parents=True, exist_ok=True)
-        for name in (*SCORE_FILES, DETAILS, CASES, REPORT):
-            path = folder / name
-            if path.exists():
-                path.replace(path.with_stem(f"{path.stem}.previous"))
-        for name in (FEATURES, RESAMPLING):
-            store, previous = folder / name, folder / f"{name}.previous"
-            if (store / _STORE_MARK).exists():
-                if (previous / _STORE_MARK).exists():
-                    shutil.rmtree(previous)
-                store.replace(previous)
+        written = Written.read(folder)
+        names = [name for name in _RESULT_FILES if written.has(name)]
+        require_free(folder, map(_previous, names))
+        for name in names:
+            previous = folder / _previous(name)
+            if previous.is_dir():
+                shutil.rmtree(previous)
+            (folder / name).replace(previous)
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder inside `folder`. On success its content moves up, the scores last."""
+    """A scratch folder inside `folder`, which must be locked. On success its content moves up, the scores last."""
     with writing_to(folder):
-        stage = Path(tempfile.mkdtemp(prefix=".scanjudge-", dir=folder))
+        for abandoned in filter(_is_scratch, folder.iterdir()):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        stage = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder))
     try:
+        with writing_to(folder):
+            (stage / MARK).touch()
+            keep_from_git(stage)
         yield stage
         with writing_to(folder):
-            for path in sorted(stage.iterdir(), key=lambda path: path.name in SCORE_FILES):
-                if path.is_dir():
-                    (path / _STORE_MARK).touch()
-                path.replace(folder / path.name)
+            _publish(stage, folder)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
+
+
+def _is_scratch(path: Path) -> bool:
+    """Release 0.2 did not mark its scratch folders, so those are known by what they hold."""
+    if not re.fullmatch(rf"{re.escape(_SCRATCH)}\w{{8}}", path.name) or not os.access(path, os.R_OK):
+        return False
+    return path.is_dir() and ((path / MARK).exists() or all(file.name in _RESULT_FILES for file in path.iterdir()))
+
+
+def _publish(stage: Path, folder: Path) -> None:
+    names = [path.name for path in stage.iterdir() if not path.name.startswith(".")]
+    require_free(folder, names)
+    for store in (stage / name for name in names if (stage / name).is_dir()):
+        (store / MARK).touch()
+        keep_from_git(store)
+    written = Written.read(folder)
+    hidden = [name for name in _HIDDEN_FILES if name in names or written.has(_previous(name))]
+    if hidden and _stage_gitignore(stage, written, hidden):
+        names.insert(0, GITIGNORE)
+    # On a platform whose output is public, the folder holds the scores and nothing else.
+    if written.digests or not set(names) <= set(SCORE_FILES):
+        written.add(stage / name for name in names)
+    for name in sorted(names, key=lambda name: name in SCORE_FILES):
+        (stage / name).replace(folder / name)
+
+
+def _stage_gitignore(stage: Path, written: Written, hidden: Collection[str]) -> bool:
+    """False if the folder has a .gitignore of the user's."""
+    lines = [f"/{spelling}" for name in hidden for spelling in (name, _previous(name))]
+    current = written.folder / GITIGNORE
+    if os.path.lexists(current) and not written.has(GITIGNORE):
+        log.warning(
+            "Notice: %s is your own. See that it keeps out %s, which show ground truth.", current, excerpt(hidden)
+        )
+        return False
+    write_text(stage / GITIGNORE, "\n".join(["# These give ground truth away.", *lines, f"/{MARK}", f"/{GITIGNORE}\n"]))
+    return True
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:

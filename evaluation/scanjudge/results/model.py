@@ -33,6 +33,7 @@ class TaskResult:
     resampling: dict[str, Record] = field(default_factory=dict)  # go into resampling/
     pictures: dict[str, Any] = field(default_factory=dict)  # go to the kind's section of the report
     left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
+    left_out_keys: Collection[str] = ()  # single keys that have no value, such as those of a region in no reference
     case_names: Sequence[str] = ()  # for groups, where there are too many cases for `cases` to list
     score_subset: Callable[[Sequence[str]], Mapping[str, float]] | None = None  # for groups; omits what is undefined
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,7 @@ class LeftOut(Enum):
 
 LEFT_OUT = LeftOut.LEFT_OUT  # returned for a case that does not count; None would hide a forgotten `return`
 THE_SET = "the whole set"
+_LARGEST = 1e150  # its square, which a standard deviation needs, is still a float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class Metric:
     higher_is_better: bool
     kind: str = ""  # the kind of task that a plug-in's metric is for
     unit: str = ""
-    best: float | None = None  # also the score when every case was left out
+    best: float | None = None  # what a case that was left out counts as, where entries are compared case by case
     worst: float | Callable[..., float] | None = None  # what a failed case gets under `on_missing: worst`
     description: str = ""
     settings: type[Settings] | None = None  # its fields are keys of eval_spec.yaml; metrics may share a class
@@ -83,23 +85,25 @@ class Metric:
         if value is LEFT_OUT:
             return value
         if self.reduce is None:
-            return self._number(case, value)
-        if not isinstance(value, Sequence | np.ndarray) or isinstance(value, str):
+            return self.number(case, value)
+        if not (isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)):
             raise self._unusable(case, "did not return a tuple of numbers, which `reduce` needs", value)
         return self._numbers(case, value)
 
     def further_values(self, case: str, subject: object, settings: Settings | None) -> dict[str, float]:
         with self._blamed(case):
             counts = dict(self.counts(*self._arguments(subject, settings))) if self.counts else {}
-        return {name: n if type(n) is int else self._number(case, n) for name, n in counts.items()}
+        numbers = {name: self.number(case, count) for name, count in counts.items()}
+        return numbers | {name: count for name, count in counts.items() if type(count) is int}
 
     def reduced(self, terms_by_part: Sequence[Sequence[Term | None]]) -> float | None:
         """The mean over the parts of each one's reduction, or None if every case was left out."""
         assert self.reduce
-        counted = [[tuple(term) for term in terms if term is not None] for terms in terms_by_part]
+        copied = _private_copy if self.plugin else tuple
+        counted = [[copied(term) for term in terms if term is not None] for terms in terms_by_part]
         with self._blamed(THE_SET):
             scores = [self.reduce(terms) for terms in counted if terms]
-        return mean([self._number(THE_SET, score) for score in scores]) if scores else None
+        return mean([self.number(THE_SET, score) for score in scores]) if scores else None
 
     def _arguments(self, subject: object, settings: Settings | None) -> tuple[object, ...]:
         return (subject, settings) if self.settings else (subject,)
@@ -112,21 +116,32 @@ class Metric:
             values = values.tolist()
         if isinstance(values, tuple | list):
             return [self._numbers(case, value) for value in values]
-        return self._number(case, values)
+        return self.number(case, values)
 
-    def _number(self, case: str, value: Any) -> float:
+    def number(self, case: str, value: Any) -> float:
+        """`value` as a finite float. Anything else is the metric's fault."""
         if isinstance(value, np.ndarray) and value.ndim == 0:
-            value = value.item()
+            value = value.tolist()  # None, if it is masked
         if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
             raise self._unusable(case, "did not return a number", value)
-        if not np.isfinite(value):
-            raise self._unusable(case, "returned NaN or infinity", value)
-        return float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            number = math.inf
+        if not math.isfinite(number):
+            raise self._unusable(case, "returned NaN or infinity", number)
+        if self.plugin and abs(number) > _LARGEST:
+            raise self._unusable(case, "returned a number too large to average", number)
+        return number
 
     def _unusable(self, case: str, fault: str, value: object) -> ScanjudgeError:
         if not self.plugin:
             return UndefinedScoreError(f"{self.key} could not be computed, so nothing was scored.")
         return PluginError(Finding(case, f"the metric {self.name} of {self.plugin} {fault}", f"got {value!r:.100}"))
+
+
+def _private_copy(term: Term) -> Term:
+    return tuple(list(_private_copy(value)) if isinstance(value, list | tuple) else value for value in term)
 
 
 def _look_up(found_in: str, name: str, plugin: str) -> Metric:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from scanjudge.core.errors import Finding, ScanjudgeError
 from scanjudge.results.keys import matching
@@ -21,7 +21,8 @@ def not_entered(loaded: LoadedTask) -> ScoredTask:
 def completed(loaded: LoadedTask, result: TaskResult) -> ScoredTask:
     task, prefix = loaded.task, loaded.prefix
     scores = _final_scores(loaded, result.scores)
-    lacking = {key.name for key in loaded.keys if key.metric in result.left_out}
+    absent = {prefix + name for name in result.left_out_keys}
+    lacking = absent | {key.name for key in loaded.keys if key.metric in result.left_out}
     weighted = {
         prefix + name: own.model_copy(update={"weights": {prefix + key: w for key, w in own.weights.items()}})
         for name, own in task.spec.weighted_keys.items()
@@ -49,9 +50,9 @@ def completed(loaded: LoadedTask, result: TaskResult) -> ScoredTask:
         scores={key.name: scores[key.name] for key in keys},
         metrics={metric.name: metric.facts for metric in task.metrics},
         cases=result.cases,
-        groups=_groups(loaded, result),
+        groups=_groups(loaded, result, lacking),
         weighted={name: own for name, own in weighted.items() if name not in lacking},
-        ranking=_ranking(loaded),
+        ranking=_ranking(loaded, absent),
         provenance=provenance,
         notices=[str(notice) for notice in notices],
         extras=result.extras,
@@ -67,23 +68,25 @@ def _final_scores(loaded: LoadedTask, scores: Mapping[str, float]) -> dict[str, 
     return {loaded.prefix + name: float(score) for name, score in scores.items() if loaded.prefix + name in names}
 
 
-def _groups(loaded: LoadedTask, result: TaskResult) -> list[Group]:
+def _groups(loaded: LoadedTask, result: TaskResult, lacking: Collection[str]) -> list[Group]:
     if result.score_subset is None:
         return []
-    return [
-        Group(column, name, cases, _final_scores(loaded, result.score_subset(cases)))
-        for column, name, cases in loaded.groups.members(result.case_names or list(result.cases.values))
-    ]
+    groups = []
+    for column, name, cases in loaded.groups.members(result.case_names or list(result.cases.values)):
+        scores = _final_scores(loaded, result.score_subset(cases))
+        groups.append(Group(column, name, cases, {key: score for key, score in scores.items() if key not in lacking}))
+    return groups
 
 
-def _ranking(loaded: LoadedTask) -> RankingRule | None:
+def _ranking(loaded: LoadedTask, absent: Collection[str]) -> RankingRule | None:
     """The task's rule, with each pattern replaced by the keys that it stands for."""
     rule = loaded.task.spec.ranking
     if rule is None:
         return None
 
     def names(pattern: str) -> Sequence[str]:
-        return [key.name for key in matching(loaded.prefix + pattern, loaded.keys)]
+        fitting = [key.name for key in matching(loaded.prefix + pattern, loaded.keys)]
+        return [name for name in fitting if name not in absent] or fitting
 
     metrics = {name: weight for pattern, weight in rule.metrics.items() for name in names(pattern)}
     tie_break = [name for pattern in rule.tie_break for name in names(pattern)]
