@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
 
 from scanjudge.io.names import ARRAY_SUFFIXES, IMAGE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, UNREAD_VOLUME_SUFFIXES
 
@@ -36,12 +36,17 @@ def folded(text: str) -> str:
     return case_id(text).casefold()
 
 
+def _common_start(names: Collection[str]) -> str:
+    pairs = zip(min(names, default=""), max(names, default=""), strict=False)
+    return "".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
 def shared_ends(names: Collection[str]) -> list[tuple[str, str]]:
-    """Each prefix and suffix of whole words that all `names` have, the shortest first. One name alone shares nothing."""
+    """Each prefix and suffix of whole words that all `names` have, the shortest first. A lone name has none."""
     if len(names) < 2:
         return [("", "")]
-    start = commonprefix(list(names))
-    end = commonprefix([name[::-1] for name in names])[::-1]
+    start = _common_start(names)
+    end = _common_start([name[::-1] for name in names])[::-1]
     prefixes = ["", *(start[: n + 1] for n, letter in enumerate(start) if letter in SEPARATORS)]
     suffixes = ["", *(end[n:] for n, letter in enumerate(end) if letter in SEPARATORS)]
     shortest = min(map(len, names))
@@ -96,7 +101,7 @@ class Ids:
     def _paths(self) -> list[str]:
         """Folded, and without the folders that all cases lie in."""
         paths = [case.casefold() for case in self._ids]
-        start = commonprefix(paths).rfind("/") + 1
+        start = _common_start(paths).rfind("/") + 1
         return [path[start:] for path in paths]
 
     @cached_property

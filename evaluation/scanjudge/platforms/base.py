@@ -30,7 +30,8 @@ class Platform:
     score_file: str = "metrics.json"
     nested: bool = False  # the scores go under a "metrics" key
     public_output: bool = False  # participants may read the output folder
-    algorithm_jobs: bool = False  # predictions.json lists the files, and participants never saw the cases
+    algorithm_jobs: bool = False  # predictions.json lists the files
+    hidden_cases: bool = False  # participants upload an algorithm, and never see the cases
     key_path: str = "{}"  # how a leaderboard column names a key
     output_mode: int = 0o777  # of the output folder, which root owns
     public_image: bool = False  # anyone may read the image

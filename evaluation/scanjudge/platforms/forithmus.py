@@ -9,6 +9,7 @@ FORITHMUS = Platform(
     references="ground_truth",
     nested=True,
     public_output=True,
+    hidden_cases=True,
     key_path="$.metrics.{}",
     uploads=(Upload("ground-truth.zip", write_zip),),
     image_limits=(SizeLimit(15 * 10**9, "the 15 GB that Forithmus states for participants' images"),),

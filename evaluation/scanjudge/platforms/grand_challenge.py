@@ -197,5 +197,5 @@ _IMAGE_LIMITS = (
 )
 FILES = Platform("files", uploads=_UPLOADS, image_limits=_IMAGE_LIMITS)
 ALGORITHM = _AlgorithmPhase(
-    "grand-challenge-algorithm", algorithm_jobs=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
+    "grand-challenge-algorithm", algorithm_jobs=True, hidden_cases=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
 )
