@@ -1,4 +1,4 @@
-"""Our readers against SimpleITK's, and the guards around the formats that SimpleITK decodes for us."""
+"""Our readers against SimpleITK's, and their guards."""
 
 import gzip
 import struct
@@ -106,11 +106,12 @@ DETACHED = {"mhd": "c1.raw", "zipped mhd": "c1.zraw", "nhdr": "c1.raw", "zipped 
 
 
 @pytest.mark.parametrize("form", DETACHED)
-def test_a_data_file_is_checked_before_simpleitk_sees_it(form, tmp_path, monkeypatch):
+def test_a_data_file_is_checked_and_needs_no_temporary_copy(form, tmp_path, monkeypatch):
     path = write(tmp_path / "c1", form, LABELS, TOY_AFFINE)
     data_file, digest = tmp_path / DETACHED[form], own_image(path.name, path).sha256()
     data = data_file.read_bytes()
-    monkeypatch.setattr(sitk, "ReadImage", lambda *_: pytest.fail("SimpleITK was called"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert np.array_equal(read(path)[0], LABELS)
     with pytest.raises(BadFileError, match="more voxels than the limit"):
         read(path, Limits(max_voxels=100))
 

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import errno
+import re
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
+
+_MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE}
+# Compiled libraries and the dynamic loader have no exception type for a failed allocation, only their words.
+_NO_MEMORY = re.compile(
+    r"bad_alloc|(failed to|can't|cannot) (allocate|map segment|start new thread)|(out of|not enough) memory"
+    r"|_MEM(ORY)?_ERROR|_alloc_\w+ returned",
+    re.IGNORECASE,
+)
 
 
 def printable(text: str, limit: int = 400) -> str:
@@ -114,6 +124,10 @@ class MissingDataError(ChallengeError, FileNotFoundError):
     """A manifest, or a case file that it lists, is absent."""
 
 
+class MachineError(ChallengeError):
+    """The evaluator's disk is full or failing, or it may open no more files."""
+
+
 class GroundTruthError(ChallengeError):
     """A reference that cannot be used.
 
@@ -143,14 +157,47 @@ class PluginError(GroundTruthError):
         )
 
 
+def raise_if_machine_fault(error: BaseException) -> None:
+    """Call this before blaming a file for a library's exception.
+
+    Raises `MemoryError` or `MachineError` if lack of memory or disk caused `error`, however it was wrapped since.
+    """
+    link: BaseException | None = error
+    while link:
+        if isinstance(link, MemoryError | MachineError):
+            raise link from None
+        if isinstance(link, OSError) and link.errno in _MACHINE_ERRNOS:
+            cause = f"The evaluator's disk or system failed, not the submission ({link.strerror})"
+            raise MachineError(f"{cause}. Make room in the output and temporary folders, and run again.") from None
+        if not isinstance(link, BadFileError | ScanjudgeError) and _NO_MEMORY.search(_wording(link)):
+            raise MemoryError from None
+        link = link.__context__
+
+
+def _wording(error: BaseException) -> str:
+    """Without the name of the file, which anyone may choose."""
+    return (isinstance(error, OSError) and error.strerror) or str(error)
+
+
+@contextmanager
+def blame_machine() -> Iterator[None]:
+    """Lack of memory or disk leaves the block as `MemoryError` or `MachineError`, and anything else as it is."""
+    try:
+        yield
+    except ScanjudgeError:
+        raise
+    except Exception as error:
+        raise_if_machine_fault(error)
+        raise
+
+
 @contextmanager
 def blame_plugin(subject: str, what: str) -> Iterator[None]:
     """Whatever a plug-in's code raises becomes the challenge's fault. `what` names the code."""
     try:
         yield
-    except MemoryError:
-        raise
     except (Exception, SystemExit) as error:
+        raise_if_machine_fault(error)
         place = traceback.extract_tb(error.__traceback__)[-1]
         detail = f"{error}; in {PurePath(place.filename).name}, line {place.lineno}"
         raise PluginError(Finding(subject, f"{what} raised {type(error).__name__}", detail)) from None

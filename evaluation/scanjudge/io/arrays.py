@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io import streams
 from scanjudge.io.source import Source
@@ -54,8 +54,8 @@ def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         with warnings.catch_warnings(action="ignore"):
             header = np.lib.format.read_array_header_1_0(io.BytesIO(len(text).to_bytes(2, "little") + text))
     except (ValueError, SyntaxError, TypeError, IndexError, RecursionError, MemoryError, tokenize.TokenError):
-        raise streams.damaged("the array's header does not parse") from None
-    if len(text) < length or min(header[0], default=0) < 0:
+        header = None  # Python's parser also calls deep nesting a lack of memory
+    if not header or len(text) < length or min(header[0], default=0) < 0:
         raise streams.damaged("the array's header does not parse")
     return header
 
@@ -74,7 +74,8 @@ class Npz:
         try:
             with self._archive.open(member) as file:
                 return read_npy(file, check_shape)
-        except _ZIP_ERRORS:
+        except _ZIP_ERRORS as error:
+            raise_if_machine_fault(error)
             raise streams.damaged(f"the array {name} does not decode") from None
 
 
@@ -83,7 +84,8 @@ def open_npz(source: Source, max_bytes: int | None) -> Iterator[Npz]:
     """With `max_bytes` None the file is on disk, of any size, and read in place."""
     try:
         archive = zipfile.ZipFile(source.path if max_bytes is None else io.BytesIO(source.read_bytes(max_bytes)))
-    except _ZIP_ERRORS:
+    except _ZIP_ERRORS as error:
+        raise_if_machine_fault(error)
         raise BadFileError("file is truncated or not an .npz archive", fix="Save it with numpy.savez.") from None
     with archive:
         yield Npz(archive)

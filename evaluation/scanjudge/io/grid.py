@@ -35,13 +35,23 @@ class Reordering:
     def apply(self, array_ijk: Array) -> Array:
         return array_ijk.transpose(self.axes)[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
 
+    def then(self, later: Reordering) -> Reordering:
+        axes = tuple(self.axes[axis] for axis in later.axes)
+        flips = tuple(self.flips[axis] != flip for axis, flip in zip(later.axes, later.flips, strict=True))
+        return Reordering(axes, flips)
+
+    def undone(self) -> Reordering:
+        axes = tuple(self.axes.index(axis) for axis in range(3))
+        return Reordering(axes, tuple(self.flips[axis] for axis in axes))
+
 
 @dataclass(frozen=True)
 class Grid:
     """Voxel (i, j, k) lies at `origin_mm` + sum of index * spacing * direction, in RAS millimetres.
 
     i is the axis that varies fastest in the file. A 2D image has `ndim` 2 and one voxel along k.
-    `known` says how much of this the file stated; the rest is filled with an identity.
+    `known` says how much of this the file stated; the rest is filled with an identity. A picture, whose axes are
+    rows and columns, is known by its shape alone. It `is_calibrated` if it also states its spacing.
     """
 
     shape: tuple[int, int, int]
@@ -50,6 +60,7 @@ class Grid:
     origin_mm: Triple = (0.0, 0.0, 0.0)
     directions: tuple[Triple, Triple, Triple] = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
     known: Literal["shape", "spacing", "position"] = "shape"
+    is_calibrated: bool = False
 
     @classmethod
     def placed(cls, shape: tuple[int, int, int], ndim: int, steps_ras: Array, origin_ras: Array) -> Grid:
@@ -71,6 +82,10 @@ class Grid:
         matrix[:3, :3] = np.transpose(self.directions) * self.spacing_mm
         matrix[:3, 3] = self.origin_mm
         return matrix
+
+    @property
+    def has_spacing(self) -> bool:
+        return self.known != "shape" or self.is_calibrated
 
     @property
     def is_sheared(self) -> bool:
@@ -118,14 +133,35 @@ class Grid:
         spacing, directions = np.array(self.spacing_mm)[axes], np.array(self.directions)[axes]
         origin = self.origin_mm + (flips * (np.array((i, j, k)) - 1) * spacing) @ directions
         a, b, c = (_triple(direction) for direction in directions * np.where(flips, -1, 1)[:, None])
-        return Grid((i, j, k), self.ndim, _triple(spacing), _triple(origin), (a, b, c), self.known)
+        return replace(
+            self, shape=(i, j, k), spacing_mm=_triple(spacing), origin_mm=_triple(origin), directions=(a, b, c)
+        )
+
+    @property
+    def flattening(self) -> Reordering:
+        """Moves an axis of length 1 to the end, if there is one. The voxels keep their order in the file."""
+        flat = max((axis for axis in range(3) if self.shape[axis] == 1), default=2)
+        return Reordering((*(axis for axis in range(3) if axis != flat), flat))
+
+    def flattened(self) -> Grid:
+        """One slice as a 2D image: without its axis of length 1, and without the coordinate across the slice."""
+        if self.ndim == 2 or 1 not in self.shape:
+            return self
+        grid = self.reordered(self.flattening)
+        across = int(np.argmax(np.abs(np.cross(*grid.directions[:2]))))
+        kept = [axis for axis in range(3) if axis != across]
+        directions, origin = np.eye(3), np.zeros(3)
+        directions[:2, :2] = np.array(grid.directions)[:2, kept]
+        origin[:2] = np.array(grid.origin_mm)[kept]
+        i, j, k = (_triple(direction) for direction in directions)
+        return replace(grid, ndim=2, origin_mm=_triple(origin), directions=(i, j, k))
 
     def __str__(self) -> str:
         text = size_text(self.shape[: self.ndim]) + " voxels"
-        if self.known == "shape":
+        if not self.has_spacing:
             return text
         text += f" of {size_text(self.spacing_mm[: self.ndim])} mm"
-        if self.known == "spacing":
+        if self.known != "position":
             return text + ", no orientation"
         codes = "".join(("LPI", "RAS")[max(d, key=abs) > 0][int(np.argmax(np.abs(d)))] for d in self.directions)
         return f"{text}, axes {codes}, RAS origin ({', '.join(f'{v + 0.0:.6g}' for v in self.origin_mm)})"
@@ -155,14 +191,15 @@ def _difference(reference: Grid, prediction: Grid) -> str:
     if prediction.shape != reference.shape:
         return "shape differs from the reference's grid"
     if reference.known == "shape":
-        return ""
-    if prediction.known == "shape" or (reference.known == "position" and prediction.known != "position"):
+        if not (reference.is_calibrated and prediction.is_calibrated):
+            return ""
+    elif prediction.known == "shape" or (reference.known == "position" and prediction.known != "position"):
         return "header has no orientation, so the grid is unknown"
     # A 2D header has no third coordinate, so only the first two can be compared with it.
     n = min(reference.ndim, prediction.ndim)
     if not np.allclose(prediction.spacing_mm[:n], reference.spacing_mm[:n], rtol=RELATIVE_TOLERANCE, atol=0):
         return "spacing differs from the reference's grid"
-    if reference.known == "spacing":
+    if reference.known != "position":
         return ""
     if np.abs(np.subtract(prediction.directions, reference.directions))[:n, :n].max() > RELATIVE_TOLERANCE:
         return "axis directions differ from the reference's grid"

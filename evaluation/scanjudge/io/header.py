@@ -15,7 +15,7 @@ from scanjudge.io.streams import Reader
 
 RESAVE = "Save it again with SimpleITK or nibabel."
 MAX_PADDING = 512  # zero bytes or line ends after the voxels
-_MILLIMETRES_PER = {
+MILLIMETRES_PER = {
     **dict.fromkeys(("", "mm", "millimeter", "millimetre"), 1.0),
     **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
     **dict.fromkeys(("um", "\u00b5m", "\u03bcm", "micron", "micrometer", "micrometre"), 1e-3),
@@ -51,6 +51,7 @@ class Header:
     segments: tuple[Segment, ...] = ()
     may_be_cropped: bool = False  # the file may leave out background at its edges, as Slicer's do
     uncropped_grid: Grid | None = None  # the grid that it was cut from, if it says so
+    is_blank: bool = False  # Slicer's empty segmentation: one voxel of background, whose place means nothing
 
     def simpleitk_grid(self) -> Grid:
         """As SimpleITK reads this header; our reading if it cannot. Imports it only for an ambiguous header."""
@@ -82,7 +83,7 @@ def too_much_data(expected: int, unit: str = "bytes") -> BadFileError:
 
 
 def millimetres_per(unit: str) -> float:
-    if factor := _MILLIMETRES_PER.get(unit.removesuffix("s") if len(unit) > 2 else unit):
+    if factor := MILLIMETRES_PER.get(unit.removesuffix("s") if len(unit) > 2 else unit):
         return factor
     # Readers disagree on whether to convert metres, so the numbers in such a file cannot be trusted.
     raise BadFileError("header's spatial unit is not millimetres", f"it is {unit}", "Save the image in millimetres.")

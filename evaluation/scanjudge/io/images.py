@@ -1,8 +1,7 @@
 """Opens an image by its content, checks its declared size, and streams exactly that many voxels.
 
 General readers fill a cut-off file with zeros, follow a header to any file, or allocate whatever a header
-declares. None of that is acceptable for files that strangers upload, hence this module. The formats that
-SimpleITK decodes for it pass the same checks first: see staged.py.
+declares. None of that is acceptable for files that strangers upload, hence this module.
 """
 
 from __future__ import annotations
@@ -110,13 +109,21 @@ def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Imag
             source = _data_file(source, header)
             reader, capacity = stack.enter_context(source.open()), source.size
             if header.format == "nifti" and source.name.lower().endswith(".gz"):
-                reader = Reader(streams.gunzip(reader))
+                reader, capacity = Reader(streams.gunzip(reader)), capacity * streams.MAX_DEFLATE_RATIO
         if header.decode is streams.gunzip:
             capacity *= streams.MAX_DEFLATE_RATIO
         if header.decode in (None, streams.gunzip) and header.nbytes > capacity:
             detail = f"its header declares {header.nbytes} bytes of voxels, and the file has {source.size} bytes"
             raise streams.truncated(detail)
-        yield Image(header, reader)
+        image = Image(header, reader)
+        may_be_blank = header.may_be_cropped and header.grid.shape == (1, 1, 1)
+        yield _marked_if_blank(image) if may_be_blank else image
+
+
+def _marked_if_blank(image: Image) -> Image:
+    values = np.concatenate(list(image.pieces()), dtype=image.header.dtype)
+    header = replace(image.header, decode=None, is_blank=not values.any())
+    return Image(header, Reader(iter([values.tobytes()])))
 
 
 def read_header(source: Source, limits: Limits = DEFAULT_LIMITS) -> Header:

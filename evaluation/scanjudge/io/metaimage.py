@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import LPS_TO_RAS, Grid
 from scanjudge.io.header import Header, bad_header, endless_header, header_lines, integers, numbers, spatial_shape
-from scanjudge.io.staged import Storage, through_simpleitk
+from scanjudge.io.storage import stored_as
 
 _TYPES = {
     "CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4", "LONG": "i4", "ULONG": "u4",
@@ -45,7 +44,8 @@ def parse(reader: streams.Reader) -> Header:
         raise BadFileError("voxel type is not supported", f"ElementType {kind}", "Save integers or floats.")
     data_file, (skip,) = fields["elementdatafile"], integers(fields.get("headersize", "0"), 1, "HeaderSize")
     is_detached = data_file.upper() != "LOCAL"
-    if not _flag(fields, "binarydata", True) or (skip and not is_detached):
+    is_compressed = _flag(fields, "compresseddata", False)
+    if not _flag(fields, "binarydata", True) or (skip and (is_compressed or not is_detached)):
         raise bad_header("voxels must follow the header directly, in binary")
     for name, neutral in (("elementtointensityfunctionslope", 1), ("elementtointensityfunctionoffset", 0)):
         if name in fields and numbers(fields[name], 1, name) != [neutral]:
@@ -66,12 +66,9 @@ def parse(reader: streams.Reader) -> Header:
         planes * components,
         interleaved=components > 1,
         format="metaimage",
+        data_files=(data_file,) if is_detached else (),
     )
-    is_compressed = _flag(fields, "compresseddata", False)
-    if is_detached:
-        storage = Storage("zlib" if is_compressed else "raw", skip_bytes=skip)
-        return through_simpleitk(replace(header, data_files=(data_file,)), storage)
-    return replace(header, decode=streams.gunzip) if is_compressed else header
+    return stored_as(header, "gzip" if is_compressed else "raw", skip_bytes=skip)
 
 
 def _read_fields(reader: streams.Reader) -> dict[str, str]:

@@ -19,7 +19,7 @@ from scanjudge.core.types import Array
 from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
 from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape
-from scanjudge.io.staged import Storage, through_simpleitk
+from scanjudge.io.storage import stored_as
 from scanjudge.io.streams import Reader, truncated
 
 # Field: (offset, struct code), by the header's size. A test holds them to nibabel's, which is too slow to import in
@@ -60,8 +60,7 @@ def parse(reader: Reader, name: str) -> Header:
         # Analyze keeps other things in these fields, and its readers disagree on the orientation.
         fields |= {"codes": (0, 0), "units": (0,), "quaternion": (0.0,) * 6}
     data_files = (f"{stem[1]}.img", f"{stem[1]}.img.gz") if stem else ("an .img file",)
-    storage = Storage("raw", skip_bytes=int(fields["offset"][0]))
-    return through_simpleitk(replace(_header(fields, endian), data_files=data_files), storage)
+    return stored_as(replace(_header(fields, endian), data_files=data_files), skip_bytes=int(fields["offset"][0]))
 
 
 def _header(fields: Fields, endian: str) -> Header:

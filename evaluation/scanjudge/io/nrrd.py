@@ -21,7 +21,7 @@ from scanjudge.io.header import (
     numbers,
     spatial_shape,
 )
-from scanjudge.io.staged import Encoding, Storage, through_simpleitk
+from scanjudge.io.storage import Encoding, stored_as
 
 _SPELLINGS = {
     "i1": "signedchar int8",
@@ -36,9 +36,9 @@ _SPELLINGS = {
     "f8": "double",
 }
 _TYPES = {name: code for code, names in _SPELLINGS.items() for name in names.split()}
-_STREAMED = {"raw": None, "gz": streams.gunzip, "gzip": streams.gunzip, "bz2": streams.bunzip, "bzip2": streams.bunzip}
-_STAGED: dict[str, Encoding] = {
-    "raw": "raw", "gz": "gzip", "gzip": "gzip", "ascii": "ascii", "text": "ascii", "txt": "ascii",
+_ENCODINGS: dict[str, Encoding] = {
+    "raw": "raw", "gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "bzip2": "bzip2",
+    "ascii": "ascii", "text": "ascii", "txt": "ascii",
 }  # fmt: skip
 _SPATIAL_KINDS = ("domain", "space", "time", "none", "???")
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
@@ -53,10 +53,10 @@ def parse(reader: streams.Reader) -> Header:
     code = _TYPES.get(fields.get("type", "").replace(" ", "").removesuffix("_t"))
     if code is None:
         raise BadFileError("voxel type is not supported", fields.get("type", ""), "Save integers or floats.")
-    encoding = fields.get("encoding", "")
-    if encoding not in _STREAMED and encoding not in _STAGED:
+    encoding = _ENCODINGS.get(fields.get("encoding", ""))
+    if encoding is None:
         raise bad_header("encoding should be raw, gzip, bzip2 or ascii")
-    if code[1] != "1" and encoding in _STREAMED and fields.get("endian") not in ("little", "big"):
+    if code[1] != "1" and encoding != "ascii" and fields.get("endian") not in ("little", "big"):
         raise bad_header("endian should be little or big")
     dtype = np.dtype((">" if fields.get("endian") == "big" else "<") + code)
     header = slicer.with_segments(_header(fields, dtype), pairs)
@@ -64,11 +64,7 @@ def parse(reader: streams.Reader) -> Header:
         header = replace(header, data_files=(fields["datafile"],))
 
     lines, skipped = (integers(fields.get(name, "0"), 1, name)[0] for name in ("lineskip", "byteskip"))
-    if encoding in _STAGED and (lines or skipped or header.data_files or encoding not in _STREAMED):
-        return through_simpleitk(header, Storage(_STAGED[encoding], lines, skipped))
-    if lines or skipped:
-        raise bad_header("bzip2 data must follow the header directly")
-    return replace(header, decode=_STREAMED[encoding])
+    return stored_as(header, encoding, lines, skipped)
 
 
 def _read_fields(reader: streams.Reader) -> tuple[dict[str, str], dict[str, str]]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header, bad_header, spatial_shape
@@ -50,9 +50,10 @@ def _library_errors() -> Iterator[None]:
     logger.addHandler(handler)
     try:
         yield
-    except (BadFileError, MemoryError):
-        raise
     except Exception as error:
+        raise_if_machine_fault(error)
+        if isinstance(error, BadFileError):
+            raise
         raise damaged("the picture is truncated or does not decode") from error
     finally:
         logger.removeHandler(handler)

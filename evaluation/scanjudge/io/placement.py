@@ -30,6 +30,8 @@ class ReferenceGrid:
 
     @classmethod
     def of(cls, header: Header, geometry: Geometry = "strict") -> ReferenceGrid:
+        if header.is_blank and not header.uncropped_grid:
+            raise BadFileError("the segmentation is empty and states no grid", fix="Export it to a labelmap.")
         return cls(header.uncropped_grid or header.grid, header.other_grids(), geometry)
 
 
@@ -84,6 +86,8 @@ def read_on_grid(
 
 def place(header: Header, reference: ReferenceGrid) -> Placement:
     """Raises `BadFileError` if the image lies elsewhere and the reference's `geometry` does not allow for that."""
+    if header.is_blank:
+        return Placement(reference.grid, corner=(0, 0, 0))
     trusting = reference.geometry == "trust_reference"
     if reference.grid.known == "shape" and header.format == "nifti" and not trusting:
         fix = "Save it as PNG or TIFF, like the input image."
@@ -91,9 +95,10 @@ def place(header: Header, reference: ReferenceGrid) -> Placement:
     try:
         placement = _on_the_same_points(header, reference)
     except BadFileError:
-        if trusting and header.grid.shape == reference.grid.shape:
+        if trusting and header.grid.flattened().shape == reference.grid.flattened().shape:
             trusted = Finding("", "header differs from the reference's grid, which was trusted instead")
-            placement = Placement(reference.grid, notices=(trusted,))
+            order = header.grid.flattening.then(reference.grid.flattening.undone())
+            placement = Placement(reference.grid, order, notices=(trusted,))
         elif reference.geometry == "resample" and header.grid.known == reference.grid.known == "position":
             placement = _resampled(header, reference)
         else:
@@ -112,11 +117,20 @@ def _on_the_same_points(header: Header, reference: ReferenceGrid) -> Placement:
     else:
         found += [fit.noting(_OTHER_READING) for grid in header.other_grids() for fit in _fits(grid, header, reference)]
     if not found:
-        return Placement(reference.grid, align(reference.grid, header.grid))  # `align` says what differs
+        return Placement(reference.grid, _align_slices(reference.grid, header.grid))
     if len({(placement.order, placement.corner) for placement in found}) > 1:
         cause = "a header can be read two ways, and they put the voxels in different places"
         raise BadFileError(cause, f"found {header.grid}; expected {reference.grid}", ON_GRID)
     return found[0]
+
+
+def _align_slices(target: Grid, grid: Grid) -> Reordering:
+    """Slices that are stored in different ways, as H x W and 1 x H x W, are compared in 2D. `align` says what differs."""
+    stored_alike = (target.ndim, target.flattening) == (grid.ndim, grid.flattening)
+    if stored_alike or 1 not in target.shape or 1 not in grid.shape:
+        return align(target, grid)
+    in_plane = align(target.flattened(), grid.flattened())
+    return grid.flattening.then(in_plane).then(target.flattening.undone())
 
 
 def _fits(grid: Grid, header: Header, reference: ReferenceGrid) -> list[Placement]:

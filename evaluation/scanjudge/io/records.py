@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Record
 from scanjudge.io.atomic import replacing
 
@@ -54,9 +54,10 @@ def read_record(path: Path, key: str | None = None, *, arrays: bool = True) -> R
                     if member.read(1):  # reaching the end is what verifies the checksum
                         raise ValueError("more data than the array's header declares")
             return record
-    except (BadFileError, MemoryError):
+    except BadFileError:
         raise
     except FileNotFoundError:
         raise BadFileError("stored file is absent") from None
     except Exception as error:  # damage can surface in the zip, JSON or NumPy layer, as almost any type
+        raise_if_machine_fault(error)
         raise BadFileError("stored file is damaged") from error

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io.grid import LPS_TO_RAS, Grid
 
@@ -52,7 +52,8 @@ def nifti_grid(header: bytes, shape: tuple[int, int, int], ndim: int) -> Grid | 
         try:
             reader.ReadImageInformation()
             return grid_of(reader, shape, ndim)
-        except (RuntimeError, BadFileError):
+        except (RuntimeError, BadFileError) as error:
+            raise_if_machine_fault(error)
             return None
 
 

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from zlib_ng import zlib_ng
 
-from scanjudge.core.errors import BadFileError, LimitError
+from scanjudge.core.errors import BadFileError, LimitError, raise_if_machine_fault
 from scanjudge.io import streams
 from scanjudge.io.streams import CHUNK, Reader
 
@@ -100,6 +100,7 @@ def _readable() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        raise_if_machine_fault(error)
         detail = f"{error.strerror}, as {user_id()}"
         raise BadFileError("file cannot be opened", detail, "Make it readable for every user.") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from zlib_ng import zlib_ng
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 
 CHUNK = 1 << 19  # small enough to stay in the CPU's cache while it is scanned
 _FIRST_CHUNK = 1 << 12  # often only a header is wanted
@@ -69,6 +69,7 @@ def _expand(reader: Reader, decoder: Any) -> Iterator[bytes]:
         try:
             yield decoder.decompress(data, CHUNK)
         except (OSError, lzma.LZMAError) as error:
+            raise_if_machine_fault(error)
             raise damaged("the compressed data does not decode") from error
     reader.unread(decoder.unused_data)
 
@@ -81,6 +82,7 @@ def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
         try:
             chunk, size = decoder.decompress(data or b"", size), CHUNK
         except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
+            raise_if_machine_fault(error)
             raise damaged("the compressed data or its checksum is wrong") from error
         if data is None and not chunk and not decoder.eof:
             raise truncated("the compressed data stops early")
@@ -124,4 +126,5 @@ def inflate64(reader: Reader) -> Iterator[bytes]:
             try:
                 yield decoder.inflate(chunk[start : start + step])
             except (ValueError, EOFError) as error:
+                raise_if_machine_fault(error)
                 raise damaged("the compressed data does not decode") from error
