@@ -14,6 +14,7 @@ from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, SubmissionError
 from scanjudge.stats.bootstrap import interval
 from scanjudge.tasks.resampling import Resampling
+from scanjudge.tasks.metric import Metric
 from support import (
     CHEST_AFFINE,
     SHARED,
@@ -288,7 +289,32 @@ def test_packages_are_read_without_running_the_plugin(tmp_path):
     assert TaskFiles.read(truth).packages() == ["absent==1.0"]
 
 
-def test_a_metric_that_leaves_every_case_out_is_said(tmp_path):
+def test_a_metric_that_leaves_every_case_out_has_no_score(tmp_path):
     source = faulty("return LEFT_OUT").replace("return 1", "return LEFT_OUT")
-    result = scanjudge.evaluate(tmp_path / "input/near", lesion_task(tmp_path, "mine.py", ["dice", "mine"], source))
-    assert result.notices == ["every case was left out of some keys, which therefore show their best values (Mine)."]
+    with pytest.raises(ChallengeError, match=r"the metric mine of mine\.py left every case out"):
+        scanjudge.evaluate(tmp_path / "input/near", lesion_task(tmp_path, "mine.py", ["dice", "mine"], source))
+
+
+@pytest.mark.parametrize(
+    "value", ["1j", "10**400", "1e308", "np.ma.masked", "np.ma.array(1.0, mask=True)", "np.ones(1)"]
+)
+@pytest.mark.parametrize("role", ["value", "term", "reduction"])
+def test_what_is_no_finite_real_number_is_refused_by_name(value, role):
+    number = eval(value)
+    functions = {
+        "value": {"compute": lambda _: number},
+        "term": {"compute": lambda _: (1, number), "reduce": len},
+        "reduction": {"compute": lambda _: (1,), "reduce": lambda _: number},
+    }
+    metric = Metric(name="mine", key="Mine", higher_is_better=True, plugin="mine.py", **functions[role])
+    if (role, value) == ("term", "np.ones(1)"):  # a term may hold lists
+        assert metric.value("c1", None, None, False) == [1, [1]]
+        return
+    with pytest.raises(ChallengeError, match="the metric mine of"):
+        metric.reduced([[metric.value("c1", None, None, False)]])
+
+
+def test_reduce_cannot_change_the_terms():
+    metric = Metric(name="mine", key="Mine", higher_is_better=True, plugin="mine.py", reduce=lambda t: t[0][0][0].pop())
+    terms = [[[[[1.0, 2.0]]]]]
+    assert [metric.reduced(terms), metric.reduced(terms)] == [2, 2]

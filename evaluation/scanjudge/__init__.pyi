@@ -13,6 +13,7 @@ from .inference.benchmark import Benchmark as Benchmark
 from .inference.benchmark import Report as Report
 from .inference.benchmark import ScoreReport as ScoreReport
 from .inference.benchmark import load_benchmark as load_benchmark
+from .inference.run import predict as predict
 from .organiser.init import init as init
 from .organiser.prepare import prepare as prepare
 from .pipeline import evaluate as evaluate

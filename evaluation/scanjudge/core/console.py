@@ -11,6 +11,7 @@ from typing import TypeVar
 from scanjudge.core.errors import Finding, tally
 
 log = logging.getLogger("scanjudge")
+log.addHandler(logging.NullHandler())  # or Python would print notices for a program that has not asked for them
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 15
 _LISTED_PER_CAUSE = 3

@@ -12,7 +12,12 @@ from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key, matching
 from scanjudge.results.ranking_rule import METHODS, RankingRule, method_name
 
-DEFAULT_METHOD = METHODS[0]
+
+class _Unnamed(str):
+    """A default that can be told from the same word given by the caller."""
+
+
+DEFAULT_METHOD = _Unnamed(METHODS[0])
 Metrics = str | Sequence[str] | Mapping[str, float] | None
 
 
@@ -43,13 +48,14 @@ def choose(
     entries: Sequence[Entry], metrics: Metrics, method: str, tie_break: Sequence[str], within: str | None
 ) -> Choice:
     """Naming `metrics` sets the results' own rule aside. The other options replace their part of it."""
+    method_is_named = method is not DEFAULT_METHOD
     method = method_name(method)
     if method not in METHODS:
         raise UsageError(f"Unknown method {method!r}{did_you_mean(method, METHODS)}; choose from {excerpt(METHODS)}.")
     if metrics is None:
         rule = _stated_rule(entries)
         metrics, tie_break, within = rule.metrics, tie_break or rule.tie_break, within or rule.within
-        method = rule.method if method == DEFAULT_METHOD else method
+        method = method if method_is_named else rule.method
     names = [metrics] if isinstance(metrics, str) else metrics
     patterns = list(names.items()) if isinstance(names, Mapping) else [(name, 1.0) for name in names]
     if not patterns or not all(0 < weight < float("inf") for _, weight in patterns):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
+from scanjudge.ground_truth.bundles import HOME
+from scanjudge.ranking.rules import differing_settings
 from scanjudge.results.entries import Entry
-from scanjudge.results.model import Provenance, ScoredTask
+from scanjudge.results.formats import superseded_rules
+from scanjudge.results.model import DETAILS_FORMAT, Provenance, ScoredTask
 
 _COUNT_ONLY = " voxels"  # how a digest of release 0.1 ends; a later one starts with the same words
 
@@ -21,18 +23,23 @@ def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
         raise UsageError("A ranking needs at least two result folders.")
     if repeated := [name for name, times in Counter(entry.name for entry in entries).items() if times > 1]:
         raise UsageError(f"Entries are named after their folders, and several are called {excerpt(repeated)}.")
-    return sorted(entries, key=lambda entry: entry.name)
+    entries.sort(key=lambda entry: entry.name)
+    if all(len(entry.tasks) == 1 for entry in entries):  # its id is often only what its folder was called
+        (task_id,) = entries[0].tasks
+        return [entry.with_task_id(task_id) for entry in entries]
+    return entries
 
 
 def require_comparable(
     entries: Sequence[Entry], task: str, case_list: Callable[[ScoredTask], Collection[str]]
 ) -> list[str]:
     """Returns notices on what could not be checked."""
+    _require_one_rule(entries, task)
     first = entries[0].tasks[task]
     digests: dict[str, str] = {}  # the longest seen for each case; release 0.1 stored none for a failed case
     for entry in entries:
         own = entry.tasks[task]
-        fault = _difference(first.provenance, own.provenance)
+        fault = _difference(first, own)
         if not fault and (cases := set(case_list(own)) ^ set(case_list(first))):
             fault = f"case lists differ ({excerpt(sorted(cases))})"
         for case, digest in own.provenance.references.items():
@@ -56,36 +63,34 @@ def require_comparable(
     ]
 
 
-def _difference(a: Provenance, b: Provenance) -> str:
-    if differing := dict.fromkeys([*_differing_settings(a, b), *_differing_settings(b, a)]):
+def _require_one_rule(entries: Sequence[Entry], task: str) -> None:
+    """A result keeps the rules of the release that scored it."""
+    current = [entry.name for entry in entries if entry.format == DETAILS_FORMAT]
+    for entry in entries:
+        if current and entry.format < DETAILS_FORMAT and (rules := list(superseded_rules(entry.tasks[task]))):
+            raise ChallengeError(
+                f"Entries {entry.name} and {current[0]} cannot be compared on task {task}: their rules differ, as "
+                f"{entry.name} was scored under an earlier release's {excerpt(rules)}. Score it again."
+            )
+
+
+def _difference(first: ScoredTask, second: ScoredTask) -> str:
+    a, b = first.provenance, second.provenance
+    if first.kind != second.kind:
+        return "kinds differ"
+    if differing := differing_settings(first, second):
         return f"protocol or settings differ ({excerpt(differing)})"
     if sorted(a.weights.values()) != sorted(b.weights.values()):
         return "weights differ"
-    if sorted(a.plugins.values()) != sorted(b.plugins.values()):
-        names = {name for name, _ in a.plugins.items() ^ b.plugins.items()}
+    if sorted(_plugins(a).values()) != sorted(_plugins(b).values()):
+        names = {name for name, _ in _plugins(a).items() ^ _plugins(b).items()}
         return f"plug-ins differ ({excerpt(sorted(names))})"
     if versions := [name for name in a.bundles if a.bundles[name] != b.bundles.get(name, a.bundles[name])]:
         return f"versions of the bundle {versions[0]} differ"
     return ""
 
 
-def _differing_settings(own: Provenance, other: Provenance) -> Iterator[str]:
-    """A setting that the other's version does not know makes no difference while it is at its default."""
-    theirs = dict(_leaves(other.settings))
-    for path, value in _leaves(own.settings):
-        if path in theirs:
-            differs = value != theirs[path]
-        elif own.changed is None:
-            differs = path[0] in other.settings
-        else:
-            differs = any(".".join(path[:length]) in own.changed for length in range(1, len(path) + 1))
-        if differs:
-            yield path[0]
-
-
-def _leaves(settings: Mapping[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, (*above, name))
-        else:
-            yield (*above, name), value
+def _plugins(provenance: Provenance) -> dict[str, str]:
+    """What stands for each one's code: its hash, or only its name if a shipped bundle's version covers it."""
+    shipped = [name for name in provenance.plugins if provenance.bundles and "/" in name and (HOME / name).is_file()]
+    return provenance.plugins | {name: name for name in shipped}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.ranking.choice import Choice, Metrics, choose
+from scanjudge.ranking.choice import DEFAULT_METHOD, Choice, Metrics, choose
 from scanjudge.ranking.comparable import read_entries, require_comparable
 from scanjudge.ranking.methods import Judge
 from scanjudge.ranking.model import Agreement, Ranking, Significance
@@ -28,7 +28,7 @@ def rank(
     metrics: Metrics = None,
     *,
     output: str | Path | None = None,
-    method: str = "aggregate-then-rank",
+    method: str = DEFAULT_METHOD,
     alpha: float = 0.05,
     holm: bool = False,
     resamples: int | None = None,
@@ -37,20 +37,27 @@ def rank(
     exclude_datasets: Collection[str] = (),
     tie_break: Sequence[str] = (),
     within: str | None = None,
+    metric: Metrics = None,
+    exclude_dataset: Collection[str] = (),
 ) -> dict[str, Any]:
     """Returns what ranking.json holds.
 
     `metrics` are keys or patterns such as `Dice_*`, or map those to weights; several give the mean rank.
-    Without them, the `ranking` of the task's settings applies.
+    Without them, the `ranking` of the task's settings applies. `metric` and `exclude_dataset` are the command's
+    words for `metrics` and `exclude_datasets`.
     """
+    if (metrics is not None and metric is not None) or (exclude_datasets and exclude_dataset):
+        raise UsageError("Give one of `metric` and `metrics`, and one of `exclude_dataset` and `exclude_datasets`.")
+    metrics = metric if metrics is None else metrics
+    excluded = _listed(exclude_datasets or exclude_dataset)
     if not 0 < alpha < 0.5:
         raise UsageError(f"alpha must lie between 0 and 0.5, got {alpha}.")
     entries = read_entries(results)
     names = [entry.name for entry in entries]
     if baseline is not None and baseline not in names:
         raise UsageError(f"The baseline {baseline} is none of the entries: {excerpt(names, 30)}.")
-    choice = choose(entries, metrics, method, [tie_break] if isinstance(tie_break, str) else tie_break, within)
-    resampler, notices = _sized(Resampler(entries, resamples or 0, seed, exclude_datasets), choice)
+    choice = choose(entries, metrics, method, _listed(tie_break), within)
+    resampler, notices = _sized(Resampler(entries, resamples or 0, seed, excluded), choice)
     for task in choice.tasks:
         kind = resampler.kind(task)
         notices += require_comparable(entries, task, kind.case_list if kind else _stored_cases)
@@ -62,6 +69,10 @@ def rank(
     if output is not None:
         write_ranking(Path(output), ranking)
     return ranking.as_json()
+
+
+def _listed(names: Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _stored_cases(task: ScoredTask) -> Collection[str]:

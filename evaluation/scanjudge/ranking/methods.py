@@ -1,4 +1,4 @@
-"""From resampled scores to ranks. The methods follow Wiesenfarth et al. (2021).
+"""From resampled scores to ranks. The methods follow Wiesenfarth et al. (2021), BraTS and SynthRAD2023.
 
 In every array here, row 0 is the observed data and the other rows are the resamples.
 """
@@ -35,6 +35,9 @@ class Judge:
     def one(self, score: Resampled) -> Standing:
         if self.method == "aggregate-then-rank":
             return Standing(score.key.name, _values(score), ranks(score.key.sign * _values(score)))
+        if self.method == "normalised-sum":
+            scaled = _from_worst_to_best(score.key.sign * _values(score))
+            return Standing("normalised sum", scaled, ranks(scaled))
         if score.per_case is None or score.counts is None:
             raise UsageError(
                 f"{score.key.name} is a score of the whole set, or some cases lack it; use aggregate-then-rank."
@@ -47,9 +50,12 @@ class Judge:
         return Standing("mean rank", mean_ranks, ranks(-mean_ranks))
 
     def several(self, standings: Sequence[Standing], weights: Sequence[float]) -> Standing:
-        """`pooled-ranks` averages the per-case ranks of all metrics; the other methods each metric's final rank."""
+        """Averages each metric's final rank, but `pooled-ranks` its per-case ranks. `normalised-sum` adds its score."""
         if len(standings) == 1:
             return standings[0]
+        if self.method == "normalised-sum":
+            total = np.tensordot(weights, [standing.shown for standing in standings], axes=1)
+            return Standing("normalised sum", total, ranks(total))
         pooled = self.method == "pooled-ranks"
         mean_ranks = np.average([own.shown if pooled else own.ranks for own in standings], axis=0, weights=weights)
         return Standing("mean rank", mean_ranks, ranks(-mean_ranks))
@@ -68,6 +74,14 @@ class Judge:
 def break_ties(standing: Standing, scores: Sequence[Resampled]) -> Standing:
     merits = [-standing.ranks, *(score.key.sign * _values(score) for score in scores)]
     return Standing(standing.title, standing.shown, ranks_with_tie_breaks(merits)) if scores else standing
+
+
+def _from_worst_to_best(merits: Array) -> Array:
+    """In each row the worst entry gets 0 and the best 1. If all tie, all get 1."""
+    span = np.ptp(merits, axis=1, keepdims=True)
+    differ = ranks(merits).max(axis=1, keepdims=True) > 1
+    scaled: Array = np.divide(merits - merits.min(axis=1, keepdims=True), span, out=np.ones(merits.shape), where=differ)
+    return scaled
 
 
 def _values(score: Resampled) -> Array:

@@ -14,7 +14,7 @@ from scanjudge.results.entries import Entry
 from scanjudge.results.keys import WEIGHTED, Key, MetricFacts
 from scanjudge.results.model import Group
 from scanjudge.tasks.kind import Definition, Kind
-from scanjudge.tasks.registry import Registry
+from scanjudge.tasks.registry import BUILT_IN, Registry
 from scanjudge.tasks.resampling import Resampled, Resampling, resample_cases
 
 RESAMPLES = 1000
@@ -34,7 +34,9 @@ class Resampler:
 
     @cached_property
     def _registry(self) -> Registry:
-        return Registry.with_files()
+        """Installed plug-ins are imported only for a kind that is not built in."""
+        kinds = {task.kind for task in self.entries[0].tasks.values()}
+        return Registry(()) if kinds <= set(BUILT_IN) else Registry.with_files()
 
     def kind(self, task: str) -> Kind | None:
         """None for a kind from a plug-in file, which `rank` does not have."""

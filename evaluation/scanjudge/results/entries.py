@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scanjudge.core.errors import BadFileError, ChallengeError, UsageError
@@ -13,6 +13,7 @@ from scanjudge.io.atomic import write_json
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.text import parse_json
 from scanjudge.results.folder import CASES, DETAILS, FEATURES, RESAMPLING, write_csv
+from scanjudge.results.formats import KNOWN_FORMATS
 from scanjudge.results.model import DETAILS_FORMAT, Result, ScoredTask
 
 Records = Mapping[str, Mapping[str, Record]]  # task -> name -> record
@@ -24,12 +25,17 @@ class NotStoredError(ChallengeError):
 
 @dataclass(frozen=True)
 class Entry:
-    """`unwritten` holds the resampling records of a run that is still going."""
+    """`unwritten` holds the resampling records of a run that is still going.
+
+    `stored_as` has the id that a task's files lie under, if it has been given another since.
+    """
 
     name: str
     folder: Path | None
     tasks: Mapping[str, ScoredTask]
     unwritten: Records = field(default_factory=dict)
+    format: int = DETAILS_FORMAT
+    stored_as: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Entry:
@@ -40,12 +46,17 @@ class Entry:
             )
         with settings_file(f"{name}/{DETAILS}"):
             details = parse_json((folder / DETAILS).read_bytes())
-            if not isinstance(details, dict) or details.get("format") != DETAILS_FORMAT:
+            if not isinstance(details, dict) or details.get("format") not in KNOWN_FORMATS:
                 raise BadFileError("file has a format that this version does not know")
             try:
-                return cls(name, folder, Result(details).tasks)
+                return cls(name, folder, Result(details).tasks, format=details["format"])
             except (KeyError, TypeError, ValueError, AttributeError):
                 raise BadFileError("file is not a result of scanjudge") from None
+
+    def with_task_id(self, task_id: str) -> Entry:
+        """For an entry of one task."""
+        (task,) = self.tasks.values()
+        return replace(self, tasks={task_id: replace(task, id=task_id)}, stored_as={task_id: task.id})
 
     def _stored(self, relative: str, key: str, advice: str) -> Record:
         try:
@@ -60,11 +71,12 @@ class Entry:
         """One of the records of `TaskResult.resampling`. `advice` says with which options it is kept."""
         if name in self.unwritten.get(task, {}):
             return self.unwritten[task][name]
-        return self._stored(f"{RESAMPLING}/{task}/{name}.npz", fingerprint(self.tasks[task].scores), advice)
+        path = f"{RESAMPLING}/{self.stored_as.get(task, task)}/{name}.npz"
+        return self._stored(path, fingerprint(self.tasks[task].scores), advice)
 
     def features(self, task: str, side: str, n: int, sha256: str) -> Record:
         advice = " with --features, and with the reference scans present"
-        return self._stored(f"{FEATURES}/{task}/{side}/{n}.npz", sha256, advice)
+        return self._stored(f"{FEATURES}/{self.stored_as.get(task, task)}/{side}/{n}.npz", sha256, advice)
 
 
 def write_entry(folder: Path, result: Result, records: Records) -> None:

@@ -14,7 +14,7 @@ from scanjudge.results.cases import CaseTable
 from scanjudge.results.keys import Key, MetricFacts
 from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
-DETAILS_FORMAT = 1
+DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from scanjudge.core.schema import Number, OneOrMore, Positive, Settings
 
-Method = Literal["aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks"]
+Method = Literal["aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks", "normalised-sum"]
 METHODS = get_args(Method)
 
 

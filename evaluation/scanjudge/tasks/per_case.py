@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import Finding, excerpt
+from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
@@ -20,7 +20,7 @@ from scanjudge.results.cases import CaseTable, PartTerms, PartValues
 from scanjudge.results.keys import FAILED, FAILED_CASES, Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context, Task
-from scanjudge.tasks.metric import LEFT_OUT
+from scanjudge.tasks.metric import LEFT_OUT, THE_SET
 from scanjudge.tasks.resampling import score_if_defined
 from scanjudge.tasks.rules import Files
 from scanjudge.tasks.selection import Selection
@@ -154,19 +154,38 @@ class CaseTask(Task):
             score_subset=partial(self._subset_scores, table),
         )
         self.finish(result, measured, accepted, context)
-        counted = {metric for _, _, metric, _ in table.rows()}
-        counted |= {metric for parts in table.terms.values() for terms in parts.values() for metric in terms}
-        if idle := [m.key for m in self.metrics if m.name not in counted and m.name not in result.left_out]:
-            cause = "every case was left out of some keys, which therefore show their best values"
-            result.private_notices.append(Finding("", cause, excerpt(idle)))
+        self._drop_declined_keys(result)
         return result
+
+    def _drop_declined_keys(self, result: TaskResult) -> None:
+        """A plug-in may leave a case out for what its prediction lacks, so leaving all out is no sign of merit."""
+        rows = [
+            (part, {*values, *result.cases.terms.get(case, {}).get(part, ())})
+            for case, parts in result.cases.values.items()
+            for part, values in parts.items()
+        ]
+        plugin_of = {metric.name: metric.plugin for metric in self.metrics if metric.name not in result.left_out}
+        declined = []
+        for key in self.selection.keys(self.parts):
+            if not plugin_of.get(key.metric) or key.name in result.left_out_keys:
+                continue
+            counted = [key.metric in names for part, names in rows if key.part in (None, part)]
+            if any(counted) or not counted:
+                continue
+            if key.part is None:
+                cause = f"the metric {key.metric} of {plugin_of[key.metric]} left every case out, so it has no score"
+                raise PluginError(Finding(THE_SET, cause))
+            declined.append(key.name)
+        if declined:
+            result.left_out_keys = [*result.left_out_keys, *declined]
+            result.private_notices.append(Finding("", "keys that no case counts for are left out", excerpt(declined)))
 
     def _scores(self, table: CaseTable) -> dict[str, float]:
         by_name, cases, scores = {metric.name: metric for metric in self.metrics}, list(table.values), {}
         for key in self.selection.keys(self.parts):
             metric = by_name[key.metric]
             score = metric.reduced(table.terms_by_part(key, cases)) if metric.reduce else table.mean_of(key, cases)
-            score = metric.best if score is None else score  # with nothing to score, nothing was wrong
+            score = metric.best if score is None else score  # neither side had anything to score
             if score is not None:
                 scores[key.name] = score
         return scores | {FAILED_CASES.name: len(table.failed)}

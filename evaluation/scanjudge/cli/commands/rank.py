@@ -12,6 +12,7 @@ from scanjudge.core.errors import UsageError
 
 
 def rank(
+    context: typer.Context,
     results: Annotated[list[Path], typer.Argument(help="Result folders; an entry is named after its folder.")],
     metric: Annotated[
         list[str] | None,
@@ -19,7 +20,8 @@ def rank(
     ] = None,
     output: Annotated[Path | None, option("output", "Where ranking.json, .csv and .html go.", readable=False)] = None,
     method: Annotated[
-        str, option("method", "aggregate-then-rank, rank-then-aggregate, test-then-rank or pooled-ranks.")
+        str,
+        option("method", "aggregate-then-rank, rank-then-aggregate, test-then-rank, pooled-ranks or normalised-sum."),
     ] = "aggregate-then-rank",
     tie_break: Annotated[list[str] | None, option("tie-break", "A key that decides between tied entries.")] = None,
     within: Annotated[str | None, option("within", "Rank within each group of this column of groups.csv.")] = None,
@@ -35,11 +37,14 @@ def rank(
     ] = None,
 ) -> None:
     """Rank several results, with the uncertainty of the ranking."""
+    from scanjudge.ranking.choice import DEFAULT_METHOD
+
+    source = context.get_parameter_source("method")
     ranking = scanjudge.rank(
         results,
         _weighted(metric) if metric else None,
         output=output,
-        method=method,
+        method=DEFAULT_METHOD if source and source.name == "DEFAULT" else method,
         tie_break=tie_break or (),
         within=within,
         alpha=alpha,

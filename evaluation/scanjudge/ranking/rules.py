@@ -1,0 +1,86 @@
+"""The settings that a result was scored under, in one spelling, so that two results can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from scanjudge.results.model import ScoredTask
+
+_IN_THE_DIGESTS = ("labels", "classes", "spacing_mm")  # the references' digests show what these did
+_UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
+_BY_REGION = ("per_region", "nsd_tolerance_mm")
+_EMPTY_UNLESS_STORED = ("references_read_as",)
+SettingPath = tuple[str, ...]
+
+
+def differing_settings(first: ScoredTask, second: ScoredTask) -> list[str]:
+    names = [*_unmatched(first, second), *_unmatched(second, first)]
+    regions, other_regions = _regions(first), _regions(second)
+    if any(regions[name] != other_regions[name] for name in regions.keys() & other_regions.keys()):
+        names.append("eval_regions")  # one key would stand for two things
+    return list(dict.fromkeys(names))
+
+
+def _unmatched(task: ScoredTask, other: ScoredTask) -> Iterator[str]:
+    """A setting that the other's version does not know makes no difference while it is at its default."""
+    theirs, changed = dict(_leaves(_in_force(other))), task.provenance.changed
+    for path, value in _leaves(_in_force(task)):
+        if path in theirs:
+            differs = value != theirs[path]
+        elif changed is None:
+            differs = path[0] in other.provenance.settings
+        else:
+            differs = any(".".join(path[:length]) in changed for length in range(1, len(path) + 1))
+        if differs:
+            yield path[0]
+
+
+def _in_force(task: ScoredTask) -> dict[str, Any]:
+    stored = task.provenance.settings
+    settings = {name: value for name, value in stored.items() if name not in _IN_THE_DIGESTS}
+    settings |= {name: stored.get(name, []) for name in _EMPTY_UNLESS_STORED}
+    if "metrics" in stored:
+        settings["metrics"] = stored["metrics"] or list(task.metrics)
+    if "kappa_weights" in stored:
+        settings["kappa_weights"] = stored["kappa_weights"] or ("quadratic" if stored["mode"] == "ordinal" else "none")
+    if regions := _regions(task):
+        settings |= _without_names(stored, regions)
+    else:
+        settings.pop("roi", None)  # it is in the digests, but for those that release 0.1 made of label maps
+    return settings
+
+
+def _regions(task: ScoredTask) -> dict[str, str]:
+    """Each region's name, and its labels as text."""
+    regions = task.provenance.settings.get("eval_regions") or {}
+    return {name: str(sorted(set(labels))) for name, labels in regions.items()}
+
+
+def _without_names(stored: Mapping[str, Any], regions: Mapping[str, str]) -> dict[str, Any]:
+    """A region is its labels, whatever it is called."""
+    settings: dict[str, Any] = {
+        "eval_regions": sorted(regions.values()),
+        "label_space": [] if stored.get("instance_maps") else sorted(set(stored.get("label_space") or ()) - {"0"}),
+        "roi": bool(stored.get("roi")),
+    }
+    for name in _BY_REGION:
+        if isinstance(by_region := stored.get(name), dict):
+            settings[name] = {_place(region, regions): value for region, value in by_region.items()}
+    return settings
+
+
+def _place(region: str, regions: Mapping[str, str]) -> str:
+    """Only its name tells a region from another of the same labels."""
+    labels = regions.get(region, region)
+    return labels if list(regions.values()).count(labels) == 1 else region
+
+
+def _leaves(settings: Mapping[str, Any], above: SettingPath = ()) -> Iterator[tuple[SettingPath, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*above, name))
+        elif name in _UNORDERED and isinstance(value, list):
+            yield (*above, name), sorted(value)
+        else:
+            yield (*above, name), value
