@@ -19,6 +19,7 @@ from scanjudge.ground_truth.bundles import TaskFiles
 from support import ROOT, SHARED, golden, needs_real_data, read_json, save
 
 GOLDEN = golden("segmentation_bundles")
+GOLDEN["brats2025_met"] = GOLDEN.pop("brats2024_met")  # these values are from the script of May 2025
 
 
 def scanjudge(*arguments):
@@ -134,7 +135,7 @@ BRATS_2024 = brats(
 EXPECTED = {
     "kits23": kits,
     **dict.fromkeys(["brats2023_gli", "brats2023_met"], BRATS_2023),
-    **dict.fromkeys(["brats2024_gli", "brats2024_met", "brats2024_ped", "brats2024_men_rt"], BRATS_2024),
+    **dict.fromkeys(["brats2024_gli", "brats2025_met", "brats2024_ped", "brats2024_men_rt"], BRATS_2024),
     **dict.fromkeys(["isles22", "isles24"], isles),
     "autopet": autopet,
     "topcow24": topcow,
@@ -252,6 +253,7 @@ def test_hecktor_takes_a_prediction_of_another_extent(tmp_path):
 HEADLINE_KEYS = {
     **dict.fromkeys(["kits23", "flare22"], "Dice NSD"),
     **dict.fromkeys([name for name in GOLDEN if name.startswith("brats")], "LesionDice LesionHD95"),
+    "brats2024_met": "LesionDice LesionHD95",
     "brats2023_men": "LesionDice LesionHD95 LesionDice_WT",
     **dict.fromkeys(["isles22", "isles24"], "Dice VolumeDiff LesionCountDiff LesionF1"),
     "autopet": "Dice FPVolume FNVolume",

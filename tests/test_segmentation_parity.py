@@ -57,13 +57,11 @@ def toy_masks(name):
     if name == "touching_image_edge":
         reference[:], prediction[:] = 0, 0
         reference[0:8, 0:8, 0:4], prediction[0:10, 0:8, 0:5] = 1, 1
-    if name == "one_slice":
-        reference, prediction = reference[:, :, 5:6], prediction[:, :, 5:6]
     labels = {"base_TC": [1, 3], "base_ET": [3]}.get(name, [1, 2, 3])
     return np.isin(reference, labels), np.isin(prediction, labels)
 
 
-TOYS = ["base_WT", "base_TC", "base_ET", "one_slice", "touching_image_edge"]
+TOYS = ["base_WT", "base_TC", "base_ET", "touching_image_edge"]
 
 
 def check(rows):

@@ -22,7 +22,11 @@ def random_pair(seed, sides=(1, 14)):
     fields = [ndimage.gaussian_filter(rng.normal(size=shape), rng.uniform(0, 2)) for _ in range(2)]
     fields[1] += rng.uniform(0, 3) * fields[0]
     reference, prediction = (field >= np.quantile(field, rng.uniform(0.2, 0.97)) for field in fields)
-    return reference, prediction, rng.uniform(0.3, 3, len(shape))
+    spacing = rng.uniform(0.3, 3, len(shape))
+    if len(shape) == 3 and 1 in shape:  # a single slice, whose definitions are those of 2D
+        axis = shape.argmin()
+        return reference.squeeze(axis), prediction.squeeze(axis), np.delete(spacing, axis)
+    return reference, prediction, spacing
 
 
 def surface_points(mask, spacing, convention):

@@ -90,7 +90,7 @@ def test_a_task_and_the_array_functions_agree(tmp_path):
     assert {key: scores[key] for key in expected} == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("spec", [{}, {"penalty_mm": 1}, {"skip_empty_reference": NAMES}, {"both_empty": "skip"}])
+@pytest.mark.parametrize("spec", [{}, {"penalty_mm": 1}, {"skip_empty_reference": NAMES}, {"both_empty": "perfect"}])
 def test_a_failed_case_beats_no_case_that_was_sent(tmp_path, spec):
     speckles = (np.indices(SHAPE) % 2).sum(axis=0) == 0
     far = np.zeros(SHAPE, np.uint8)
@@ -103,8 +103,7 @@ def test_a_failed_case_beats_no_case_that_was_sent(tmp_path, spec):
             for k, prediction in enumerate([None, *sent])
         )
         for metric in METRICS:
-            rivals = others[:1] if metric.name == "pooled_dice" else others  # it enters as an empty prediction
-            merit = [metric.score_key.sign * task["scores"][metric.key] for task in (failed, *rivals)]
+            merit = [metric.score_key.sign * task["scores"][metric.key] for task in (failed, *others)]
             assert merit[0] <= min(merit[1:]) + 1e-9, metric.key
 
 

@@ -54,12 +54,14 @@ def test_real_pairs_from_files(convention, tool, tmp_path):
         task = scanjudge.evaluate(SHARED / "segmentation/real" / case, truth).details["tasks"][case]
         assert task["convention"] == convention
         for name, region in entry["regions"].items():
-            scores = task["per_case"]["prediction"][name]
+            scores = task["per_case"]["prediction"].get(name)
             if region["voxels"]["reference"] and region["voxels"]["prediction"]:
                 assert scores["dice"] == pytest.approx(region[tool]["dice"], abs=1e-6)
                 assert scores["hd95"] == pytest.approx(region[tool]["hd95"], abs=1e-4)
+            elif region["voxels"]["reference"] or region["voxels"]["prediction"]:
+                assert scores["dice"] == 0
             else:
-                assert scores["dice"] == (region["voxels"]["reference"] == region["voxels"]["prediction"])
+                assert scores is None
 
 
 def test_every_metric_has_its_key(toy):
@@ -91,7 +93,7 @@ def test_every_metric_has_its_key(toy):
         (0, 1, {}, (0, DIAGONAL)),
         (0, 1, {"both_empty": "skip", "penalty_mm": 374}, (0, 374)),
         (0, 0, {}, (1, 0)),
-        (0, 0, {"both_empty": "skip"}, (1, 0)),
+        (0, 0, {"both_empty": "perfect"}, (1, 0)),
     ],
 )
 def test_empty_masks(reference, prediction, spec, expected, toy):

@@ -196,11 +196,16 @@ class LesionMatches:
         self._is_large = self._sizes >= _LARGE_VOXELS
         self._small_objects = objects.select(np.flatnonzero(~self._is_large)) if self._is_large.any() else objects
         kept = np.flatnonzero(lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3)
-        found = (self._match(lesions.select([label]).mask(), growth) for label in kept.tolist())
+        found = (self._match(lesions.look_up([label]).mask(), growth) for label in kept.tolist())
         self._matches = sorted(filter(None, found), key=lambda match: match.shared)
         self.tp, self.fn = len(self._matches), kept.size - len(self._matches)
         self.fp = int(np.count_nonzero(self._sizes)) - _labels_in(objects, lesions.mask().grown(growth)).size
         self._unmatched = self.fn + self.fp if count_false_positives else self.fn
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether neither side has a lesion that counts."""
+        return not (self.tp or self.fp or self.fn)
 
     def _match(self, lesion: Mask, growth: int) -> _Match | None:
         near = _labels_in(self._objects, lesion.grown(growth))
@@ -208,7 +213,8 @@ class LesionMatches:
             return None
         in_both = LabelMap.of_mask(lesion).overlaps(self._objects)[2].sum()
         overlap = Overlap(lesion.size, int(self._sizes[near].sum()), int(in_both))
-        large, rest = near[self._is_large[near]], self._small_objects.select(near).mask()
+        large = near[self._is_large[near]]
+        rest = self._small_objects.look_up(near).mask()
         if large.size and np.isin(large, _labels_in(self._objects, rest.grown(1, 26))).any():
             return _Match(lesion, overlap, (), self._objects.select(near).mask())  # touching surfaces do not add up
         return _Match(lesion, overlap, tuple(large.tolist()), rest)

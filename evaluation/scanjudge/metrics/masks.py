@@ -11,14 +11,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
-from scanjudge.metrics.runs import Runs, is_among
+from scanjudge.metrics.runs import Runs, is_among, read_only
 
 BITS = 18
 ROW, PLANE = 1 << BITS, 1 << 2 * BITS
@@ -157,6 +157,14 @@ def require_addressable(shape: tuple[int, ...]) -> None:
         raise ValueError(f"expected a 2D or 3D array of at most {MAX_AXIS} on an axis, got shape {shape}")
 
 
+def spanned_axes(shape: Sequence[int]) -> list[int]:
+    """All axes but that of a single slice: a volume with an axis of length 1 is a 2D image."""
+    axes = list(range(len(shape)))
+    if len(shape) == 3 and 1 in shape:
+        axes.remove(max(axis for axis in axes if shape[axis] == 1))
+    return axes
+
+
 def _ranges(starts: Array, ends: Array) -> Array:
     """`concatenate([arange(s, e) for s, e in zip(starts, ends)])`."""
     lengths = ends - starts
@@ -170,6 +178,9 @@ class Mask:
 
     bounds: Array
     ndim: int
+
+    def __post_init__(self) -> None:
+        read_only(self.bounds)  # metrics share it
 
     @classmethod
     def of_box(cls, first: Sequence[int], end: Sequence[int]) -> Mask:
@@ -264,11 +275,15 @@ class LabelMap:
     labels: Array
     ndim: int
 
+    def __post_init__(self) -> None:
+        for shared in (self.starts, self.ends, self.labels):
+            read_only(shared)
+
     @classmethod
     def from_runs(cls, runs: Runs) -> LabelMap:
         require_addressable(runs.shape)
         edges, values = runs.encoded()
-        starts, ends, owners = _place(edges, np.flatnonzero(values), *runs.shape[-2:])
+        starts, ends, owners = _place(read_only(edges), np.flatnonzero(values), *runs.shape[-2:])
         return cls(starts, ends, values[owners], len(runs.shape))
 
     @classmethod
@@ -279,6 +294,28 @@ class LabelMap:
     def select(self, labels: Sequence[int] | Array) -> LabelMap:
         keep = is_among(self.labels, labels).nonzero()[0]
         return LabelMap(self.starts[keep], self.ends[keep], self.labels[keep], self.ndim)
+
+    @cached_property
+    def _by_label(self) -> tuple[Array, Array]:
+        """The intervals' indices in the order of their labels, and those labels."""
+        order = np.argsort(self.labels, kind="stable")
+        return order, self.labels[order]
+
+    def look_up(self, labels: Sequence[int] | Array) -> LabelMap:
+        """As `select`, for many calls with a few distinct labels each: after the first, a call costs what it finds."""
+        order, rising = self._by_label
+        wanted = np.asarray(labels, rising.dtype)
+        keep = np.sort(order[_ranges(rising.searchsorted(wanted), rising.searchsorted(wanted, side="right"))])
+        return LabelMap(self.starts[keep], self.ends[keep], self.labels[keep], self.ndim)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it holds exactly one label."""
+        return bool(self.labels.size and self.labels.min() == self.labels.max())
+
+    def instances(self) -> LabelMap:
+        """The objects of an instance map, numbered from 0: its ids or, if it is a binary mask, its connected pieces."""
+        return components(self.mask()) if self.is_binary else self.renumbered()
 
     def mask(self) -> Mask:
         bounds = np.empty((self.starts.size, 2), np.int64)

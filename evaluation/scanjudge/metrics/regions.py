@@ -26,6 +26,7 @@ class Method:
     tolerance_mm: float = 1.0
     lesion_penalty_mm: float = BRATS_PENALTY_MM
     connectivity: Connectivity = 6
+    thickness_mm: float = 1.0  # of a 2D image
 
 
 def diagonal_mm(shape: Sequence[int], spacing_mm: Sequence[float]) -> float:
@@ -50,9 +51,8 @@ def score_region(r: AnyMask, p: AnyMask, metrics: Collection[str], method: Metho
         scores |= dict.fromkeys(wanted, method.penalty_mm if total else 0.0) | {"nsd": 0.0 if total else 1.0}
 
     if "lesion_dice" in metrics or "lesion_hd95" in metrics:
-        lesions = lesion_wise(
-            r.whole(), p.whole(), method.spacing_mm, growth=3, min_volume_mm3=50.0, penalty_mm=method.lesion_penalty_mm
-        )
+        smallest = 50.0 / method.thickness_mm
+        lesions = lesion_wise(r.whole(), p.whole(), method.spacing_mm, 3, smallest, method.lesion_penalty_mm)
         scores |= {"lesion_dice": lesions.dice, "lesion_hd95": lesions.hd95}
         counts |= {"lesion_tp": lesions.tp, "lesion_fp": lesions.fp, "lesion_fn": lesions.fn}
     if "pq" in metrics:

@@ -130,6 +130,14 @@ class Runs:
         return Runs(self.shape, edges, self.values[mine] * keep.values[theirs])
 
 
+def read_only(array: Array) -> Array:
+    """Locks the array and the one whose memory it views, so that no view of it can be unlocked."""
+    for locked in (array, array.base):
+        if isinstance(locked, np.ndarray):
+            locked.setflags(write=False)
+    return array
+
+
 def as_labels(values: Array) -> Array:
     """Whole, non-negative values in the smallest type that holds them."""
     highest = int(values.max())

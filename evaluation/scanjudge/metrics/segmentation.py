@@ -2,7 +2,8 @@
 
 Masks are 2D or 3D arrays of booleans, or of 0 and 1. `spacing_mm` has one value per array axis, in the
 array's own axis order. Two empty masks score perfectly. With exactly one empty, overlaps are 0 and
-distances are `penalty_mm`, by default the grid's diagonal.
+distances are `penalty_mm`, by default the grid's diagonal. An array with an axis of length 1 is a 2D image,
+and the spacing along that axis, which may be left out, counts in volumes only.
 
 Conventions for surfaces:
 
@@ -36,12 +37,17 @@ from scanjudge.metrics.instances import (
     match_lesions,
     panoptic,
 )
-from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components, spanned_axes
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.packed import AnyMask, Labels
 from scanjudge.metrics.regions import Method, diagonal_mm, score_region
 from scanjudge.metrics.runs import Runs, as_labels
 from scanjudge.metrics.surface import Convention, SurfaceDistances
+
+
+def _shape(image: ArrayLike) -> tuple[int, ...]:
+    shape = np.shape(image)
+    return tuple(shape[axis] for axis in spanned_axes(shape))
 
 
 def _encode(array: ArrayLike, name: str, binary: bool) -> Labels:
@@ -57,7 +63,7 @@ def _encode(array: ArrayLike, name: str, binary: bool) -> Labels:
             raise ValueError(f"{name} must hold {expected}; got {values[wrong][0]:g}")
         return replace(runs, values=as_labels(values))
 
-    return Labels(Runs.from_array(array, checked))
+    return Labels(Runs.from_array(array.reshape(_shape(array)), checked))
 
 
 def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> tuple[Labels, Labels]:
@@ -80,11 +86,24 @@ def _overlap(reference: ArrayLike, prediction: ArrayLike) -> Overlap:
     return Overlap.of(*_compact_masks(reference, prediction))
 
 
-def _spacing(spacing_mm: Sequence[float], ndim: int) -> tuple[float, ...]:
-    spacing = tuple(float(step) for step in spacing_mm)
-    if len(spacing) != ndim or not all(0 < step < math.inf for step in spacing):
+def _voxel_size(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
+    """For volumes: with the thickness of a single slice, if that is given."""
+    spacing, ndim = tuple(float(step) for step in spacing_mm), np.ndim(image)
+    if ndim not in (2, 3):
+        raise ValueError(f"masks must be 2D or 3D arrays, got shape {np.shape(image)}")
+    if len(spacing) not in (ndim, len(_shape(image))) or not all(0 < step < math.inf for step in spacing):
         raise ValueError(f"spacing_mm must be {ndim} positive numbers, one per array axis; got {spacing}")
     return spacing
+
+
+def _spacing(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
+    """For distances: along the axes that the image spans."""
+    size, axes = _voxel_size(spacing_mm, image), spanned_axes(np.shape(image))
+    return size if len(size) == len(axes) else tuple(size[axis] for axis in axes)
+
+
+def _thickness(spacing_mm: Sequence[float], image: ArrayLike) -> float:
+    return math.prod(_voxel_size(spacing_mm, image)) / math.prod(_spacing(spacing_mm, image))
 
 
 def _method(
@@ -94,9 +113,9 @@ def _method(
     connectivity: Connectivity,
     penalty_mm: float | None,
 ) -> Method:
-    spacing = _spacing(spacing_mm, np.ndim(reference))
-    penalty_mm = diagonal_mm(np.shape(reference), spacing) if penalty_mm is None else penalty_mm
-    return Method(spacing, penalty_mm, convention, connectivity=connectivity)
+    spacing, thickness = _spacing(spacing_mm, reference), _thickness(spacing_mm, reference)
+    penalty_mm = diagonal_mm(_shape(reference), spacing) if penalty_mm is None else penalty_mm
+    return Method(spacing, penalty_mm, convention, connectivity=connectivity, thickness_mm=thickness)
 
 
 def _tolerance(tolerance_mm: float) -> float:
@@ -110,39 +129,42 @@ def _one(metric: str, reference: ArrayLike, prediction: ArrayLike, method: Metho
 
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better."""
+    """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _overlap(reference, prediction).dice
 
 
 def iou(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |R or P|, from 0 to 1; higher is better."""
+    """|R and P| / |R or P|, from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _overlap(reference, prediction).iou
 
 
 def sensitivity(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |R|, also called recall; higher is better. Any prediction on an empty reference scores 0."""
+    """|R and P| / |R|, also called recall; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _overlap(reference, prediction).sensitivity
 
 
 def precision(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |P|; higher is better. Predicting nothing scores 0, unless the reference is empty too."""
+    """|R and P| / |P|; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _overlap(reference, prediction).precision
 
 
 def specificity(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """The share of the voxels outside R that are outside P too; higher is better. It is 1 if R fills the grid."""
+    """The share of the voxels outside R that are outside P too; higher is better.
+
+    It is 1 if P is empty, or if R fills the grid.
+    """
     return _overlap(reference, prediction).specificity(int(np.size(reference)))
 
 
 def volume_ml(mask: ArrayLike, spacing_mm: Sequence[float]) -> float:
-    """The mask's volume in mL. A 2D image counts as 1 mm thick."""
+    """The mask's volume in mL, which is 0 if it is empty. A 2D array counts as 1 mm thick."""
     voxels = _encode(mask, "mask", binary=True).mask().size
-    return overlap.volume_ml(voxels, _spacing(spacing_mm, np.ndim(mask)))
+    return overlap.volume_ml(voxels, _voxel_size(spacing_mm, mask))
 
 
 def volume_difference_ml(reference: ArrayLike, prediction: ArrayLike, spacing_mm: Sequence[float]) -> float:
-    """The absolute difference of the two volumes, in mL; lower is better."""
-    return _overlap(reference, prediction).volume_difference_ml(_spacing(spacing_mm, np.ndim(reference)))
+    """The absolute difference of the two volumes, in mL; lower is better. An empty mask has the volume 0."""
+    return _overlap(reference, prediction).volume_difference_ml(_voxel_size(spacing_mm, reference))
 
 
 def _cases(
@@ -152,13 +174,16 @@ def _cases(
     if len(set(lengths)) > 1 or not lengths[0]:
         raise ValueError(f"references, predictions and spacings_mm must each have one entry a case, got {lengths}")
     for reference, prediction, spacing_mm in zip(references, predictions, spacings_mm, strict=True):
-        yield _overlap(reference, prediction), _spacing(spacing_mm, np.ndim(reference))
+        yield _overlap(reference, prediction), _voxel_size(spacing_mm, reference)
 
 
 def volume_rmse_ml(
     references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
 ) -> float:
-    """The root mean square over cases of the difference in volume, in mL; lower is better."""
+    """The root mean square over cases of the difference in volume, in mL; lower is better.
+
+    An empty mask has the volume 0, and a case with two empty masks counts. Empty lists raise ValueError.
+    """
     cases = _cases(references, predictions, spacings_mm)
     return overlap.root_mean_square(voxels.volume_difference_ml(spacing) for voxels, spacing in cases)
 
@@ -183,7 +208,10 @@ def hd(
     connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
-    """Hausdorff distance: the largest distance from either surface to the other, in mm; lower is better."""
+    """Hausdorff distance: the largest distance from either surface to the other, in mm; lower is better.
+
+    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
+    """
     return _one("hd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
@@ -200,6 +228,8 @@ def hd95(
 
     `directed` and `pooled` interpolate linearly; `area_weighted` takes the first distance at which
     95% of the area is reached.
+
+    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
     return _one("hd95", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
@@ -213,7 +243,10 @@ def assd(
     connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
-    """The mean over both surfaces' points (or area) of the distance to the other, in mm; lower is better."""
+    """The mean over both surfaces' points (or area) of the distance to the other, in mm; lower is better.
+
+    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
+    """
     return _one("assd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
@@ -226,7 +259,10 @@ def masd(
     connectivity: Connectivity = 6,
     penalty_mm: float | None = None,
 ) -> float:
-    """The plain mean of the two directions' mean distances, in mm; lower is better. `assd` pools them instead."""
+    """The plain mean of the two directions' mean distances, in mm; lower is better. `assd` pools them instead.
+
+    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
+    """
     return _one("masd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
 
 
@@ -239,7 +275,10 @@ def nsd(
     convention: Convention = "directed",
     connectivity: Connectivity = 6,
 ) -> float:
-    """Normalised surface Dice: the share of both surfaces within `tolerance_mm` of the other; higher is better."""
+    """Normalised surface Dice: the share of both surfaces within `tolerance_mm` of the other; higher is better.
+
+    Two empty masks score 1, and one empty mask 0.
+    """
     method = _method(reference, spacing_mm, convention, connectivity, None)
     return _one("nsd", reference, prediction, replace(method, tolerance_mm=_tolerance(tolerance_mm)))
 
@@ -252,9 +291,9 @@ def surface_distances(
     convention: Convention = "directed",
     connectivity: Connectivity = 6,
 ) -> SurfaceDistances:
-    """The geometry of two non-empty masks, from which several metrics can be read at little extra cost."""
+    """The geometry of two masks, from which several metrics are read at little cost. An empty one raises ValueError."""
     r, p = _compact_masks(reference, prediction)
-    return SurfaceDistances(r, p, _spacing(spacing_mm, r.ndim), convention, connectivity)
+    return SurfaceDistances(r, p, _spacing(spacing_mm, reference), convention, connectivity)
 
 
 def lesion_scores(
@@ -270,10 +309,11 @@ def lesion_scores(
 
     Reference pieces that meet after `growth` dilations form one lesion, and lesions of at most
     `min_volume_mm3` are dropped. Each missed lesion and each stray component counts as Dice 0 and
-    `penalty_mm`. With nothing to count, the scores are 1 and 0.
+    `penalty_mm`. With nothing to count, as for two empty masks, the scores are 1 and 0.
     """
     r, p = _masks(reference, prediction)
-    return lesion_wise(r, p, _spacing(spacing_mm, r.ndim), growth, min_volume_mm3, penalty_mm)
+    smallest = min_volume_mm3 / _thickness(spacing_mm, reference)
+    return lesion_wise(r, p, _spacing(spacing_mm, reference), growth, smallest, penalty_mm)
 
 
 def lesion_nsd(
@@ -288,10 +328,12 @@ def lesion_nsd(
     """Lesion-wise NSD, on the lesions and matches of `lesion_scores`; higher is better.
 
     As in BraTS 2024, a lesion scores the plain mean of the two directions' shares of border voxels within
-    `tolerance_mm`. Each missed lesion and each stray component counts as 0. With nothing to count, the result is 1.
+    `tolerance_mm`. Each missed lesion and each stray component counts as 0. With nothing to count, as for two empty
+    masks, the result is 1.
     """
     r, p = _masks(reference, prediction)
-    return match_lesions(r, p, _spacing(spacing_mm, r.ndim), growth, min_volume_mm3).nsd(_tolerance(tolerance_mm))
+    smallest = min_volume_mm3 / _thickness(spacing_mm, reference)
+    return match_lesions(r, p, _spacing(spacing_mm, reference), growth, smallest).nsd(_tolerance(tolerance_mm))
 
 
 def _objects(
@@ -299,7 +341,7 @@ def _objects(
 ) -> tuple[LabelMap, LabelMap]:
     if instance_maps:
         a, b = _pair(reference, prediction, binary=False)
-        return a.intervals.renumbered(), b.intervals.renumbered()
+        return a.intervals.instances(), b.intervals.instances()
     r, p = _masks(reference, prediction)
     return components(r, connectivity), components(p, connectivity)
 
@@ -317,15 +359,15 @@ def lesion_detection(
 ) -> DetectionScores:
     """Lesion F1 = 2 tp / (2 tp + fp + fn), the difference of the counts, and the volumes of the unmatched objects.
 
-    Objects are connected components, or with `instance_maps` the distinct non-zero values. Those under
-    `min_volume_mm3` are removed from both sides. Two objects can match if they share a voxel and their IoU is at least
-    `min_iou`. With `overlap` every such pair does; `one_to_one` takes pairs from the highest IoU down, each object at
-    most once. F1 is 1 if there is no object at all.
+    Objects are connected components, or with `instance_maps` the distinct non-zero values of a map that has several.
+    Those under `min_volume_mm3` are removed from both sides. Two objects can match if they share a voxel and their IoU
+    is at least `min_iou`. With `overlap` every such pair does; `one_to_one` takes pairs from the highest IoU down, each
+    object at most once. F1 is 1 if both sides are then empty, and 0 if one is.
 
     The defaults are those of ISLES 2022. ISLES 2024 is `one_to_one` at 0.2, and autoPET has `connectivity` 18.
     """
     r, p = _objects(reference, prediction, connectivity, instance_maps)
-    spacing = _spacing(spacing_mm, r.ndim)
+    spacing = _voxel_size(spacing_mm, reference)
     return detection(r, p, spacing, match=match, min_iou=min_iou, min_volume_mm3=min_volume_mm3)
 
 
@@ -340,14 +382,14 @@ def panoptic_quality(
     """PQ = SQ x RQ (Kirillov et al., 2019); higher is better.
 
     SQ is the mean IoU of the matched instances, and RQ is tp / (tp + fp/2 + fn/2). Instances are connected components,
-    or with `instance_maps` the distinct non-zero values. As in panoptica, a pair matches at an IoU of at least
-    `min_iou`, from the highest down. With no instance on either side, all three are 1.
+    or with `instance_maps` the distinct non-zero values of a map that has several. As in panoptica, a pair matches at
+    an IoU of at least `min_iou`, from the highest down. All three are 1 if both sides are empty, and 0 if one is.
     """
     return panoptic(*_objects(reference, prediction, connectivity, instance_maps), min_iou)
 
 
 def betti0_error(reference: ArrayLike, prediction: ArrayLike, *, connectivity: Connectivity = 26) -> int:
-    """The absolute difference of the numbers of connected components; lower is better."""
+    """The absolute difference of the numbers of connected components; lower is better. An empty mask has none."""
     return topology.betti0_error(*_masks(reference, prediction), connectivity)
 
 
@@ -359,7 +401,7 @@ def cldice(reference: ArrayLike, prediction: ArrayLike) -> float:
     skeleton, which thinning can leave of a small solid block, gives 0.
     """
     r, p = _masks(reference, prediction)
-    return topology.cldice(r, p, np.shape(reference))
+    return topology.cldice(r, p, _shape(reference))
 
 
 def score_regions(
@@ -374,7 +416,10 @@ def score_regions(
     tolerance_mm: float | Mapping[str, float] = 1.0,
     penalty_mm: float | None = None,
 ) -> dict[str, dict[str, float]]:
-    """Region -> metric -> value for two label maps, each region being a list of non-zero labels."""
+    """Region -> metric -> value for two label maps, each region being a list of non-zero labels.
+
+    A region that is empty on one side or both scores as the function of each metric says.
+    """
     r, p = _pair(reference, prediction, binary=False)
     method, scores = _method(reference, spacing_mm, convention, connectivity, penalty_mm), {}
     if penalty_mm is not None:

@@ -45,7 +45,7 @@ def _objects(pair: Pair, side: int, labels: Sequence[int], rule: LesionSpec, set
     )
     if side == REFERENCE:
         return objects
-    voxel = math.prod(pair.spacing_mm) if settings.predicted_size_in == "mm3" else 1
+    voxel = pair.voxel_mm3 if settings.predicted_size_in == "mm3" else 1
     return objects.select(np.flatnonzero(objects.sizes() * voxel > rule.min_volume_mm3)).renumbered()
 
 
@@ -56,7 +56,7 @@ def _merged(objects: LabelMap, bridges: LabelMap) -> LabelMap:
         return objects
     joined_to = np.arange(count)
     for number in range(count):
-        grown = LabelMap.of_mask(objects.select([number]).mask().grown(1))
+        grown = LabelMap.of_mask(objects.look_up([number]).mask().grown(1))
         if (touched := ObjectPairs.of(grown, bridges).prediction).size:
             joined_to[number] = count + touched.min()
     return replace(objects, labels=joined_to[objects.labels]).renumbered()
@@ -77,7 +77,7 @@ def _matches(pair: Pair, settings: TrackSettings) -> LesionMatches:
             _lesions(pair, PREDICTION, settings),
             pair.maps.spacing_kji_mm,
             growth=settings.lesion.growth,
-            min_volume_mm3=settings.lesion.min_volume_mm3,
+            min_volume_mm3=settings.lesion.min_volume_mm3 / pair.maps.thickness_mm,
             count_false_positives=settings.count_false_positives,
         ),
     )

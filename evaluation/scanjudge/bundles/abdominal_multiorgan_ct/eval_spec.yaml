@@ -17,4 +17,3 @@ label_space:
 # Without eval_regions, each label is a region.
 metrics: [dice, hd95]
 surface: directed
-both_empty: perfect

@@ -12,4 +12,5 @@ bundle:
     - https://github.com/rachitsaluja/BraTS-2023-Metrics at 43c905242b2eecf421d4ab2da7af8ece9777d322, metrics.py
   departures:
     - The ranking rule is recalled, and was not confirmed from a source.
+    - The track's growth and smallest lesion were read from the script. No official values were compared.
     - Sensitivity and specificity are not among the metrics. Add them by name to have them.

@@ -26,7 +26,8 @@ class CutNsdSettings(CutSettings, distances.NsdSettings):
 
 def _cut(pair: Pair, settings: CutSettings) -> tuple[Mask, Mask] | None:
     """Both masks from the reference's first slice up to, but not including, its last. None if they stay whole."""
-    if not (settings.cut_to_reference and pair.overlap.reference and pair.overlap.prediction):
+    has_slices = len(pair.shape) == 3
+    if not (settings.cut_to_reference and has_slices and pair.overlap.reference and pair.overlap.prediction):
         return None
     reference, prediction = pair.masks
     (first, *_), (end, *_) = reference.box()

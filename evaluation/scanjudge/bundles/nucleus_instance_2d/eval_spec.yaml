@@ -1,4 +1,3 @@
 format: 1
 label_space: {0: background, 1: nucleus}
 metrics: [pq, dice]
-both_empty: perfect

@@ -18,4 +18,4 @@ bundle:
       equal.
     - An empty prediction scores 0 and the grid's diagonal for its own case. The public script ends the whole run there.
     - VolumeRMSE is in mL. The script's is in mm³, a thousand times as much.
-    - The ranking rule is recalled, and was not confirmed from a source.
+    - The ranking rule was read from a copy of the leaderboard (rajpurkarlab/ReX-MLE 477c834).

@@ -19,4 +19,6 @@ bundle:
       The script crops each case to a box from a text file. Those files are not read: give each box as a mask,
       roi/<case>. Without them the whole image is scored.
     - HD, and the merged mask's Dice, HD95 and Betti-0 error, are left out.
-    - The ranking rule is recalled, and was not confirmed from a source.
+    - >-
+      The ranking rule, the mean position, was read from a copy of the leaderboard (rajpurkarlab/ReX-MLE 477c834). There
+      it is over nine columns, of which the bundle has five.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from zlib_ng import zlib_ng
@@ -16,6 +16,7 @@ from scanjudge.core.limits import Limits
 from scanjudge.io.grid import Grid
 from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
+from scanjudge.metrics.masks import spanned_axes
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.per_case import EMPTY, Case, Comparison
 from scanjudge.tasks.segmentation.labels import read_labels
@@ -24,6 +25,7 @@ from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.values import LabelRules
 
 ALL_FOREGROUND = "all-foreground"
+Step = TypeVar("Step", int, float)
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,31 @@ class CaseReader:
         return self.reference_grid.grid
 
     @property
-    def spacing_kji_mm(self) -> tuple[float, ...]:
-        """In the order of the runs' axes, which for a picture is that of its array."""
-        if self.grid.known == "shape" and self.spec.spacing_mm:
-            return tuple(self.spec.spacing_mm)
+    def _spacing_is_set(self) -> bool:
+        return self.grid.known == "shape" and bool(self.spec.spacing_mm)
+
+    @property
+    def _voxel_kji_mm(self) -> tuple[float, ...]:
+        """Along the file's axes, slowest first, which for a picture is the order of its array."""
+        if self._spacing_is_set:
+            return self.spec.spacing_of(self.grid.ndim)
         return self.grid.spacing_mm[: self.grid.ndim][::-1]
+
+    def _spanned(self, along_kji: Sequence[Step]) -> tuple[Step, ...]:
+        """Without the entry for the axis of a single slice."""
+        along_ijk = along_kji[::-1]
+        return tuple(along_ijk[axis] for axis in spanned_axes(self.grid.shape[: len(along_ijk)]))[::-1]
+
+    @property
+    def spacing_kji_mm(self) -> tuple[float, ...]:
+        return self._spanned(self._voxel_kji_mm)
+
+    @property
+    def thickness_mm(self) -> float:
+        """A voxel's volume over the product of `spacing_kji_mm`. A sheared voxel holds less than its edges span."""
+        voxel_mm = self._voxel_kji_mm if self._spacing_is_set else self.grid.spacing_mm[::-1]
+        thickness = math.prod(voxel_mm) / math.prod(self.spacing_kji_mm)
+        return thickness * abs(float(np.linalg.det(self.grid.directions))) if self.grid.is_sheared else thickness
 
     def read_reference(self, file: Source, limits: Limits) -> Runs:
         with blame_ground_truth(file.name):
@@ -84,15 +106,18 @@ class CaseReader:
             detail = f"found {self.spec.ignore_label}, which marks ignored voxels, at voxels that are scored"
             with blame_submission(case.prediction[0].name):
                 raise BadFileError("file holds labels outside the task", detail, "Use the task's labels only.")
+        shape = self._spanned(reference.shape)
         return CaseMaps(
             case.name,
-            (reference, prediction),
+            (replace(reference, shape=shape), replace(prediction, shape=shape)),
             self.spacing_kji_mm,
             instance_maps,
             digest=self._digest(reference, scored),
             unscored=unscored,
             failed=case.failed,
             notices=notices,
+            thickness_mm=self.thickness_mm,
+            skips_empty=self.spec.both_empty == "skip",
         )
 
     def _labelled(self, runs: Runs) -> int:
@@ -101,24 +126,37 @@ class CaseReader:
 
     def _digest(self, reference: Runs, scored: Runs | None) -> str:
         """Of the labels, the spacing and what is scored, whatever the file format. It starts as release 0.1's did."""
-        checksum = reference.checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in self.spacing_kji_mm).encode()))
+        checksum = reference.checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in self._voxel_kji_mm).encode()))
         return f"{self._labelled(reference)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"
+
+    def _readings(self, maps: CaseMaps) -> list[str]:
+        """The rules by which the reference is scored as something other than its file's plain content."""
+        readings = []
+        if len(maps.spacing_kji_mm) == 2 and (self.grid.ndim == 3 or maps.thickness_mm != 1):
+            readings.append("one slice")
+        if self.grid.is_sheared:
+            readings.append("sheared voxels")
+        if maps.instance_maps:
+            reference = maps.sides[0].intervals
+            if reference.is_binary and reference.instances().labels.any():
+                readings.append("binary mask")
+        return readings
 
     def __call__(self, case: Case) -> Comparison:
         maps = self.read(case)
-        facts: dict[str, Any] = {"in_reference": [], "one_side_empty": []}
+        facts: dict[str, Any] = {"in_reference": [], "one_side_empty": [], "read_as": self._readings(maps)}
         if maps.unscored.voxels:
             facts["unscored"] = asdict(maps.unscored)
 
         def pairs() -> Iterator[tuple[str, Pair]]:
             for region, labels in self.spec.regions().items():
-                pair = Pair(maps, region, labels)
+                pair = Pair(maps, region, tuple(labels))
                 in_reference, predicted = bool(pair.overlap.reference), bool(pair.overlap.prediction)
                 if in_reference:
                     facts["in_reference"].append(region)
                 if in_reference != predicted and not case.failed:
                     facts["one_side_empty"].append(region)
-                if in_reference or predicted or case.failed or self.spec.both_empty != "skip":
+                if in_reference or predicted or case.failed or not maps.skips_empty:
                     yield region, pair
 
         def left_out(pair: Pair) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,15 +12,10 @@ from scanjudge.core.types import Array
 from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.packed import AnyMask, Labels
-from scanjudge.metrics.runs import Runs
+from scanjudge.metrics.runs import Runs, read_only
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
 Value = TypeVar("Value")
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False  # other metrics get the same array
-    return array
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,15 @@ class CaseMaps:
     unscored: Unscored = field(default_factory=Unscored)
     failed: bool = False
     notices: Sequence[str] = ()
+    thickness_mm: float = 1.0  # what the product of the spacing lacks to be a voxel's volume, as in a single slice
+    skips_empty: bool = False  # whether a metric is left out where neither side has anything that it counts
     _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for side in self.runs:  # every metric of every region reads these
+            read_only(side.values)
+            if side.edges is not None:
+                read_only(side.edges)
 
     @cached_property
     def sides(self) -> tuple[Labels, Labels]:
@@ -63,7 +66,7 @@ class CaseMaps:
         return value
 
     def array(self, side: int) -> Array:
-        return self.once(("array", side), lambda: _read_only(self.runs[side].to_array().T))
+        return self.once(("array", side), lambda: read_only(self.runs[side].to_array().T))
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,11 @@ class Pair:
         return self.maps.spacing_kji_mm[::-1]
 
     @property
+    def voxel_mm3(self) -> float:
+        """A single slice keeps its thickness, and any other 2D image counts as 1 mm thick."""
+        return math.prod(self.spacing_mm) * self.maps.thickness_mm
+
+    @property
     def diagonal_mm(self) -> float:
         """No distance on the grid is longer."""
         return math.hypot(*(size * step for size, step in zip(self.shape, self.spacing_mm, strict=True)))
@@ -119,8 +127,8 @@ class Pair:
         return self._inside(self.maps.runs[1])
 
     def _inside(self, runs: Runs) -> Array:
-        inside = runs.to_array() > 0 if self.maps.instance_maps else runs.among(self.labels).to_array()
-        return _read_only(inside.T)
+        inside = replace(runs, values=runs.values > 0) if self.maps.instance_maps else runs.among(self.labels)
+        return read_only(inside.to_array().T)
 
     def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
         """Keeps what several metrics need."""
@@ -154,10 +162,10 @@ class Pair:
         )
 
     def objects(self, connectivity: Connectivity = 26) -> tuple[LabelMap, LabelMap]:
-        """Each side's connected components or, in an instance map, its ids. Both are numbered from 0."""
+        """Each side's connected components or, in an instance map with several, its ids. Both are numbered from 0."""
         if self.maps.instance_maps:
             r, p = self.maps.intervals
-            return self.once("instances", lambda: (r.renumbered(), p.renumbered()))
+            return self.once("instances", lambda: (r.instances(), p.instances()))
         reference, prediction = self.masks
         return self.once(
             ("objects", connectivity),

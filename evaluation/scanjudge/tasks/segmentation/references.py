@@ -11,10 +11,11 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_g
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.grid import Grid
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
 from scanjudge.io.images import open_image, read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
+from scanjudge.metrics.masks import spanned_axes
 from scanjudge.metrics.runs import Runs
 from scanjudge.tasks.segmentation.labels import check_segment_names, read_labels
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
@@ -24,9 +25,6 @@ _MOST_LABELS = 200  # more distinct values than any label set in use: an image, 
 _MOST_INFERRED_LABELS = 1000
 _MOST_ALIKE_CLASSES = 32  # teeth
 _ANY_SIZE = Limits(max_voxels=1 << 62)  # for a second look at a header that has passed
-_UNUSED_SPACING = Finding(
-    "", "spacing_mm is ignored for references whose header states a spacing", fix="It is meant for pictures."
-)
 
 
 def recognises(folder: TaskFolder) -> bool:
@@ -48,23 +46,37 @@ def reference_grid(
     file: Source, grid: Grid, mode: str | None, spec: SegmentationSpec, has_distances: bool, notices: list[Finding]
 ) -> Grid:
     with blame_ground_truth(file.name):
-        if mode and mode.startswith("2d") and grid.shape[2] == 1:
+        if grid.ndim == 2:  # whatever its header has for a third axis, it counts as 1 mm thick
+            grid = replace(grid, spacing_mm=(*grid.spacing_mm[:2], 1.0))
+        elif mode and mode.startswith("2d") and grid.shape[2] == 1:
             grid = replace(grid, ndim=2)
-        if mode and grid.ndim != int(mode[0]):
+        if mode and int(mode[0]) not in (grid.ndim, len(spanned_axes(grid.shape[: grid.ndim]))):
             raise BadFileError(f"image is {grid.ndim}D, but the task's mode is {mode}")
-        if grid.known == "shape" and spec.spacing_mm and len(spec.spacing_mm) != grid.ndim:
-            raise BadFileError("spacing_mm does not have one value per axis of this image")
+        if spec.spacing_mm:
+            _check_spacing_setting(grid, spec.spacing_of(grid.ndim))
         if spec.label_space and split_name(file.name)[1].endswith(("nrrd", "nhdr")):
             check_segment_names(read_header(file, _ANY_SIZE), spec.label_space, spec.label_map)
     if grid.is_sheared:
         notices.append(Finding(file.name, "the grid is sheared, and distances ignore the shear"))
-    if grid.known != "shape" and spec.spacing_mm and _UNUSED_SPACING not in notices:
-        notices.append(_UNUSED_SPACING)
-    if grid.known == "shape" and not spec.spacing_mm and has_distances:
+    if not grid.has_spacing and not spec.spacing_mm and has_distances:
         notices.append(
             Finding(file.name, "the reference states no spacing, so distances are in pixels", fix="Set spacing_mm.")
         )
     return grid
+
+
+def _check_spacing_setting(grid: Grid, spacing: tuple[float, ...]) -> None:
+    """`spacing_mm` holds for pictures, whatever a TIFF states. Any other header must not contradict it."""
+    if grid.known == "shape":
+        if len(spacing) != grid.ndim:
+            raise BadFileError("spacing_mm has neither one value nor one per axis of this image")
+        return
+    stated = grid.spacing_mm[: grid.ndim]
+    agrees = len(spacing) == grid.ndim and np.allclose(sorted(spacing), sorted(stated), rtol=RELATIVE_TOLERANCE)
+    if not agrees and set(spacing) != {1}:  # which is the default, written out
+        detail = f"the header has {size_text(stated)} mm, and spacing_mm {size_text(spacing)}"
+        fix = "spacing_mm is for pictures. Remove it, or correct the header."
+        raise BadFileError("spacing_mm contradicts the reference's header", detail, fix)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from scanjudge.core.schema import Lower, Number, OneOrMore, Positive
 from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
@@ -13,6 +13,7 @@ from scanjudge.io.placement import Geometry
 MODES = ("3d_volumetric", "2d", "2d_instance", "3d_instance")
 Label = Annotated[int, Field(ge=0, lt=2**31)]
 Region = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(min_length=1), OneOrMore]
+Spacing = Annotated[list[Positive], BeforeValidator(lambda mm: [mm] if isinstance(mm, str | int | float) else mm)]
 
 
 class SegmentationSpec(CommonSpec):
@@ -23,10 +24,10 @@ class SegmentationSpec(CommonSpec):
     roi: bool | None = None  # None: if there is such a folder
     threshold: Annotated[Number, Field(gt=0, le=1)] | None = None
     metrics: MetricNames = ["dice", "hd95"]
-    both_empty: Annotated[Literal["perfect", "skip"], Lower] = "perfect"
+    both_empty: Annotated[Literal["perfect", "skip"], Lower] = "skip"
     skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
     geometry: Annotated[Geometry, Lower] = "strict"
-    spacing_mm: list[Positive] | None = None
+    spacing_mm: Spacing | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -44,6 +45,11 @@ class SegmentationSpec(CommonSpec):
             if foreign := used - {0, self.ignore_label or 0, *self.label_space}:
                 raise ValueError(f"eval_regions or label_map uses label {min(foreign)}, which label_space lacks")
         return self
+
+    def spacing_of(self, ndim: int) -> tuple[float, ...]:
+        """`spacing_mm`, in which a single value stands for every axis."""
+        steps = tuple(self.spacing_mm or [1.0])
+        return steps * ndim if len(steps) == 1 else steps
 
     def regions(self) -> dict[str, list[int]]:
         return self.eval_regions or {name: [label] for label, name in (self.label_space or {}).items() if label}

@@ -5,17 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
 from scanjudge.core.limits import Limits
+from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.results.cases import CaseTable
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context
+from scanjudge.tasks.metric import Metric
 from scanjudge.tasks.per_case import Case, CaseTask, MeasuredCase
 from scanjudge.tasks.segmentation.measure import CaseReader
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import MODES, SegmentationSpec
 from scanjudge.tasks.segmentation.views import CaseView, find_scans, view, worst_regions
+
+_SHARES_OF_VOXELS = ("dice", "iou", "sensitivity", "specificity", "precision")  # no geometry bears on these
+_PHYSICAL_UNITS = ("mm", "mL", "pixels", "1000 pixels")
+_FINEST_SPACING_MM = 0.001
 
 
 class UnsupportedModeError(ChallengeError, NotImplementedError):
@@ -35,6 +43,34 @@ class SegmentationTask(CaseTask):
     rules: SegmentationRules
     spec: SegmentationSpec
 
+    def __post_init__(self) -> None:
+        without = [case for case, grid in self.rules.cases.items() if not grid.has_spacing]
+        if self.spec.spacing_mm or len(without) in (0, len(self.rules.cases)):
+            return
+        if keys := [m.key for m in self.metrics if m.unit in _PHYSICAL_UNITS or self._tolerance_is_in_mm(m)]:
+            raise ChallengeError(
+                f"Task {self.folder.id}: some references state a spacing and others do not ({excerpt(without)}), so "
+                f"{keys[0]} would mix millimetres and pixels. Set spacing_mm, or save each reference with its spacing."
+            )
+
+    def _tolerance_is_in_mm(self, metric: Metric) -> bool:
+        has_tolerance = metric.settings is not None and "nsd_tolerance_mm" in metric.settings.model_fields
+        return has_tolerance and self.selection.stored()["distance_unit"] == "mm"
+
+    def require_publishable(self, runner: Runner, context: Context) -> None:
+        """A microscope's voxels are so small that errors of several round to 0, and lie within the default tolerance."""
+        finest_mm = min((min(self.comparer(case).spacing_kji_mm) for case in self.rules.cases), default=1.0)
+        if finest_mm >= _FINEST_SPACING_MM:
+            return
+        has_default_tolerance = "nsd_tolerance_mm" not in self.selection.changed()
+        for metric in self.metrics:
+            if metric.unit in _PHYSICAL_UNITS or (has_default_tolerance and self._tolerance_is_in_mm(metric)):
+                raise ChallengeError(
+                    f"Task {self.folder.id} has voxels of {finest_mm:.2g} mm, so {metric.key} would not tell entries "
+                    "apart in the four decimals of metrics.json. Set `distance_unit: voxels`, or for pictures give "
+                    "spacing_mm in micrometres, in which distances and tolerances then count."
+                )
+
     def comparer(self, case: str) -> CaseReader:
         return CaseReader(self.spec, self.rules.reference_grid(case), self.rules.labels)
 
@@ -45,6 +81,12 @@ class SegmentationTask(CaseTask):
         self, result: TaskResult, measured: Mapping[str, MeasuredCase], accepted: Accepted, context: Context
     ) -> None:
         result.settings |= {"eval_regions": self.spec.regions(), "instance_maps": self.rules.label_space is None}
+        readings = {reading for case in measured.values() for reading in case.facts["read_as"]}
+        if readings and any(metric.name not in _SHARES_OF_VOXELS for metric in self.metrics):
+            result.settings["references_read_as"] = sorted(readings)
+        if result.cases.failed and self.spec.both_empty == "skip":
+            self._worsen_absent_regions(result.cases, measured)
+            result.scores = self._scores(result.cases)
         one_side_empty = {case: own.facts["one_side_empty"] for case, own in measured.items()}
         result.extras = {
             "convention": result.settings["surface"],
@@ -53,7 +95,7 @@ class SegmentationTask(CaseTask):
         if unscored := {case: own.facts["unscored"] for case, own in measured.items() if "unscored" in own.facts}:
             result.extras["unscored"] = unscored
         result.private_notices += [*self._unscored_voxels(measured), *_dropped_lesions(measured)]
-        self._drop_uncounted_metrics(result, measured)
+        self._drop_untested_keys(result, measured)
         if context.report:
             result.pictures = {
                 "worst": self._worst_cases(result, accepted, context.limits),
@@ -81,19 +123,43 @@ class SegmentationTask(CaseTask):
         detail = f"{total['reference']} are labelled in the references and {total['prediction']} in the predictions"
         return [Finding("", cause, detail if cases else "")]
 
-    def _drop_uncounted_metrics(self, result: TaskResult, measured: Mapping[str, MeasuredCase]) -> None:
-        """A mean of nothing is perfect, which under skip_empty_reference would hide every false prediction."""
-        present = {region for own in measured.values() for region in own.facts["in_reference"]}
+    def _worsen_absent_regions(self, table: CaseTable, measured: Mapping[str, MeasuredCase]) -> None:
+        """Where a failed case's reference lacks a region, gives it the worst value that any case has in any region.
+
+        Had the case been sent, that region might have been left out. The worst on a small grid, or under a small
+        penalty, can be better than the mean of the rest, and failing would then improve that mean.
+        """
         for metric in self.metrics:
-            if metric.name not in self.spec.skip_empty_reference:
+            if metric.reduce and metric.name != "volume_rmse":  # only its terms have an order
                 continue
+            by_case: Mapping[str, Mapping[str, dict[str, Any]]] = table.terms if metric.reduce else table.values
+            found = [row[metric.name] for rows in by_case.values() for row in rows.values() if metric.name in row]
+            worst = (min if metric.higher_is_better else max)(found, default=None)
+            for case in table.failed:
+                for region, row in by_case.get(case, {}).items():
+                    if metric.name in row and region not in measured[case].facts["in_reference"]:
+                        row[metric.name] = worst
+
+    def _drop_untested_keys(self, result: TaskResult, measured: Mapping[str, MeasuredCase]) -> None:
+        """Where empty regions are left out, one that no reference holds has no key: predicting nothing would win it.
+
+        This depends on the references alone, so that all entries have the same keys.
+        """
+        present = {region for case in measured.values() for region in case.facts["in_reference"]}
+        untested = []
+        for metric in self.metrics:
             regions = [region for region in self.parts if metric in self.selection.metrics_of(region)]
+            needs_reference = metric.name in self.spec.skip_empty_reference
             if present.isdisjoint(regions):
-                result.left_out = [*result.left_out, metric.name]
-                result.notices.append(Finding("", f"{metric.key} is left out, as every reference is empty"))
-            elif absent := [region for region in regions if region not in present]:
-                cause = f"{metric.key} counts no case in regions that no reference has, and shows its best value there"
-                result.private_notices.append(Finding("", cause, excerpt(absent)))
+                if needs_reference:
+                    result.left_out = [*result.left_out, metric.name]
+                    result.notices.append(Finding("", f"{metric.key} is left out, as every reference is empty"))
+            elif needs_reference or self.spec.both_empty == "skip":
+                untested += [metric.score_key.of_part(region).name for region in regions if region not in present]
+        if untested:
+            result.left_out_keys = [*result.left_out_keys, *untested]
+            cause = "regions that no reference holds have no keys of their own"
+            result.private_notices.append(Finding("", cause, excerpt(untested)))
 
     def review_references(self, measured: Mapping[str, MeasuredCase]) -> list[Finding]:
         present = {case: own.facts["in_reference"] for case, own in measured.items()}
@@ -112,12 +178,12 @@ class SegmentationTask(CaseTask):
 
 
 def _dropped_lesions(measured: Mapping[str, MeasuredCase]) -> list[Finding]:
-    """For the regions in which lesion-wise scores would reward finding nothing."""
+    """For the regions in which lesion-wise scores have nothing to find."""
     lesions: dict[str, float] = {}
     for own in measured.values():
         for region in own.facts["in_reference"]:
             if "lesion_tp" in (values := own.values.get(region, {})):
                 lesions[region] = lesions.get(region, 0) + values["lesion_tp"] + values["lesion_fn"]
-    cause = "every reference lesion is under lesion.min_volume_mm3, so an empty prediction is perfect lesion by lesion"
+    cause = "every reference lesion is under lesion.min_volume_mm3, so lesion-wise scores count false lesions only"
     regions = [region for region, kept in lesions.items() if not kept]
     return [Finding("", cause, f"in {excerpt(regions)}", "Lower that setting.")] if regions else []

@@ -18,9 +18,7 @@ Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if
 
 
 def volume_ml(pair: Pair, voxels: float) -> float:
-    from scanjudge.metrics import overlap
-
-    return overlap.volume_ml(voxels, pair.spacing_mm)
+    return voxels * pair.voxel_mm3 / 1000
 
 
 def grid_voxels(pair: Pair, _: object = None) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from scanjudge.core.schema import NonNegative, Settings
+from scanjudge.tasks.metric import LEFT_OUT, LeftOut
 from scanjudge.tasks.segmentation.metrics.common import distance, share
 from scanjudge.tasks.segmentation.metrics.distances import PenaltySettings, ToleranceSettings
 
@@ -38,10 +40,16 @@ def _lesions(pair: Pair, settings: LesionSettings) -> LesionMatches:
     from scanjudge.metrics.instances import match_lesions
 
     rule = settings.lesion
+    smallest = rule.min_volume_mm3 / pair.maps.thickness_mm
     return pair.once(
-        ("lesions", rule),
-        lambda: match_lesions(*pair.masks, pair.maps.spacing_kji_mm, rule.growth, rule.min_volume_mm3),
+        ("lesions", rule), lambda: match_lesions(*pair.masks, pair.maps.spacing_kji_mm, rule.growth, smallest)
     )
+
+
+def _score(pair: Pair, settings: LesionSettings, read: Callable[[LesionMatches], float]) -> float | LeftOut:
+    """A region whose lesions are all too small to count is an empty one."""
+    lesions = _lesions(pair, settings)
+    return LEFT_OUT if lesions.is_empty and pair.maps.skips_empty else read(lesions)
 
 
 def lesion_counts(lesions: LesionMatches) -> dict[str, float]:
@@ -57,21 +65,21 @@ def _worst_distance(pair: Pair, settings: PenaltySettings) -> float:
 
 
 @share(key="LesionDice", settings=LesionSettings, counts=_counts)
-def lesion_dice(pair: Pair, settings: LesionSettings) -> float:
+def lesion_dice(pair: Pair, settings: LesionSettings) -> float | LeftOut:
     """The mean Dice over lesions, as in BraTS 2023; a missed or false lesion counts as 0."""
-    return _lesions(pair, settings).dice()
+    return _score(pair, settings, lambda lesions: lesions.dice())
 
 
 @distance(key="LesionHD95", settings=LesionDistanceSettings, worst=_worst_distance, counts=_counts)
-def lesion_hd95(pair: Pair, settings: LesionDistanceSettings) -> float:
+def lesion_hd95(pair: Pair, settings: LesionDistanceSettings) -> float | LeftOut:
     """The mean area-weighted HD95 over lesions, as in BraTS 2023; a missed or false lesion counts as the penalty."""
-    return _lesions(pair, settings).hd95(settings.penalty_mm or LESION_PENALTY_MM)
+    return _score(pair, settings, lambda lesions: lesions.hd95(settings.penalty_mm or LESION_PENALTY_MM))
 
 
 @share(key="LesionNSD", settings=LesionNsdSettings, counts=_counts)
-def lesion_nsd(pair: Pair, settings: LesionNsdSettings) -> float:
+def lesion_nsd(pair: Pair, settings: LesionNsdSettings) -> float | LeftOut:
     """The mean NSD over the same lesions, on border voxels and with both directions weighing the same."""
-    return _lesions(pair, settings).nsd(settings.tolerance(pair.region))
+    return _score(pair, settings, lambda lesions: lesions.nsd(settings.tolerance(pair.region)))
 
 
 METRICS = (lesion_dice, lesion_hd95, lesion_nsd)

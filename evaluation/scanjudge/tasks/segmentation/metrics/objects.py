@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from scanjudge.core.schema import Lower, NonNegative, Number, Settings
+from scanjudge.tasks.metric import LEFT_OUT, LeftOut
 from scanjudge.tasks.segmentation.metrics.common import Connectivity, miscount, share, volume
 
 if TYPE_CHECKING:
@@ -37,15 +38,15 @@ class PanopticSettings(ConnectivitySettings):
 def _detection(pair: Pair, settings: MatchingSettings) -> DetectionScores:
     from scanjudge.metrics.instances import detection
 
-    own = settings.matching
+    matching = settings.matching
     return pair.once(
         ("detection", settings),
         lambda: detection(
             *pair.objects(settings.connectivity),
-            pair.spacing_mm,
-            match=own.rule,
-            min_iou=own.min_iou,
-            min_volume_mm3=own.min_volume_mm3,
+            [pair.voxel_mm3],
+            match=matching.rule,
+            min_iou=matching.min_iou,
+            min_volume_mm3=matching.min_volume_mm3,
         ),
     )
 
@@ -69,9 +70,10 @@ def _panoptic_counts(pair: Pair, settings: PanopticSettings) -> dict[str, float]
 
 
 @share(key="LesionF1", settings=MatchingSettings, counts=_detection_counts)
-def lesion_f1(pair: Pair, settings: MatchingSettings) -> float:
+def lesion_f1(pair: Pair, settings: MatchingSettings) -> float | LeftOut:
     """The F1 score of the objects that were found, missed and falsely predicted."""
-    return _detection(pair, settings).f1
+    found = _detection(pair, settings)
+    return LEFT_OUT if pair.maps.skips_empty and not (found.tp or found.fp or found.fn) else found.f1
 
 
 @miscount(key="LesionCountDiff", settings=MatchingSettings, counts=_detection_counts)

@@ -62,13 +62,15 @@ def precision(pair: Pair) -> float:
 @share(key="PooledDice", reduce=_pool_dice)
 def pooled_dice(pair: Pair) -> tuple[float, float]:
     """One Dice for all cases, from their summed volumes, so that large regions weigh more."""
-    return pair.overlap.pooled_terms(pair.spacing_mm)
+    if pair.failed:  # as if exactly the wrong voxels had been predicted
+        return 0.0, volume_ml(pair, pair.scored_voxels)
+    return pair.overlap.pooled_terms([pair.voxel_mm3])
 
 
 @volume(key="VolumeDiff", counts=_volumes)
 def volume_diff(pair: Pair) -> float:
     """The absolute difference of the two volumes."""
-    return pair.overlap.volume_difference_ml(pair.spacing_mm)
+    return pair.overlap.volume_difference_ml([pair.voxel_mm3])
 
 
 @volume(key="VolumeRMSE", reduce=_root_mean_square, counts=_volumes)
