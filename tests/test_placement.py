@@ -5,6 +5,7 @@ import nrrd
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 
 import scanjudge
 from image_writers import simpleitk_image
@@ -164,3 +165,70 @@ def test_check_knows_what_evaluate_does_about_grids(tmp_path, caplog):
     assert scanjudge.check(submission, truth / "participants") == {"truth": 2}
     assert "c2: image was resampled" in caplog.text
     assert scanjudge.evaluate(submission, truth).scores["Dice_WT"] == pytest.approx(0.554455, abs=1e-6)
+
+
+PLANE = PREDICTION[:, :, 5]
+
+
+def flat(path, axis, spacing_mm=(0.5, 2)):
+    """`PLANE` in 2D, or with an axis of length 1 put in at `axis`."""
+    array = PLANE if axis is None else np.expand_dims(PLANE, axis)
+    steps = np.insert(np.array(spacing_mm, float), 2 if axis is None else axis, 1)
+    nib.save(nib.Nifti1Image(array, np.diag([*steps, 1])), path)
+    return path
+
+
+@pytest.mark.parametrize("reference_axis", [None, 0, 1, 2])
+@pytest.mark.parametrize("axis", [None, 0, 1, 2])
+def test_a_slice_is_the_same_whichever_axis_has_length_1(axis, reference_axis, tmp_path):
+    reference = flat(tmp_path / "reference.nii", reference_axis)
+    assert np.array_equal(on_grid(flat(tmp_path / "c1.nii", axis), reference).values_ijk.squeeze(), PLANE)
+    other = flat(tmp_path / "c1.nii", axis, (2, 0.5))
+    with pytest.raises(BadFileError, match="spacing differs"):
+        on_grid(other, reference)
+    assert np.array_equal(on_grid(other, reference, "trust_reference").values_ijk.squeeze(), PLANE)
+
+
+def test_a_flipped_slice_is_turned_back(tmp_path):
+    affine = nib.affines.from_matvec(np.diag([-0.5, 2, 1]), (0.5 * (len(PLANE) - 1), 0, 0))
+    nib.save(nib.Nifti1Image(PLANE[::-1], affine), tmp_path / "c1.nii")
+    assert np.array_equal(on_grid(tmp_path / "c1.nii", flat(tmp_path / "reference.nii", 0)).values_ijk[0], PLANE)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_tiff_with_an_axis_of_length_1_is_a_picture(axis, tmp_path):
+    tifffile.imwrite(tmp_path / "reference.tif", PLANE)
+    tifffile.imwrite(tmp_path / "c1.tif", np.expand_dims(PLANE, axis), photometric="minisblack")
+    assert np.array_equal(on_grid(tmp_path / "c1.tif", tmp_path / "reference.tif").values_ijk[:, :, 0], PLANE.T)
+
+
+def test_a_tiff_may_leave_out_the_references_spacing_but_not_contradict_it(tmp_path):
+    def picture(name, **options):
+        tifffile.imwrite(tmp_path / name, PLANE, **options)
+        return tmp_path / name
+
+    reference = picture("reference.tif", imagej=True, resolution=(2, 2), metadata={"unit": "mm"})
+    for options in ({}, {"resolution": (72, 72)}, {"resolution": (20, 20), "resolutionunit": "centimeter"}):
+        assert np.array_equal(on_grid(picture("c1.tif", **options), reference).values_ijk[:, :, 0], PLANE.T)
+    with pytest.raises(BadFileError, match=r"spacing differs.* 0\.25x0\.25 mm.* 0\.5x0\.5 mm"):
+        on_grid(picture("c1.tif", resolution=(40, 40), resolutionunit="centimeter"), reference)
+
+
+@pytest.mark.parametrize("geometry", ["strict", "trust_reference", "resample"])
+def test_slicers_one_voxel_of_background_is_empty_wherever_it_lies(geometry, tmp_path):
+    reference, voxel = save(tmp_path / "reference.nii", REFERENCE), np.zeros((1, 1, 1), np.uint8)
+    path = segmentation(tmp_path / "c1.seg.nrrd", voxel, (900.5, 0, 0), Segment0_Name="lesion")
+    assert np.array_equal(on_grid(path, reference, geometry).values_ijk, REFERENCE * 0)
+    with pytest.raises(BadFileError, match="states no grid"):
+        on_grid(reference, path)
+    with pytest.raises(BadFileError, match="reference's grid"):
+        on_grid(segmentation(path, voxel + 1, (900.5, 0, 0)), reference, geometry)
+    assert np.argwhere(on_grid(segmentation(path, voxel + 1, (3, 4, 5)), reference).values_ijk).tolist() == [[3, 4, 5]]
+
+
+def test_an_empty_reference_from_slicer_has_the_grid_that_it_names(tmp_path):
+    whole = "Reference image geometry|0.5;0;0;-100;0;1;0;50;0;0;2.5;20;0;0;0;1;0;23;0;19;0;11;|b&"
+    fields = {"space directions": np.eye(3), "Segmentation_ConversionParameters": whole}
+    reference = segmentation(tmp_path / "c1.seg.nrrd", np.zeros((1, 1, 1), np.uint8), **fields)
+    assert np.array_equal(on_grid(reference, reference).values_ijk, REFERENCE * 0)
+    assert np.array_equal(on_grid(save(tmp_path / "c1.nii", PREDICTION), reference).values_ijk, PREDICTION)

@@ -1,4 +1,4 @@
-"""PNG and TIFF, through Pillow and tifffile. They carry no geometry that can be relied on."""
+"""PNG and TIFF, through Pillow and tifffile. They have no orientation, and only a TIFF may state a spacing."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
+from scanjudge.io.calibration import calibrated
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header, bad_header, spatial_shape
-from scanjudge.io.streams import Reader, damaged
+from scanjudge.io.streams import CHUNK, Reader, damaged
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -64,8 +65,10 @@ def _header(sizes: list[int], dtype: np.dtype[Any], samples: int, load: Callable
 
     def decode(_: Reader) -> Iterator[bytes]:
         with _library_errors():
-            pixels = load()
-        yield pixels.astype(dtype, copy=False).tobytes()
+            pixels = load().ravel()
+        step = CHUNK // dtype.itemsize
+        for start in range(0, pixels.size, step):
+            yield pixels[start : start + step].astype(dtype, copy=False).tobytes()
 
     shape, ndim, planes = spatial_shape(sizes)
     is_colour = 1 < samples <= 4 and planes == 1
@@ -141,14 +144,16 @@ def _parse_tiff(data: bytes) -> Header:
         for part in parts:
             if part.keyframe.compression == tifffile.COMPRESSION.LZW:
                 _check_lzw(part, data)
-        pixels = np.concatenate([part.asarray(maxworkers=1).ravel() for part in parts])
+        arrays = [part.asarray(maxworkers=1).ravel() for part in parts]
+        pixels = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
         if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
             _check_palette(pixels, first.colormap.T >> 8)
         return pixels.reshape(samples, -1).T if planar else pixels
 
     dtype = np.dtype("u1") if main.dtype.kind == "b" else main.dtype.newbyteorder("=")
     lossless = all(part.keyframe.compression in _LOSSLESS_TIFF for part in parts)
-    return replace(_header(sizes, dtype, samples, load, "tiff"), may_be_lossy=not lossless)
+    header = _header(sizes, dtype, samples, load, "tiff")
+    return replace(header, grid=calibrated(header.grid, file), may_be_lossy=not lossless)
 
 
 def _is_reduced(page: Any, full: Any) -> bool:

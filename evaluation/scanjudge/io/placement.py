@@ -125,7 +125,7 @@ def _on_the_same_points(header: Header, reference: ReferenceGrid) -> Placement:
 
 
 def _align_slices(target: Grid, grid: Grid) -> Reordering:
-    """Slices that are stored in different ways, as H x W and 1 x H x W, are compared in 2D. `align` says what differs."""
+    """Slices stored in different ways, as H x W and 1 x H x W, are compared in 2D. `align` says what differs."""
     stored_alike = (target.ndim, target.flattening) == (grid.ndim, grid.flattening)
     if stored_alike or 1 not in target.shape or 1 not in grid.shape:
         return align(target, grid)
