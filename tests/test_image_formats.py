@@ -1,9 +1,11 @@
 """Our readers against SimpleITK's, and their guards."""
 
+import errno
 import gzip
 import struct
 import subprocess
 import sys
+import zipfile
 
 import nibabel as nib
 import nrrd
@@ -15,10 +17,13 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from image_writers import FORMATS, simpleitk_affine, write, write_dicom
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, MachineError
 from scanjudge.core.limits import Limits
 from scanjudge.io import nifti
+from scanjudge.io.arrays import open_npz
 from scanjudge.io.images import copy_image, open_image, own_image, read_header
+from scanjudge.io.records import read_record
+from scanjudge.io.source import Source
 from support import TOY_AFFINE, save, toy_pair
 
 LABELS = toy_pair()[1]
@@ -323,3 +328,128 @@ def test_a_dicom_folder_must_hold_one_whole_series(tmp_path):
     slices[2].write_bytes(data.replace(b"1.2.826.77", b"1.2.826.78"))
     with pytest.raises(BadFileError, match="several series"):
         read(tmp_path)
+
+
+def test_slices_that_drift_from_an_even_grid_are_refused(tmp_path):
+    """Each gap is within a tenth of the mean, but the middle slice is 0.6 mm off."""
+    for n, (first_mm, step_mm) in enumerate([(0, 2.5), (15, 2.75)]):
+        affine = nib.affines.from_matvec(np.diag([1, 1, step_mm]), (0, 0, first_mm))
+        write_dicom(tmp_path, HOUNSFIELD, affine, f"-{n}.dcm")
+    with pytest.raises(BadFileError, match="unevenly spaced"):
+        read(tmp_path)
+
+
+def test_a_tilted_series_has_simpleitks_grid_and_its_sheared_one(tmp_path):
+    tilt, origins = Rotation.from_euler("x", 15, degrees=True).as_matrix(), np.outer(range(6), (0, 0, 2.5))
+    for k, origin in enumerate(origins):
+        write_dicom(tmp_path, HOUNSFIELD[:, :, k : k + 1], nib.affines.from_matvec(tilt, origin), f"-{k}.dcm")
+    values, header = read(tmp_path)
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path)))
+    assert np.array_equal(values, sitk.GetArrayFromImage(image).T)
+    assert header.grid.affine == pytest.approx(simpleitk_affine(image), abs=1e-3)
+    (sheared,) = header.other_grids()
+    assert sheared.point_at((0, 0, 5)) == pytest.approx(origins[5], abs=1e-3)
+
+
+STORAGE = "1.2.840.10008.5.1.4.1.1."
+OTHER_OBJECTS = {
+    "structure set": STORAGE + "481.3",
+    "plan": STORAGE + "481.5",
+    "dose": STORAGE + "481.2",
+    "segmentation": STORAGE + "66.4",
+    "report": STORAGE + "88.22",
+    "presentation state": STORAGE + "11.1",
+    "directory": "1.2.840.10008.1.3.10",
+    "a maker's own": "1.3.12.2.1107.5.9.1",
+}
+
+
+@pytest.mark.parametrize("name", OTHER_OBJECTS)
+def test_other_objects_beside_the_slices_are_passed_over(name, tmp_path):
+    def element(number, uid):
+        value = uid.encode() + b"\0" * (len(uid) % 2)
+        return struct.pack("<HH2sH", 2, number, b"UI", len(value)) + value
+
+    slices = write_dicom(tmp_path, HOUNSFIELD, TOY_AFFINE)
+    expected = read(tmp_path)[0]
+    meta = element(2, OTHER_OBJECTS[name]) + element(0x10, "1.2.840.10008.1.2.1")
+    (tmp_path / "other.dcm").write_bytes(bytes(128) + b"DICM" + meta)
+    assert np.array_equal(read(tmp_path)[0], expected)
+    data = slices[0].read_bytes()
+    for size in (0, 140, 180, 400):  # without its first slice, the rest would pass for a whole series
+        slices[0].write_bytes(data[:size])
+        with pytest.raises(BadFileError, match="truncated or damaged"):
+            read(tmp_path)
+
+
+def imagej(**facts):
+    return {"imagej": True, "resolution": (2, 4), "metadata": facts}
+
+
+def ome(**facts):
+    return {"ome": True, "metadata": {"PhysicalSizeX": 500, "PhysicalSizeY": 250, **facts}}
+
+
+SPACINGS_MM = {
+    "ImageJ": (LABELS.T, imagej(unit="mm", spacing=4, axes="ZYX"), (0.5, 0.25, 4)),
+    "ImageJ's depth of 1": (LABELS.T, imagej(unit="cm", axes="ZYX"), (5, 2.5, 10)),
+    "ImageJ's escaped micro": (SLICE, imagej(unit="\\u00B5m"), (5e-4, 2.5e-4, 1)),
+    "ImageJ's unit for depth": (LABELS.T, imagej(unit="micron", zunit="mm", spacing=3), (5e-4, 2.5e-4, 3)),
+    "ImageJ's pixels": (SLICE, imagej(unit="pixel"), None),
+    "ImageJ's entries as JSON": (SLICE, imagej(unit="mm") | {"imagej": False}, (0.5, 0.25, 1)),
+    "ImageJ's copy of a screen's": (SLICE, imagej(unit="inch") | {"resolution": (72, 72)}, None),
+    "a unit of nothing": (SLICE, {"metadata": {"unit": "um"}}, None),
+    "OME": (SLICE, ome(), (0.5, 0.25, 1)),
+    "OME stack": (LABELS.T, ome(axes="ZYX", PhysicalSizeZ=3, PhysicalSizeZUnit="mm"), (0.5, 0.25, 3)),
+    "OME stack without depth": (LABELS.T, ome(axes="ZYX"), None),
+    "centimetres": (SLICE, {"resolution": (20, 40), "resolutionunit": "centimeter"}, (0.5, 0.25, 1)),
+    "inches, as ITK writes": (SLICE, {"resolution": (50.8, 254)}, (0.5, 0.1, 1)),
+    "a screen's": (SLICE, {"resolution": (72, 72)}, None),
+    "a printer's, in centimetres": (SLICE, {"resolution": (118.11, 118.11), "resolutionunit": "centimeter"}, None),
+    "nothing": (SLICE, {}, None),
+}
+
+
+@pytest.mark.parametrize("form", SPACINGS_MM)
+def test_the_spacing_that_a_tiff_states(form, tmp_path):
+    array, options, spacing_mm = SPACINGS_MM[form]
+    tifffile.imwrite(tmp_path / "c1.tif", array, **options)
+    grid = read(tmp_path / "c1.tif")[1].grid
+    assert grid.has_spacing == bool(spacing_mm)
+    assert grid.spacing_mm == pytest.approx(spacing_mm or (1, 1, 1))
+
+
+SHORTAGES = [
+    (RuntimeError("sitk::ERROR: std::bad_alloc"), MemoryError),
+    (RuntimeError("ITK ERROR: Failed to allocate memory for image."), MemoryError),
+    (RuntimeError("uncompress returned Z_MEM_ERROR"), MemoryError),
+    (OSError(errno.ENOMEM, "Cannot allocate memory"), MemoryError),
+    (OSError(errno.ENOSPC, "No space left on device"), MachineError),
+    (OSError(errno.EMFILE, "Too many open files"), MachineError),
+]
+
+
+@pytest.mark.parametrize(("error", "expected"), SHORTAGES)
+def test_a_shortage_is_never_a_files_fault(error, expected, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    tifffile.imwrite(tmp_path / "c1.tif", SLICE)
+    Image.fromarray(SLICE).save(tmp_path / "c1.png")
+    write_dicom(tmp_path / "series", HOUNSFIELD, TOY_AFFINE)
+    monkeypatch.setattr(tifffile.TiffPageSeries, "asarray", fail)
+    monkeypatch.setattr("PIL.PngImagePlugin.PngImageFile.verify", fail)
+    monkeypatch.setattr(sitk, "ReadImage", fail)
+    monkeypatch.setattr(zipfile, "ZipFile", fail)
+    for name in ("c1.tif", "c1.png", "series")[: 3 if isinstance(error, RuntimeError) else 2]:
+        with pytest.raises(expected):
+            read(tmp_path / name)
+    with pytest.raises(expected):
+        read_record(tmp_path / "entry.npz")
+    with pytest.raises(expected), open_npz(Source.of(tmp_path / "c1.npz"), None):
+        pass
+
+
+def test_a_files_name_is_not_taken_for_a_shortage(tmp_path):
+    with pytest.raises(BadFileError, match="cannot be opened"):
+        read(tmp_path / "out of memory.mha")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,15 +11,20 @@ from pathlib import Path
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.io import simpleitk
-from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
 from scanjudge.io.header import Header
 from scanjudge.io.source import Source
 from scanjudge.io.streams import Reader
 
 _ENDINGS = ("dcm", "ima", "dicom")
 _SERIES_UID, _POSITION = "0020|000e", "0020|0032"
+_START_BYTES = 1024  # they hold the signature and the SOP class, which says what sort of object a file is
+_CLASS_TAG = re.compile(rb"(?s)(?:\x02\0\x02\0|\x08\0\x16\0)(?:UI(.)\0|(.)\0\0\0)")  # explicit or implicit VR
+_DOSE = "1.2.840.10008.5.1.4.1.1.481.2"
+# Radiotherapy's objects but for a dose; registrations and segmentations; reports.
+_ABOUT_A_SERIES = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(481\.(?!2$)|66|88\.)")
 _GAP_TOLERANCE = 0.1  # of a step: positions are often written with two decimals
 _ONE_SERIES = "Keep one whole axial series in the folder, or convert it to NIfTI."
 
@@ -36,10 +42,20 @@ def _may_be_slice(name: str) -> bool:
 def is_slice(path: Path) -> bool:
     if not _may_be_slice(path.name) or not path.is_file():
         return False
-    if path.suffix[1:].lower() in _ENDINGS:
-        return True
     with path.open("rb") as file:
-        return recognises(file.read(132))
+        start = file.read(_START_BYTES)
+    is_dicom = path.suffix[1:].lower() in _ENDINGS or recognises(start)
+    return is_dicom and not _ABOUT_A_SERIES.match(_sop_class(start))
+
+
+def _sop_class(start: bytes) -> str:
+    """Empty if the file does not state one whole."""
+    tag = _CLASS_TAG.search(start)
+    if not tag:
+        return ""
+    length = ord(tag[1] or tag[2])
+    uid = start[tag.end() : tag.end() + length]
+    return uid.rstrip(b"\0 ").decode() if len(uid) == length and re.fullmatch(rb"[\d.]+[\0 ]?", uid) else ""
 
 
 def dicom_folders(root: Path, names: Sequence[str]) -> list[str]:
@@ -62,7 +78,7 @@ class _Slice:
 
 def parse(files: Sequence[Source]) -> Header:
     """The header's `decode` yields the slices, rescaled as each says: Hounsfield units for a CT."""
-    slices = [_slice(file) for file in files]
+    slices = _series(files)
     if len(slices) < 2:
         raise BadFileError("folder holds fewer than two DICOM slices", fix=_ONE_SERIES)
     first = slices[0]
@@ -72,13 +88,17 @@ def parse(files: Sequence[Source]) -> Header:
     slices.sort(key=lambda one: float(normal @ one.grid.origin_mm))
     origins = np.array([one.grid.origin_mm for one in slices])
     step = (origins[-1] - origins[0]) / (len(slices) - 1)
-    gaps = np.diff(origins, axis=0)
-    if not np.linalg.norm(gaps - step, axis=1).max() < _GAP_TOLERANCE * np.linalg.norm(step):
+    gaps, even_origins = np.diff(origins, axis=0), np.linspace(origins[0], origins[-1], len(slices))
+    errors_mm = np.linalg.norm(np.vstack([gaps - step, origins - even_origins]), axis=1)
+    if not errors_mm.max() < _GAP_TOLERANCE * np.linalg.norm(step):
         lengths = np.linalg.norm(gaps, axis=1)
         detail = f"{lengths.min():.4g} to {lengths.max():.4g} mm apart"
         raise BadFileError("DICOM slices are missing, repeated or unevenly spaced", detail, _ONE_SERIES)
-    steps = np.column_stack([first.grid.affine[:3, :2], step])
-    grid = Grid.placed((*first.grid.shape[:2], len(slices)), 3, steps, origins[0])
+    shape, in_plane = (*first.grid.shape[:2], len(slices)), first.grid.affine[:3, :2]
+    as_written = Grid.placed(shape, 3, np.column_stack([in_plane, step]), origins[0])
+    # A tilted gantry shears the grid. SimpleITK stacks the slices squarely instead, and most tools follow it.
+    square = Grid.placed(shape, 3, np.column_stack([in_plane, normal * np.linalg.norm(step)]), origins[0])
+    is_tilted = not same_grid(square, as_written)
     dtype = np.dtype(np.float32 if any(one.is_float for one in slices) else np.int32)
 
     def decode(_: Reader) -> Iterator[bytes]:
@@ -87,10 +107,32 @@ def parse(files: Sequence[Source]) -> Header:
                 try:
                     pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(one.file.path), imageIO="GDCMImageIO"))
                 except RuntimeError as error:
+                    raise_if_machine_fault(error)
                     raise _unreadable(one.file) from error
             yield pixels.astype(dtype).tobytes()
 
-    return Header(grid, dtype, format="dicom", decode=decode)
+    if is_tilted:
+        return Header(square, dtype, format="dicom", decode=decode, as_written=as_written)
+    return Header(as_written, dtype, format="dicom", decode=decode)
+
+
+def _series(files: Sequence[Source]) -> list[_Slice]:
+    """A file that cannot be read as a slice is a fault, unless it says that it is another sort of object than they."""
+    classes = {}
+    for file in files:
+        with file.open() as reader:
+            classes[file] = _sop_class(reader.peek(_START_BYTES))
+    slices, faults = [], []
+    for file in [file for file in files if classes[file] != _DOSE] or files:
+        try:
+            slices.append(_slice(file))
+        except BadFileError as fault:
+            faults.append((classes[file], fault))
+    of_slices = {classes[one.file] for one in slices}
+    for sop_class, error in faults:
+        if not slices or not sop_class or sop_class in of_slices:
+            raise error
+    return slices
 
 
 def _slice(file: Source) -> _Slice:
@@ -101,6 +143,7 @@ def _slice(file: Source) -> _Slice:
         try:
             reader.ReadImageInformation()
         except RuntimeError as error:
+            raise_if_machine_fault(error)
             raise _unreadable(file) from error
         is_float = reader.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64)
     if reader.GetSize()[2:] != (1,) or reader.GetNumberOfComponents() > 1 or not reader.HasMetaDataKey(_POSITION):
