@@ -2,12 +2,15 @@
 
 import importlib
 import pkgutil
+import sys
 
 import numpy as np
+import pytest
 from numba.core.dispatcher import Dispatcher
 
 from scanjudge import metrics
 from scanjudge.metrics import runs, segmentation
+from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.precompile import compile_kernels
 from scanjudge.metrics.regions import METRICS
 from scanjudge.metrics.surface import CONVENTIONS
@@ -34,3 +37,28 @@ def test_each_kernel_has_the_one_form_that_is_compiled_ahead(monkeypatch):
             spacing = (1, 2, 3)[: len(shape)]
             segmentation.score_regions(*pair, spacing, {"a": [1]}, metrics=METRICS, convention=convention)
     assert signatures() == ahead
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut off": lambda data: data[: len(data) // 2],
+    "other machine code": lambda data: data.replace(b"\x7fELF", b"\x7fELG") + b"\0",
+}
+
+
+@pytest.mark.parametrize(("ending", "damage"), [("nbi", "emptied"), *(("nbc", damage) for damage in DAMAGE)])
+def test_a_damaged_kernel_is_compiled_and_stored_again(ending, damage, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "doubling.py").write_text("def double(x):\n    return 2 * x\n")
+    monkeypatch.delitem(sys.modules, "doubling", raising=False)
+
+    def was_loaded():
+        double = kernel(importlib.import_module("doubling").double)
+        assert double(21) == 42
+        return bool(double.stats.cache_hits)
+
+    assert [was_loaded(), was_loaded()] == [False, True]
+    (path,) = tmp_path.rglob(f"*.{ending}")
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    assert [was_loaded(), was_loaded()] == [False, True]

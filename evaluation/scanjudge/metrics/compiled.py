@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import InTreeCacheLocator
+from numba.core.caching import FunctionCache, IndexDataCacheFile, InTreeCacheLocator
 from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,26 +28,45 @@ class ReadOnlyLocator(InTreeCacheLocator):  # type: ignore[misc]
             raise FileNotFoundError(self.get_cache_path())
 
 
-class _NoFailedSaves:
-    """Wraps a dispatcher's cache: code that cannot be saved (a full or read-only disk) still runs."""
+class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]
+    """Numba runs whatever machine code it finds. These files end with a checksum, and count as absent if damaged."""
 
-    def __init__(self, cache: Any) -> None:
-        self._cache = cache
+    def _sealed(self, data: bytes) -> bytes:
+        return data + hashlib.sha256(repr(self._source_stamp).encode() + data).digest()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cache, name)
+    def _dump(self, value: object) -> bytes:
+        return self._sealed(super()._dump(value))
 
-    def save_overload(self, *arguments: Any) -> None:
+    def _load_data(self, name: str) -> object:
+        content = Path(self._data_path(name)).read_bytes()
+        data = content[: -hashlib.sha256().digest_size]
+        return pickle.loads(data) if self._sealed(data) == content else None
+
+    def _load_index(self) -> object:
+        try:
+            return super()._load_index()
+        except Exception:  # a damaged pickle raises almost any type
+            return {}
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Code that cannot be loaded is compiled again, and code that cannot be saved still runs."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):
-            self._cache.save_overload(*arguments)
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and keep the machine code where that is possible."""
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # no folder to cache in
-        dispatcher.enable_caching()
-        dispatcher._cache = _NoFailedSaves(dispatcher._cache)
+        dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
