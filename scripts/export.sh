@@ -61,20 +61,27 @@ build=("$engine" build --platform linux/amd64 --build-arg "PLATFORM=$platform" -
 [[ $platform != codabench ]] || build+=(--build-arg RUN_AS=0:0)
 [[ -z ${BASE_IMAGE:-} ]] || build+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
 save=("$engine" save)
-[[ $engine != *podman* ]] || { build+=(--format docker) && save+=(--format docker-archive); }
-run=("$engine" run --rm --network none --log-driver none)
+progress=(--progress=plain) # BuildKit would fold away what `prepare` says
+[[ $engine != *podman* ]] || { build+=(--format docker) && save+=(--format docker-archive) && progress=(); }
+start=("$engine" run --platform linux/amd64 --network none)
+run=("${start[@]}" --rm --log-driver none)
 
 step() { "${run[@]}" --entrypoint python "$prepared" -m scanjudge.organiser.image "$@"; }
 shipped_file() { "${run[@]}" --entrypoint cat "$image" "/opt/app/$1"; }
 compressed() { "${save[@]}" "$1" | "$(command -v pigz || echo gzip)" -1; }
 # `prepare` has nothing left to do, but fails if a network was not exported and so still needs torch.
 works_without_torch() { "${run[@]}" "$1" prepare; }
+# The step fails on a binding limit and prints any other. What the engine itself says goes to stderr.
+is_too_large() {
+  local exceeded
+  ! exceeded=$(step size "$platform" "$1" 2>/dev/null) || [[ -n $exceeded ]]
+}
 
 check_image() {
   local volumes=() places place
   places=$(step places "$platform")
   for place in $places; do volumes+=(--volume "$place"); done
-  "$engine" run --name "$folders" --network none "${volumes[@]}" --entrypoint python "$prepared" \
+  "${start[@]}" --name "$folders" "${volumes[@]}" --entrypoint python "$prepared" \
     -m scanjudge.organiser.image rehearse /opt/app/ground-truth "$keep" "$platform"
   run+=(--volumes-from "$folders")
   "${run[@]}" --cap-drop ALL --read-only --tmpfs /tmp:mode=1777 --memory 7g "$image"
@@ -98,7 +105,7 @@ write_archives() {
   compressed "$image" >"$scratch/$name.tar.gz"
 
   size=$(wc -c <"$scratch/$name.tar.gz")
-  if [[ $contents == *"with torch"* && -n $(step size "$platform" "$size" 2>&1) ]]; then
+  if [[ $contents == *"with torch"* ]] && is_too_large "$size"; then
     echo "Measuring the image without torch."
     if "${build[@]}" --quiet --build-arg DEVICE=cpu --tag "$smaller" "$root" && works_without_torch "$smaller"; then
       cpu_size=$(compressed "$smaller" | wc -c)
@@ -108,6 +115,7 @@ write_archives() {
   fi
   printf '\n%s\n' "$contents"
   step size "$platform" "$size" ${cpu_size:+"$cpu_size"}
+  [[ $keep == settings ]] || echo "This image holds the ground truth, so keep it private. For a public one, use --ground-truth settings."
 
   for file in "$scratch"/*; do
     mv -f "$file" "$output/"
@@ -116,7 +124,7 @@ write_archives() {
   echo "$image $output/$name.tar.gz" >&3
 }
 
-"${build[@]}" --build-arg "DEVICE=$device" --tag "$image" "$root"
+"${build[@]}" ${progress[@]+"${progress[@]}"} --build-arg "DEVICE=$device" --tag "$image" "$root"
 "${build[@]}" --quiet --target prepared --tag "$prepared" "$root" >/dev/null
 [[ $device != cpu ]] || works_without_torch "$image"
 "$action"

@@ -1,4 +1,4 @@
-"""./run.sh and scripts/setup.sh, with a stand-in for pip so that nothing is installed."""
+"""The shell scripts, with stand-ins for pip and Docker so that nothing is installed or built."""
 
 import os
 import shutil
@@ -92,6 +92,45 @@ def test_torch_is_installed_when_a_task_first_needs_it(clone):
 
     assert call(clone, *chest, SCANJUDGE_HOME=str(clone)).stderr.endswith("started again with prepare --ground-truth\n")
     assert installed(clone) == ["requirements.txt", "requirements-ct.txt"]
+
+
+# Logs its arguments, warns on every run, and prints $EXCEEDED as the size limit that the archive is over.
+DOCKER = """#!/usr/bin/env bash
+echo "$*" >>calls
+[[ $1 != run ]] || echo "WARNING: the engine has something to say" >&2
+case $* in
+  *contents.txt) echo "Challenge, with torch" ;;
+  *" size "*) printf %s "${{EXCEEDED:-}}" ;;
+esac
+"""
+
+
+def export(clone, *options, **variables):
+    write_program(clone / "bin/docker", DOCKER)
+    done = call(clone, "scripts/export.sh", *options, ENGINE=str(clone / "bin/docker"), **variables)
+    assert done.returncode == 0, done.stderr
+    return done, (clone / "calls").read_text().splitlines()
+
+
+@pytest.mark.parametrize("options", [(), ("--check",)])
+def test_export_shows_the_build_and_names_the_architecture(options, clone):
+    calls = export(clone, *options)[1]
+    assert "--progress=plain" in next(line for line in calls if line.startswith("build"))
+    assert {"--platform linux/amd64" in line for line in calls if line.startswith("run")} == {True}
+
+
+@pytest.mark.parametrize("exceeded", ["", "The archive is over 10 GB."])
+def test_only_an_exceeded_limit_has_a_second_image_built(exceeded, clone):
+    calls = export(clone, EXCEEDED=exceeded)[1]
+    assert any("DEVICE=cpu" in line for line in calls) == bool(exceeded)
+
+
+@pytest.mark.parametrize(("platform", "kept"), [("files", "all"), ("codabench", "settings")])
+def test_export_says_when_the_image_must_stay_private(platform, kept, clone):
+    done, calls = export(clone, "--platform", platform)
+    assert f"GROUND_TRUTH={kept}" in calls[1]
+    assert done.stdout.endswith(f"scanjudge-{platform}.tar.gz\n")
+    assert ("keep it private" in done.stderr) == (kept == "all")
 
 
 def pins(name):
