@@ -7,7 +7,9 @@ import subprocess
 import pytest
 
 import scanjudge
+from scanjudge.execution.jobs import Job, Runtime, run_job
 from scanjudge.features import measure as ct_measure
+from scanjudge.io.source import Source
 from scanjudge.tasks.segmentation import measure
 from support import (
     GLIOMA,
@@ -75,6 +77,21 @@ def test_one_changed_volume_costs_one_volume_and_new_weights_cost_all(tmp_path, 
     config = truth / "example-only-clip/open_clip_config.json"
     config.write_text(config.read_text().replace("0.4", "0.5"))
     assert score()[1] == 6
+
+
+def test_a_file_replaced_during_its_job_is_not_kept_under_the_old_bytes(tmp_path):
+    path, replacements = tmp_path / "c", ["newer"]
+
+    def read(*_):
+        if replacements:
+            path.write_text(replacements.pop())
+        return {"text": path.read_text()}
+
+    job, runtime = Job(read, "c", (Source.of(path),), None, ""), Runtime(cache=tmp_path / "cache")
+    for expected, reused in (("newer", False), ("old", False), ("old", True)):
+        path.write_text("old")
+        outcome = run_job(job, runtime)
+        assert (outcome.record, outcome.reused) == ({"text": expected}, reused)
 
 
 def test_the_cache_cannot_lie_in_the_submission(toy):

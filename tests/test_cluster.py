@@ -176,6 +176,23 @@ def test_a_worker_that_missed_the_first_check_is_checked_on_its_first_case(clien
         list(ClusterExecutor(client, Runtime()).map([Job(print, "c", (file,), None, "")]))
 
 
+@pytest.mark.parametrize("as_data_file", [False, True])
+def test_a_worker_must_have_the_drivers_bytes(as_data_file, client, tmp_path):
+    file = Source("c", Path("/proc/self/stat"))  # of size 0 for every process, and with other content for each
+    if as_data_file:
+        (tmp_path / "c.mhd").write_text("x")
+        file = Source("c", tmp_path / "c.mhd", companions=(file,))
+    with pytest.raises(ChallengeError, match="does not see 1 file"):
+        list(ClusterExecutor(client, Runtime()).map([Job(lambda *_: {}, "c", (file,), None, "")]))
+
+
+def test_a_file_that_changes_under_a_worker_stops_the_run(client, tmp_path):
+    (path := tmp_path / "c").write_text("x")
+    job = Job(lambda *_: {"written": path.write_text("xy")}, "c", (Source.of(path),), None, "")
+    with pytest.raises(ChallengeError, match="changed while"):
+        list(ClusterExecutor(client, Runtime()).map([job]))
+
+
 def test_a_worker_does_not_hash_the_weights_for_every_case(client, tmp_path):
     (path := tmp_path / "w").write_text("x")
     weights = ((path, Source.of(path).sha256()),)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
 from scanjudge.core.version import __version__
 from scanjudge.execution.gpus import usable_gpus
-from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
+from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps
 from scanjudge.io.source import Source
 
 if TYPE_CHECKING:
@@ -57,8 +57,12 @@ def connect(scheduler: str | Path | Client) -> Iterator[Client]:
 
 
 def _sizes(jobs: Iterable[Job[Any]]) -> dict[str, int]:
-    paths = {file.path for job in jobs for file in job.files}
+    paths = {path for job in jobs for file in job.files for path in file.paths()}
     return {str(path): path.stat().st_size for path in paths if path.is_file()}
+
+
+def _not_seen(files: int) -> str:
+    return f"does not see {count(files, 'file')} as the driver does"
 
 
 def _worker_faults(version: str, sizes: dict[str, int], weights: set[tuple[Path, str]]) -> list[str]:
@@ -67,8 +71,9 @@ def _worker_faults(version: str, sizes: dict[str, int], weights: set[tuple[Path,
         return [f"has scanjudge {__version__}, not {version}"]
     faults = []
     if unseen := sum(not Path(path).is_file() or Path(path).stat().st_size != size for path, size in sizes.items()):
-        faults.append(f"does not see {count(unseen, 'file')} as the driver does")
+        faults.append(_not_seen(unseen))
     for path, expected in sorted(weights):
+        _verified.discard((path, expected))
         try:
             if Source.of(path).sha256() == expected:
                 _verified.add((path, expected))
@@ -85,13 +90,21 @@ def _device_here(asked_for: str) -> str:
     return "cuda" if usable_gpus(asked_for) else "cpu"
 
 
-def _run_on_worker(version: str, sizes: dict[str, int], job: Job[Any], runtime: Runtime) -> Outcome:
+def _run_on_worker(version: str, contents: list[str | None], job: Job[Any], runtime: Runtime) -> Outcome:
+    """`contents` are the digests of the job's files as the driver read them."""
     # A worker may have joined after the first check.
-    if faults := _worker_faults(version, sizes, set(job.weights) - _verified):
+    faults = _worker_faults(version, {}, set(job.weights) - _verified)
+    before = stamps(job)
+    if unseen := sum(digest(file) != expected for file, expected in zip(job.files, contents, strict=True)):
+        faults.append(_not_seen(unseen))
+    if faults:
         raise ChallengeError(f"A Dask worker {faults[0]}. {_SAME_EVERYWHERE}")
     if runtime.device != "cpu":
         runtime = replace(runtime, device=_device_here("auto" if runtime.device == "auto" else "cuda"))
-    return run_job(job, runtime)
+    outcome = run_job(job, runtime, contents=contents)
+    if stamps(job) != before:
+        raise ChallengeError("A file changed while a Dask worker was reading it. Run again when the files are at rest.")
+    return outcome
 
 
 @dataclass(frozen=True)
@@ -148,11 +161,12 @@ class ClusterExecutor:
         on_gpu = has_gpu and device != "cpu"
         runtime = replace(self.runtime, device=device if on_gpu else "cpu")
         started: dict[int, Future[Outcome]] = {}
+        digest_once = cache(digest)  # jobs may share a file
 
         def submit(n: int) -> int:
             # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
             key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
-            arguments = __version__, _sizes([jobs[n]]), jobs[n], runtime
+            arguments = __version__, [digest_once(file) for file in jobs[n].files], jobs[n], runtime
             started[n] = self.client.submit(_run_on_worker, *arguments, key=key, resources=needs)
             return n
 

@@ -10,7 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, ScanjudgeError, SubmissionError, printable
+from scanjudge.core.errors import (
+    BadFileError,
+    ChallengeError,
+    Finding,
+    ScanjudgeError,
+    SubmissionError,
+    blame_machine,
+    printable,
+)
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
@@ -20,6 +28,9 @@ from scanjudge.io.source import Source
 
 Plan = TypeVar("Plan")
 Item = TypeVar("Item")
+Stamp = tuple[int, ...] | None  # changes whenever a file is written or replaced
+
+_read_ahead: dict[tuple[Source, ...], list[Stamp]] = {}  # as the files were when this process began to read them
 
 
 @dataclass(frozen=True)
@@ -85,33 +96,59 @@ class WorkerDiedError(ScanjudgeError):
         )
 
 
-def run_job(job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None = None) -> Outcome:
-    key = _cache_key(job) if runtime.cache else None
-    entry = runtime.cache / key[:2] / f"{key}.npz" if runtime.cache and key else None
-    if entry:
-        with suppress(BadFileError):
-            return Outcome(read_record(entry, key), reused=True)
+@blame_machine()
+def run_job(
+    job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None = None, contents: Sequence[str | None] | None = None
+) -> Outcome:
+    """`contents` are the digests of the job's files, if the caller has just taken them."""
+    if not runtime.cache:
+        return _computed(job, runtime, upcoming)
+    before = _read_ahead.pop(job.files, None) or stamps(job)
+    contents = contents or [digest(file) for file in job.files]
+    code = [job.function.__module__, job.function.__qualname__, *(plugin.sha256 for plugin in job.plugins)]
+    key = fingerprint(__version__, code, job.key, contents)
+    entry = runtime.cache / key[:2] / f"{key}.npz"
+    with suppress(BadFileError):
+        return Outcome(read_record(entry, key), reused=True)
+    if upcoming and upcoming.read_ahead:
+        _read_ahead[upcoming.files] = stamps(upcoming)
+    outcome = _computed(job, runtime, upcoming)
+    # A file that changed meanwhile may have been read with other bytes than the key stands for.
+    if not outcome.problems and None not in contents and stamps(job) == before:
+        try:
+            write_record(entry, outcome.record, key)
+        except OSError as error:
+            raise ChallengeError(f"The cache folder {runtime.cache} cannot be written: {error.strerror}.") from None
+    return outcome
+
+
+def _computed(job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None) -> Outcome:
     if upcoming and upcoming.read_ahead:
         upcoming.read_ahead(upcoming)
     try:
-        record = job.function(job, runtime)
+        return Outcome(job.function(job, runtime))
     except SubmissionError as error:
         return Outcome({}, error.problems)
-    if entry and key:
-        try:
-            write_record(entry, record, key)
-        except OSError as error:
-            raise ChallengeError(f"The cache folder {runtime.cache} cannot be written: {error.strerror}.") from None
-    return Outcome(record)
 
 
-def _cache_key(job: Job[Any]) -> str | None:
+def digest(file: Source) -> str | None:
+    """None for a file that cannot be read: its job will say what is wrong, and with whose file."""
     try:
-        contents = [file.sha256() for file in job.files]
+        return file.sha256()
     except BadFileError:
-        return None  # the job itself will say what is wrong, and with whose file
-    code = [job.function.__module__, job.function.__qualname__, *(plugin.sha256 for plugin in job.plugins)]
-    return fingerprint(__version__, code, job.key, contents)
+        return None
+
+
+def stamps(job: Job[Any]) -> list[Stamp]:
+    return [_stamp(path) for file in job.files for path in file.paths()]
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def ahead(submitted: Iterable[Item], window: Callable[[], int]) -> Iterator[Item]:

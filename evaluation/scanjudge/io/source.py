@@ -70,6 +70,10 @@ class Source:
         with _readable():
             return self.member.size if self.member else self.path.stat().st_size
 
+    def paths(self) -> list[Path]:
+        """Every file on disk that is read for this one."""
+        return [*([] if self.is_folder else [self.path]), *(companion.path for companion in self.companions)]
+
     @contextmanager
     def open(self) -> Iterator[Reader]:
         with _readable():
