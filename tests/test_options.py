@@ -74,7 +74,7 @@ def test_an_empty_settings_file_is_said(entered):
         ({"metrics": ["dice", "hd59"]}, r"'hd59' is no metric \(did you mean 'hd"),
         ({"penalty_mm": "far"}, "penalty_mm: .*got 'far'"),
         ({"extends": "glioma_wt_tc"}, "did you mean 'glioma_wt_tc_et'"),
-        ({"per_region": {"et": {"penalty_mm": 1}}}, r"'et' is no region \(did you mean 'ET'"),
+        ({"per_region": {"ETT": {"penalty_mm": 1}}}, r"'ETT' is no region \(did you mean 'ET'"),
         ({"per_region": {"ET": {"penalty": 1}}}, "did you mean 'penalty_mm'"),
     ],
 )
@@ -147,14 +147,14 @@ def test_lesions_that_are_all_too_small_are_said(entered):
         assert any("every reference lesion is under" in notice and "(in TC, ET)" in notice for notice in notices)
 
 
-def test_named_labels_become_the_keys_of_a_task_with_a_name(tmp_path):
+def test_named_labels_become_the_keys_and_init_keeps_the_tasks_id(tmp_path):
     truth = tmp_path / "ground-truth"
     save(truth / "c1.mha", REFERENCE)
     scanjudge.init(truth)
     spec = truth / "eval_spec.yaml"
     spec.write_text(spec.read_text().replace('3: "3"', "3: enhancing"))
     result = scanjudge.evaluate(truth / "c1.mha", truth)
-    assert (list(result.tasks), result.scores["Dice_enhancing"]) == (["segmentation"], 1)
+    assert (list(result.tasks), result.scores["Dice_enhancing"]) == (["ground-truth"], 1)
     scanjudge.init(truth)
     assert "3 (enhancing)" in (truth / "participants/README.md").read_text()
 

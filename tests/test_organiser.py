@@ -55,13 +55,14 @@ def test_init_keeps_the_task_files_and_refreshes_the_pack(bare):
     assert scanjudge.init(bare).written == []
     spec = bare / "brain/eval_spec.yaml"
     spec.write_text(spec.read_text().replace("on_missing: reject", "on_missing: worst"))
-    (pack / "README.md").write_text(edited := (pack / "README.md").read_text() + "Good luck!")
+    (pack / "README.md").write_text("Welcome!\n" + (pack / "README.md").read_text() + "Good luck!")
     task_files = {path: path.read_bytes() for path in written if path.parent != pack}
     again = scanjudge.init(bare)
     assert (again.written, again.kept) == ([pack / "manifest.json", pack / "README.md"], list(task_files))
     assert {path: path.read_bytes() for path in task_files} == task_files
     assert read_json(pack / "manifest.json")["tasks"][0]["on_missing"] == "worst"
-    assert (pack / ".README.previous.md").read_text() == edited
+    readme = (pack / "README.md").read_text()
+    assert readme.startswith("Welcome!") and readme.endswith("Good luck!") and "gets the worst values" in readme
 
 
 def test_the_manifest_does_not_depend_on_what_is_hidden(bare, tmp_path):

@@ -97,12 +97,12 @@ def test_unusable_regions_and_settings_are_the_organisers_fault(folders, rois, s
         scanjudge.evaluate(*folders, workers=1, settings=settings)
 
 
-def test_init_writes_a_synthesis_task_when_told_to_or_when_it_finds_regions_of_interest(tmp_path):
+def test_init_writes_a_synthesis_task_with_or_without_regions_of_interest(tmp_path):
     for name in ("chosen", "masked"):
         save(tmp_path / name / "a.nii.gz", CT)
     save(tmp_path / "masked/roi/a.nii.gz", (CT > 0).astype(np.uint8))
-    for name, kind in (("chosen", "synthesis"), ("masked", None)):
-        scanjudge.init(tmp_path / name, kind=kind, workers=1)
+    for name in ("chosen", "masked"):
+        scanjudge.init(tmp_path / name, kind="synthesis", workers=1)
         assert "\nvalue_range: [-1024, 3000]" in (tmp_path / name / "eval_spec.yaml").read_text()
         scores = scanjudge.evaluate(save(tmp_path / "a.mha", CT), tmp_path / name, workers=1).scores
         assert scores == pytest.approx({"MAE": 0, "PSNR": 100, "SSIM": 1})

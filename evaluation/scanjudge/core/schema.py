@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import UnionType
 from typing import Annotated, Any, TypeVar, get_args
@@ -56,6 +56,7 @@ def plain_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
 
 
 Model = TypeVar("Model", bound=BaseModel)
+Value = TypeVar("Value")
 
 
 def validated(model: type[Model], data: Any, where: str, also_known: Iterable[str] = ()) -> Model:
@@ -72,6 +73,18 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in valid}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
     return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+def respelt(given: Mapping[str, Value], names: Collection[str]) -> dict[str, Value]:
+    """`given`, with each key that is one of `names` in another letter case spelt as that name."""
+    spelt = {}
+    for key, value in given.items():
+        alike = [name for name in names if name.casefold() == str(key).casefold()]
+        name = alike[0] if len(alike) == 1 else key
+        if name in spelt:
+            raise ChallengeError(f"The settings are invalid: {name} is given twice, in different spellings.")
+        spelt[name] = value
+    return spelt
 
 
 def _fault(model: type[BaseModel], fault: ErrorDetails, also_known: Iterable[str]) -> str:

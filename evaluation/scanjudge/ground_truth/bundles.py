@@ -36,6 +36,8 @@ def find_bundle(name_or_folder: str | Path) -> Path:
     folder = Path(name_or_folder).absolute()
     if folder.is_dir() and find_file(folder, TASK_FILE):
         return folder
+    if isinstance(name_or_folder, str) and name_or_folder.lower() in list_benchmarks():
+        return HOME / name_or_folder.lower()
     raise UsageError(
         f"Unknown benchmark {str(name_or_folder)!r}{did_you_mean(str(name_or_folder), list_benchmarks())}. "
         f"Give a folder with a {TASK_FILE}, or one of: {excerpt(list_benchmarks(), 60)}."

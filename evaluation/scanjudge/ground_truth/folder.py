@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +13,12 @@ from typing import Any
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.bundles import TaskFiles
+from scanjudge.ground_truth.dataset import Dataset, read_dataset
 from scanjudge.ground_truth.layouts import IMAGES, ROI, TRAINING, DataRoot, Layout, as_layout
-from scanjudge.ground_truth.splits import read_splits, require_splits
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo
+from scanjudge.ground_truth.splits import find_case_list, in_split, read_splits, require_splits, splits_by_folder
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo, has_task_files
 from scanjudge.io.folders import children
+from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
 
@@ -67,30 +69,80 @@ class TaskFolder:
         return self.layout or as_layout(self.info.layout) or self.root.detect()
 
     @cached_property
-    def _splits(self) -> dict[str, list[str]] | None:
-        """A bundle's case list chooses among the data. An image's was made for other data than what is mounted."""
-        folders = (self.data, self.home) if self.home_is_baked else (self.home, self.data)
-        return read_splits(*folders) if self.split == "test" else require_splits(*folders)
+    def dataset(self) -> Dataset | None:
+        return read_dataset(self.data, self.home)
+
+    @cached_property
+    def _case_list(self) -> Path | None:
+        """A bundle's comes first. An image's was made for other data than what is mounted."""
+        return find_case_list(*((self.data, self.home) if self.home_is_baked else (self.home, self.data)))
+
+    @cached_property
+    def _list_chooses(self) -> bool:
+        """A benchmark's case list chooses among the data. A task's own list must account for every reference."""
+        if self._case_list is None or self.home_is_baked:
+            return False
+        is_beside_data = self._case_list.parent == self.data
+        return not (is_beside_data and (self.home == self.data or has_task_files(self.data)))
+
+    @cached_property
+    def splits(self) -> dict[str, list[str]] | None:
+        """As the case list spells them or, without one, as nnU-Net's folders have them."""
+        if self._case_list:
+            return read_splits(self._case_list)
+        by_folder = splits_by_folder(self._files_by_case) if self.layout_in_use else None
+        if by_folder is None and self.split != "test":
+            return require_splits(self.data, self.home)
+        return by_folder
 
     @cached_property
     def listed_cases(self) -> list[str] | None:
-        return None if self._splits is None else self._splits[self.split]
+        return None if self.splits is None else sorted(self.splits[self.split])
+
+    def select_cases(self, found: Collection[str], spare: Collection[str] = ()) -> list[str]:
+        """Those of the references' ids that are to be scored, sorted. The list may also name `spare` ones."""
+        if self.splits is None or not found:
+            return sorted(found)
+        ids, listed = Ids(sorted({*found, *spare})), self.splits[self.split]
+        others = [case for cases in self.splits.values() if cases is not listed for case in cases]
+        places = ids.places([*listed, *others])
+        if absent := [case for case, place in zip(listed, places, strict=False) if place == UNKNOWN]:
+            raise self._list_fault(f"lists {count(len(absent), 'case')} without a reference file", absent)
+        chosen = Counter(ids.cases[place] for place in places[: len(listed)])
+        if twice := [case for case, times in chosen.items() if times > 1]:
+            raise self._list_fault("lists a case twice", twice)
+        unlisted = sorted(set(found).difference(ids.cases[place] for place in places if place != UNKNOWN))
+        if unlisted and not self._list_chooses:
+            fix = f' In {MANIFEST_FILE}, list each under "test" to score it, or under "train" to leave it out.'
+            raise self._list_fault(f"does not list {count(len(unlisted), 'reference')}", unlisted, fix)
+        return sorted(chosen)
+
+    def _list_fault(self, cause: str, cases: Collection[str], fix: str = "") -> MissingDataError:
+        names = f": {excerpt(cases)}." if self.reveal else ". `scanjudge prepare` names them."
+        return MissingDataError(f"Task {self.id}: the manifest {cause}{names}{fix}")
 
     @cached_property
     def references(self) -> dict[str, Source]:
         """Case id -> image, in case order: those of the manifest if there is one, else all."""
-        listed = self.listed_cases
-        names = self.root.labels(self.layout_in_use, listed)
         for name in self._unread:
             if self._is_meant_as_reference(name):
                 cause = f"a reference is in a format that cannot be read, {split_unread(name)[1]}"
                 raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz, .mha or .png, or remove it."))
-        if listed is not None and self.root.candidates and (absent := sorted(set(listed) - set(names))):
-            raise MissingDataError(
-                f"Task {self.id}: the manifest lists {count(len(absent), 'case')} without a reference file"
-                + (f": {excerpt(absent)}." if self.reveal else ". `scanjudge prepare` names them.")
-            )
-        return {case: self.root.source(name) for case, name in names.items()}
+        files = self._files_by_case
+        # A case list can also name the files of training/.
+        training = {} if self.layout_in_use else self.root.side_images(TRAINING)
+        if self.listed_cases and self.root.candidates and not files:
+            raise self._list_fault("lists cases without a reference file", self.listed_cases)
+        references = {}
+        for case in self.select_cases(files, spare=training):
+            names = files.get(case) or [file.name for file in training[case]]
+            if self.layout_in_use:
+                names = in_split(names, self.split) or names
+            if len(names) > 1:
+                fix = "Keep one, or say with `layout` in task.yaml where the references lie."
+                raise GroundTruthError(Finding(case, "a case has several reference files", excerpt(names), fix))
+            references[case] = self.root.source(names[0])
+        return references
 
     @cached_property
     def _unread(self) -> list[str]:
@@ -101,30 +153,36 @@ class TaskFolder:
         stem, suffix = split_unread(unread)
         if not self.root.candidates:
             return False
-        if self.listed_cases is not None:
-            return stem in self.listed_cases and stem not in self._cases
+        if stem in (self.listed_cases or ()):
+            return stem not in self._files_by_case
+        if self._list_chooses or any(stem in cases for cases in (self.splits or {}).values()):
+            return False
         if without_ending(stem) in self._bare_cases:  # the scan beside its mask
             return False
         has_pictures = split_name(self.root.candidates[0])[1] in PICTURE_SUFFIXES
         return has_pictures or suffix not in UNREAD_PICTURE_SUFFIXES
 
     @cached_property
-    def _cases(self) -> set[str]:
-        return set(self.root.cases(self.layout_in_use))
+    def _files_by_case(self) -> dict[str, list[str]]:
+        return self.root.cases(self.layout_in_use)
 
     @cached_property
     def _bare_cases(self) -> set[str]:
-        return set(map(without_ending, self._cases))
+        return set(map(without_ending, self._files_by_case))
 
     def side_files(self, side_folder: str) -> dict[str, Source]:
         """Case id -> its image in a folder beside the references, for the cases that have one."""
         by_stem = self.root.side_images(side_folder)
         by_bare_stem = defaultdict[str, list[Source]](list)
-        for stem, files in by_stem.items():
-            by_bare_stem[without_ending(stem)] += files
+        by_id = defaultdict[str, list[Source]](list)
+        ids = Ids(self._files_by_case | self.references)
+        for (stem, files), place in zip(by_stem.items(), ids.places(list(by_stem)), strict=True):
+            by_bare_stem[folded(without_ending(stem))] += files
+            if place != UNKNOWN:
+                by_id[ids.cases[place]] += files
         found = {}
         for case in self.references:
-            files = by_stem.get(case) or by_bare_stem[without_ending(case)]
+            files = by_id[case] or by_bare_stem[folded(without_ending(case))]
             if len(files) > 1:
                 cause = f"a case has several files in {side_folder}/"
                 raise GroundTruthError(Finding(case, cause, excerpt(file.name for file in files), "Keep one."))
@@ -147,14 +205,22 @@ class TaskFolder:
             raise GroundTruthError(Finding(excerpt(lacking), "a region of interest is missing", fix="Add roi/<case>."))
         return found
 
+    def unchosen_cases(self) -> list[str]:
+        """The references that a benchmark's case list has in neither split."""
+        if not (self._list_chooses and self.splits):
+            return []
+        ids = Ids(sorted(self._files_by_case))
+        places = set(ids.places([case for cases in self.splits.values() for case in cases]))
+        return [case for place, case in enumerate(ids.cases) if place not in places]
+
     def unlisted(self) -> list[Finding]:
         """Notices of whatever looks like a case and is not scored."""
         left_out: dict[str, Collection[str]] = {}
-        if self._splits is not None:
-            left_out[f"not in {MANIFEST_FILE}"] = self._cases.difference(*self._splits.values())
-        elif self.layout_in_use and self.layout_in_use.label.startswith("{case}/"):
+        if self._list_chooses:
+            left_out[f"not in {MANIFEST_FILE}"] = self.unchosen_cases()
+        elif self.splits is None and self.layout_in_use and self.layout_in_use.label.startswith("{case}/"):
             folders = {name.partition("/")[0] for name in self.root.candidates if "/" in name}
-            left_out["no label map in the case's folder"] = folders - self._cases
+            left_out["no label map in the case's folder"] = folders - self._files_by_case.keys()
         if self.root.candidates:
             left_out["in a format that cannot be read"] = self._unread
         notices = [
@@ -166,7 +232,7 @@ class TaskFolder:
             for reason, names in left_out.items()
             if names
         ]
-        for side_folder in (TRAINING, IMAGES) if self._splits is None and not self.layout_in_use else ():
+        for side_folder in (TRAINING, IMAGES) if self.splits is None and not self.layout_in_use else ():
             if others := {without_ending(stem) for stem in self.root.side_images(side_folder)} - self._bare_cases:
                 cause = f"{side_folder}/ of task {self.id} holds {count(len(others), 'image')}, not scored as cases"
                 notices.append(Finding("", cause))

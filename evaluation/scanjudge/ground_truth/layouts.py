@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,7 @@ LAYOUTS = {
 }
 ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
 SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
+CHOOSE_LAYOUT = "Say which with `layout` in task.yaml, or with --layout."
 _EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None
 
@@ -148,7 +149,11 @@ class DataRoot:
         ]
         # Without its images, `c1/c1_seg` is a plain file in a folder, and stored case lists call it `c1_seg`.
         certain = [layout for layout in labelled if layout not in (LAYOUTS["brats2021"], LAYOUTS["kits"])]
-        return next(iter(complete or certain), None) or self._case_folders()
+        fitting = complete or certain
+        templates = sorted({layout.label for layout in fitting if layout in labelled})
+        if len(templates) > 1:
+            raise GroundTruthError(Finding(excerpt(templates), "the files follow several layouts", fix=CHOOSE_LAYOUT))
+        return fitting[0] if fitting else self._case_folders()
 
     def _case_folders(self) -> Layout | None:
         """`<case>/segmentation`, `<case>/mask` and the like."""
@@ -156,7 +161,7 @@ class DataRoot:
         label_names = sorted(set(filter(names_labels, stems)))
         if len(label_names) > 1:
             cause = "the cases' folders have label maps under several names"
-            raise GroundTruthError(Finding(excerpt(label_names), cause, fix="Keep one, or choose with --layout."))
+            raise GroundTruthError(Finding(excerpt(label_names), cause, fix=CHOOSE_LAYOUT))
         return Layout(("{case}/imag*",), "{case}/" + label_names[0]) if label_names else None
 
     def _has_images(self, layout: Layout) -> bool:
@@ -172,16 +177,3 @@ class DataRoot:
         for name in self.candidates:
             found[split_name(name)[0]].append(name)
         return dict(found)
-
-    def labels(self, layout: Layout | None, only: Sequence[str] | None = None) -> dict[str, str]:
-        """Case id -> its one reference file."""
-        found = self.cases(layout)
-        if only is not None and layout is None:  # a case list can also name the files of training/
-            found = {stem: [file.name for file in files] for stem, files in self.side_images(TRAINING).items()} | found
-        cases = sorted(found if only is None else set(only) & set(found))
-        for case in cases:
-            if len(found[case]) > 1:
-                raise GroundTruthError(
-                    Finding(case, "a case has several reference files", excerpt(found[case]), "Keep one.")
-                )
-        return {case: found[case][0] for case in cases}

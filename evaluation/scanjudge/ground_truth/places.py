@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from scanjudge.core.errors import ChallengeError, MissingDataError, excerpt
+from scanjudge.core.errors import ChallengeError, MissingDataError, excerpt, raise_if_machine_fault
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.ground_truth.folder import TaskFolder
@@ -19,6 +20,7 @@ from scanjudge.io.names import split_name, split_unread, without_ending
 from scanjudge.io.source import user_id
 
 IsCaseFile = Callable[[str], bool]
+_DIGITS = re.compile(r"\d+")
 
 
 @contextmanager
@@ -32,6 +34,7 @@ def readable_ground_truth() -> Iterator[None]:
             "The ground-truth folder does not exist. Mount it, or pass --ground-truth DIR."
         ) from None
     except OSError as error:
+        raise_if_machine_fault(error)
         raise ChallengeError(f"The ground truth cannot be read as {user_id()}: {error.strerror}.") from None
 
 
@@ -57,6 +60,7 @@ def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
     beside = [folder for folder in holding if folder not in declared and folder.name.lower() in SIDE_FOLDERS]
     tasks = [folder for folder in holding if folder not in beside]
     beside = [folder for folder in beside if folder.name.lower() != PACK]
+    _require_tasks_not_cases(data, [folder.name for folder in tasks if folder not in declared])
     if any(path.is_file() and is_case_file(path.name) for path in children(root)):
         if tasks:
             raise ChallengeError(
@@ -71,6 +75,26 @@ def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
     if needed := [f"{folder.name}/" for folder in beside if folder.name.lower() != IMAGES]:
         raise ChallengeError(f"{excerpt(needed)} lies beside the tasks' folders; move it into the one that it is for.")
     return tasks
+
+
+def _require_tasks_not_cases(data: DataRoot, folders: list[str]) -> None:
+    """`liver/c1` and `spleen/c1` are two tasks. `c1/liver` and `c2/liver` might be, but look like two cases."""
+    alike = defaultdict[tuple[str, str], set[str]](set)
+    undeclared = set(folders)
+    for name in data.candidates:
+        folder, stem = name.partition("/")[0], split_name(name)[0]
+        if folder not in undeclared or "task" in folder.lower():
+            continue
+        alike["folder", _DIGITS.sub("", folder)].add(folder)
+        stem = stem.removeprefix(folder)
+        if _DIGITS.search(folder) or not _DIGITS.search(stem):
+            alike["file", stem].add(folder)
+    if any(len(group) > 1 for group in alike.values()):
+        raise ChallengeError(
+            f"The ground truth's {len(folders)} sub-folders could be tasks, or cases with several files each. If they "
+            "are cases, name each one's reference with --layout, or in a task.yaml beside them: "
+            "`task: {layout: '{case}/NAME'}`. If they are tasks, give each a task.yaml."
+        )
 
 
 def _has_a_folder_per_case(data: DataRoot) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scanjudge.core.errors import BadFileError, MissingDataError, UsageError, excerpt
@@ -12,6 +13,7 @@ from scanjudge.io.names import split_name
 from scanjudge.io.text import parse_json
 
 SPLITS = ("train", "test")
+_FOLDERS = {"train": "labelsTr/", "test": "labelsTs/"}
 _FORM = 'Write it as {"train": [ids], "test": [ids]}.'
 
 
@@ -20,11 +22,12 @@ def check_split(split: str) -> None:
         raise UsageError(f"Unknown split {split!r}; choose from {excerpt(SPLITS)}.")
 
 
-def read_splits(*folders: Path) -> dict[str, list[str]] | None:
-    """From the first of `folders` that has a manifest."""
-    path = next(filter(None, (find_file(folder, MANIFEST_FILE) for folder in folders)), None)
-    if path is None:
-        return None
+def find_case_list(*folders: Path) -> Path | None:
+    """In the first of `folders` that has one."""
+    return next(filter(None, (find_file(folder, MANIFEST_FILE) for folder in folders)), None)
+
+
+def read_splits(path: Path) -> dict[str, list[str]]:
     with settings_file(path.name):
         data = parse_json(path.read_bytes())
         if not isinstance(data, dict) or len({key.strip().lower() for key in data}) < len(data):
@@ -38,10 +41,20 @@ def read_splits(*folders: Path) -> dict[str, list[str]] | None:
 
 
 def require_splits(*folders: Path) -> dict[str, list[str]]:
-    splits = read_splits(*folders)
-    if splits is None:
+    path = find_case_list(*folders)
+    if path is None:
         raise MissingDataError(f"No {MANIFEST_FILE} was found in the bundle or in the data root. {_FORM}")
-    return splits
+    return read_splits(path)
+
+
+def splits_by_folder(files: Mapping[str, Sequence[str]]) -> dict[str, list[str]] | None:
+    """nnU-Net's splits, from each case's files. If labelsTr stands alone, it is also what is tested."""
+    train, test = ([case for case, names in files.items() if in_split(names, split)] for split in SPLITS)
+    return {"train": sorted(train), "test": sorted(test or train)} if train else None
+
+
+def in_split(names: Sequence[str], split: str) -> list[str]:
+    return [name for name in names if name.startswith(_FOLDERS[split])]
 
 
 def _ids(entries: object, split: str) -> list[str]:

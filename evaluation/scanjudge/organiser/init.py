@@ -1,11 +1,11 @@
-"""Writes task files and the participants' pack for a folder of ground truth. Only the pack is ever overwritten."""
+"""Writes task files and the participants' pack for a folder of ground truth."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,20 +13,24 @@ from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.execution.runner import open_runner
-from scanjudge.ground_truth.bundles import HOME, find_bundle
+from scanjudge.ground_truth.bundles import HOME, TaskFiles, find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.places import readable_ground_truth
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, has_task_files
-from scanjudge.io.atomic import write_text
-from scanjudge.io.folders import find_file
+from scanjudge.io.atomic import replacing
+from scanjudge.io.folders import children, find_file
 from scanjudge.io.images import open_image
+from scanjudge.io.source import Source
 from scanjudge.io.text import decode
+from scanjudge.organiser.pack import pack_files
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.results.folder import writing_to
-from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, PACK, instructions, manifest_text
+from scanjudge.submission.manifest import PACK
 from scanjudge.tasks import starter
 from scanjudge.tasks.base import Context
-from scanjudge.tasks.challenge import LoadedTask, define, load_tasks, task_folders
+from scanjudge.tasks.challenge import LoadedTask, load_tasks, task_folders
 from scanjudge.tasks.registry import Registry
+from scanjudge.tasks.rules import ImageRules
 
 
 @dataclass
@@ -50,86 +54,112 @@ def init(
     The pack goes to `pack`, by default `participants/` in the folder, and always follows the settings in force.
     """
     root, bundle = Path(folder), find_bundle(benchmark) if benchmark else None
-    if bundle and root.is_dir() and has_task_files(root):
+    if bundle and _already_follows(root, bundle):
         bundle = None  # the folder's own files stay in force, so they are what the pack must describe
     warnings: list[Finding] = []
+    task_files: dict[Path, str] = {}
     with for_the_organiser(), open_runner(workers) as runner:
         places = [_assuming(place, kind, mode) for place in task_folders(root, bundle=bundle, reveal=True)]
         tasks = load_tasks(places)
-        for own in tasks:
-            warnings += [*own.notices, *own.task.audit(own.runner(runner), Context()), *_duplicates(own.task.folder)]
+        for loaded in tasks:
+            task_files |= {loaded.task.folder.data / name: text for name, text in _task_files(loaded, bundle).items()}
+            warnings += [*loaded.notices, *loaded.task.audit(loaded.runner(runner), Context()), *_duplicates(loaded)]
+            loaded.task.require_publishable(loaded.runner(runner), Context())
+    pack_contents, about_pack = pack_files(Path(pack) if pack else root / PACK, tasks)
+    warnings += about_pack
 
     done = Initialised()
-    for own in tasks:
-        for name, text in _task_files(own, bundle).items():
-            path = own.task.folder.data / name
-            existing = find_file(path.parent, path.name.lower()) if path.parent.is_dir() else None
-            if existing is None:
-                _write(path, text, done)
-            else:
-                done.kept.append(existing)
-    pack = Path(pack) if pack else root / PACK
-    for name, text in {
-        MANIFEST: manifest_text(tasks),
-        INSTRUCTIONS: instructions([own.rules for own in tasks]),
-    }.items():
-        _refresh(pack / name, text, done)
+    for path, text in task_files.items():
+        existing = find_file(path.parent, path.name.lower()) if path.parent.is_dir() else None
+        if existing is None:
+            _write(path, text.encode("utf-8", "backslashreplace"), done)
+        else:
+            done.kept.append(existing)
+    for path, content in pack_contents.items():
+        if path.is_file() and path.read_bytes() == content:
+            done.kept.append(path)
+        else:
+            _write(path, content, done)
     announce(warnings, hide_cases=False)
     done.warnings = [str(warning) for warning in warnings]
     return done
 
 
+def _already_follows(root: Path, bundle: Path) -> bool:
+    """Whether `root` has the bundle's settings. Other task files cannot be replaced, so they are refused."""
+    with readable_ground_truth():
+        declared = [folder for folder in (root, *children(root)) if folder.is_dir() and has_task_files(folder)]
+        if not declared:
+            return False
+        present, wanted = TaskFiles.read(root), TaskFiles.read(bundle)
+    extends_it = present.base is not None and present.base.home == bundle
+    if extends_it or (present.task_file, present.own_spec) == (wanted.task_file, wanted.own_spec):
+        return True
+    raise UsageError(
+        f"{declared[0]} already has task files, which `init` never replaces, and they do not follow the benchmark "
+        f"{bundle.name}. Delete its {TASK_FILE} and {SPEC_FILE}, or leave --benchmark out."
+    )
+
+
 def _assuming(place: TaskFolder, kind: str | None, mode: str | None) -> TaskFolder:
+    options = {name: value.strip().lower() for name, value in (("kind", kind), ("mode", mode)) if value}
     known = Registry.with_files(place.files.plugins).kind_names()
-    if kind not in (None, *known):
-        raise UsageError(f"Unknown kind {kind!r}{did_you_mean(str(kind), known)}; choose from {excerpt(known)}.")
-    place = replace(place, assumed={"kind": kind, "mode": mode}, initialising=True)
-    if re.fullmatch(r"ground[-_ ]?truth", place.id.lower()) and not find_file(place.home, TASK_FILE):
-        # The folder's name says nothing about the task, and participants will see the id.
-        return replace(place, assumed=place.assumed | {"id": define(place).kind.name})
-    return place
+    if kind and options["kind"] not in known:
+        raise UsageError(f"Unknown kind {kind!r}{did_you_mean(kind, known)}; choose from {excerpt(known)}.")
+    task_file = find_file(place.home, TASK_FILE)
+    for name, value in options.items():
+        stated = getattr(place.files.info, name)
+        if stated != value and (stated or task_file):
+            where = f"the benchmark {place.home.name}" if place.home != place.data else str(task_file or SPEC_FILE)
+            says = f"has `{name}: {stated}`" if stated else f"states no {name}"
+            raise UsageError(
+                f"--{name} {value} cannot take effect, as {where} {says}, and `init` never changes a task file. "
+                f"Set `{name}` in {TASK_FILE}, or delete {TASK_FILE} and {SPEC_FILE} to start again."
+            )
+    return replace(place, assumed=dict(options), initialising=True)
 
 
-def _write(path: Path, text: str, done: Initialised) -> None:
-    with writing_to(path.parent):
-        write_text(path, text)
+def _write(path: Path, content: bytes, done: Initialised) -> None:
+    with writing_to(path.parent), replacing(path) as file:
+        file.write(content)
     done.written.append(path)
 
 
-def _refresh(path: Path, text: str, done: Initialised) -> None:
-    """An outdated file of the pack steps aside, as the organiser may have added to it."""
-    if path.is_file() and path.read_bytes() == text.encode():
-        done.kept.append(path)
-        return
-    if path.is_file():
-        with writing_to(path.parent):
-            path.replace(path.with_name(f".{path.stem}.previous{path.suffix}"))
-    _write(path, text, done)
-
-
-def _task_files(own: LoadedTask, bundle: Path | None) -> dict[str, str]:
-    place = own.task.folder
+def _task_files(loaded: LoadedTask, bundle: Path | None) -> dict[str, str]:
+    place = loaded.task.folder
     if bundle is None:
-        task_file = starter.task_file(own.id, own.kind.name, own.kind.starter(own.task).task_lines)
-        files = {TASK_FILE: task_file, SPEC_FILE: starter.spec_file(own)}
+        task_lines = loaded.kind.starter(loaded.task).task_lines
+        if place.assumed.get("mode") and not any(line.startswith("mode:") for line in task_lines):
+            raise UsageError(f"--mode cannot take effect, as task {loaded.id} is {loaded.kind.name}, which has none.")
+        files = {
+            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, task_lines),
+            SPEC_FILE: starter.spec_file(loaded),
+        }
     elif bundle.parent == HOME:
-        files = {TASK_FILE: starter.task_file(own.id, own.kind.name), SPEC_FILE: starter.extending(bundle)}
+        files = {TASK_FILE: starter.task_file(loaded.id, loaded.kind.name), SPEC_FILE: starter.extending(bundle)}
     else:
         paths = [
             *filter(None, (find_file(bundle, name) for name in (TASK_FILE, SPEC_FILE))),
             *place.files.own_plugin_files(),
         ]
         files = {path.relative_to(bundle).as_posix(): decode(path.read_bytes()) for path in paths}
-    if place.references:
-        splits = {"format": 1, "train": [], "test": list(place.references)}
-        files[MANIFEST_FILE] = json.dumps(splits, indent=1, ensure_ascii=False) + "\n"
+    if references := _image_references(loaded):
+        splits = place.splits or {"train": [], "test": list(references)}
+        left_out = place.unchosen_cases()
+        content = {"format": 1, "train": [*splits["train"], *left_out], "test": splits["test"]}
+        files[MANIFEST_FILE] = json.dumps(content, indent=1, ensure_ascii=False) + "\n"
     return files
 
 
-def _duplicates(place: TaskFolder) -> list[Finding]:
+def _image_references(loaded: LoadedTask) -> Mapping[str, Source]:
+    """Images beside a table of labels are not its cases."""
+    return loaded.task.folder.references if isinstance(loaded.rules, ImageRules) else {}
+
+
+def _duplicates(loaded: LoadedTask) -> list[Finding]:
     """Cases whose voxels are the same, whatever their names and headers. Empty references are alike by nature."""
     by_content = defaultdict(list)
-    for case, file in place.references.items():
+    for case, file in _image_references(loaded).items():
         digest, is_empty = hashlib.sha256(), True
         with blame_ground_truth(file.name), open_image(file) as image:
             for piece in image.pieces():

@@ -48,6 +48,7 @@ def prepare(
 
         for own in tasks:
             tell([*own.notices, *own.task.audit(own.runner(runner), context)])
+            own.task.require_publishable(own.runner(runner), context)
         for own in tasks:
             tell(own.task.prepare(own.runner(runner), context))
     return warnings

@@ -9,9 +9,10 @@ from pathlib import Path
 import yaml
 
 from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
-from scanjudge.io.atomic import write_text
+from scanjudge.io.atomic import write_json, write_text
 from scanjudge.io.folders import find_file
 from scanjudge.platforms import Platform
 from scanjudge.results.model import SPREAD_ENDING
@@ -62,9 +63,10 @@ def prune(root: Path, tasks: Sequence[LoadedTask], what: str, host: Platform) ->
     staying = {root / ".example"}
     for own in tasks:
         if what == "features" and not own.task.prepared_files():
-            staying.update(own.task.folder.data.rglob("*"))
+            staying.update([*own.task.folder.data.rglob("*"), *_declared_labels(own)])
             continue
         _declare_kind(own)
+        staying.update(_declared_labels(own))
         staying.update(_settings_files(own))
         if not host.public_image:
             staying.update(_hidden_settings_files(own))
@@ -93,6 +95,16 @@ def _settings_files(own: LoadedTask) -> list[Path]:
 def _hidden_settings_files(own: LoadedTask) -> list[Path]:
     """They name the cases."""
     return [*_present(own.task.folder.home, MANIFEST_FILE, GROUPS_FILE), *own.task.companion_files()]
+
+
+def _declared_labels(task: LoadedTask) -> list[Path]:
+    """Cuts dataset.json down to its labels, and puts it beside the task files."""
+    folder = task.task.folder
+    if not task.kind.scores_label_maps or folder.dataset is None:
+        return []
+    path = find_file(folder.home, DATASET_FILE) or folder.home / DATASET_FILE
+    write_json(path, folder.dataset.as_json())
+    return [path]
 
 
 def _declare_kind(own: LoadedTask) -> None:

@@ -8,22 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, excerpt
-from scanjudge.core.schema import did_you_mean, validated
+from scanjudge.core.schema import did_you_mean, respelt, validated
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.runner import Runner
+from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
 from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
+from scanjudge.ground_truth.rivals import require_one_reading
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
-from scanjudge.io.folders import find_file, list_files
+from scanjudge.io.folders import children, find_file
 from scanjudge.io.names import is_image
 from scanjudge.results.keys import WEIGHTED, Key, key_prefixes, matching, require_distinct
 from scanjudge.tasks.base import Task
 from scanjudge.tasks.kind import Definition, Kind
 from scanjudge.tasks.registry import Registry
-from scanjudge.tasks.rules import Rules
+from scanjudge.tasks.rules import ImageRules, Rules
+from scanjudge.tasks.selection import PER_REGION
 
-_NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE)
+_NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
 
 
 @dataclass(frozen=True)
@@ -60,29 +63,38 @@ def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
     registry = Registry.with_files()
 
     def is_case_file(name: str) -> bool:
-        if is_image(name) or name.lower().endswith(_NO_DATA):
-            return is_image(name)
-        return any(kind.is_case_file(name) for kind in registry.kinds())
+        return is_image(name) or (_may_be_data(name) and any(kind.is_case_file(name) for kind in registry.kinds()))
 
     return find_task_folders(root, is_case_file, **options)
 
 
 def kind_name(folder: TaskFolder, registry: Registry | None = None) -> str:
-    """What task.yaml says, or else the kind that recognises the files. None of the folder's plug-ins is run."""
+    """What task.yaml says, or else the one kind that fits the files. None of the folder's plug-ins is run."""
     if folder.info.kind:
         return folder.info.kind
     registry = registry or Registry.with_files()
     with readable_ground_truth():
-        recognising = (kind.name for kind in registry.kinds() if kind.recognises(folder))
-        first = next(recognising, None)
-        # Beside other data, images might not be the references, so then every kind is asked.
-        only_images = all(is_image(name) or name.lower().endswith(_NO_DATA) for name in list_files(folder.data))
-        if first and (only_images or next(recognising, None) is None):
-            return first
+        names = [path.name for path in children(folder.data) if _may_be_data(path.name)]
+        fitting = [kind for kind in registry.kinds() if kind.recognises(folder) or any(map(kind.is_case_file, names))]
+        settings = {*folder.raw_spec, *folder.overrides}
+    fitting = [kind for kind in fitting if settings <= _setting_names(kind, registry)] or fitting
+    if len(fitting) == 1:
+        return fitting[0].name
+    choices = [kind.name for kind in fitting]
+    doubt = f", which fit {' and '.join(choices)}" if choices else ""
     raise ChallengeError(
-        f"The kind of task {folder.id} is unclear from its files. Run `scanjudge init DIR --kind KIND`, "
+        f"The kind of task {folder.id} is unclear from its files{doubt}. Run `scanjudge init DIR --kind KIND`, "
         f"or set `kind` in {TASK_FILE}, to one of: {excerpt(registry.kind_names())}."
     )
+
+
+def _may_be_data(name: str) -> bool:
+    return not is_image(name) and not name.lower().endswith(_NO_DATA)
+
+
+def _setting_names(kind: Kind, registry: Registry) -> set[str]:
+    models = [kind.spec, *(metric.settings for metric in registry.metrics(kind.name).values() if metric.settings)]
+    return {PER_REGION, *(name for model in models for name in model.model_fields)}
 
 
 def hides_cases(folder: TaskFolder) -> bool | None:
@@ -117,11 +129,14 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
                 raise
             cause = f"{error.finding.cause} (the task was taken for {kind.name}; `scanjudge init` can set its kind)"
             raise GroundTruthError(replace(error.finding, cause=cause)) from None
+        if isinstance(task.rules, ImageRules) and any(task.rules.case_names()):
+            require_one_reading(folder, of_label_maps=kind.scores_label_maps)
         notices += [*task.notices, *folder.unlisted()]
         groups = read_groups(folder.data, folder.home)
         if groups.columns:
             groups.require_rows(folder.references)
     keys = task.score_keys()
+    task = _with_respelt_weights(task, [key.name for key in keys])
     keys += [_weighted_key(name, own.weights, keys, folder.id) for name, own in task.spec.weighted_keys.items()]
     _check_ranking(task, keys, groups)
     plugins = Registry(definition.plugins).plugins_behind(kind.name, task.metrics)
@@ -145,6 +160,16 @@ def _unknown_key(setting: str, name: str, keys: Sequence[Key], task: str) -> Cha
         f"{SPEC_FILE} of task {task}: {setting} names {name!r}, which is none of the task's keys"
         f"{did_you_mean(name, names)}. They are: {excerpt(names, 20)}."
     )
+
+
+def _with_respelt_weights(task: Task, keys: Sequence[str]) -> Task:
+    if not task.spec.weighted_keys:
+        return task
+    weighted = {
+        name: rule.model_copy(update={"weights": respelt(rule.weights, keys)})
+        for name, rule in task.spec.weighted_keys.items()
+    }
+    return replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted}))
 
 
 def _weighted_key(name: str, weights: Mapping[str, float], keys: Sequence[Key], task: str) -> Key:

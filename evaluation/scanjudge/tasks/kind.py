@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from scanjudge.core.errors import ChallengeError, excerpt
-from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, validated
+from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames
@@ -76,6 +76,7 @@ class Kind:
     part_title: str = "part"  # what a key's part is: a region, a dataset
     extras: Sequence[str] = ()  # the pip extras that scoring needs
     has_worst_values: bool = False  # `--on-missing` applies
+    scores_label_maps: bool = False  # so a scan beside a reference cannot be mistaken for it
     can_exclude_parts: bool = False  # `rank --exclude-dataset` applies
 
     recognises: Callable[[TaskFolder], bool] = lambda folder: False  # asked where task.yaml names no kind
@@ -135,8 +136,8 @@ class Definition:
         }
         part_metrics = {part: lists.get(part, list(names)) for part in parts} if lists else {}
         in_use = {metric.name: metric for own in part_metrics.values() or [names] for metric in self._metrics(own)}
-        by_part = {part: self._settings(own) for part, own in per_region.items()}
-        return Selection(tuple(in_use.values()), part_metrics, self._settings({}), by_part)
+        by_part = {part: self._settings(own, parts) for part, own in per_region.items()}
+        return Selection(tuple(in_use.values()), part_metrics, self._settings({}, parts), by_part)
 
     def _metrics(self, names: Sequence[str]) -> list[Metric]:
         for n, name in enumerate(names):
@@ -154,8 +155,9 @@ class Definition:
                     raise ChallengeError(f"on_missing is worst, but the metric {metric.name} declares no worst value.")
         return chosen
 
-    def _settings(self, overrides: Mapping[str, Any]) -> dict[type[Settings], Settings]:
+    def _settings(self, overrides: Mapping[str, Any], parts: Collection[str]) -> dict[type[Settings], Settings]:
         given = merged(self._given, overrides, self._settings_classes)
+        given |= {name: respelt(given[name], parts) for name in self._metric_keys if isinstance(given.get(name), dict)}
         return {
             settings: validated(settings, {k: v for k, v in given.items() if k in settings.model_fields}, self._where)
             for settings in self._settings_classes
@@ -168,7 +170,7 @@ class Definition:
                 f"{self._where} is invalid: {PER_REGION} should give settings for each region by name."
             )
         try:
-            by_part = {part: plain_keys(own) for part, own in given.items()}
+            by_part = {part: plain_keys(own) for part, own in respelt(given, parts).items()}
         except ValueError as error:
             raise ChallengeError(f"{self._where} is invalid: {PER_REGION}: {error}.") from None
         for part, own in by_part.items():

@@ -13,7 +13,7 @@ from scanjudge.execution.plugin_code import Plugin, installed_plugins
 from scanjudge.tasks.kind import Kind
 from scanjudge.tasks.metric import Metric
 
-# Each is the `KIND` of tasks/<name>/kind.py. A folder without task files is offered to them in this order.
+# Each is the `KIND` of tasks/<name>/kind.py.
 BUILT_IN = ("segmentation", "synthesis", "ct_generation", "medmnist_c", "classification", "detection")
 
 

@@ -18,16 +18,21 @@ def starter(task: SegmentationTask) -> Starter:
     dimensions = {grid.ndim for grid in task.rules.cases.values()}
     mode = task.folder.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
     task_lines = [f"mode: {mode}  # 3d_volumetric, 2d, 3d_instance or 2d_instance"] if mode else []
-    empty = "both_empty: skip  # a region absent from both sides is left out; perfect gives it Dice 1 and distance 0"
-    ignore = "# ignore_label: 255  # the voxels that a reference marks so are left out of both sides"
+    spec = task.spec
+    empty = "# both_empty: skip  # a region absent from both sides is left out; perfect gives it Dice 1 and distance 0"
+    ignore = f"ignore_label: {spec.ignore_label}" if spec.ignore_label else "# ignore_label: 255"
+    ignore += "  # the voxels that a reference marks so are left out of both sides"
     if task.rules.label_space is None:
         lines = ["# Instance maps: 0 is background, and every other value one object.", empty, ignore]
-        return Starter(lines, task_lines, metrics=["pq", "dice"])
+        # Where the mode was stated before, the task already has scores, whose keys must stay.
+        return Starter(lines, task_lines, metrics=None if task.folder.files.info.mode else ["pq", "dice"])
+    regions = f"eval_regions: {quoted(spec.eval_regions)}"
+    example = f"# eval_regions: {{whole: {[label for label in task.rules.label_space if label]}}}"
     lines = [
         "# Every value that a prediction may hold. Each label is scored, and its name goes into its keys: Dice_<name>.",
         "label_space:",
         *(f"  {label}: {quoted(name)}" for label, name in task.rules.label_space.items()),
-        f"# eval_regions: {{whole: {[label for label in task.rules.label_space if label]}}}  # unions, instead",
+        f"{regions if spec.eval_regions else example}  # unions, instead",
         empty,
         "# skip_empty_reference: [dice]  # these metrics leave out a region that the reference lacks",
         ignore,
@@ -46,6 +51,7 @@ KIND = Kind(
     metrics=METRICS,
     part_title="region",
     has_worst_values=True,
+    scores_label_maps=True,
     recognises=recognises,
     starter=starter,
     section=Path(__file__).with_name("section.html"),

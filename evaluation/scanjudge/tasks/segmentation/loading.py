@@ -6,16 +6,17 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from scanjudge.core.errors import ChallengeError, Finding, excerpt
-from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys
+from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
 from scanjudge.tasks.kind import Definition
 from scanjudge.tasks.metric import Metric
 from scanjudge.tasks.per_case import EMPTY
 from scanjudge.tasks.rules import read_grids
+from scanjudge.tasks.segmentation.label_space import declared_ignore_label, declared_settings, inferred_settings
 from scanjudge.tasks.segmentation.measure import ALL_FOREGROUND
 from scanjudge.tasks.segmentation.metrics.distances import SurfaceSettings
-from scanjudge.tasks.segmentation.references import labels_present, reference_grid
+from scanjudge.tasks.segmentation.references import reference_grid
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.task import SegmentationTask, require_scorable
@@ -70,16 +71,14 @@ def _spec(definition: Definition, instance_maps: bool) -> SegmentationSpec:
             raise ChallengeError(
                 f"Task {folder.id} scores instance maps, which have one region; its settings name several."
             )
-        if not spec.regions():
-            spec = definition.spec(SegmentationSpec, eval_regions={"foreground": [1]})
-    elif spec.label_space is None:
-        in_regions = {label for own in spec.regions().values() for label in own}
-        in_references = labels_present(folder.references, spec, folder.info.mode, folder.limits)
-        labels = (in_references | in_regions) - {0, spec.ignore_label or 0}
-        defaults = {} if spec.eval_regions else {"both_empty": "skip"}
-        spec = definition.spec(
-            SegmentationSpec, label_space={label: str(label) for label in sorted(labels)}, **defaults
-        )
+        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {"foreground": [1]}}
+        if folder.dataset:
+            defaults["ignore_label"] = declared_ignore_label(folder.dataset, spec)
+    elif folder.dataset:
+        defaults = declared_settings(folder.dataset, spec)
+    else:
+        defaults = inferred_settings(folder, spec) if spec.label_space is None else {}
+    spec = definition.spec(SegmentationSpec, **defaults)
     return spec.model_copy(update={"roi": True}) if spec.roi is None and folder.has_rois else spec
 
 
@@ -119,7 +118,7 @@ def _needs_spacing(metric: Metric, in_voxels: bool) -> bool:
 def _with_true_units(
     selection: Selection, in_voxels: bool, spec: SegmentationSpec, grids: Collection[Grid]
 ) -> Selection:
-    in_pixels = not spec.spacing_mm and any(grid.known == "shape" for grid in grids)
+    in_pixels = not spec.spacing_mm and any(not grid.has_spacing for grid in grids)
 
     def unit(metric: Metric) -> str:
         if metric.unit == "mm" and in_voxels and _follows_unit(metric):
@@ -140,7 +139,7 @@ def _idle_settings(folder: TaskFolder, selection: Selection, instance_maps: bool
         return names - {"connectivity"} if instance_maps and "betti0" not in [m.name for m in metrics] else names
 
     idle = sorted((changed & own.keys()) - read_by(selection.metrics))
-    for region, settings in (own.get(PER_REGION) or {}).items():
+    for region, settings in respelt(own.get(PER_REGION) or {}, selection.part_settings).items():
         unread = plain_keys(settings).keys() - {"metrics", *read_by(selection.metrics_of(region))}
         idle += [f"{PER_REGION}.{region}.{name}" for name in sorted(unread)]
     cause = f"settings of task {folder.id} have no effect, as no metric in use reads them"

@@ -1,0 +1,71 @@
+"""What the participants' pack should hold. Only text that `init` wrote is ever replaced."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from scanjudge.core.errors import ChallengeError, Finding
+from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, Manifest, instructions, manifest_text
+from scanjudge.tasks.challenge import LoadedTask
+
+_BESIDE_README = "SUBMITTING.md"
+_START = "<!-- `scanjudge init` rewrites this part. Add your own text above or below it. -->"
+_PART = re.compile(rf"{re.escape(_START)}\r?\n(?P<text>.*?)<!-- end of part (?P<digest>\w+) -->".encode(), re.DOTALL)
+
+
+def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, bytes], list[Finding]]:
+    """Each file's new content, and warnings. Nothing is written yet."""
+    manifest = pack / MANIFEST
+    if manifest.exists() and not _is_untouched_manifest(manifest):
+        raise _in_the_way(manifest)
+    files = {manifest: manifest_text(tasks).encode()}
+    text = instructions([task.rules for task in tasks]).encode()
+    readme, beside = pack / INSTRUCTIONS, pack / _BESIDE_README
+    if content := _with_part(readme, text):
+        return files | {readme: content}, []
+    if content := _with_part(beside, text):
+        cause = f"the pack's {INSTRUCTIONS} is not as `init` wrote it, so it stays, and {beside.name} has today's rules"
+        return files | {beside: content}, [Finding("", cause, fix="Make sure that the two agree.")]
+    raise _in_the_way(beside)
+
+
+def _in_the_way(path: Path) -> ChallengeError:
+    return ChallengeError(
+        f"{path} is not as `init` wrote it, so it is not replaced. Move it, or choose another folder with --pack."
+    )
+
+
+def _is_untouched_manifest(path: Path) -> bool:
+    try:
+        content = _with_unix_lines(path.read_bytes())
+        manifest = Manifest.model_validate_json(content)
+    except (OSError, ValidationError):
+        return False
+    return manifest.model_dump_json(indent=1).encode() == content.strip()
+
+
+def _with_part(path: Path, text: bytes) -> bytes | None:
+    """The file with `text` in place of the part that `init` wrote. None if it has no such part, or that was edited."""
+    part = f"{_START}\n".encode() + text + f"<!-- end of part {_digest(text)} -->".encode()
+    if not path.exists():
+        return part + b"\n"
+    content = path.read_bytes() if path.is_file() else b""
+    if _with_unix_lines(content) == text:
+        return part + b"\n"
+    found = _PART.search(content)
+    if found is None or _digest(found["text"]) != found["digest"].decode():
+        return None
+    return content[: found.start()] + part + content[found.end() :]
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(_with_unix_lines(text)).hexdigest()[:12]
+
+
+def _with_unix_lines(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")
