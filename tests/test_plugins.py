@@ -13,8 +13,8 @@ import scanjudge
 from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, SubmissionError
 from scanjudge.stats.bootstrap import interval
-from scanjudge.tasks.resampling import Resampling
 from scanjudge.tasks.metric import Metric
+from scanjudge.tasks.resampling import Resampling
 from support import (
     CHEST_AFFINE,
     SHARED,

@@ -1,11 +1,18 @@
 """docs/python.md, run as it is written."""
 
+import inspect
 import re
+import subprocess
+import sys
 
+import pytest
+
+import interface
 import scanjudge
 from support import ROOT
 
 PAGE = (ROOT / "docs/python.md").read_text()
+COMMANDS = interface.commands()
 
 
 def test_the_examples_print_what_they_say(capsys):
@@ -17,3 +24,19 @@ def test_the_examples_print_what_they_say(capsys):
 def test_every_public_name_is_on_the_page():
     names = {*scanjudge.__all__, *scanjudge.metrics.__all__, *scanjudge.inference.__all__} - {"__version__", "Report"}
     assert [name for name in sorted(names) if not re.search(rf"[`.]{name}[`( ]", PAGE)] == []
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"demo", "benchmarks"}))
+def test_every_option_is_a_keyword_of_the_commands_function(command):
+    keywords = inspect.signature(getattr(scanjudge, command)).parameters.keys()
+    if command == "compare":  # it hands the rest on
+        keywords |= inspect.signature(scanjudge.evaluate).parameters.keys()
+    options = [flag[2:].replace("-", "_") for flag in COMMANDS[command] if re.match("--(?!no-)", flag)]
+    assert {"limits" if name.startswith("max_") else name for name in options} - keywords == set()
+
+
+def test_nothing_is_printed():
+    code = "import scanjudge.example as e, scanjudge as s; assert s.evaluate(e.SUBMISSION / 'brain', e.GROUND_TRUTH, "
+    code += "kinds='segmentation', workers=1).notices"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

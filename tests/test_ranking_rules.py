@@ -195,3 +195,56 @@ def test_a_stored_mean_that_counted_healthy_cases_as_perfect_is_corrected(tmp_pa
 def test_a_groups_name_in_two_unicode_forms_is_one_group(tmp_path):
     (folder,) = score_all(tmp_path, {"x": CROSSED["x"]}, "case,centre\nc0,T\u00fcbingen\nc1,Tu\u0308bingen\n")
     assert [group["cases"] for group in read_json(folder / "details.json")["tasks"]["t"]["groups"]] == [["c0", "c1"]]
+
+
+@pytest.mark.parametrize("method", [{}, {"method": "aggregate-then-rank"}])
+def test_naming_the_default_method_replaces_a_stated_one(method, tmp_path):
+    folders = score_all(tmp_path, CROSSED, ranking={"metrics": "Dice", "method": "pooled-ranks"})
+    assert scanjudge.rank(folders, **method)["method"] == method.get("method", "pooled-ranks")
+    run("rank", *folders, "--output", tmp_path / "board", *(f"--method={name}" for name in method.values()))
+    assert read_json(tmp_path / "board/ranking.json")["method"] == method.get("method", "pooled-ranks")
+
+
+def test_the_normalised_sum(tmp_path):
+    entries = {"a": (0.9, 9), "b": (0.8, 1), "c": (0.5, 5)}
+    folders = [write_result(tmp_path / name, [dice] * 3, [hd95] * 3) for name, (dice, hd95) in entries.items()]
+    ranking = scanjudge.rank(folders, metric={"Dice": 2, "HD95": 1}, method="normalised-sum")
+    assert table(ranking) == [("b", 1, 2 * 0.75 + 1), ("a", 2, 2 * 1 + 0), ("c", 3, 2 * 0 + 0.5)]
+    alike = [folders[0], write_result(tmp_path / "d", [0.9] * 3, [1] * 3)]
+    assert table(scanjudge.rank(alike, ["Dice", "HD95"], method="normalised-sum")) == [("d", 1, 2), ("a", 2, 1)]
+
+
+@pytest.mark.parametrize(
+    "sample", ["segmentation-bare", "classification", "detection", "synthesis", "medmnist_c", "landmark"]
+)
+def test_init_and_another_folder_name_do_not_split_results(sample, tmp_path):
+    folder = DATA / "release-f8856d7" / sample
+    task_files = shutil.ignore_patterns("eval_spec.yaml", "manifest_test.json", "participants")
+    truth = shutil.copytree(folder / "truth", tmp_path / "truth", ignore=task_files)
+    before = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "before", workers=1)
+    truth = truth.rename(tmp_path / "moved")
+    scanjudge.init(truth, workers=1)
+    after = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "after", workers=1)
+    assert after.scores == before.scores
+    ranking = scanjudge.rank([tmp_path / "before", tmp_path / "after"], next(iter(after.scores)), resamples=20)
+    assert [entry["rank"] for entry in ranking["entries"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "differing"),
+    [
+        ({"label_space": {1: "kidney", 2: "cyst"}, "per_region": {"cyst": {"penalty_mm": 5}}}, None),
+        ({"metrics": ["hd95", "dice"], "roi": False, "eval_regions": {"b": 2, "a": [1, 1]}}, None),
+        ({"label_space": {1: "b", 2: "a"}, "per_region": {"a": {"penalty_mm": 5}}}, "eval_regions"),
+        ({"label_space": {1: "kidney", 2: "cyst"}, "per_region": {"kidney": {"penalty_mm": 5}}}, "per_region"),
+        ({"eval_regions": {"both": [1, 2], "b": [2]}}, "eval_regions"),
+    ],
+)
+def test_rules_are_compared_and_not_their_spelling(settings, differing, tmp_path):
+    (x,) = score_all(tmp_path, {"x": CROSSED["x"]}, metrics=["dice", "hd95"], per_region={"b": {"penalty_mm": 5}})
+    scanjudge.evaluate(tmp_path / "input/x", tmp_path / "truth", output=tmp_path / "y", settings=settings, workers=1)
+    if differing:
+        with pytest.raises(ChallengeError, match=rf"settings differ \({differing}\)"):
+            scanjudge.rank([x, tmp_path / "y"], "Dice")
+    else:
+        assert [entry["rank"] for entry in scanjudge.rank([x, tmp_path / "y"], "Dice")["entries"]] == [1, 1]

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from scanjudge.core.console import announce
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, SubmissionError, UsageError, excerpt
+from scanjudge.core.errors import (
+    ChallengeError,
+    Finding,
+    GroundTruthError,
+    SubmissionError,
+    UsageError,
+    blame_machine,
+    excerpt,
+)
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
@@ -103,7 +111,7 @@ def evaluate(
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
     """
     folder = _path(output)
-    with ExitStack() as stack:
+    with blame_machine(), ExitStack() as stack:
         if folder:
             stack.enter_context(claimed(folder))
         host = get_platform(platform)
@@ -169,7 +177,7 @@ def _path(value: PathLike | None) -> Path | None:
 
 def _hides_cases(folder: TaskFolder, host: Platform) -> bool:
     setting = hides_cases(folder)
-    return host.algorithm_jobs if setting is None else setting
+    return host.hidden_cases if setting is None else setting
 
 
 @contextmanager

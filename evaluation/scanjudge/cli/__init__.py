@@ -13,7 +13,7 @@ import traceback
 from typing import NoReturn
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import GroundTruthError, ScanjudgeError, printable
+from scanjudge.core.errors import GroundTruthError, ScanjudgeError, blame_machine, printable
 from scanjudge.core.extras import MissingExtraError, restart_with
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
@@ -46,8 +46,6 @@ def main() -> None:
     # Left alone, torch and BLAS start a thread for each of the host's cores, whatever the container may use.
     if not any(name in os.environ for name in THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
-    from scanjudge.cli.commands import app
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be shown is no reason to fail
     handler = logging.StreamHandler(sys.stderr)
@@ -61,7 +59,10 @@ def main() -> None:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("--help", "-h", "--version")):
         arguments = ["evaluate", *arguments]
     try:
-        app(arguments, prog_name="scanjudge")
+        with blame_machine():
+            from scanjudge.cli.commands import app
+
+            app(arguments, prog_name="scanjudge")
     except MissingExtraError as error:
         restart_with(error.extra, sys.argv[1:])
         _fail(str(error), error.exit_code)

@@ -40,8 +40,8 @@ def _in_force(task: ScoredTask) -> dict[str, Any]:
     stored = task.provenance.settings
     settings = {name: value for name, value in stored.items() if name not in _IN_THE_DIGESTS}
     settings |= {name: stored.get(name, []) for name in _EMPTY_UNLESS_STORED}
-    if "metrics" in stored:
-        settings["metrics"] = stored["metrics"] or list(task.metrics)
+    if metrics := stored.get("metrics") or list(task.metrics):
+        settings["metrics"] = metrics
     if "kappa_weights" in stored:
         settings["kappa_weights"] = stored["kappa_weights"] or ("quadratic" if stored["mode"] == "ordinal" else "none")
     if regions := _regions(task):
