@@ -221,10 +221,11 @@ def test_init_and_another_folder_name_do_not_split_results(sample, tmp_path):
     folder = DATA / "release-f8856d7" / sample
     task_files = shutil.ignore_patterns("eval_spec.yaml", "manifest_test.json", "participants")
     truth = shutil.copytree(folder / "truth", tmp_path / "truth", ignore=task_files)
-    before = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "before", workers=1)
+    options = {"workers": 1, "settings": {"ssim_window": 3} if sample == "synthesis" else {}}  # its images are small
+    before = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "before", **options)
     truth = truth.rename(tmp_path / "moved")
     scanjudge.init(truth, workers=1)
-    after = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "after", workers=1)
+    after = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "after", **options)
     assert after.scores == before.scores
     ranking = scanjudge.rank([tmp_path / "before", tmp_path / "after"], next(iter(after.scores)), resamples=20)
     assert [entry["rank"] for entry in ranking["entries"]] == [1, 1]
@@ -248,3 +249,17 @@ def test_rules_are_compared_and_not_their_spelling(settings, differing, tmp_path
             scanjudge.rank([x, tmp_path / "y"], "Dice")
     else:
         assert [entry["rank"] for entry in scanjudge.rank([x, tmp_path / "y"], "Dice")["entries"]] == [1, 1]
+
+
+def test_the_order_of_a_tables_rows_is_no_difference_and_a_changed_label_is(tmp_path):
+    folder = shutil.copytree(DATA / "release-f8856d7/classification", tmp_path / "stored")
+    header, *rows = (folder / "truth/labels.csv").read_text().splitlines()
+    (folder / "truth/labels.csv").write_text("\n".join([header, *sorted(rows)]))
+    scanjudge.evaluate(folder / "entries/a", folder / "truth", output=tmp_path / "sorted", workers=1)
+    ranking = scanjudge.rank([folder / "results/a", tmp_path / "sorted"], "AUROC", resamples=20)
+    assert [entry["rank_interval"] for entry in ranking["entries"]] == [[1, 1], [1, 1]]
+    assert len(ranking["groups"]) == 2
+    (folder / "truth/labels.csv").write_text("\n".join([header, rows[0].replace(",1", ",0"), *rows[1:]]))
+    scanjudge.evaluate(folder / "entries/a", folder / "truth", output=tmp_path / "changed", workers=1)
+    with pytest.raises(ChallengeError, match="ground truth differs"):
+        scanjudge.rank([folder / "results/a", tmp_path / "changed"], "AUROC")

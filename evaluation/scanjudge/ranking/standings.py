@@ -89,7 +89,7 @@ class Standings:
 
     def _shared_groups(self, task: str) -> list[Group]:
         first, *others = (
-            [(group.column, group.name, group.cases) for group in entry.tasks[task].groups]
+            {(group.column, group.name): set(group.cases) for group in entry.tasks[task].groups}
             for entry in self.resampler.entries
         )
         return self.resampler.entries[0].tasks[task].groups if all(own == first for own in others) else []
