@@ -161,7 +161,6 @@ def test_ground_truth_without_a_positive_is_the_organisers_fault(tmp_path):
     ("name", "content"),
     [
         ("anything.csv", SOUND),
-        ("p.csv", "case,true,pred\n007,1,0.9\n7,0,0.5\n1.2.3,1,0.4\nd,0,0.1\n"),
         ("p.CSV", "\ufeffRun 3\r\n\r\nID;Cancer\r\nd;0,1\r\n7;0,5\r\n;\r\n007;0,9\r\n1.2.3;0,4\r\n"),
         (
             "p.tsv",
@@ -229,22 +228,22 @@ def test_a_fault_is_refused_by_name_and_check_says_the_same(tmp_path, labels, pr
     assert str(checked.value) == str(refusal.value)
 
 
-def test_two_tables_are_refused_unless_one_has_the_usual_name(tmp_path):
-    challenge(tmp_path, BINARY)
-    write(tmp_path / "input/a.csv", BINARY)
-    with pytest.raises(SubmissionError, match=r"several tables \(a.csv, b.csv\)"):
-        evaluate(tmp_path, BINARY, "b.csv")
-    result = evaluate(tmp_path, SOUND)
-    assert (result.scores, result.notices) == (SOUND_SCORES, ["2 other tables went unread (a.csv, b.csv)."])
-
-
-def test_classes_alone_get_no_auroc_unless_the_organiser_wants_one(tmp_path):
+def test_classes_alone_are_refused_where_the_organiser_names_auroc(tmp_path):
     truth = challenge(tmp_path, GRADES, metrics=["auroc", "accuracy"])
-    result = evaluate(tmp_path, "case,class\na,Mild\nb,severe\nc,none\nd,none\n")
+    with pytest.raises(SubmissionError, match="needs probabilities for its AUROC"):
+        evaluate(tmp_path, "case,class\na,Mild\nb,severe\nc,none\nd,none\n")
+    result = scanjudge.evaluate(tmp_path / "input", truth, workers=1, settings={"without_probabilities": "leave_out"})
     assert result.scores == {"Accuracy": 0.75}
     assert "classes only, so these were left out: AUROC" in result.notices[0]
-    with pytest.raises(SubmissionError, match="needs probabilities"):
-        scanjudge.evaluate(tmp_path / "input", truth, workers=1, settings={"without_probabilities": "refuse"})
+
+
+def test_init_changes_no_outcome(tmp_path):
+    truth = write(tmp_path / "truth/labels.csv", BINARY).parent
+    before = evaluate(tmp_path, BINARY, output=tmp_path / "before", details=True)
+    scanjudge.init(truth, workers=1)
+    after = evaluate(tmp_path, BINARY, output=tmp_path / "after", details=True)
+    assert before.scores == after.scores == {"F1": 1, "BalancedAccuracy": 1}
+    assert len(scanjudge.rank([tmp_path / "before", tmp_path / "after"], ["F1"])["entries"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -269,7 +268,7 @@ def test_a_failed_case_is_wrong_with_certainty_under_on_missing_worst(tmp_path):
     challenge(tmp_path, BINARY, on_missing="worst", metrics=["auroc", "accuracy", "brier"])
     result = evaluate(tmp_path, "case,probability\n007,0.9\n7,nan\nd,0.1\n")
     assert result.scores == pytest.approx({"AUROC": 0.25, "Accuracy": 0.5, "Brier": 2.02 / 4, "FailedCases": 2})
-    assert result.tasks["t"].cases.failed == ["7", "1.2.3"]
+    assert result.tasks["t"].cases.failed == ["1.2.3", "7"]
     for hopeless in ("case,probability\nx,0.5\n", SOUND + "d,0.2\n"):
         with pytest.raises(SubmissionError):
             evaluate(tmp_path, hopeless)
@@ -281,9 +280,9 @@ def test_a_failed_case_is_wrong_with_certainty_under_on_missing_worst(tmp_path):
 
 
 def test_init_recognises_a_table_and_its_references_score_perfectly(tmp_path):
-    truth = write(tmp_path / "truth/labels.csv", "case,finding\na,malignant\nb,benign\nc,benign\n").parent
+    truth = write(tmp_path / "truth/labels.csv", "case,finding\na,yes\nb,no\nc,no\n").parent
     done = scanjudge.init(truth, workers=1)
-    assert 'classes: ["benign", "malignant"]' in (truth / "eval_spec.yaml").read_text()
+    assert 'classes: ["0", "1"]' in (truth / "eval_spec.yaml").read_text()
     assert any("the prevalence would score AUROC 0.5" in warning for warning in done.warnings)
     load_tasks(task_folders(truth))[0].task.write_perfect_submission(tmp_path / "input")
     assert scanjudge.check(tmp_path / "input", truth / "participants/manifest.json", workers=1) == {"truth": 3}
@@ -327,18 +326,17 @@ def test_groups_a_plugin_the_report_and_a_ranking(tmp_path):
         scanjudge.rank([tmp_path / "weak", tmp_path / "other"], ["AUROC"])
 
 
-def test_init_warns_of_one_hot_classes_and_of_a_label_without_a_positive(tmp_path):
-    warnings = scanjudge.init(challenge(tmp_path, "case,x,y,z\na,1,0,0\nb,0,1,0\n"), workers=1).warnings
+def test_init_warns_of_a_label_without_a_positive(tmp_path):
+    warnings = scanjudge.init(challenge(tmp_path, "case,x,y,z\na,1,0,0\nb,0,1,0\n", "multi_label"), workers=1).warnings
     assert "so AUROC leaves them out (z)" in warnings[0]
-    assert "put the classes in one column" in warnings[1]
 
 
 def test_the_manifest_chooses_the_cases(tmp_path):
     truth = challenge(tmp_path, BINARY)
     write(truth / "manifest_test.json", '{"train": ["7"], "test": ["d", "1.2.3", "007"]}')
     assert evaluate(tmp_path, SOUND).scores["AUROC"] == 1
-    write(truth / "manifest_test.json", '{"train": [], "test": ["d", "007", "e"]}')
-    with pytest.raises(ChallengeError, match="lacks 1 case of the manifest"):
+    write(truth / "manifest_test.json", '{"train": ["7", "1.2.3"], "test": ["d", "007", "e"]}')
+    with pytest.raises(ChallengeError, match="lists 1 case without a reference"):
         evaluate(tmp_path, SOUND)
 
 

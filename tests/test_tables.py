@@ -10,6 +10,7 @@ import openpyxl
 import pytest
 
 from scanjudge.core.errors import BadFileError
+from scanjudge.io.case_tables import read_case_table
 from scanjudge.io.tables import numeric_table, read_table
 from scanjudge.io.text import decode, parse_yaml
 
@@ -96,3 +97,30 @@ def test_yaml_scalars_stay_text():
     assert parsed == {"a": "NO", "010": [None, "null", "x", "1"], "b": None, "c": {"d": "1"}, "e": {"d": "1"}}
     with pytest.raises(BadFileError, match="not valid YAML"):
         parse_yaml(b"a: &a [*a]")
+
+
+@pytest.mark.parametrize("rows", ['a,"5 mm\nb,ok\n', 'a,"5 mm\nb,"7 mm\nc,ok\n', 'a,"\nb,"\nc,ok\n'])
+def test_stray_quotes_drop_no_rows(rows):
+    with pytest.raises(BadFileError, match=r"quote.*row 2"):
+        read_case_table(f"case,note\n{rows}".encode())
+
+
+def workbook(rows):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_workbooks_carriage_return_is_a_line_break_and_other_text_stays():
+    columns = read_case_table(workbook([["case", "note"], ["tile_x1024_y0", "a_x000D_\nb_x000D_c"]]))
+    assert columns.cells == [["tile_x1024_y0"], ["a\nb\nc"]]
+
+
+def test_a_table_that_is_too_wide_is_refused():
+    names = ["case", *(f"x{n}" for n in range(999))]
+    short_rows = written([names, *([n, 1] for n in range(6000))], ",")
+    for data, most in ((workbook([names]), 999), (written([names], ","), 999), (short_rows, 1000), (b"a," * 20_000, 9)):
+        with pytest.raises(BadFileError, match="too many columns"):
+            read_case_table(data, most)

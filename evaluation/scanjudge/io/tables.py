@@ -15,14 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, LimitError
+from scanjudge.core.errors import BadFileError, LimitError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io.text import Text, read_text
 
+MAX_COLUMNS = 1 << 14  # as many as a spreadsheet has
+_MAX_ABSENT_CELLS = 1 << 22  # that short rows may lack, beyond one for each byte of the file
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal mark
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
 _MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_QUOTES = "Close each quote, and double one that is part of the text."
 _FILL = "Write a number in every cell."
 
 
@@ -38,6 +41,10 @@ class Columns:
     names: list[str]
     row_numbers: list[int]
     cells: list[list[str]]  # `cells[n]` stands under `names[n]`
+
+    def of_rows(self, rows: Sequence[int]) -> Columns:
+        cells = [[column[row] for row in rows] for column in self.cells]
+        return Columns(self.names, [self.row_numbers[row] for row in rows], cells)
 
     def numbers(self, columns: Sequence[int]) -> Array:
         """Those columns as float64 (row, column). A cell that is not a finite number is refused by name."""
@@ -60,16 +67,50 @@ class Table:
     text: Text
     separator: str
     is_workbook: bool = False
+    most_columns: int = MAX_COLUMNS
 
     def rows(self) -> Iterator[Row]:
         """The rows that hold anything."""
-        reader = csv.reader(io.StringIO(self.text.content), delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
+        number, quotes_are_sound = 0, False
         try:
             for number, raw in enumerate(reader, 1):
+                if reader.line_num > number and not quotes_are_sound:
+                    self._require_closed_quotes()
+                    quotes_are_sound = True
                 if any(cells := list(map(str.strip, raw))):
                     yield Row(number, cells)
         except csv.Error as error:
-            raise BadFileError("table cannot be parsed", f"line {reader.line_num}: {error}") from None
+            raise BadFileError("table cannot be parsed", f"row {number + 1}: {error}", _QUOTES) from None
+
+    def _lines(self) -> Iterator[str]:
+        for line in io.StringIO(self.text.content):
+            if len(line) > MAX_COLUMNS and line.count(self.separator) > MAX_COLUMNS:
+                raise too_wide(f"at most {self.most_columns}")
+            yield line
+
+    def _require_closed_quotes(self) -> None:
+        """A cell spans lines. The lenient reader, which allows padding, would let it take the rest of the file."""
+        rows = 0
+        try:
+            for _ in csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True, strict=True):
+                rows += 1
+        except csv.Error:
+            raise BadFileError("table has a quote that is not closed", f"row {rows + 1}", _QUOTES) from None
+
+    def starts_with_row_names(self) -> bool:
+        """Whether the first row has no name for the first column, as pandas and R write it."""
+        match list(itertools.islice(self.rows(), 2)):
+            case [header, first]:
+                return not header.cells[0] or self._lacks_name_of_rows(header.cells, first.cells)
+        return False
+
+    def _lacks_name_of_rows(self, header: list[str], first: list[str]) -> bool:
+        """R's write.table leaves that cell out. Without its quotes, a comma more may be a decimal mark or prose."""
+        if self.is_workbook or not header[-1] or len(first) != len(header) + 1 or not first[-1]:
+            return False
+        is_quoted = f'"{header[-1]}"\n"{first[0]}"' in self.text.content[:_SAMPLE_CHARACTERS]
+        return is_quoted or (self.separator == "\t" and first[0].isdigit())
 
     def under(self, is_header: Callable[[list[str]], object]) -> Columns | None:
         """The columns under the first row that `is_header` accepts, if any. Rows above it are titles."""
@@ -77,14 +118,21 @@ class Table:
         header = next((row.cells for row in rows if is_header(row.cells)), None)
         if header is None:
             return None
+        first = list(itertools.islice(rows, 1))
+        has_row_names = any(self._lacks_name_of_rows(header, row.cells) for row in first)
+        if has_row_names:
+            header = ["", *header]
         width = _filled_width(header)
-        row_numbers, flat = [], []
-        for number, cells in rows:
+        if width > self.most_columns:
+            raise too_wide(f"{width}, at most {self.most_columns}")
+        row_numbers, flat = list[int](), list[str]()
+        for number, cells in itertools.chain(first, rows):
             if len(cells) != width:
                 # In a workbook such a cell is a note in the margin. In text it may be half of its neighbour.
-                if any(cells[width:]) and not self.is_workbook:
-                    fix = "Put quotes around a cell that contains the separator."
-                    raise BadFileError("a row has more cells than the header", f"row {number}", fix)
+                if has_row_names or (any(cells[width:]) and not self.is_workbook):
+                    raise _longer_than_header(first[0].number if len(cells) < width else number)
+                if len(flat) > most_cells(len(self.text.content)):
+                    raise too_wide("most rows lack most of them")
                 cells = (cells + [""] * width)[:width]
             row_numbers.append(number)
             flat += cells
@@ -112,12 +160,26 @@ class Table:
         return sum(bool(_NUMBER.match(cell.strip(" \"'"))) for cell in last_line.split(self.separator)) < 2
 
 
-def read_table(data: bytes, *, spaces: bool = False) -> Table:
+def most_cells(file_bytes: int) -> int:
+    """How many cells a table may have once its short rows are filled."""
+    return file_bytes + _MAX_ABSENT_CELLS
+
+
+def too_wide(detail: str) -> LimitError:
+    return LimitError("table has too many columns", detail, "Keep only the columns that are needed.")
+
+
+def _longer_than_header(row: int) -> BadFileError:
+    fix = "Put quotes around a cell that contains the separator, and write no row names or index."
+    return BadFileError("a row has more cells than the header", f"row {row}", fix)
+
+
+def read_table(data: bytes, *, spaces: bool = False, most_columns: int = MAX_COLUMNS) -> Table:
     """With `spaces`, a space may be the separator. That suits numbers, and would cut sentences apart."""
     if data.startswith(b"PK\x03\x04"):
-        return Table(Text(_first_sheet_as_csv(data), "utf-8"), ",", is_workbook=True)
+        return Table(Text(_first_sheet_as_csv(data, most_columns), "utf-8"), ",", is_workbook=True)
     text = read_text(data)
-    return Table(text, _separator(text.content, " " + _SEPARATORS if spaces else _SEPARATORS))
+    return Table(text, _separator(text.content, " " + _SEPARATORS if spaces else _SEPARATORS), False, most_columns)
 
 
 def numeric_table(data: bytes) -> NumericTable:
@@ -144,7 +206,7 @@ def _separator(content: str, candidates: str) -> str:
     return str(max(dialects, key=lambda dialect: (whole[dialect].Q or 0) + 2 * (lower[dialect].Q or 0)).delimiter)
 
 
-def _first_sheet_as_csv(data: bytes) -> str:
+def _first_sheet_as_csv(data: bytes, most_columns: int) -> str:
     import openpyxl
 
     text = io.StringIO()
@@ -155,15 +217,26 @@ def _first_sheet_as_csv(data: bytes) -> str:
         sheet = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets[0]
         sheet.reset_dimensions()  # some writers state a size that would hide rows
         writer = csv.writer(text, lineterminator="\n")
+        cells = 0
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            writer.writerow(row[: _filled_width([cell is not None for cell in row])])
-            if number > 1 << 20 or text.tell() > _MAX_WORKBOOK_BYTES:
+            width = _filled_width([cell is not None for cell in row])
+            if width > most_columns:
+                raise too_wide(f"row {number} has {width}, at most {most_columns}")
+            writer.writerow([_unescaped(cell) if isinstance(cell, str) else cell for cell in row[:width]])
+            cells += len(row)
+            if number > 1 << 20 or cells > most_cells(unpacked) or text.tell() > _MAX_WORKBOOK_BYTES:
                 raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
-    except (BadFileError, MemoryError):
+    except BadFileError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML layers raise
+        raise_if_machine_fault(error)
         raise BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.") from error
     return text.getvalue()
+
+
+def _unescaped(cell: str) -> str:
+    """A workbook escapes a carriage return. openpyxl's `unescape` would also rewrite ids such as tile_x1024_y0."""
+    return re.sub(r"(_x000D_|\r)\n?", "\n", cell)
 
 
 def _filled_width(cells: Sequence[object]) -> int:

@@ -91,23 +91,34 @@ class Calibration:
 
     def error(self) -> Array:
         """ECE: the gap between mean confidence and share of hits, averaged over bins by cases; lower is better."""
-        return ratio(np.abs(self.confidence - self.hits).sum(axis=1), self.cases.sum(axis=1))
+        return ratio(self.gap(), self.cases.sum(axis=1))
+
+    def gap(self) -> Array:
+        gap: Array = np.abs(self.confidence - self.hits).sum(axis=1)
+        return gap
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A classifier's answers as `[column, case]`. Each column is scored alone."""
+    """A classifier's answers as `[column, case]`. Each column is scored alone.
+
+    A case that has `failed` holds answers that are wrong with certainty. That is not always the worst: a wrong answer
+    can even out a bin's error, or lower the agreement that chance would give. So each score counts such a case at
+    least as badly as any answer, and failing never improves it.
+    """
 
     positive: Array
     called: Array  # decided to be positive
     probability: Array
+    failed: Array | None = None  # [case]; None if no case has
 
     @cached_property
     def sorted(self) -> list[SortedScores]:
         return [SortedScores.of(*column) for column in zip(self.positive, self.probability, strict=True)]
 
     def counts(self, weights: Array) -> Counts:
-        tp, called, positive = (weights @ each.T for each in (self.positive & self.called, self.called, self.positive))
+        calls = self.called if self.failed is None else np.where(self.failed, ~self.positive, self.called)
+        tp, called, positive = (weights @ each.T for each in (self.positive & calls, calls, self.positive))
         return Counts(tp, called - tp, positive - tp, weights.sum(axis=1, keepdims=True) - positive - called + tp)
 
     def auroc(self, weights: Array) -> Array:
@@ -115,18 +126,42 @@ class Columns:
         return np.stack([column.curve(weights).auroc() for column in self.sorted], axis=1)
 
     def average_precision(self, weights: Array) -> Array:
-        """NaN for a column without a positive case."""
-        return np.stack([column.curve(weights).average_precision() for column in self.sorted], axis=1)
+        """NaN for a column without a positive case. A positive case that has failed is never found."""
+        if self.failed is None:
+            return np.stack([column.curve(weights).average_precision() for column in self.sorted], axis=1)
+        by_column = [
+            column.curve(weights * ~(positive & self.failed)).average_precision(weights @ positive)
+            for column, positive in zip(self.sorted, self.positive, strict=True)
+        ]
+        return np.stack(by_column, axis=1)
+
+    def kappa(self, weights: Array) -> Array:
+        if self.failed is None:
+            return self.counts(weights).kappa()
+        by_column = [
+            Choices(Columns(np.array([~positive, positive]), np.array([~called, called]), probability, self.failed))
+            for positive, called, probability in zip(self.positive, self.called, self.probability, strict=True)
+        ]
+        return np.stack([choices.kappa("none", weights) for choices in by_column], axis=1)
+
+    def of_answered(self, weights: Array) -> Array:
+        return weights if self.failed is None else weights * ~self.failed
+
+    def calibration_error(self, calibration: Calibration, weights: Array) -> Array:
+        """`calibration` is that of the answered cases. Each of the others adds the widest gap, 1."""
+        failed = 0 if self.failed is None else weights @ self.failed
+        return ratio(calibration.gap() + failed, weights.sum(axis=1))
 
     def brier(self, weights: Array) -> Array:
         """The mean squared difference between probability and outcome, from 0 to 1; lower is better."""
         return weighted_mean((self.probability - self.positive) ** 2, weights)
 
     def calibration(self, column: int, bins: int, weights: Array) -> Calibration:
-        return Calibration.of(self.positive[column], self.probability[column], bins, weights)
+        return Calibration.of(self.positive[column], self.probability[column], bins, self.of_answered(weights))
 
     def ece(self, bins: int, weights: Array) -> Array:
-        return np.stack([self.calibration(n, bins, weights).error() for n in range(len(self.positive))], axis=1)
+        calibrations = (self.calibration(column, bins, weights) for column in range(len(self.positive)))
+        return np.stack([self.calibration_error(calibration, weights) for calibration in calibrations], axis=1)
 
 
 @dataclass(frozen=True)
@@ -148,8 +183,8 @@ class Choices:
 
     def average(self, values: Array, weights: Array) -> Array:
         """The mean of `values[draw, class]` over the classes that occur on either side."""
-        matrix = self.confusion(weights)
-        return mean_of_defined(np.where(matrix.sum(axis=1) + matrix.sum(axis=2) > 0, values, np.nan))
+        counts = self.columns.counts(weights)
+        return mean_of_defined(np.where(counts.tp + counts.fp + counts.fn > 0, values, np.nan))
 
     def accuracy(self, weights: Array) -> Array:
         return ratio(np.trace(self.confusion(weights), axis1=1, axis2=2), weights.sum(axis=1))
@@ -164,9 +199,13 @@ class Choices:
         matrix, classes = self.confusion(weights), np.arange(len(self.columns.positive))
         steps = np.abs(classes[:, None] - classes)
         cost = {"none": steps > 0, "linear": steps, "quadratic": steps**2}[penalty]
-        reference, predicted = matrix.sum(axis=2), matrix.sum(axis=1)
-        expected = ratio((reference @ cost * predicted).sum(axis=1), reference.sum(axis=1))
-        kappa = 1 - ratio((matrix * cost).sum(axis=(1, 2)), expected)
+        reference = matrix.sum(axis=2)
+        by_chance = reference @ cost  # [draw, predicted class]
+        answered = matrix if self.columns.failed is None else self.confusion(self.columns.of_answered(weights))
+        failed = (matrix - answered).sum(axis=(1, 2))  # each gets the class from which chance expects the least
+        expected = (by_chance * answered.sum(axis=1)).sum(axis=1) + failed * by_chance.min(axis=1)
+        kappa = 1 - ratio((matrix * cost).sum(axis=(1, 2)), ratio(expected, reference.sum(axis=1)))
+        kappa = np.maximum(kappa, -1)
         return np.where(np.count_nonzero(reference, axis=1) > 1, kappa, np.nan)
 
     def brier(self, weights: Array) -> Array:
@@ -178,4 +217,7 @@ class Choices:
         """Of the probability given to the predicted class."""
         columns = self.columns
         hit, confidence = (np.sum(each * columns.called, axis=0) for each in (columns.positive, columns.probability))
-        return Calibration.of(hit, confidence, bins, weights)
+        return Calibration.of(hit, confidence, bins, columns.of_answered(weights))
+
+    def ece(self, bins: int, weights: Array) -> Array:
+        return self.columns.calibration_error(self.calibration(bins, weights), weights)

@@ -2,46 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from scanjudge.core.errors import BadFileError, LimitError
-from scanjudge.io.tables import Columns
-from scanjudge.tasks.classification.labels import MAX_CLASSES, case_column, plain
+from scanjudge.core.errors import BadFileError
+from scanjudge.io.case_tables import named_id_columns, plain
+from scanjudge.io.ids import UNKNOWN, Ids
+from scanjudge.io.tables import Columns, too_wide
 
-SINGLE_VALUE = "prediction"  # the column of a case's bare number or class
+Rows = list[tuple[str, object]]  # each case's id and value
+_SINGLE_VALUE = "prediction"  # the column of a case's bare number or class
+_SAMPLE = 1000  # so many ids show whether they are the cases
 _FORMS = 'Send {"<case>": value, ...}, or a list of objects that each have "case".'
 
 
-def json_rows(document: object) -> list[tuple[str, object]]:
-    """Each case's id and value."""
+def json_rows(document: object, ids: Ids) -> Rows:
     if isinstance(document, list) and len(document) == 1:
         with suppress(LookupError, TypeError):  # VLM3D's envelope, which is that of a single job
             document = document[0]["outputs"][0]["value"]
-    if isinstance(document, dict) and isinstance(document.get("predictions"), dict | list):
-        document = document["predictions"]
-    if isinstance(document, dict):
-        return list(document.items())
-    if not isinstance(document, list):
+    if isinstance(document, list):
+        return [_row(entry, number) for number, entry in enumerate(document, 1)]
+    if not isinstance(document, dict):
         raise BadFileError("JSON holds neither an object nor a list", fix=_FORMS)
-    rows: list[tuple[str, object]] = []
-    for number, entry in enumerate(document, 1):
-        if not isinstance(entry, dict) or (column := case_column(list(entry))) is None:
-            raise BadFileError("an entry of the JSON list names no case", f"entry {number}", _FORMS)
-        rows.append((str(entry.pop(list(entry)[column])).strip(), entry))
+    return _rows_of_object(document, ids)
+
+
+def _name_cases(texts: object, ids: Ids) -> bool:
+    if not isinstance(texts, dict | list):
+        return False
+    return any(place != UNKNOWN for place in ids.places([str(text) for text in itertools.islice(texts, _SAMPLE)]))
+
+
+def _rows_of_object(document: dict[str, object], ids: Ids) -> Rows:
+    """Also each `orient` of pandas' `to_json`."""
+    if isinstance(data := document.get("data"), list):
+        if "schema" in document:  # table
+            return json_rows(data, ids)
+        if isinstance(index := document.get("index"), list) and len(index) == len(data):  # split
+            return _rows_of_object(dict(zip(map(str, index), _named(data, document.get("columns")), strict=True)), ids)
+        if "columns" in document:  # split, without its index
+            return json_rows(_named(data, document["columns"]), ids)
+
+    first = next(iter(document.values()), None)
+    if isinstance(first, dict) and named_id_columns(list(first)):  # index: the keys may merely number the rows
+        with suppress(BadFileError):
+            rows = json_rows(list(document.values()), ids)
+            if _name_cases([case for case, _ in rows], ids):
+                return rows
+    if _name_cases(document, ids):
+        return list(document.items())
+
+    columns = {name: column for name, column in document.items() if isinstance(column, dict | list)}
+    if isinstance(predictions := columns.get("predictions"), dict | list) and not named_id_columns(list(columns)):
+        if others := [name for name in columns if name != "predictions" and _holds_rows(columns[name], ids)]:
+            raise BadFileError("JSON holds the cases twice", f"under 'predictions' and {others[0]!r}", "Keep one.")
+        return json_rows(predictions, ids)
+    if named_id_columns(list(columns)):  # columns
+        return json_rows(list(_transposed(columns).values()), ids)
+    if any(isinstance(column, dict) and _name_cases(column, ids) for column in columns.values()):
+        return list(_transposed(columns).items())
+    return list(document.items())
+
+
+def _holds_rows(value: object, ids: Ids) -> bool:
+    try:
+        return _name_cases([case for case, _ in json_rows(value, ids)], ids)
+    except BadFileError:
+        return False
+
+
+def _named(rows: list[object], names: object) -> list[object]:
+    if not isinstance(names, list):
+        return rows
+    named: list[object] = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, list) or len(row) != len(names) or len(set(map(str, names))) < len(names):
+            raise BadFileError("a row of the JSON does not have one value for each column", f"row {number}", _FORMS)
+        named.append(dict(zip(map(str, names), row, strict=True)))
+    return named
+
+
+def _transposed(columns: Mapping[str, dict[str, object] | list[object]]) -> dict[str, dict[str, object]]:
+    if len({len(column) for column in columns.values() if isinstance(column, list)}) > 1:
+        raise BadFileError("the lists of the JSON differ in length", fix=_FORMS)
+    rows: dict[str, dict[str, object]] = {}
+    for name, column in columns.items():
+        for key, item in column.items() if isinstance(column, dict) else enumerate(column):
+            rows.setdefault(str(key), {})[name] = item
     return rows
 
 
-def as_columns(rows: Sequence[tuple[str, object]], order: Sequence[str]) -> Columns:
+def _row(entry: object, number: int) -> tuple[str, object]:
+    if isinstance(entry, list) and len(entry) > 1 and isinstance(entry[0], str):  # values
+        return entry[0].strip(), entry[1] if len(entry) == 2 else entry[1:]
+    if isinstance(entry, dict):
+        names = list(entry)
+        id_names = [names[column] for column in named_id_columns(names)]
+        if not id_names:  # row names, as pandas and jsonlite call them, unless they merely number the rows
+            id_names = [name for name in ("index", "_row") if not str(entry.get(name, 0)).isdigit()]
+        if id_names:
+            return str(entry[id_names[0]]).strip(), {name: entry[name] for name in names if name != id_names[0]}
+    raise BadFileError("an entry of the JSON list names no case", f"entry {number}", _FORMS)
+
+
+def as_columns(rows: Rows, order: Sequence[str], most_columns: int, most_cells: int) -> Columns:
     """`order` names the items of a list of probabilities. What a case lacks is an empty cell."""
-    names: dict[str, str] = {}
     cells: dict[str, list[str]] = {}
     for row, (case, value) in enumerate(rows):
         for name, item in _named_items(value, order):
-            column = names.get(name) or names.setdefault(name, plain(name))
+            column = plain(name)
             if column not in cells:
-                if len(cells) > len(order) + MAX_CLASSES:
-                    raise LimitError("JSON has far more names than the task has labels", name, _FORMS)
+                if len(cells) >= most_columns or len(cells) * len(rows) > most_cells:
+                    raise too_wide("the JSON has far more names than the task has labels")
                 cells[column] = [""] * len(rows)
             if cells[column][row]:
                 raise BadFileError("a label is given twice for one case", f"{case}: {name}", "Keep one.")
@@ -50,11 +123,16 @@ def as_columns(rows: Sequence[tuple[str, object]], order: Sequence[str]) -> Colu
     return Columns(["case", *cells], list(range(1, len(rows) + 1)), [[case for case, _ in rows], *cells.values()])
 
 
-def _named_items(value: object, order: Sequence[str]) -> Iterable[tuple[str, object]]:
-    if isinstance(value, dict):
-        value = value.get("probabilities", value)
-    if isinstance(value, dict):
-        return value.items()
-    if isinstance(value, list) and len(value) == len(order):
-        return zip(order, value, strict=True)
-    return [(SINGLE_VALUE, value[0] if isinstance(value, list) and len(value) == 1 else value)]
+def _named_items(value: object, order: Sequence[str]) -> Iterator[tuple[str, object]]:
+    """Whatever stands beside the probabilities becomes a column too, since it may be a second prediction."""
+    for key, item in value.items() if isinstance(value, dict) else [(_SINGLE_VALUE, value)]:
+        if not isinstance(item, dict | list):
+            yield key, item
+            continue
+        prefix = "" if key == "probabilities" or item is value else f"{key} "
+        if isinstance(item, dict):
+            yield from ((prefix + name, inner) for name, inner in item.items())
+        elif len(item) == len(order):
+            yield from ((prefix + name, inner) for name, inner in zip(order, item, strict=True))
+        else:
+            yield key, item[0] if len(item) == 1 else item

@@ -20,17 +20,20 @@ def recognises(folder: TaskFolder) -> bool:
 
 
 def starter(task: ClassificationTask) -> Starter:
+    """`metrics` stays a comment: once it names AUROC, an entry of classes alone is refused."""
     scheme = task.rules.scheme
     lines = [f"labels: {quoted(scheme.labels)}  # the columns of the ground truth that count"]
     if scheme.classes:
-        order = (
-            "the second is the positive class" if scheme.mode == "binary" else "if ordinal, from the lowest grade up"
-        )
-        lines.append(f"classes: {quoted(scheme.classes)}  # check the order: {order}")
+        order = {"binary": "the second is the positive class", "ordinal": "from the lowest grade up"}
+        lines.append(f"classes: {quoted(scheme.classes)}  # {order.get(scheme.mode, 'in any order')}")
     if not scheme.one_of_several:
         lines.append("threshold: 0.5  # a probability of at least this is a positive call")
-    lines.append("without_probabilities: leave_out  # AUROC, AP, Brier and ECE of mere classes; or refuse, or score")
-    return Starter(lines, [f"mode: {scheme.mode}  # binary, multi_class, ordinal or multi_label"])
+    lines += [
+        f"# Any of: {', '.join(metric.name for metric in METRICS)}",
+        f"# metrics: [{', '.join(metric.name for metric in task.metrics)}]  # an entry must then allow each of them",
+        "# without_probabilities: score  # computes AUROC, AP, Brier and ECE from mere classes",
+    ]
+    return Starter(lines, [f"mode: {scheme.mode}  # binary, multi_class, ordinal or multi_label"], metrics=())
 
 
 KIND = Kind(

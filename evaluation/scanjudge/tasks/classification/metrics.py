@@ -26,17 +26,20 @@ class Answers:
     reference: Array  # boolean
     prediction: Array  # boolean
     probability: Array
+    failed: Array | None = None  # [case], if any has
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns(self.reference.T, self.prediction.T, self.probability.T)
+        return Columns(self.reference.T, self.prediction.T, self.probability.T, self.failed)
 
     @cached_property
     def choices(self) -> Choices | None:
         return Choices(self.columns) if self.scheme.one_of_several else None
 
     def of_cases(self, picks: Array) -> Answers:
-        return Answers(self.scheme, self.reference[picks], self.prediction[picks], self.probability[picks])
+        """With arrays of its own, so that a plug-in can change nothing that others see."""
+        failed = None if self.failed is None else self.failed[picks]
+        return Answers(self.scheme, self.reference[picks], self.prediction[picks], self.probability[picks], failed)
 
 
 class Scores(NamedTuple):
@@ -84,7 +87,7 @@ def _kappa(answers: Answers, weights: Array, settings: KappaSettings) -> Scores:
     if answers.choices:
         default: KappaWeights = "quadratic" if answers.scheme.mode == "ordinal" else "none"
         return Scores(answers.choices.kappa(settings.kappa_weights or default, weights))
-    return Scores.averaged(answers.columns.counts(weights).kappa())
+    return Scores.averaged(answers.columns.kappa(weights))
 
 
 def _brier(answers: Answers, weights: Array) -> Scores:
@@ -95,7 +98,7 @@ def _brier(answers: Answers, weights: Array) -> Scores:
 
 def _ece(answers: Answers, weights: Array, settings: EceSettings) -> Scores:
     if answers.choices:
-        return Scores(answers.choices.calibration(settings.ece_bins, weights).error())
+        return Scores(answers.choices.ece(settings.ece_bins, weights))
     return Scores.averaged(answers.columns.ece(settings.ece_bins, weights))
 
 
@@ -130,20 +133,24 @@ OF_PROBABILITIES = ("auroc", "ap", "brier", "ece")
 def scores_of(metric: Metric, settings: Settings | None, answers: Answers, weights: Array) -> dict[str | None, Array]:
     """A key's part, or None for the overall key -> its score in each draw, NaN where that is undefined."""
     if metric.plugin:
-        return {None: np.array([_of_plugin(metric, settings, answers, row) for row in weights])}
+        return {None: np.array([_of_drawn(metric, settings, answers, row) for row in weights])}
     overall, by_column = metric(answers, weights, *([settings] if settings else []))
     if by_column is None or answers.scheme.mode == "binary":
         return {None: overall}
     return {None: overall, **dict(zip(answers.scheme.columns, by_column.T, strict=True))}
 
 
-def _of_plugin(metric: Metric, settings: Settings | None, answers: Answers, times: Array) -> float:
-    """A plug-in knows no weights, so it gets the drawn cases. It may fail on some of the cases, but not on all."""
+def of_plugin(metric: Metric, settings: Settings | None, answers: Answers, times: Array) -> float:
+    """A plug-in knows no weights, so it gets each case as many `times` as it counts."""
+    drawn = answers.of_cases(np.repeat(np.arange(len(times)), times.astype(int)))
+    with np.errstate(all="ignore"):
+        value = metric.value(THE_SET, drawn, settings, failed=False)
+    return metric.number(THE_SET, value)
+
+
+def _of_drawn(metric: Metric, settings: Settings | None, answers: Answers, times: Array) -> float:
+    """A group or a resample may lack what a plug-in needs, such as a positive case."""
     try:
-        drawn = answers.of_cases(np.repeat(np.arange(len(times)), times.astype(int)))
-        with np.errstate(all="ignore"):
-            return float(metric.value(THE_SET, drawn, settings, failed=False))
+        return of_plugin(metric, settings, answers, times)
     except PluginError:
-        if (times == 1).all():
-            raise
         return np.nan

@@ -1,123 +1,193 @@
-"""From a participant's table to one probability per column and case, with every fault named by its case."""
+"""From a participant's files to one probability per column and case, with every fault named by its case."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, Finding, count, excerpt
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.schema import did_you_mean
-from scanjudge.core.types import Array
-from scanjudge.io.names import split_name
-from scanjudge.io.tables import Columns, numbers_or_nan
-from scanjudge.tasks.classification.json_rows import SINGLE_VALUE
-from scanjudge.tasks.classification.labels import YES_OR_NO, Scheme, case_column, class_numbers, plain
+from scanjudge.core.types import Array, Record
+from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.io.case_tables import id_columns, read_case_table
+from scanjudge.io.ids import UNKNOWN, Ids
+from scanjudge.io.tables import Columns, most_cells, read_table
+from scanjudge.io.text import parse_json
+from scanjudge.tasks.classification.columns import ROUNDING, Values, could_predict, read_values
+from scanjudge.tasks.classification.json_rows import as_columns, json_rows
+from scanjudge.tasks.classification.labels import Scheme
+from scanjudge.tasks.rules import Claim, Files
 
-_PROBABILITY_COLUMNS = ("probability", "prob", "score", "likelihood")
-_CLASS_COLUMNS = (SINGLE_VALUE, "predicted", "pred", "class")
-_PREFIX = re.compile(r"^(p|prob|probability|score|class) ")
+if TYPE_CHECKING:
+    from scanjudge.tasks.classification.rules import ClassificationRules
 
-
-def case_key(name: str) -> str:
-    """An id without folders, file ending and letter case."""
-    return split_name(name.replace("\\", "/"))[0].casefold()
-
-
-def match_rows(ids: Sequence[str], cases: Sequence[str]) -> Array:
-    """Each row's place among the cases, or -1. Ids are text, so 007 is not 7."""
-    places = {case: n for n, case in enumerate(cases)}
-    found = np.array([places.get(name, -1) for name in ids], int)
-    if (found < 0).any():
-        alike = defaultdict(list)
-        for n, case in enumerate(cases):
-            alike[case_key(case)].append(n)
-        for row in np.flatnonzero(found < 0).tolist():
-            if len(candidates := alike.get(case_key(ids[row]), [])) == 1:
-                found[row] = candidates[0]
-    return found
+_NAMED_FAULTS = 1000
+_MOST_FURTHER_COLUMNS = 1000
+_SAMPLE_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Values:
-    """`probability[column, row]` was read from the table's columns `used`. It has NaN for a cell that is at fault."""
+class _Matched:
+    """The rows of a table that name a case."""
 
-    probability: Array
-    used: list[int]
-    of_classes: bool = False
-
-
-def _probabilities(cells: Sequence[str]) -> Array:
-    numbers = numbers_or_nan(cells)
-    for row in np.flatnonzero(np.isnan(numbers)).tolist():
-        numbers[row] = float(YES_OR_NO.get(cells[row].lower(), "nan"))
-    return np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
+    table: Columns
+    id_column: int
+    places: Array  # of each row among the cases
+    strays: list[str]
+    faults: list[Finding]  # of the files that each hold one case
 
 
-def read_values(table: Columns, scheme: Scheme) -> Values:
-    """Columns are found by name. Probabilities win where a table has the classes as well."""
-    places = {plain(name): n for n, name in enumerate(table.names) if n != case_column(table.names)}
-    of_column = {plain(_PREFIX.sub("", name)): n for name, n in places.items()} | places
+def read_submission(job: Job[ClassificationRules], _: Runtime) -> Record:
+    """`probability[column, case]` is NaN for the cases that failed, which only `on_missing: worst` lets through."""
+    rules = job.plan
+    of_cases = tuple(file for file in job.files if rules.is_case_value(file.name))
+    tables: list[Files] = [(file,) for file in job.files if not rules.is_case_value(file.name)]
+    tables = [of_cases, *tables] if of_cases else tables
+    if len(tables) == 1:
+        return _record(rules, tables[0])
 
-    for names in (scheme.classes or scheme.labels, scheme.columns):
-        used = [of_column.get(plain(name), -1) for name in names]
-        if min(used) >= 0:
-            return Values(np.array([_probabilities(table.cells[n]) for n in used]), used)
-    label, decided = plain(scheme.labels[0]), [places[name] for name in _CLASS_COLUMNS if name in places]
-    if len(scheme.columns) == 1:
-        for name, n in places.items():
-            if name in _PROBABILITY_COLUMNS or (name != label and _PREFIX.sub("", name) == label):
-                probability = _probabilities(table.cells[n])
-                for column in decided:
-                    _require_agreement(probability, class_numbers(table.cells[column], scheme.classes), scheme)
-                return Values(probability[None], [n])
-    decided += [places[name] for name in (label, "label") if name in places]
-    if decided and len(scheme.labels) == 1 and not (scheme.one_of_several and max(used) >= 0):
-        return _classes_or_probabilities(table.cells[decided[0]], decided[0], scheme)
-
-    others = [table.names[n] for n in places.values() if n not in used]
-    lacking = [name + did_you_mean(name, others) for name, n in zip(scheme.columns, used, strict=True) if n < 0]
-    raise BadFileError("a label has no column, or its name is misspelt", excerpt(lacking), columns_instruction(scheme))
+    # A table that is named as a prediction is one, however faulty.
+    candidates = [files for files in tables if rules.claims(files[0].name) > Claim.LOOSE or _predicts(rules, files)]
+    chosen, *others = candidates or tables[:1]
+    if others and not _say_the_same(rules, candidates):
+        names = excerpt(files[0].name for files in candidates)
+        raise SubmissionError([Finding("", f"task {rules.id} got several tables", names, "Keep one.")])
+    record = _record(rules, chosen)
+    unread = [files[0].name for files in tables if files is not chosen]
+    cause = f"{count(len(unread), 'other table')} held no other prediction and went unscored"
+    return {**record, "notices": [astuple(Finding("", cause, excerpt(unread))), *record["notices"]]}
 
 
-def _require_agreement(probability: Array, classes: Array, scheme: Scheme) -> None:
-    """Beside a class, a probability may be that class's, which would be scored as the positive one's."""
-    if probability[classes == 0].max(initial=0) > probability[classes == 1].min(initial=1):
-        cause = "the probabilities contradict the predicted classes, so they may not be those of the positive class"
-        raise BadFileError(cause, fix=columns_instruction(scheme))
+def _predicts(rules: ClassificationRules, files: Files) -> bool:
+    """Whether a table has rows for the cases, and a column that could be their prediction."""
+    try:
+        matched = _match(rules, files)
+    except BadFileError:
+        return _mentions_cases(rules, files)
+    return bool(matched.places.size) and could_predict(matched.table, matched.id_column, rules.scheme)
 
 
-def _classes_or_probabilities(cells: Sequence[str], column: int, scheme: Scheme) -> Values:
-    if len(scheme.columns) == 1:
-        probability = _probabilities(cells)
-        if not scheme.classes or ((probability > 0) & (probability < 1)).any():
-            return Values(probability[None], [column])
-    numbers = class_numbers(cells, scheme.classes)
-    return Values(np.where(numbers < 0, np.nan, scheme.marks(numbers)), [column], of_classes=True)
+def _mentions_cases(rules: ClassificationRules, files: Files) -> bool:
+    """A prediction without a header must not give way to a table of true labels."""
+    with suppress(BadFileError):
+        rows = islice(read_table(files[0].read_bytes(_most_bytes(rules))).rows(), _SAMPLE_ROWS)
+        return any(rules.ids.find(cell) for row in rows for cell in row.cells[:2])
+    return False
 
 
-def columns_instruction(scheme: Scheme) -> str:
-    names = ", ".join(f"`{name}`" for name in scheme.classes or scheme.labels)
-    if scheme.mode == "multi_label":
-        return f"Beside `case`, give a column of probabilities for each label: {names}."
-    if scheme.mode == "binary":
-        return (
-            f"Beside `case`, give a column `probability`, that of `{scheme.classes[1]}`, or a column `class`: {names}."
-        )
-    return f"Beside `case`, give a column of probabilities for each class, or one column `class`: {names}."
+def _row_bytes(rules: ClassificationRules) -> int:
+    """Of indented JSON, with room to spare."""
+    return 500 + sum(100 + 4 * len(name) for name in rules.scheme.classes or rules.scheme.labels)
 
 
-def bad_rows(values: Values, scheme: Scheme) -> Array:
+def _most_bytes(rules: ClassificationRules) -> int:
+    return (1 << 26) + len(rules.cases) * _row_bytes(rules)
+
+
+def _say_the_same(rules: ClassificationRules, tables: Sequence[Files]) -> bool:
+    with suppress(SubmissionError):
+        first = _record(rules, tables[0])["probability"]
+        return all(np.array_equal(first, _record(rules, files)["probability"], equal_nan=True) for files in tables[1:])
+    return False
+
+
+def _read_table(rules: ClassificationRules, files: Files) -> tuple[Columns, list[Finding]]:
+    order = rules.scheme.classes or rules.scheme.labels
+    most_columns = 2 * len(order) + _MOST_FURTHER_COLUMNS
+    if not rules.is_case_value(files[0].name):
+        data = files[0].read_bytes(_most_bytes(rules))
+        if files[0].name.lower().endswith(".json"):
+            return as_columns(json_rows(parse_json(data), rules.ids), order, most_columns, most_cells(len(data))), []
+        return read_case_table(data, most_columns), []
+    rows, faults = [], []
+    row_bytes = _row_bytes(rules)
+    for file in files:
+        case = rules.ids.find(file.name[: -len(".json")]) or file.name
+        try:
+            rows.append((case, parse_json(file.read_bytes((1 << 16) + row_bytes))))
+        except BadFileError as error:
+            faults.append(error.about(case))
+    if not rows:
+        raise SubmissionError(faults)
+    return as_columns(rows, order, most_columns, most_cells(len(files) * row_bytes)), faults
+
+
+def _match(rules: ClassificationRules, files: Files) -> _Matched:
+    table, faults = _read_table(rules, files)
+    id_column, places = _ids_of(table, rules.ids)
+    strays = [table.cells[id_column][row] for row in np.flatnonzero(places == UNKNOWN)]
+    if strays:
+        rows = np.flatnonzero(places != UNKNOWN)
+        table, places = table.of_rows(rows.tolist()), places[rows]
+    return _Matched(table, id_column, places, strays, faults)
+
+
+def _ids_of(table: Columns, ids: Ids) -> tuple[int, Array]:
+    """The column that names the cases, and each row's place among them."""
+    places = {column: np.array(ids.places(table.cells[column]), int) for column in id_columns(table)}
+    best = max(places, key=lambda column: np.count_nonzero(places[column] != UNKNOWN))
+    for column, other in places.items():
+        if ((other != UNKNOWN) & (other != places[best])).any():
+            detail = f"{table.names[best]!r} and {table.names[column]!r}"
+            raise BadFileError("two columns could hold the case ids", detail, "Keep one.")
+    return best, places[best]
+
+
+def _record(rules: ClassificationRules, files: Files) -> Record:
+    scheme = rules.scheme
+    with blame_submission(files[0].name if len(files) == 1 else ""):
+        matched = _match(rules, files)
+        values = read_values(matched.table, matched.id_column, scheme)
+    sound = ~_bad_rows(values, scheme)
+    probability = np.full((len(scheme.columns), len(rules.cases)), np.nan)
+    probability[:, matched.places[sound]] = values.probability[-len(scheme.columns) :, sound]
+
+    times = np.bincount(matched.places, minlength=len(rules.cases))
+    faults = _faults(rules, matched, values, times, np.flatnonzero(~sound))
+    if faults and (rules.on_missing == "reject" or (times > 1).any() or not sound.any()):
+        raise SubmissionError(faults)
+    classes_only = bool(np.isin(values.probability[:, sound], (0, 1)).all())
+    if classes_only and rules.needs_probabilities:
+        cause = "the submission holds classes only, and this task needs probabilities for its AUROC, AP, Brier or ECE"
+        raise SubmissionError([Finding("", cause, fix="Send the model's probabilities, without rounding them.")])
+    worst = [replace(fault, cause=f"given the worst values: {fault.cause}") for fault in faults]
+    notices = [astuple(notice) for notice in (*_unused(matched, values), *worst)]
+    return {"probability": probability, "classes_only": classes_only, "notices": notices}
+
+
+def _bad_rows(values: Values, scheme: Scheme) -> Array:
     bad = np.isnan(values.probability).any(axis=0)
-    if len(values.used) == len(scheme.classes):  # each may have been rounded to two decimals
-        bad |= np.abs(values.probability.sum(axis=0) - 1) > min(0.0051 * len(values.used), 0.1)
+    if len(values.probability) == len(scheme.classes):
+        bad |= np.abs(values.probability.sum(axis=0) - 1) > min(ROUNDING * len(scheme.classes), 0.1)
     return np.asarray(bad)
 
 
-def row_fault(case: str, row: int, table: Columns, values: Values, scheme: Scheme) -> Finding:
+def _faults(
+    rules: ClassificationRules, matched: _Matched, values: Values, times: Array, unusable: Array
+) -> list[Finding]:
+    """`times` counts each case's rows, and `unusable` lists the rows with a faulty value."""
+    faults = list(matched.faults)
+    unreadable = {fault.subject for fault in faults}
+    repeated, missing = np.flatnonzero(times > 1), np.flatnonzero(times == 0)
+    hint = f"no case is called {matched.strays[0]!r}" if matched.strays else ""
+    for n in repeated[:_NAMED_FAULTS]:
+        faults.append(Finding(rules.cases[n], "case is given more than once", fix="Keep one row."))
+    for case in (rules.cases[n] for n in missing[:_NAMED_FAULTS] if rules.cases[n] not in unreadable):
+        faults.append(Finding(case, "prediction is missing", hint, "Send one row per case, with its id as text."))
+    faults += [_row_fault(row, matched, values, rules.scheme) for row in unusable[:_NAMED_FAULTS]]
+    if unnamed := sum(max(each.size - _NAMED_FAULTS, 0) for each in (repeated, missing, unusable)):
+        faults.append(Finding("", f"{count(unnamed, 'more case')} failed in the same ways"))
+    return faults
+
+
+def _row_fault(row: int, matched: _Matched, values: Values, scheme: Scheme) -> Finding:
+    table = matched.table
+    case = table.cells[matched.id_column][row]
     columns = np.flatnonzero(np.isnan(values.probability[:, row]))
     if not columns.size:
         total = f"they add up to {values.probability[:, row].sum():.4g}"
@@ -131,11 +201,11 @@ def row_fault(case: str, row: int, table: Columns, values: Values, scheme: Schem
     return Finding(case, "probability is missing, NaN or not from 0 to 1", detail, "Send probabilities, not logits.")
 
 
-def unused(table: Columns, values: Values, strays: Sequence[str]) -> list[Finding]:
+def _unused(matched: _Matched, values: Values) -> list[Finding]:
     """Notices about the rows and columns that played no part."""
-    used = {case_column(table.names), *values.used}
+    used, strays = {matched.id_column, *values.used}, matched.strays
     notices = []
-    if columns := [name for n, name in enumerate(table.names) if name and n not in used]:
+    if columns := [name for n, name in enumerate(matched.table.names) if name and n not in used]:
         notices.append(Finding("", f"{count(len(columns), 'column')} went unused", excerpt(columns)))
     if strays:
         notices.append(Finding("", f"{count(len(strays), 'row')} matched no case and went unscored", excerpt(strays)))

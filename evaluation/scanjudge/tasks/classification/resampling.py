@@ -21,25 +21,26 @@ STORED = "answers"
 _BLOCK_VALUES = 1 << 20  # resamples are drawn a few at a time, to bound memory
 
 
-def weights_of(group: Sequence[str], cases: Sequence[str]) -> Array:
-    members = set(group)
-    return np.array([case in members for case in cases], float)
-
-
 def stored(answers: Answers, cases: Sequence[str], failed: Array) -> Record:
     arrays = {"reference": answers.reference, "prediction": answers.prediction, "probability": answers.probability}
+    if answers.failed is not None:
+        arrays["unanswered"] = answers.failed
     return {"scheme": asdict(answers.scheme), "cases": cases, "failed": failed, **arrays}
 
 
 def _read(resampling: Resampling) -> list[tuple[Answers, Array]]:
-    """Each entry's answers, and which of them failed."""
+    """Each entry's answers, and which of them failed, in the first entry's order of cases."""
     if STORED not in resampling.memo:
         found = []
+        order: Sequence[str] = ()
         for entry in resampling.entries:
             record = entry.resampling(resampling.task, STORED, " with --details")
             scheme, cases = Scheme(**record["scheme"]), record["cases"]
-            picks = np.flatnonzero(weights_of(resampling.group.cases if resampling.group else cases, cases))
-            answers = Answers(scheme, record["reference"], record["prediction"], record["probability"])
+            order = order or (resampling.group.cases if resampling.group else cases)
+            places = {case: place for place, case in enumerate(cases)}
+            picks = np.array([places[case] for case in order], int)
+            arrays = (record["reference"], record["prediction"], record["probability"], record.get("unanswered"))
+            answers = Answers(scheme, *arrays)
             found.append((answers.of_cases(picks), record["failed"][picks]))
         resampling.memo[STORED] = found
     entries: list[tuple[Answers, Array]] = resampling.memo[STORED]

@@ -23,9 +23,10 @@ from scanjudge.results.cases import CaseTable
 from scanjudge.results.keys import FAILED_CASES, Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context, Task
-from scanjudge.tasks.classification.labels import ClassificationSpec, References, read_references, scheme_of
-from scanjudge.tasks.classification.metrics import OF_PROBABILITIES, Answers, scores_of
-from scanjudge.tasks.classification.resampling import STORED, stored, weights_of
+from scanjudge.tasks.classification.labels import ClassificationSpec, Scheme, scheme_of
+from scanjudge.tasks.classification.metrics import OF_PROBABILITIES, Answers, of_plugin, scores_of
+from scanjudge.tasks.classification.references import References, read_references
+from scanjudge.tasks.classification.resampling import STORED, stored
 from scanjudge.tasks.classification.rules import ALL_CASES, TABLE_SUFFIXES, ClassificationRules
 from scanjudge.tasks.classification.views import pictures
 from scanjudge.tasks.kind import Definition
@@ -52,7 +53,7 @@ class ClassificationTask(Task):
             last = len(positive) - 1
             farthest = np.where(2 * positive.argmax(axis=0) < last, last, 0)
             called = scheme.marks(np.where(failed, farthest, probability.argmax(axis=0)))
-        return Answers(scheme, positive.T, called.T, probability.T)
+        return Answers(scheme, positive.T, called.T, probability.T, failed if failed.any() else None)
 
     def _scores(self, answers: Answers, metrics: Sequence[Metric], weights: Array) -> dict[Key, float]:
         """Those that are defined for the cases that `weights` counts."""
@@ -93,23 +94,29 @@ class ClassificationTask(Task):
 
     def score(self, accepted: Accepted, runner: Runner, context: Context) -> TaskResult:
         self._require_defined_scores()
-        record, cases = accepted.records[ALL_CASES], self.rules.cases
-        answers, failed = self._answers(record["probability"]), np.isnan(record["probability"][0])
+        record, cases = accepted.records[ALL_CASES], self.references.cases
+        probability = record["probability"]
+        answers, failed = self._answers(probability), np.isnan(probability[0])
         notices, left_out = [Finding(*notice) for notice in record["notices"]], []
         wanting = [metric for metric in self.metrics if metric.name in OF_PROBABILITIES]
         if record["classes_only"] and wanting:
-            left_out = wanting if self.spec.without_probabilities == "leave_out" else []
+            left_out = wanting if self.spec.for_classes_alone == "leave_out" else []
             outcome = "left out" if left_out else "computed from probabilities of 0 and 1"
             cause = f"the submission holds classes only, so these were {outcome}: {excerpt(m.key for m in wanting)}"
             notices.append(Finding("", cause, fix="Send the model's probabilities."))
         metrics = [metric for metric in self.metrics if metric not in left_out]
 
-        def scores(weights: Array) -> dict[str, float]:
-            found = {key.name: score for key, score in self._scores(answers, metrics, weights).items()}
-            return found | {FAILED_CASES.name: float(weights @ failed)}
+        def group_scores(group: Sequence[str]) -> dict[str, float]:
+            picks = np.array([self.references.places[case] for case in group], int)
+            return self._by_name(answers.of_cases(picks), metrics)
 
+        scores = self._by_name(answers, [metric for metric in metrics if not metric.plugin])
+        for metric in metrics:
+            if metric.plugin:
+                settings = self.selection.settings_of(metric, "")
+                scores[metric.key] = of_plugin(metric, settings, answers, np.ones(len(cases)))
         result = TaskResult(
-            scores=scores(np.ones(len(cases))),
+            scores=scores,
             cases=CaseTable(failed=[cases[n] for n in np.flatnonzero(failed)]),
             settings=self.spec.scoring() | self.selection.stored() | {"mode": self.rules.scheme.mode},
             references={"labels": self._digest()},
@@ -117,15 +124,20 @@ class ClassificationTask(Task):
             resampling={STORED: stored(answers, cases, failed)},
             left_out=[metric.name for metric in left_out],
             case_names=cases,
-            score_subset=lambda group: scores(weights_of(group, cases)),
+            score_subset=group_scores,
         )
         if context.report:
             result.pictures = pictures(answers, not record["classes_only"], result.settings["ece_bins"])
         return result
 
+    def _by_name(self, answers: Answers, metrics: Sequence[Metric]) -> dict[str, float]:
+        scores = self._scores(answers, metrics, np.ones(len(answers.reference)))
+        failed = 0 if answers.failed is None else answers.failed.sum()
+        return {key.name: score for key, score in scores.items()} | {FAILED_CASES.name: float(failed)}
+
     def _digest(self) -> str:
         labels = hashlib.sha256(np.packbits(self.references.positive).tobytes()).hexdigest()
-        return fingerprint(self.rules.cases, self.rules.scheme.columns, labels)
+        return fingerprint(self.references.cases, self.rules.scheme.columns, labels)
 
     def audit(self, runner: Runner, context: Context) -> list[Finding]:
         if not self.rules.cases:
@@ -136,9 +148,6 @@ class ClassificationTask(Task):
         if one_sided := [name for name, column in columns if column.all() or not column.any()]:
             cause = "some labels or classes have no positive or no negative case, so AUROC leaves them out"
             findings.append(Finding("", cause, excerpt(one_sided)))
-        if self.rules.scheme.mode == "multi_label" and len(positive) > 1 and (positive.sum(axis=0) == 1).all():
-            cause = "every case has exactly one label, but each label is scored on its own"
-            findings.append(Finding("", cause, fix="For a multi-class task, put the classes in one column."))
         lazy = self._answers(np.broadcast_to(positive.mean(axis=1, keepdims=True), positive.shape))
         scores = self._scores(
             lazy, [metric for metric in self.metrics if not metric.plugin], np.ones(positive.shape[1])
@@ -150,7 +159,7 @@ class ClassificationTask(Task):
     def write_perfect_submission(self, target: Path) -> None:
         """Its probabilities stop just short of 0 and 1, which would be taken for classes."""
         probability = self.references.positive.T.clip(1e-9, 1 - 1e-9).tolist()
-        rows = [(case, *row) for case, row in zip(self.rules.cases, probability, strict=True)]
+        rows = [(case, *row) for case, row in zip(self.references.cases, probability, strict=True)]
         target.mkdir(parents=True, exist_ok=True)
         with (target / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("case", *self.rules.scheme.columns), *rows])
@@ -160,21 +169,26 @@ def is_labels_file(name: str) -> bool:
     return name.lower() in {stem + suffix for stem in ("labels", "ground_truth") for suffix in TABLE_SUFFIXES}
 
 
+def _expected_scheme(spec: ClassificationSpec, mode: str | None) -> Scheme:
+    labels = spec.labels or ["label"]
+    if len(labels) > 1 or spec.classes:
+        return scheme_of(labels, spec.classes or (), mode)
+    return scheme_of(labels, ["0", "1"], None)
+
+
 def _references(definition: Definition, spec: ClassificationSpec) -> References:
     folder = definition.folder
     tables = [path for path in children(folder.data) if is_labels_file(path.name)]
     folder.require_cases(len(tables))
     if not tables:  # it will be mounted later
-        labels = spec.labels or ["label"]
-        scheme = scheme_of(labels, spec.classes or ([] if len(labels) > 1 else ["0", "1"]), None)
+        scheme = _expected_scheme(spec, folder.info.mode)
         return References(scheme, [], np.zeros((len(scheme.columns), 0), bool))
     with blame_ground_truth(tables[0].name):
         if len(tables) > 1:
             raise BadFileError("there is a second table of labels", tables[1].name, "Keep one.")
         data = Source.of(tables[0]).read_bytes(1 << 31)
-        references = read_references(data, spec, folder.info.mode, guess=folder.initialising)
-        if folder.listed_cases is not None:
-            references = references.only(folder.listed_cases)
+        references = read_references(data, spec, folder.info.mode, is_new=folder.initialising or not folder.info.kind)
+    references = references.only(None if folder.listed_cases is None else folder.select_cases(references.cases))
     folder.require_cases(len(references.cases))
     return references
 
@@ -195,7 +209,7 @@ def load(definition: Definition) -> ClassificationTask:
         **definition.folder.common_rules(spec),
         scheme=scheme,
         cases=references.cases,
-        needs_probabilities=wanted and spec.without_probabilities == "refuse",
+        needs_probabilities=wanted and spec.for_classes_alone == "refuse",
     )
     return ClassificationTask(
         folder=definition.folder, rules=rules, spec=spec, metrics=metrics, selection=selection, references=references
