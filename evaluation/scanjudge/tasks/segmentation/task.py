@@ -58,7 +58,7 @@ class SegmentationTask(CaseTask):
         return has_tolerance and self.selection.stored()["distance_unit"] == "mm"
 
     def require_publishable(self, runner: Runner, context: Context) -> None:
-        """A microscope's voxels are so small that errors of several round to 0, and lie within the default tolerance."""
+        """A microscope's voxels are so small that real errors round to 0, and lie within the default tolerance."""
         finest_mm = min((min(self.comparer(case).spacing_kji_mm) for case in self.rules.cases), default=1.0)
         if finest_mm >= _FINEST_SPACING_MM:
             return
