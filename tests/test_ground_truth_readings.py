@@ -49,6 +49,7 @@ def init(tmp_path, **options):
         ({"labelsTr/{}": MASK, "masks/{}": MASK}, None, "masks/{case}: each"),
         ({"labelsTr/{}": MASK, "other_{}": MASK}, None, ", {case}: each"),
         ({"labelsTr/{}_0001_0000": MASK, "imagesTr/{}_0001_0000": MR}, None, "registration"),
+        ({"{}": MR, "{}_mask": MASK}, "synthesis", "p1, p1_mask: several files seem to be one case's"),
         ({"{}": MASK, "roi/{}": MASK}, None, "fit segmentation and synthesis"),
         ({"{}": CT, "roi/{}": MASK}, None, "fit synthesis and ct_generation"),
     ],
@@ -63,6 +64,7 @@ def test_init_and_evaluate_ask_and_write_nothing(files, kind, message, tmp_path)
         with pytest.raises(ChallengeError) as refusal:
             command(tmp_path)
         assert message in str(refusal.value)
+        assert "--layout" in str(refusal.value) or "--kind" in str(refusal.value)
     assert list_files(truth) == before
 
 
@@ -80,6 +82,15 @@ def test_one_reading_is_scored(files, name, text, tmp_path):
     (tree(tmp_path / "truth", files) / name).write_text(text)
     tree(tmp_path / "entry", {"{}": MASK})
     assert score(tmp_path).scores["Dice"] == 1
+
+
+@pytest.mark.parametrize("options", [{"kind": "synthesis"}, {"benchmark": "synthrad2023"}], ids=str)
+def test_init_stores_the_layout_that_it_is_given(options, tmp_path):
+    tree(tmp_path / "truth", {"{}/ct": np.tile(CT, 2), "{}/mr": np.tile(MR, 2), "roi/{}": np.ones((12, 12, 12))})
+    tree(tmp_path / "entry", {"{}": np.tile(CT, 2) + 20})
+    for _ in range(2):
+        init(tmp_path, layout="{case}/ct", **options)
+        assert score(tmp_path).scores["MAE"] == 20
 
 
 def test_tasks_may_share_the_names_of_their_cases(tmp_path):
@@ -133,7 +144,9 @@ def test_a_benchmarks_case_list_chooses_and_init_keeps_the_choice(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"kind": "detection"}, {"mode": "3d_instance"}, {"benchmark": "liver_lesion_ct"}], ids=str
+    "options",
+    [{"kind": "detection"}, {"mode": "3d_instance"}, {"benchmark": "liver_lesion_ct"}, {"layout": "{case}"}],
+    ids=str,
 )
 def test_an_option_of_init_that_cannot_take_effect_is_refused(options, tmp_path):
     tree(tmp_path / "truth", {"{}": ORGANS})
@@ -141,6 +154,25 @@ def test_an_option_of_init_that_cannot_take_effect_is_refused(options, tmp_path)
     with pytest.raises(UsageError, match=f"--{next(iter(options))}"):
         init(tmp_path, **options)
     assert init(tmp_path, kind="segmentation", mode="3d_volumetric").written == []
+
+
+@pytest.mark.parametrize("kind", [None, "segmentation", "synthesis", "detection", "classification"])
+def test_init_changes_neither_the_id_nor_a_score_nor_a_setting(kind, tmp_path):
+    truth, entry = tmp_path / "ground-truth", tmp_path / "entry"
+    for side, shift in ((truth, 0), (entry, 1)):
+        voxels = np.roll(np.tile(CT if kind == "synthesis" else MASK, 2), shift, axis=0)
+        if kind == "classification":
+            side.mkdir()
+            (side / "labels.csv").write_text(f"case,ill\na,1\nb,0\nc,{shift}\n")
+        else:
+            save(side / "p1.nii.gz", voxels)
+            save(side / "p2.nii.gz", voxels if kind == "synthesis" else 0 * voxels)
+    if kind:
+        (truth / "task.yaml").write_text(f"task: {{kind: {kind}}}")
+    (before,) = score(tmp_path, truth).tasks.values()
+    scanjudge.init(truth, workers=1)
+    (after,) = score(tmp_path, truth).tasks.values()
+    assert (after.id, after.scores, after.provenance.settings) == (before.id, before.scores, before.provenance.settings)
 
 
 def test_a_mode_is_refused_for_a_kind_without_one(tmp_path):

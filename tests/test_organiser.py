@@ -23,6 +23,7 @@ def bare(tmp_path):
         save(truth / "brain" / f"{case}.mha", labels)
     for case, hu in chests("ground-truth", 2).items():
         save(truth / "chest" / f"{case}.mha", hu, CHEST_AFFINE)
+    (truth / "chest/task.yaml").write_text("task: {kind: ct_generation}")
     medmnist_fixtures.write(truth / "robustness", tmp_path / "input", ["octmnist"], [0])
     return truth
 
@@ -56,9 +57,9 @@ def test_init_keeps_the_task_files_and_refreshes_the_pack(bare):
     spec = bare / "brain/eval_spec.yaml"
     spec.write_text(spec.read_text().replace("on_missing: reject", "on_missing: worst"))
     (pack / "README.md").write_text("Welcome!\n" + (pack / "README.md").read_text() + "Good luck!")
-    task_files = {path: path.read_bytes() for path in written if path.parent != pack}
+    task_files = {path: path.read_bytes() for path in [*written, bare / "chest/task.yaml"] if path.parent != pack}
     again = scanjudge.init(bare)
-    assert (again.written, again.kept) == ([pack / "manifest.json", pack / "README.md"], list(task_files))
+    assert (again.written, set(again.kept)) == ([pack / "manifest.json", pack / "README.md"], set(task_files))
     assert {path: path.read_bytes() for path in task_files} == task_files
     assert read_json(pack / "manifest.json")["tasks"][0]["on_missing"] == "worst"
     readme = (pack / "README.md").read_text()

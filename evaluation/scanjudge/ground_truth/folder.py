@@ -14,7 +14,7 @@ from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, c
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.bundles import TaskFiles
 from scanjudge.ground_truth.dataset import Dataset, read_dataset
-from scanjudge.ground_truth.layouts import IMAGES, ROI, TRAINING, DataRoot, Layout, as_layout
+from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, IMAGES, ROI, TRAINING, DataRoot, Layout, as_layout
 from scanjudge.ground_truth.splits import find_case_list, in_split, read_splits, require_splits, splits_by_folder
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo, has_task_files
 from scanjudge.io.folders import children
@@ -139,8 +139,8 @@ class TaskFolder:
             if self.layout_in_use:
                 names = in_split(names, self.split) or names
             if len(names) > 1:
-                fix = "Keep one, or say with `layout` in task.yaml where the references lie."
-                raise GroundTruthError(Finding(case, "a case has several reference files", excerpt(names), fix))
+                cause = f"a case has several reference files, {CHOOSE_LAYOUT}"
+                raise GroundTruthError(Finding(case, cause, excerpt(names), "Or keep one."))
             references[case] = self.root.source(names[0])
         return references
 

@@ -41,7 +41,7 @@ LAYOUTS = {
 }
 ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
 SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
-CHOOSE_LAYOUT = "Say which with `layout` in task.yaml, or with --layout."
+CHOOSE_LAYOUT = "so --layout, or `layout` in task.yaml, must say which is the reference"
 _EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None
 
@@ -152,7 +152,7 @@ class DataRoot:
         fitting = complete or certain
         templates = sorted({layout.label for layout in fitting if layout in labelled})
         if len(templates) > 1:
-            raise GroundTruthError(Finding(excerpt(templates), "the files follow several layouts", fix=CHOOSE_LAYOUT))
+            raise GroundTruthError(Finding(excerpt(templates), f"the files follow several layouts, {CHOOSE_LAYOUT}"))
         return fitting[0] if fitting else self._case_folders()
 
     def _case_folders(self) -> Layout | None:
@@ -160,8 +160,8 @@ class DataRoot:
         stems = [split_name(name)[0] for name in self.candidates if name.count("/") == 1]
         label_names = sorted(set(filter(names_labels, stems)))
         if len(label_names) > 1:
-            cause = "the cases' folders have label maps under several names"
-            raise GroundTruthError(Finding(excerpt(label_names), cause, fix=CHOOSE_LAYOUT))
+            cause = f"the cases' folders have label maps under several names, {CHOOSE_LAYOUT}"
+            raise GroundTruthError(Finding(excerpt(label_names), cause))
         return Layout(("{case}/imag*",), "{case}/" + label_names[0]) if label_names else None
 
     def _has_images(self, layout: Layout) -> bool:

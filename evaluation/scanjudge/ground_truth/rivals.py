@@ -12,7 +12,7 @@ from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, Layout
 from scanjudge.io.images import open_image
-from scanjudge.io.names import PICTURE_SUFFIXES, split_name
+from scanjudge.io.names import PICTURE_SUFFIXES, split_name, without_ending
 from scanjudge.io.source import Source
 
 _MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
@@ -33,18 +33,22 @@ def holds_labels(file: Source, limits: Limits) -> bool:
 
 def require_one_reading(folder: TaskFolder, *, of_label_maps: bool) -> None:
     """Another label map could be the reference of a kind that scores label maps, and any other image of the rest."""
+    if folder.layout or folder.info.layout or not folder.references:
+        return
     layout = folder.layout_in_use
-    if layout is None or folder.layout or folder.info.layout or not folder.references:
+    if layout is None:
+        _require_distinct_cases(folder.references)
         return
     has_case_folders = layout.label.startswith("{case}/")
     if of_label_maps and not has_case_folders:
         if folder.dataset:
             return
         if all(map(_NUMBERED_IMAGE.fullmatch, folder.references)):
-            cause = "the labels are numbered as a registration's fixed and moving images are, so the cases are unclear"
-            raise GroundTruthError(
-                Finding(layout.label, cause, fix="To score each as a case, set `layout: decathlon`.")
+            cause = (
+                "the labels are numbered as a registration's fixed and moving images are. To score each as a case, "
+                "give `--layout decathlon`, or that `layout` in task.yaml"
             )
+            raise GroundTruthError(Finding(layout.label, cause))
     others = _other_images(folder, layout, layout.channels if of_label_maps else ())
     rivals = list(others)
     if of_label_maps:
@@ -53,8 +57,17 @@ def require_one_reading(folder: TaskFolder, *, of_label_maps: bool) -> None:
         if not rivals and has_case_folders and len(others) > 1 and not folder.info.kind:
             rivals = list(others)
     if rivals:
-        cause = "each of several files could be a case's reference, so the layout is unclear"
-        raise GroundTruthError(Finding(excerpt([layout.label, *rivals]), cause, fix=CHOOSE_LAYOUT))
+        cause = f"each of several files could be a case's, {CHOOSE_LAYOUT}"
+        raise GroundTruthError(Finding(excerpt([layout.label, *rivals]), cause))
+
+
+def _require_distinct_cases(cases: Iterable[str]) -> None:
+    """`c1` beside `c1_mask` is one case with two files."""
+    first_of: dict[str, str] = {}
+    for case in cases:
+        first = first_of.setdefault(without_ending(case), case)
+        if first != case:
+            raise GroundTruthError(Finding(f"{first}, {case}", f"several files seem to be one case's, {CHOOSE_LAYOUT}"))
 
 
 def _other_images(folder: TaskFolder, layout: Layout, channels: Iterable[str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ def read_splits(path: Path) -> dict[str, list[str]]:
         if not isinstance(data, dict) or len({key.strip().lower() for key in data}) < len(data):
             raise BadFileError("file is not a manifest", fix=_FORM)
         data = plain_keys(data)
-        if data.pop("format", 1) != 1:
+        if data.pop("format", 1) not in (1, "1"):
             raise BadFileError("file has a format that this version does not know")
         if unknown := set(data) - set(SPLITS):
             raise BadFileError("file has an unknown key", excerpt(sorted(unknown)), _FORM)

@@ -15,6 +15,7 @@ from scanjudge.core.schema import did_you_mean
 from scanjudge.execution.runner import open_runner
 from scanjudge.ground_truth.bundles import HOME, TaskFiles, find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, has_task_files
 from scanjudge.io.atomic import replacing
@@ -29,6 +30,7 @@ from scanjudge.submission.manifest import PACK
 from scanjudge.tasks import starter
 from scanjudge.tasks.base import Context
 from scanjudge.tasks.challenge import LoadedTask, load_tasks, task_folders
+from scanjudge.tasks.kind import quoted
 from scanjudge.tasks.registry import Registry
 from scanjudge.tasks.rules import ImageRules
 
@@ -46,12 +48,14 @@ def init(
     benchmark: str | Path | None = None,
     kind: str | None = None,
     mode: str | None = None,
+    layout: str | None = None,
     pack: str | Path | None = None,
     workers: int | None = None,
 ) -> Initialised:
     """`benchmark` supplies the task files; otherwise `kind` and `mode` replace what would be inferred.
 
-    The pack goes to `pack`, by default `participants/` in the folder, and always follows the settings in force.
+    `layout` says where the references lie. The pack goes to `pack`, by default `participants/` in the folder, and
+    always follows the settings in force.
     """
     root, bundle = Path(folder), find_bundle(benchmark) if benchmark else None
     if bundle and _already_follows(root, bundle):
@@ -59,10 +63,13 @@ def init(
     warnings: list[Finding] = []
     task_files: dict[Path, str] = {}
     with for_the_organiser(), open_runner(workers) as runner:
-        places = [_assuming(place, kind, mode) for place in task_folders(root, bundle=bundle, reveal=True)]
-        tasks = load_tasks(places)
+        places = task_folders(root, bundle=bundle, layout=as_layout(layout), reveal=True)
+        if layout:
+            _require_room_for_layout(*places)
+        tasks = load_tasks(_assuming(place, kind, mode) for place in places)
         for loaded in tasks:
-            task_files |= {loaded.task.folder.data / name: text for name, text in _task_files(loaded, bundle).items()}
+            files = _task_files(loaded, bundle, layout)
+            task_files |= {loaded.task.folder.data / name: text for name, text in files.items()}
             warnings += [*loaded.notices, *loaded.task.audit(loaded.runner(runner), Context()), *_duplicates(loaded)]
             loaded.task.require_publishable(loaded.runner(runner), Context())
     pack_contents, about_pack = pack_files(Path(pack) if pack else root / PACK, tasks)
@@ -85,10 +92,24 @@ def init(
     return done
 
 
+def _declared_folders(root: Path) -> list[Path]:
+    return [folder for folder in (root, *children(root)) if folder.is_dir() and has_task_files(folder)]
+
+
+def _require_room_for_layout(place: TaskFolder) -> None:
+    """It can go into a new task.yaml only."""
+    keeps_task_file = find_file(place.home, TASK_FILE) and place.home.parent != HOME
+    has_tasks_below = any(folder != place.data for folder in _declared_folders(place.data))
+    if as_layout(place.info.layout) != place.layout and (keeps_task_file or has_tasks_below):
+        raise UsageError(
+            f"--layout cannot take effect, as `init` never changes a task file. Set `layout` in {TASK_FILE} instead."
+        )
+
+
 def _already_follows(root: Path, bundle: Path) -> bool:
     """Whether `root` has the bundle's settings. Other task files cannot be replaced, so they are refused."""
     with readable_ground_truth():
-        declared = [folder for folder in (root, *children(root)) if folder.is_dir() and has_task_files(folder)]
+        declared = _declared_folders(root)
         if not declared:
             return False
         present, wanted = TaskFiles.read(root), TaskFiles.read(bundle)
@@ -125,18 +146,22 @@ def _write(path: Path, content: bytes, done: Initialised) -> None:
     done.written.append(path)
 
 
-def _task_files(loaded: LoadedTask, bundle: Path | None) -> dict[str, str]:
+def _task_files(loaded: LoadedTask, bundle: Path | None, layout: str | None) -> dict[str, str]:
     place = loaded.task.folder
+    layout_lines = [f"layout: {quoted(layout)}"] if layout else []
     if bundle is None:
         task_lines = loaded.kind.starter(loaded.task).task_lines
         if place.assumed.get("mode") and not any(line.startswith("mode:") for line in task_lines):
             raise UsageError(f"--mode cannot take effect, as task {loaded.id} is {loaded.kind.name}, which has none.")
         files = {
-            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, task_lines),
+            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, [*task_lines, *layout_lines]),
             SPEC_FILE: starter.spec_file(loaded),
         }
     elif bundle.parent == HOME:
-        files = {TASK_FILE: starter.task_file(loaded.id, loaded.kind.name), SPEC_FILE: starter.extending(bundle)}
+        files = {
+            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, layout_lines),
+            SPEC_FILE: starter.extending(bundle),
+        }
     else:
         paths = [
             *filter(None, (find_file(bundle, name) for name in (TASK_FILE, SPEC_FILE))),

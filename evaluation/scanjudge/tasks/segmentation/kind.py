@@ -19,7 +19,7 @@ def starter(task: SegmentationTask) -> Starter:
     mode = task.folder.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
     task_lines = [f"mode: {mode}  # 3d_volumetric, 2d, 3d_instance or 2d_instance"] if mode else []
     spec = task.spec
-    empty = "# both_empty: skip  # a region absent from both sides is left out; perfect gives it Dice 1 and distance 0"
+    empty = "# both_empty: perfect  # Dice 1 and distance 0 for a region absent from both sides, otherwise left out"
     ignore = f"ignore_label: {spec.ignore_label}" if spec.ignore_label else "# ignore_label: 255"
     ignore += "  # the voxels that a reference marks so are left out of both sides"
     if task.rules.label_space is None:
