@@ -450,6 +450,21 @@ def test_a_shortage_is_never_a_files_fault(error, expected, tmp_path, monkeypatc
         pass
 
 
+def test_a_slice_is_not_called_damaged_while_memory_is_short(tmp_path):
+    write_dicom(tmp_path, np.zeros((2000, 2000, 2), np.int16), TOY_AFFINE)
+    code = """if True:
+        import pathlib, resource, sys, psutil, SimpleITK
+        from scanjudge.io.images import own_image, read_header
+        room = psutil.Process().memory_info().vms + (4 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (room, room))
+        try:
+            read_header(own_image("c1", pathlib.Path(sys.argv[1])))
+        except MemoryError:
+            sys.exit(7)
+    """
+    assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 7
+
+
 def test_a_files_name_is_not_taken_for_a_shortage(tmp_path):
     with pytest.raises(BadFileError, match="cannot be opened"):
         read(tmp_path / "out of memory.mha")

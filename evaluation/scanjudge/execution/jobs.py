@@ -25,6 +25,7 @@ from scanjudge.core.version import __version__
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
+from scanjudge.results.ownership import keep_from_git
 
 Plan = TypeVar("Plan")
 Item = TypeVar("Item")
@@ -116,6 +117,7 @@ def run_job(
     # A file that changed meanwhile may have been read with other bytes than the key stands for.
     if not outcome.problems and None not in contents and stamps(job) == before:
         try:
+            keep_from_git(entry.parent, "*.npz")  # entries derive from the references
             write_record(entry, outcome.record, key)
         except OSError as error:
             raise ChallengeError(f"The cache folder {runtime.cache} cannot be written: {error.strerror}.") from None

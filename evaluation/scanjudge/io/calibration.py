@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -52,6 +51,8 @@ def _pixel_sizes(page: TiffPage) -> list[float]:
 
 
 def _from_ome(description: str) -> list[float]:
+    from xml.etree import ElementTree
+
     pixels = ElementTree.fromstring(description).find(".//{*}Pixels")
     facts = {} if pixels is None else pixels.attrib
     return [_length_mm(facts.get(f"PhysicalSize{axis}"), facts.get(f"PhysicalSize{axis}Unit", "um")) for axis in "XYZ"]

@@ -25,6 +25,7 @@ _CLASS_TAG = re.compile(rb"(?s)(?:\x02\0\x02\0|\x08\0\x16\0)(?:UI(.)\0|(.)\0\0\0
 _DOSE = "1.2.840.10008.5.1.4.1.1.481.2"
 # Radiotherapy's objects but for a dose; registrations and segmentations; reports.
 _ABOUT_A_SERIES = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(481\.(?!2$)|66|88\.)")
+_READING_BYTES = 1 << 27  # more than decoding a compressed slice takes
 _GAP_TOLERANCE = 0.1  # of a step: positions are often written with two decimals
 _ONE_SERIES = "Keep one whole axial series in the folder, or convert it to NIfTI."
 
@@ -107,8 +108,7 @@ def parse(files: Sequence[Source]) -> Header:
                 try:
                     pixels = sitk.GetArrayFromImage(sitk.ReadImage(str(one.file.path), imageIO="GDCMImageIO"))
                 except RuntimeError as error:
-                    raise_if_machine_fault(error)
-                    raise _unreadable(one.file) from error
+                    raise _unreadable(one.file, error) from error
             yield pixels.astype(dtype).tobytes()
 
     if is_tilted:
@@ -143,8 +143,7 @@ def _slice(file: Source) -> _Slice:
         try:
             reader.ReadImageInformation()
         except RuntimeError as error:
-            raise_if_machine_fault(error)
-            raise _unreadable(file) from error
+            raise _unreadable(file, error) from error
         is_float = reader.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64)
     if reader.GetSize()[2:] != (1,) or reader.GetNumberOfComponents() > 1 or not reader.HasMetaDataKey(_POSITION):
         raise BadFileError("a DICOM file is not one grey slice with a position", file.name, _ONE_SERIES)
@@ -157,5 +156,8 @@ def _same_plane(one: Grid, other: Grid) -> bool:
     return one.shape == other.shape and np.allclose(one.affine[:3, :2], other.affine[:3, :2], rtol=0, atol=slack)
 
 
-def _unreadable(file: Source) -> BadFileError:
+def _unreadable(file: Source, error: RuntimeError) -> BadFileError:
+    raise_if_machine_fault(error)
+    # GDCM has the same words for a failed allocation as for damage. This raises MemoryError if there was no room.
+    np.empty(_READING_BYTES + 8 * file.size, np.uint8)
     return BadFileError("a DICOM slice is truncated or damaged", file.name, "Export the series again.")
