@@ -244,14 +244,15 @@ def test_every_axis_order_format_type_and_packaging(tmp_path):
         assert_clean(scanjudge.evaluate(submission, truth))
 
 
-def test_one_slice_stays_a_volume_unless_the_task_is_2d(toy):
+def test_one_slice_is_a_2d_image(toy):
     truth, submission = toy
     save(truth / "c1.nii.gz", REFERENCE[:, :, 5:6])
     save(submission / "c1.mha", PREDICTION[:, :, 5:6])
-    scores = scanjudge.evaluate(submission, truth).scores
-    assert (scores["Dice_WT"], scores["HD95_WT"]) == pytest.approx((0.7, 1.0))
-    write_task(truth, "segmentation", {"mode": "2d"}, **GLIOMA, surface="pooled")
-    assert scanjudge.evaluate(submission, truth).scores["HD95_WT"] == pytest.approx(1.10, abs=0.005)
+    for task in ({}, {"mode": "2d"}):
+        write_task(truth, "segmentation", task, **GLIOMA, surface="pooled")
+        scores = scanjudge.evaluate(submission, truth).scores
+        assert scores["Dice_WT"] == pytest.approx(0.7)
+        assert scores["HD95_WT"] == pytest.approx(1.10, abs=0.005)  # MedPy's, in 2D
 
 
 def palette_png(path, array):

@@ -128,7 +128,8 @@ def test_the_spread_of_a_score_of_the_whole_set():
 
 
 def test_init_tells_what_lazy_submissions_would_score(tmp_path):
-    truth = write_task(tmp_path, "segmentation", label_space={n: f"organ{n}" for n in range(1, 21)}, metrics=["dice"])
+    organs = {n: f"organ{n}" for n in range(1, 21)}
+    truth = write_task(tmp_path, "segmentation", label_space=organs, metrics=["dice"], both_empty="perfect")
     for case in range(4):
         labels = np.zeros((10, 4, 4), np.uint8)
         labels[:5] = np.arange(1, 6)[:, None, None] + 5 * case

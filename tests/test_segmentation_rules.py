@@ -92,6 +92,16 @@ def test_leaving_a_case_out_improves_no_key(tmp_path, spec, labels):
         assert [key.name for key in failed.keys if key.sign * (failed.scores[key.name] - scores[key.name]) > 1e-9] == []
 
 
+@pytest.mark.parametrize("bundle", ["brats2024_met", "brats2025_met", "flare22", "hecktor22", "panther", "topcow24"])
+def test_leaving_a_case_out_improves_no_key_of_a_bundle(tmp_path, bundle):
+    spec, other = {"extends": bundle, "on_missing": "worst"}, (box(), box(first=3))
+    for n, reference in enumerate((box(), box(0))):
+        failed = scored(tmp_path / f"failed{n}", other, (reference, None), **spec)
+        for prediction in (box(0), 1 - box(), blobs(0)):
+            scores = scored(tmp_path / "sent", other, (reference, prediction), **spec).scores
+            assert all(key.sign * (failed.scores[key.name] - scores[key.name]) <= 1e-9 for key in failed.keys)
+
+
 def test_what_is_predicted_in_ignored_voxels_changes_no_metric(tmp_path):
     reference, prediction, ignored = blobs(0, labels=2), blobs(1, labels=2), blobs(2, share=0.4) > 0
     reference[ignored] = 3

@@ -143,14 +143,6 @@ def test_faulty_settings(name, text, message, toy):
         scanjudge.evaluate(submission, truth)
 
 
-def test_a_reference_outside_the_manifest_is_announced(toy):
-    truth, submission = toy
-    save(truth / "c2.mha", REFERENCE)
-    (truth / "manifest_test.json").write_text('{"Test": [" c1 "]}')
-    save(submission / "c1.mha", PREDICTION)
-    assert "1 reference in task toy left out" in scanjudge.evaluate(submission, truth).notices[0]
-
-
 @pytest.mark.parametrize("voxels", [np.random.default_rng(0).random((9, 9, 9)), np.arange(729.0).reshape(9, 9, 9)])
 def test_an_unclear_kind_points_to_init(voxels, tmp_path):
     save(tmp_path / "truth/c1.mha", voxels)

@@ -11,8 +11,9 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_g
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.rivals import holds_labels
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
-from scanjudge.io.images import open_image, read_header
+from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.metrics.masks import spanned_axes
@@ -21,10 +22,12 @@ from scanjudge.tasks.segmentation.labels import check_segment_names, read_labels
 from scanjudge.tasks.segmentation.spec import SegmentationSpec
 from scanjudge.tasks.segmentation.values import LabelRules
 
-_MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
 _MOST_INFERRED_LABELS = 1000
 _MOST_ALIKE_CLASSES = 32  # teeth
 _ANY_SIZE = Limits(max_voxels=1 << 62)  # for a second look at a header that has passed
+_UNUSED_SPACING = Finding(
+    "", "spacing_mm is ignored for references whose header states a spacing", fix="It is meant for pictures."
+)
 
 
 def recognises(folder: TaskFolder) -> bool:
@@ -32,14 +35,9 @@ def recognises(folder: TaskFolder) -> bool:
         return True
     if not folder.references:
         return False
-    first, seen = next(iter(folder.references.values())), np.empty(0)
-    with blame_ground_truth(first.name), open_image(first, folder.limits) as image:
-        for piece in image.pieces():
-            changes = piece[np.flatnonzero(piece[1:] != piece[:-1])]
-            seen = np.union1d(seen, image.scaled(np.append(changes, piece[-1]), np.float64))
-            if seen.size > _MOST_LABELS or seen[0] <= -0.5:
-                return False
-    return bool(np.all(np.abs(seen - np.rint(seen)) < 0.25))
+    first = next(iter(folder.references.values()))
+    with blame_ground_truth(first.name):
+        return holds_labels(first, folder.limits)
 
 
 def reference_grid(
@@ -58,6 +56,8 @@ def reference_grid(
             check_segment_names(read_header(file, _ANY_SIZE), spec.label_space, spec.label_map)
     if grid.is_sheared:
         notices.append(Finding(file.name, "the grid is sheared, and distances ignore the shear"))
+    if grid.known != "shape" and spec.spacing_mm and _UNUSED_SPACING not in notices:
+        notices.append(_UNUSED_SPACING)
     if not grid.has_spacing and not spec.spacing_mm and has_distances:
         notices.append(
             Finding(file.name, "the reference states no spacing, so distances are in pixels", fix="Set spacing_mm.")
