@@ -42,7 +42,7 @@ def test_a_second_run_into_one_folder_is_refused(entered, tmp_path):
 
 def test_a_report_without_details(entered, tmp_path):
     scanjudge.evaluate(*entered, output=tmp_path / "out", report=True, details=False)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["metrics.json", "report.html"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["metrics.json", "report.html"]
 
 
 def test_kinds_applies_to_an_inferred_task(tmp_path):

@@ -44,21 +44,31 @@ def test_a_users_file_in_the_way_is_named_and_kept(name, score, tmp_path):
     file = tmp_path / "out" / name
     file.parent.mkdir(exist_ok=True)
     file.write_text('{"accuracy": 0.91}\n')
-    with pytest.raises(UsageError, match=f"holds {name.partition('/')[0]}, which scanjudge did not write"):
+    with pytest.raises(UsageError, match=f"holds {name.partition('/')[0]}, with content that scanjudge did not write"):
         for _ in range(2):
             score(report=True)
     assert file.read_text() == '{"accuracy": 0.91}\n'
 
 
-@pytest.mark.parametrize("name", ["cases.csv", "report.html", "cases.previous.csv", "resampling/notes.txt"])
+@pytest.mark.parametrize("name", ["cases.csv", "report.html", "cases.previous.csv"])
 def test_what_a_user_added_to_our_files_is_kept(name, score, tmp_path):
     for _ in range(2):
         score(report=True)
-    with (tmp_path / "out" / name).open("a") as file:
-        file.write("t,a,,reader,1\n")
-    with pytest.raises(UsageError, match="changed since"):
+    for note in ("first", "second"):
+        with (tmp_path / "out" / name).open("a") as file:
+            file.write(f"t,a,,{note},1\n")
         score(report=True)
-    assert (tmp_path / "out" / name).read_text().endswith("t,a,,reader,1\n")
+    kept = sorted((tmp_path / "out").glob("*.edited-*"))
+    assert [path.read_text().rsplit(",", 2)[1] for path in kept] == ["first", "second"]
+    assert offered_to_git(tmp_path / "out") == {"metrics.json", "metrics.previous.json"}
+
+
+def test_a_note_in_our_folder_is_kept(score, tmp_path):
+    score()
+    (tmp_path / "out/resampling/notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="holds resampling,"):
+        score()
+    assert (tmp_path / "out/resampling/notes.txt").read_text() == "mine"
 
 
 def test_files_that_are_not_in_the_way_stay_and_are_offered_to_git(score, tmp_path):
@@ -103,7 +113,8 @@ def test_rank_replaces_its_own_files_only(name, tmp_path):
         scanjudge.rank(folders, key, output=tmp_path / "board", resamples=20)
     assert list(read_json(tmp_path / "board/ranking.json")["metrics"]) == ["HD95"]
     (tmp_path / "board" / name).write_text("mine")
-    with pytest.raises(UsageError, match=name):
+    (tmp_path / "board/.scanjudge").unlink()
+    with pytest.raises(UsageError, match=f"holds {name},"):
         scanjudge.rank(folders, "Dice", output=tmp_path / "board", resamples=20)
     assert (tmp_path / "board" / name).read_text() == "mine"
 

@@ -39,7 +39,13 @@ def test_a_bare_folder_through_the_command_line(tmp_path):
         rows = list(csv.reader(file))
     assert rows[0] == ["task", "case", "region", "metric", "value"]
     assert ["truth", "'=c1", "3", "dice", "0.1"] in rows
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["cases.csv", "details.json", "metrics.json"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        ".gitignore",
+        ".scanjudge",
+        "cases.csv",
+        "details.json",
+        "metrics.json",
+    ]
 
 
 @needs_real_data
@@ -164,6 +170,8 @@ def test_exit_codes_and_the_previous_result(toy, tmp_path):
     shutil.rmtree(truth)
     assert run(*arguments).returncode == 4
     assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
+        ".gitignore",
+        ".scanjudge",
         "cases.previous.csv",
         "details.previous.json",
         "metrics.previous.json",

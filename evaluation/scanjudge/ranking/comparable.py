@@ -6,15 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
-from scanjudge.ground_truth.bundles import HOME
-from scanjudge.io.records import fingerprint
 from scanjudge.ranking.rules import differing_settings
 from scanjudge.results.entries import Entry
-from scanjudge.results.formats import superseded_rules
+from scanjudge.results.formats import reference_digests, superseded_rules
 from scanjudge.results.model import DETAILS_FORMAT, Provenance, ScoredTask
+from scanjudge.tasks.metric import is_shipped
 
 _COUNT_ONLY = " voxels"  # how a digest of release 0.1 ends; a later one starts with the same words
 
@@ -45,7 +42,7 @@ def require_comparable(
         fault = _difference(first, own)
         if not fault and (cases := set(case_list(own)) ^ set(case_list(first))):
             fault = f"case lists differ ({excerpt(sorted(cases))})"
-        for case, digest in _references(entry, task).items():
+        for case, digest in reference_digests(entry, task).items():
             shorter, digests[case] = sorted([digests.get(case, digest), digest], key=len)
             if shorter != digests[case] and not (shorter.endswith(_COUNT_ONLY) and digests[case].startswith(shorter)):
                 fault = fault or "ground truth differs"
@@ -64,18 +61,6 @@ def require_comparable(
         f"{excerpt(counted)}: stored with each reference's count of voxels only, which cannot show that the ground "
         "truth was the same. Score them again to be sure."
     ]
-
-
-def _references(entry: Entry, task: str) -> dict[str, str]:
-    """A table's stored digest follows the order of its rows, so it is made again from the answers, by case id."""
-    provenance = entry.tasks[task].provenance
-    if list(provenance.references) != ["labels"] or "ece_bins" not in provenance.settings:
-        return provenance.references
-    answers = entry.resampling(task, "answers", " with --details")
-    cases = np.array(answers["cases"])
-    by_id = np.argsort(cases)
-    columns = answers["scheme"]["classes"] or answers["scheme"]["labels"]
-    return {"labels": fingerprint(cases[by_id].tolist(), columns, answers["reference"][by_id].tobytes().hex())}
 
 
 def _require_one_rule(entries: Sequence[Entry], task: str) -> None:
@@ -107,5 +92,5 @@ def _difference(first: ScoredTask, second: ScoredTask) -> str:
 
 def _plugins(provenance: Provenance) -> dict[str, str]:
     """What stands for each one's code: its hash, or only its name if a shipped bundle's version covers it."""
-    shipped = [name for name in provenance.plugins if provenance.bundles and "/" in name and (HOME / name).is_file()]
+    shipped = [name for name in provenance.plugins if provenance.bundles and is_shipped(name)]
     return provenance.plugins | {name: name for name in shipped}

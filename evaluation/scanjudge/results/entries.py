@@ -13,7 +13,6 @@ from scanjudge.io.atomic import write_json
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.text import parse_json
 from scanjudge.results.folder import CASES, DETAILS, FEATURES, RESAMPLING, write_csv
-from scanjudge.results.formats import KNOWN_FORMATS
 from scanjudge.results.model import DETAILS_FORMAT, Result, ScoredTask
 
 Records = Mapping[str, Mapping[str, Record]]  # task -> name -> record
@@ -46,7 +45,7 @@ class Entry:
             )
         with settings_file(f"{name}/{DETAILS}"):
             details = parse_json((folder / DETAILS).read_bytes())
-            if not isinstance(details, dict) or details.get("format") not in KNOWN_FORMATS:
+            if not isinstance(details, dict) or details.get("format") not in range(1, DETAILS_FORMAT + 1):
                 raise BadFileError("file has a format that this version does not know")
             try:
                 return cls(name, folder, Result(details).tasks, format=details["format"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import os
 import re
 import shutil
@@ -84,12 +85,25 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
     """Refuses a folder in which one of these names is taken by something that we did not write."""
     with writing_to(folder):
         written = Written.read(folder)
-        taken = [name for name in names if os.path.lexists(folder / name) and not written.has(name)]
+        unlisted = [name for name in names if name not in written.digests]
+        taken = [name for name in unlisted if os.path.lexists(folder / name) and not written.has(name)]
     if taken:
         raise UsageError(
-            f"The output folder {folder} holds {excerpt(taken)}, which scanjudge did not write, or which changed "
-            "since. Move that away, or choose another --output."
+            f"The output folder {folder} holds {excerpt(taken)}, with content that scanjudge did not write. "
+            "Move that away, or choose another --output."
         )
+
+
+def _keep_edited(written: Written, names: Iterable[str]) -> None:
+    """A file of ours that someone has changed takes a name that is never replaced."""
+    for name in names:
+        path = written.folder / name
+        if name in written.digests and path.exists() and not written.has(name):
+            stem = name.partition(".")[0]
+            targets = (path.with_stem(f"{stem}.edited-{number}") for number in itertools.count(1))
+            target = next(target for target in targets if not os.path.lexists(target))
+            path.rename(target)
+            log.warning("Notice: %s was changed after it was written, so it is kept as %s.", path, target.name)
 
 
 def set_aside(folder: Path) -> None:
@@ -98,6 +112,7 @@ def set_aside(folder: Path) -> None:
         written = Written.read(folder)
         names = [name for name in _RESULT_FILES if written.has(name)]
         require_free(folder, map(_previous, names))
+        _keep_edited(written, [*_RESULT_FILES, *map(_previous, names)])
         for name in names:
             previous = folder / _previous(name)
             if previous.is_dir():
@@ -137,7 +152,8 @@ def _publish(stage: Path, folder: Path) -> None:
         (store / MARK).touch()
         keep_from_git(store)
     written = Written.read(folder)
-    hidden = [name for name in _HIDDEN_FILES if name in names or written.has(_previous(name))]
+    _keep_edited(written, names)
+    hidden = [name for name in _HIDDEN_FILES if name in (*names, *written.digests) or written.has(_previous(name))]
     if hidden and _stage_gitignore(stage, written, hidden):
         names.insert(0, GITIGNORE)
     # On a platform whose output is public, the folder holds the scores and nothing else.
@@ -150,6 +166,7 @@ def _publish(stage: Path, folder: Path) -> None:
 def _stage_gitignore(stage: Path, written: Written, hidden: Collection[str]) -> bool:
     """False if the folder has a .gitignore of the user's."""
     lines = [f"/{spelling}" for name in hidden for spelling in (name, _previous(name))]
+    lines += [f"/{name.replace('.', '.edited-*.')}" for name in hidden if "." in name]
     current = written.folder / GITIGNORE
     if os.path.lexists(current) and not written.has(GITIGNORE):
         log.warning(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 
-from scanjudge.results.model import DETAILS_FORMAT, ScoredTask
+import numpy as np
 
-KNOWN_FORMATS = (1, DETAILS_FORMAT)
+from scanjudge.io.records import fingerprint
+from scanjudge.results.entries import Entry
+from scanjudge.results.model import ScoredTask
 
 _LESION_COUNTS = ("lesion_tp", "lesion_fp", "lesion_fn")
 _OBJECT_COUNTS = ("object_tp", "object_fp", "object_fn")
@@ -16,6 +19,19 @@ _COUNTS_BEHIND = {
     "lesion_nsd": _LESION_COUNTS,
     "lesion_f1": _OBJECT_COUNTS,
 }
+
+
+def reference_digests(entry: Entry, task: str) -> dict[str, str]:
+    """Format 1 took a table of labels in the order of its rows, so that digest is made again from the answers."""
+    provenance = entry.tasks[task].provenance
+    if entry.format > 1 or list(provenance.references) != ["labels"] or "ece_bins" not in provenance.settings:
+        return provenance.references
+    answers = entry.resampling(task, "answers", " with --details")
+    cases, scheme = answers["cases"], answers["scheme"]
+    by_id = sorted(range(len(cases)), key=cases.__getitem__)
+    columns = {"binary": scheme["classes"][1:], "multi_label": scheme["labels"]}.get(scheme["mode"], scheme["classes"])
+    labels = hashlib.sha256(np.packbits(answers["reference"][by_id].T).tobytes()).hexdigest()
+    return {"labels": fingerprint(sorted(cases), columns, labels)}
 
 
 def superseded_rules(task: ScoredTask) -> Iterator[str]:

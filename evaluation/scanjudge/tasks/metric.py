@@ -15,6 +15,7 @@ import numpy as np
 
 from scanjudge.core.errors import Finding, PluginError, ScanjudgeError, blame_plugin
 from scanjudge.core.schema import Settings
+from scanjudge.ground_truth.bundles import HOME
 from scanjudge.results.cases import Term, mean
 from scanjudge.results.keys import FAILED, WEIGHTED, Key, MetricFacts
 
@@ -138,6 +139,11 @@ class Metric:
         if not self.plugin:
             return UndefinedScoreError(f"{self.key} could not be computed, so nothing was scored.")
         return PluginError(Finding(case, f"the metric {self.name} of {self.plugin} {fault}", f"got {value!r:.100}"))
+
+
+def is_shipped(plugin: str) -> bool:
+    """Whether the plug-in of that name comes with one of our bundles."""
+    return (HOME / plugin).parent != HOME and (HOME / plugin).is_file()
 
 
 def _private_copy(term: Term) -> Term:

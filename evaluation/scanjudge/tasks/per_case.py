@@ -20,7 +20,7 @@ from scanjudge.results.cases import CaseTable, PartTerms, PartValues
 from scanjudge.results.keys import FAILED, FAILED_CASES, Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context, Task
-from scanjudge.tasks.metric import LEFT_OUT, THE_SET
+from scanjudge.tasks.metric import LEFT_OUT, THE_SET, is_shipped
 from scanjudge.tasks.resampling import score_if_defined
 from scanjudge.tasks.rules import Files
 from scanjudge.tasks.selection import Selection
@@ -164,10 +164,12 @@ class CaseTask(Task):
             for case, parts in result.cases.values.items()
             for part, values in parts.items()
         ]
-        plugin_of = {metric.name: metric.plugin for metric in self.metrics if metric.name not in result.left_out}
+        # Our own metrics leave out only what is empty on both sides.
+        foreign = [metric for metric in self.metrics if metric.plugin and not is_shipped(metric.plugin)]
+        plugin_of = {metric.name: metric.plugin for metric in foreign if metric.name not in result.left_out}
         declined = []
         for key in self.selection.keys(self.parts):
-            if not plugin_of.get(key.metric) or key.name in result.left_out_keys:
+            if key.metric not in plugin_of or key.name in result.left_out_keys:
                 continue
             counted = [key.metric in names for part, names in rows if key.part in (None, part)]
             if any(counted) or not counted:

@@ -17,13 +17,14 @@ def init(
     benchmark: shared.Benchmark = None,
     kind: Annotated[str | None, option("kind", "The kind of task. Default: inferred from the files.")] = None,
     mode: Annotated[str | None, option("mode", "For instance maps: 2d_instance or 3d_instance.")] = None,
+    layout: shared.Layout = None,
     pack: Annotated[
         Path | None, option("pack", "Where the participants' pack goes. Default: FOLDER/participants.")
     ] = None,
     workers: shared.Workers = None,
 ) -> None:
     """Write task files and the participants' pack for a folder of ground truth."""
-    done = scanjudge.init(folder, benchmark=benchmark, kind=kind, mode=mode, pack=pack, workers=workers)
+    done = scanjudge.init(folder, benchmark=benchmark, kind=kind, mode=mode, layout=layout, pack=pack, workers=workers)
     print(*(f"wrote {path}" for path in done.written), *(f"kept  {path}" for path in done.kept), sep="\n")
 
 
