@@ -103,7 +103,7 @@ def test_init_writes_a_synthesis_task_with_or_without_regions_of_interest(tmp_pa
     save(tmp_path / "masked/roi/a.nii.gz", (CT > 0).astype(np.uint8))
     for name in ("chosen", "masked"):
         scanjudge.init(tmp_path / name, kind="synthesis", workers=1)
-        assert "\nvalue_range: [-1024, 3000]" in (tmp_path / name / "eval_spec.yaml").read_text()
+        assert "\nvalue_range" not in (tmp_path / name / "eval_spec.yaml").read_text()
         scores = scanjudge.evaluate(save(tmp_path / "a.mha", CT), tmp_path / name, workers=1).scores
         assert scores == pytest.approx({"MAE": 0, "PSNR": 100, "SSIM": 1})
 
@@ -130,3 +130,49 @@ def test_init_says_how_to_choose_between_generation_and_synthesis(tmp_path):
         save(tmp_path / f"{case}.nii.gz", volume, np.diag([25, 25, 25, 1]))
     warnings = scanjudge.init(tmp_path, workers=1).warnings
     assert any("generation or synthesis" in text and "--kind synthesis" in text for text in warnings)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_leaving_a_case_out_improves_no_score(folders, seed):
+    rng = np.random.default_rng(seed)
+    save(folders[0] / "b.nii.gz", CT * rng.uniform(-9, 0) + rng.normal(0, 10 ** (2 + seed), CT.shape))
+    options = {"workers": 1, "on_missing": "worst", "settings": {"value_range": [-500, 500]} if seed % 2 else {}}
+    sent = scanjudge.evaluate(*folders, **options).scores
+    (folders[0] / "b.nii.gz").unlink()
+    missing = scanjudge.evaluate(*folders, **options).scores
+    assert all(missing[key] >= sent[key] for key in ("MAE", "MSE"))
+    assert all(missing[key] <= sent[key] for key in ("PSNR", "SSIM"))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_an_axis_of_length_one_makes_an_image_2d(folders, axis):
+    reference, prediction = CT[:, :, 1], CT[:, :, 1] // 2
+    for case in "ab":
+        save(folders[1] / f"{case}.nii.gz", np.expand_dims(reference, axis))
+        save(folders[0] / f"{case}.nii.gz", np.expand_dims(prediction, axis))
+    expected = structural_similarity(reference + 1000.0, prediction + 1000.0, data_range=2000)
+    scores = scanjudge.evaluate(*folders, workers=1, settings={"value_range": [-1000, 1000]}).scores
+    assert scores["SSIM"] == pytest.approx(expected, abs=1e-9)
+    slabs = (np.expand_dims(each, axis) for each in (reference, prediction))
+    assert scanjudge.metrics.ssim(*slabs, (-1000, 1000)) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("value_range", "message"),
+    [([0, 1], "almost wholly outside"), ([2000, 3000], "almost wholly outside"), ([-1e6, 1e6], "a hundredth")],
+)
+def test_a_range_in_another_unit_is_refused(folders, value_range, message):
+    with pytest.raises(ChallengeError, match=message):
+        scanjudge.evaluate(*folders, workers=1, settings={"value_range": value_range})
+
+
+def test_errors_that_would_round_to_zero_need_a_scale(folders, tmp_path):
+    for case in "ab":
+        save(folders[1] / f"{case}.nii.gz", CT / 2000)
+        save(folders[0] / f"{case}.nii.gz", CT / 2000 + 0.001)
+    plain = scanjudge.evaluate(*folders, workers=1).scores
+    for settings in ({}, {"scale": 2}):
+        with pytest.raises(ChallengeError, match=r"four decimals.* MSE .*values\.$"):
+            scanjudge.evaluate(*folders, workers=1, output=tmp_path / "out", settings=settings)
+    scaled = scanjudge.evaluate(*folders, workers=1, output=tmp_path / "out", settings={"scale": 100}).scores
+    assert scaled == pytest.approx(plain | {"MAE": 0.1, "MSE": 0.01})

@@ -1,7 +1,7 @@
 """How close two images of intensities are, voxel by voxel: MAE, MSE, PSNR and SSIM, as SynthRAD defines them.
 
-Images are 2D or 3D, in any axis order. `roi` is a mask of the same shape, and without it every voxel counts. The work
-goes plane by plane in float64, so it needs little memory beyond the images.
+Images are 2D or 3D, in any axis order, and one with an axis of length 1 is 2D. `roi` is a mask of the same shape, and
+without it every voxel counts. The work goes plane by plane in float64, so it needs little memory beyond the images.
 """
 
 from __future__ import annotations
@@ -19,6 +19,11 @@ from scanjudge.metrics.compiled import kernel
 
 MAX_PSNR_DB = 100.0
 _K1, _K2 = 0.01, 0.03
+_CLIPPED_PER_KEPT = 10  # a soft-tissue window of a CT scan clips fewer
+
+
+class OutOfRangeError(ValueError):
+    """Clipping would leave so little of the reference that unrelated images look alike."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class _Stack:
             raise ValueError(f"expected 2D or 3D arrays of one shape, got {shapes}")
         if not inside.any():
             raise ValueError("there is no voxel to score: the images or roi are empty")
+        if reference.ndim == 3 and 1 in reference.shape:
+            flat = reference.shape.index(1)
+            reference, prediction, inside = (each.squeeze(flat) for each in (reference, prediction, inside))
         axes = np.argsort(-np.abs(reference.strides))
         x, y, inside = (np.array(each.transpose(axes), ndmin=3, copy=None) for each in (reference, prediction, inside))
         return cls(x, y, inside, reference.ndim)
@@ -48,6 +56,22 @@ class _Stack:
             if not (np.isfinite(x).all() and np.isfinite(y).all()):
                 raise ValueError("reference and prediction must be finite")
             yield x.astype(np.float64, order="C"), y.astype(np.float64, order="C"), inside.copy(order="C")
+
+
+def _require_in_range(stack: _Stack, value_range: tuple[float, float]) -> None:
+    """Voxels at an end of the range, such as a background of 0, count for neither side."""
+    low, high = value_range
+    kept = clipped = 0
+    for plane, inside in zip(stack.reference, stack.roi, strict=True):
+        values = plane[inside]
+        kept += int(np.count_nonzero((values > low) & (values < high)))
+        clipped += int(np.count_nonzero((values < low) | (values > high)))
+        if kept * _CLIPPED_PER_KEPT >= stack.reference.size:
+            return
+    if clipped > kept * _CLIPPED_PER_KEPT:
+        raise OutOfRangeError(
+            f"the reference lies almost wholly outside value_range {value_range}; give it in its unit"
+        )
 
 
 def _width(value_range: tuple[float, float]) -> float:
@@ -85,9 +109,12 @@ def psnr(
 ) -> float:
     """10 log10(width of the range² / MSE) in dB, with both images clipped to the range; higher is better.
 
-    The result is at most `max_db`, which is what an exact match gets.
+    The result is at most `max_db`, which is what an exact match gets. A reference that lies almost wholly outside the
+    range is refused.
     """
-    width, error = _width(value_range), _mean_error(_Stack.of(reference, prediction, roi), 2, value_range)
+    stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
+    _require_in_range(stack, value_range)
+    error = _mean_error(stack, 2, value_range)
     return min(10 * math.log10(width**2 / error), max_db) if error else max_db
 
 
@@ -151,7 +178,7 @@ def ssim(
 
     Both images are clipped to the range, lowered so that it starts at 0, and set to 0 outside `roi`. The rest is
     scikit-image's default: a uniform window (a cube in 3D), sample covariance, K1 0.01 and K2 0.03. The mean is over
-    the voxels of `roi` whose window lies within the image.
+    the voxels of `roi` whose window lies within the image. A reference almost wholly outside the range is refused.
     """
     stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
     if window < 3 or window % 2 == 0:
@@ -159,6 +186,7 @@ def ssim(
     centres = ssim_voxels(stack.roi if stack.ndim == 3 else stack.roi[0], window)
     if not centres:
         raise ValueError(f"no voxel to score lies {window // 2} voxels from every face of the image")
+    _require_in_range(stack, value_range)
     depth, total = window if stack.ndim == 3 else 1, 0.0
     sums = np.zeros((stack.reference.shape[1], 4, stack.reference.shape[2]))
     in_window: deque[tuple[Array, Array, Array]] = deque()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -15,7 +18,10 @@ from scanjudge.tasks.metric import metric
 
 @dataclass(frozen=True)
 class ImagePair:
-    """What a metric is given. The images and the boolean `roi` are (i, j, k), or (i, j) in 2D, and are not clipped."""
+    """What a metric is given. The images and the boolean `roi` are (i, j, k), or (i, j) in 2D, and are not clipped.
+
+    They are read-only. The images and `value_range` have been multiplied by the task's `scale`.
+    """
 
     case: str
     reference: Array
@@ -23,6 +29,7 @@ class ImagePair:
     roi: Array
     spacing_mm: tuple[float, ...]
     value_range: tuple[float, float]
+    largest_error: float = math.inf  # under `on_missing: worst`, what a missing case gets
 
     @property
     def range_width(self) -> float:
@@ -43,12 +50,23 @@ class SsimSettings(Settings):
     ssim_window: Annotated[int, AfterValidator(_odd)] = Field(7, ge=3, le=51, description="voxels along each axis")
 
 
+@contextmanager
+def _range_blamed(case: str) -> Iterator[None]:
+    from scanjudge.metrics.intensity import OutOfRangeError
+
+    try:
+        yield
+    except OutOfRangeError:
+        cause = "the reference lies almost wholly outside value_range"
+        raise GroundTruthError(Finding(case, cause, fix="Give the range in the references' unit.")) from None
+
+
 @metric("synthesis", key="MAE", higher_is_better=False, best=0.0, worst=lambda pair: pair.range_width)
 def mae(pair: ImagePair) -> float:
     """Mean absolute difference, unclipped"""
     from scanjudge.metrics import intensity
 
-    return intensity.mae(pair.reference, pair.prediction, roi=pair.roi)
+    return min(intensity.mae(pair.reference, pair.prediction, roi=pair.roi), pair.largest_error)
 
 
 @metric("synthesis", key="MSE", higher_is_better=False, best=0.0, worst=lambda pair: pair.range_width**2)
@@ -56,7 +74,7 @@ def mse(pair: ImagePair) -> float:
     """Mean squared difference, unclipped"""
     from scanjudge.metrics import intensity
 
-    return intensity.mse(pair.reference, pair.prediction, roi=pair.roi)
+    return min(intensity.mse(pair.reference, pair.prediction, roi=pair.roi), pair.largest_error**2)
 
 
 @metric("synthesis", key="PSNR", higher_is_better=True, unit="dB", worst=0.0, settings=PsnrSettings)
@@ -64,7 +82,10 @@ def psnr(pair: ImagePair, settings: PsnrSettings) -> float:
     """Peak signal-to-noise ratio, within the range"""
     from scanjudge.metrics import intensity
 
-    return intensity.psnr(pair.reference, pair.prediction, pair.value_range, roi=pair.roi, max_db=settings.max_psnr_db)
+    with _range_blamed(pair.case):
+        return intensity.psnr(
+            pair.reference, pair.prediction, pair.value_range, roi=pair.roi, max_db=settings.max_psnr_db
+        )
 
 
 @metric("synthesis", key="SSIM", higher_is_better=True, best=1.0, worst=-1.0, settings=SsimSettings)
@@ -75,7 +96,10 @@ def ssim(pair: ImagePair, settings: SsimSettings) -> float:
     if not intensity.ssim_voxels(pair.roi, settings.ssim_window):
         cause = "SSIM's window fits around no voxel of the image or its region of interest"
         raise GroundTruthError(Finding(pair.case, cause, fix="Lower ssim_window."))
-    return intensity.ssim(pair.reference, pair.prediction, pair.value_range, roi=pair.roi, window=settings.ssim_window)
+    with _range_blamed(pair.case):
+        return intensity.ssim(
+            pair.reference, pair.prediction, pair.value_range, roi=pair.roi, window=settings.ssim_window
+        )
 
 
 METRICS = (mae, mse, psnr, ssim)
