@@ -45,7 +45,9 @@ def every_best_outcome(reference, detection_map, connectivity, min_iou):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_matching_and_scores_agree_with_brute_force(seed):
+def test_matching_and_scores_agree_with_brute_force(seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr("scanjudge.metrics.candidates._DENSE_PAIRS", 0)
     rng, connectivity, min_iou = np.random.default_rng(seed), (6, 18, 26)[seed % 3], (0.1, 0.02, 0.25, 0.5)[seed % 4]
     cases = []
     for _ in range(25):
@@ -86,10 +88,12 @@ def test_an_overlap_of_exactly_the_threshold_is_a_hit():
     assert match(find_lesions(reference, 26), Candidates.of(detection_map, 26), 0.1).hits == (0.5,)
 
 
-def test_a_candidate_takes_its_highest_value_and_more_values_than_candidates_are_a_softmax():
+def test_a_candidate_takes_its_highest_value_and_many_values_are_a_softmax():
     uneven = Candidates.of(np.array([[0.25, 0.5, 0, 0.25], [0.25, 0, 0, 0.25]]), 26)
     assert (uneven.confidence.tolist(), uneven.is_softmax) == ([0.5, 0.25], False)
     assert Candidates.of(np.array([[0.25, 0.5, 0, 0.75]]), 26).is_softmax
+    two_values, ramp = (Candidates.of(np.pad([np.arange(1, n + 1) / n], 3), 26) for n in (2, 9))
+    assert (two_values.confidence.tolist(), two_values.is_softmax, ramp.is_softmax) == ([1], False, True)
 
 
 def test_without_any_candidate_nothing_is_found():
@@ -97,3 +101,23 @@ def test_without_any_candidate_nothing_is_found():
     np.testing.assert_array_equal(scored.average_precision(weights), [0, np.nan])
     np.testing.assert_array_equal(scored.sensitivity(1, weights), [0, np.nan])
     np.testing.assert_array_equal(scored.auroc(weights), [0.5, np.nan])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_leaving_a_case_out_improves_no_score(seed):
+    rng = np.random.default_rng(seed)
+
+    def scores(cases):
+        scored, weights = DetectionSet(cases), np.ones((1, len(cases)))
+        found = [scored.sensitivity(rate, weights) for rate in (0, 1, 8)]
+        return np.array([scored.average_precision(weights), scored.auroc(weights), *found])
+
+    cases = []
+    for lesions in (0, 0, 1, 2, 5):
+        hits, false = (tuple(rng.integers(1, 5, n) / 4) for n in (rng.integers(lesions + 1), rng.choice([0, 2, 300])))
+        cases.append(Detections(lesions, hits, false, max((0, *hits, *false))))
+    before = scores(cases)
+    for n in rng.permutation(len(cases)):
+        cases[n] = Detections.worst(cases[n].lesions)
+        assert (scores(cases) <= before + 1e-12).all()
+        before = scores(cases)

@@ -8,7 +8,9 @@ from scipy import ndimage
 import scanjudge
 from boxes import painted
 from scanjudge import ChallengeError, SubmissionError
+from scanjudge.io.source import Source
 from scanjudge.tasks.challenge import load_tasks, task_folders
+from scanjudge.tasks.per_case import Case
 from support import SHARED, TOY_AFFINE, golden, needs_real_data, reorder, save, write_task
 
 PICAI = golden("picai")
@@ -140,7 +142,9 @@ def test_a_map_of_too_many_candidates_is_refused(folders):
 def test_leaving_out_a_healthy_case_costs_more_than_a_false_positive(folders):
     (folders[0] / "c.nii.gz").unlink()
     scores = scanjudge.evaluate(*folders, workers=1, on_missing="worst").scores
-    assert [scores[key] for key in ("AP", "AUROC", "FailedCases")] == pytest.approx([(1 / 2 + 2 / 3) / 3, 1 / 2, 1])
+    assert [scores[key] for key in ("AP", "AUROC", "FailedCases")] == pytest.approx(
+        [(1 / 10_001 + 2 / 10_002) / 3, 1 / 2, 1]
+    )
 
 
 def test_auroc_without_a_healthy_case_is_the_organisers_fault(folders):
@@ -175,3 +179,10 @@ def test_groups_the_report_and_a_ranking(folders, tmp_path):
     assert (first["name"], first["metrics"]["AP"]["value"]) == ("good", pytest.approx(2 / 3))
     low, high = second["metrics"]["AP"]["interval"]
     assert low < SCORES["AP"] < high
+
+
+def test_a_plugin_cannot_change_the_maps(folders):
+    (task,) = load_tasks(task_folders(folders[1]))
+    case = Case("a", task.task.references["a"], (Source.of(folders[0] / "a.nii.gz"),), scanjudge.Limits())
+    ((_, subject),) = task.task.comparer("a")(case).subjects
+    assert not subject.reference.flags.writeable and not subject.prediction.flags.writeable

@@ -12,6 +12,9 @@ from scanjudge.metrics.instances import ObjectPairs
 from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.runs import Runs
 
+_VALUES_PER_CANDIDATE = 8
+_DENSE_PAIRS = 1 << 20
+
 
 def _mask(voxels: Array) -> Mask:
     return LabelMap.from_runs(Runs.from_array(voxels)).mask()
@@ -29,6 +32,7 @@ class Candidates:
     pieces: LabelMap
     confidence: Array
     distinct_values: int
+    marked_share: float  # of the map
 
     @classmethod
     def of(cls, detection_map: Array, connectivity: Connectivity) -> Candidates:
@@ -36,12 +40,13 @@ class Candidates:
         pieces, values = components(_mask(marked), connectivity), detection_map[marked]
         lengths, confidence = pieces.ends - pieces.starts, np.zeros(pieces.sizes().size)
         np.maximum.at(confidence, pieces.labels, np.maximum.reduceat(values, np.cumsum(lengths) - lengths))
-        return cls(pieces, confidence, np.unique(values).size)
+        return cls(pieces, confidence, np.unique(values).size, values.size / detection_map.size)
 
     @property
     def is_softmax(self) -> bool:
-        """Whether the map has more values than candidates, which is how PI-CAI tells a raw softmax."""
-        return self.distinct_values > self.confidence.size
+        """Whether the candidates' values vary, and either vary widely or leave most of the map without background."""
+        allowed = 1 if self.marked_share > 0.5 else _VALUES_PER_CANDIDATE
+        return self.distinct_values > allowed * self.confidence.size
 
 
 def match(lesions: LabelMap, candidates: Candidates, min_iou: float) -> Detections:
@@ -62,12 +67,33 @@ def _assigned(pairs: ObjectPairs, enough: Array) -> Array:
     lesion, candidate = pairs.reference[enough], pairs.prediction[enough]
     if np.unique(lesion).size == np.unique(candidate).size == lesion.size:
         return np.asarray(candidate)
-    from scipy.optimize import linear_sum_assignment
-
-    # Ties are settled as in picai_eval: by its smoothing of IoU, and then by the solver on the whole matrix.
     shared = pairs.shared[enough]
     either = pairs.reference_sizes[lesion] + pairs.prediction_sizes[candidate] - shared
-    gain = np.zeros((pairs.reference_sizes.size, pairs.prediction_sizes.size))
-    gain[lesion, candidate] = 1 + (shared + 1e-8) / (either + 1e-8)
-    rows, columns = linear_sum_assignment(gain, maximize=True)
-    return np.asarray(columns[gain[rows, columns] > 0])
+    gain = 1 + (shared + 1e-8) / (either + 1e-8)  # picai_eval's smoothing, which settles some ties
+    shape = pairs.reference_sizes.size, pairs.prediction_sizes.size
+    solve = _dense_matching if shape[0] * shape[1] <= _DENSE_PAIRS else _sparse_matching
+    return solve(lesion, candidate, gain, shape)
+
+
+def _dense_matching(lesion: Array, candidate: Array, gain: Array, shape: tuple[int, int]) -> Array:
+    """Settles exact ties as picai_eval does, by the same solver on the same matrix."""
+    from scipy.optimize import linear_sum_assignment
+
+    matrix = np.zeros(shape)
+    matrix[lesion, candidate] = gain
+    rows, columns = linear_sum_assignment(matrix, maximize=True)
+    return np.asarray(columns[matrix[rows, columns] > 0])
+
+
+def _sparse_matching(lesion: Array, candidate: Array, gain: Array, shape: tuple[int, int]) -> Array:
+    """Each lesion also gets a column that stands for no candidate. Whole costs keep the solver's sums exact."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    lesions, candidates = shape
+    spare = np.arange(lesions)
+    costs = np.rint((3 - np.concatenate([gain, np.zeros(lesions)])) * 2**32)
+    rows = np.concatenate([lesion, spare]).astype(np.int32)
+    columns = np.concatenate([candidate, candidates + spare]).astype(np.int32)
+    _, taken = min_weight_full_bipartite_matching(csr_array((costs, (rows, columns))))
+    return np.asarray(taken[taken < candidates])

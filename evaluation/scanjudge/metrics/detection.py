@@ -14,6 +14,8 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.metrics.curves import Curve, SortedScores, ratio
 
+MAX_CANDIDATES = 10_000  # in one map
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -23,11 +25,17 @@ class Detections:
     hits: tuple[float, ...]
     false_positives: tuple[float, ...]
     confidence: float  # of the case: its highest candidate's, or 0
+    repeats: int = 1  # how often each false positive counts
 
     @classmethod
     def worst(cls, lesions: int) -> Detections:
-        """Every lesion missed, a false positive at full confidence, and the case itself called wrongly."""
-        return cls(lesions, (), (1.0,), 0.0 if lesions else 1.0)
+        """No map does worse: every lesion missed, all the false positives it may have, and the case called wrongly."""
+        return cls(lesions, (), (1.0,), 0.0 if lesions else 1.0, MAX_CANDIDATES)
+
+    def term(self) -> tuple[object, ...]:
+        """As a result stores it: the fields in order, without a default."""
+        fields = self.lesions, self.hits, self.false_positives, self.confidence
+        return fields if self.repeats == 1 else (*fields, self.repeats)
 
 
 @dataclass(frozen=True)
@@ -43,15 +51,16 @@ class DetectionSet:
         return SortedScores.of(self._lesions > 0, np.array([case.confidence for case in self.cases]))
 
     @cached_property
-    def _sorted_candidates(self) -> tuple[SortedScores, Array]:
-        """With the case of each candidate."""
+    def _sorted_candidates(self) -> tuple[SortedScores, Array, Array]:
+        """With the case of each candidate, and how often it counts."""
         groups = [group for case in self.cases for group in (case.hits, case.false_positives)]
         owner, is_false = np.divmod(np.repeat(np.arange(len(groups)), [len(group) for group in groups]), 2)
-        return SortedScores.of(is_false == 0, np.array([value for group in groups for value in group])), owner
+        repeats = np.where(is_false, np.array([case.repeats for case in self.cases])[owner], 1)
+        return SortedScores.of(is_false == 0, np.array([value for group in groups for value in group])), owner, repeats
 
     def lesion_curve(self, weights: Array) -> Curve:
-        candidates, owner = self._sorted_candidates
-        return candidates.curve(weights.take(owner, axis=1))
+        candidates, owner, repeats = self._sorted_candidates
+        return candidates.curve(weights.take(owner, axis=1) * repeats)
 
     def average_precision(self, weights: Array) -> Array:
         """Over the lesions of all cases; a missed lesion is never recalled. NaN without a lesion."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -68,9 +68,10 @@ class Comparer:
         else:
             prediction, notices, number = np.zeros(reference.shape, np.float32), (), lesions.sizes().size
             detections = Detections.worst(number) if case.failed else Detections(number, (), (), 0.0)
+        reference, prediction = (np.broadcast_to(each, each.shape) for each in (reference, prediction))  # read-only
         subject = DetectionCase(case.name, reference, prediction, self.reader.grid.grid.spacing_mm, detections)
         digest = hashlib.sha256(np.stack([lesions.starts, lesions.ends]).tobytes()).hexdigest()[:16]
-        facts = {"detections": astuple(detections)}
+        facts = {"detections": detections.term()}
         return Comparison([(WHOLE, subject)], digest, [notice.cause for notice in notices], facts)
 
 
@@ -113,7 +114,8 @@ class DetectionTask(CaseTask):
         result.score_subset = lambda cases: {**of_subset(cases), **self._rate_scores(result.cases, cases)}
         found = {case: Detections(*own.facts["detections"]) for case, own in measured.items()}
         for case, own in found.items():
-            counts = {"lesions": own.lesions, "found": len(own.hits), "false_positives": len(own.false_positives)}
+            false_positives = len(own.false_positives) * own.repeats
+            counts = {"lesions": own.lesions, "found": len(own.hits), "false_positives": false_positives}
             of_case = result.cases.values[case]
             of_case[WHOLE] = counts | {"confidence": own.confidence} | of_case[WHOLE]
         if context.report and any(own.lesions for own in found.values()):

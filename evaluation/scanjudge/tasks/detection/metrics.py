@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _BLOCK = 50  # resamples at a time, to bound memory
 
 @dataclass(frozen=True)
 class DetectionCase:
-    """What a metric is given. `reference` is boolean and `prediction` the map, both as (i, j, k)."""
+    """What a metric is given. `reference` is boolean and `prediction` the map, both read-only and (i, j, k)."""
 
     case: str
     reference: Array
@@ -47,15 +47,11 @@ def part_of_rate(rate: float) -> str:
     return f"{rate:g}{_PART_ENDING}"
 
 
-def _as_set(terms: Sequence[Term]) -> DetectionSet:
-    return DetectionSet([Detections(*term[:4]) for term in terms])
-
-
 def scores_of(name: str, part: str | None, terms: Sequence[Term]) -> Callable[[Array], Array]:
     """From `weights[draw, case]` to the score of each draw. Sensitivity's terms end with the stated rates."""
-    scored = _as_set(terms)
+    scored = DetectionSet([Detections(*(term[:-1] if name == "sensitivity" else term)) for term in terms])
     if name == "sensitivity":
-        rates = [rate for rate in terms[0][4] if part in (None, part_of_rate(rate))]
+        rates = [rate for rate in terms[0][-1] if part in (None, part_of_rate(rate))]
         return lambda weights: np.mean([scored.sensitivity(rate, weights) for rate in rates], axis=0)
     return {"ap": scored.average_precision, "auroc": scored.auroc, "score": scored.picai_score}[name]
 
@@ -68,7 +64,7 @@ def _metric(name: str, key: str, description: str, **facts: Any) -> Metric:
             raise ReferencesUnfitError(f"{key} needs {needs} in the ground truth; take {name} out of `metrics`.")
         return float(score)
 
-    facts = {"compute": lambda case: astuple(case.detections), "best": 1.0, "worst": 0.0, **facts}
+    facts = {"compute": lambda case: case.detections.term(), "best": 1.0, "worst": 0.0, **facts}
     return Metric(name=name, key=key, description=description, higher_is_better=True, reduce=reduce, **facts)
 
 
@@ -81,7 +77,7 @@ METRICS = (
         "Sensitivity",
         "Share of the lesions found at stated false positives per case",
         settings=SensitivitySettings,
-        compute=lambda case, settings: (*astuple(case.detections), settings.false_positives_per_case),
+        compute=lambda case, settings: (*case.detections.term(), settings.false_positives_per_case),
     ),
 )
 

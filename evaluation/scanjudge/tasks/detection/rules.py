@@ -12,12 +12,12 @@ from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
+from scanjudge.metrics.detection import MAX_CANDIDATES
 from scanjudge.tasks.rules import Files, GridRules
 
 if TYPE_CHECKING:
     from scanjudge.metrics.candidates import Candidates
 
-MAX_CANDIDATES = 10_000
 _EXTRACT = (
     "Extract candidates first: threshold the map, fill each connected piece with one confidence (such as its highest "
     "probability), and set the rest to 0."
