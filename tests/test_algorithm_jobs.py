@@ -103,7 +103,7 @@ def test_one_zip_holds_every_case(zipped, tmp_path):
 @pytest.mark.parametrize(
     ("contents", "limits", "message"),
     [
-        (lambda data: [data, data], DEFAULT_LIMITS, "duplicate files"),
+        (lambda data: [data, data.replace(b"secret_2.", b"secret_1.")], DEFAULT_LIMITS, "duplicate files"),
         (lambda data: [data[:-30]], DEFAULT_LIMITS, "zip is damaged"),
         (lambda data: [data] * 3, Limits(max_files=4), "too many files"),
     ],

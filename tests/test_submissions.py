@@ -78,18 +78,76 @@ def test_the_references_own_ending_may_be_left_out(toy, send):
     assert send(("c1.nii", GOOD)).scores["Dice_WT"] == DICE
 
 
-def test_the_cases_own_name_wins_over_a_loose_match(send):
-    result = send(("c1.nii", GOOD), ("c1_0000.nii", PERFECT), ("c1.jpg", b"x"))
-    assert result.scores["Dice_WT"] == DICE
-    assert [line.partition(": file went unscored")[0] for line in result.notices] == ["c1.jpg", "c1_0000.nii"]
+SCAN = nifti(REFERENCE.astype(np.int16) * 300 - 1000).to_bytes()
+OTHER_NAMES = ["{}_gt.nii", "{}_0000.nii", "copy of {}.nii", "{} (1).nii", "{}pred.nii", "{}/x.nii", "labelsTs/{}.nii"]
 
 
-def test_an_ending_is_not_ignored_when_that_is_ambiguous(toy, send):
+@pytest.mark.parametrize("name", OTHER_NAMES)
+def test_a_second_file_that_could_be_the_prediction_is_refused(name, send):
+    with pytest.raises(SubmissionError, match="c1: duplicate") as refusal:
+        send(("c1.nii", GOOD), (name.format("c1"), PERFECT), on_missing="worst")
+    assert name.format("c1") in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", OTHER_NAMES)
+def test_a_copy_of_the_truth_stands_in_for_no_prediction(name, toy, send):
+    save(toy[0] / "c2.mha", REFERENCE)
+    with pytest.raises(SubmissionError, match="named in different ways"):
+        send(("c1.nii", GOOD), (name.format("c2"), PERFECT), on_missing="worst")
+
+
+@pytest.mark.parametrize(
+    ("broken", "copy"), [("c1.nii", "c1_copy.nii"), ("c1_pred.nii", "c1.nii"), ("c1_a.nii", "c1_gt.nii")]
+)
+def test_nor_for_a_faulty_one(broken, copy, send):
     with pytest.raises(SubmissionError, match="c1: duplicate"):
-        send(("c1_gt.nii", PERFECT), ("c1_pred.nii", GOOD))
-    save(toy[0] / "c1_mask.mha", REFERENCE)
-    with pytest.raises(SubmissionError, match="no predictions were found"):
-        send(("c1_gt.nii", PERFECT), ("c1_pred.nii", GOOD))
+        send((broken, GOOD[:-9]), (copy, PERFECT))
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "data"),
+    [
+        ("c1.nii", "c1_0000.nii", SCAN),
+        ("c1_seg.nii", "c1.nii", SCAN),
+        ("labels/c1.nii", "images/c1.nii", SCAN),
+        ("c1_model.nii", "c1.jpg", b"x"),
+        ("c1.nii", "old/c1_pred.nii", GOOD),
+    ],
+    ids=range(5),
+)
+def test_a_scan_a_preview_or_the_same_bytes_are_no_second_reading(name, extra, data, send):
+    result = send((name, GOOD), (extra, data))
+    assert result.scores["Dice_WT"] == DICE
+    assert f"being a copy or no valid prediction ({extra})" in result.notices[-1]
+
+
+def test_a_scan_leaves_its_case_missing(toy, send):
+    save(toy[0] / "c2.mha", REFERENCE)
+    result = send(("c1.nii", GOOD), ("c1_0000.nii", SCAN), ("c2_0000.nii", SCAN), on_missing="worst")
+    assert (result.scores["Dice_WT"], result.scores["FailedCases"]) == (DICE / 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("reference", "prediction", "fits"),
+    [
+        ("case-{}_label", "case-{}_detection_map", True),
+        ("case_{}", "unet_case_{}_fold1", True),
+        ("manual_p{}", "auto_p{}", True),
+        ("gt_{}", "pred_{}", True),
+        ("test_{}", "train_{}", False),
+        ("p{}-000", "p{}-001", False),
+    ],
+)
+def test_what_all_names_of_a_side_share_is_no_part_of_the_id(reference, prediction, fits, toy, send):
+    (toy[0] / "c1.nii.gz").unlink()
+    for n in (3, 4):
+        save(toy[0] / f"{reference.format(n)}.mha", REFERENCE)
+    files = (f"{prediction.format(3)}.nii", GOOD), (f"{prediction.format(4)}.nii", PERFECT)
+    if fits:
+        assert send(*files).details["tasks"]["toy"]["per_case"][reference.format(3)]["WT"]["dice"] == DICE
+    else:
+        with pytest.raises(SubmissionError, match="no predictions were found"):
+            send(*files)
 
 
 def test_a_name_that_matches_nothing_gets_an_example_unless_cases_are_hidden(send):
@@ -191,13 +249,13 @@ def test_whole_identifiers(toy, send):
 @pytest.mark.parametrize("names", [("c1.mha", "c1.nii.gz"), ("a/c1.nii", "b/c1.nii"), ("c1.nii", "C1.nii")])
 def test_duplicates_are_refused_even_under_worst(names, send):
     with pytest.raises(SubmissionError, match="c1: duplicate"):
-        send(*((name, GOOD) for name in names), on_missing="worst")
+        send(*zip(names, (GOOD, PERFECT), strict=True), on_missing="worst")
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_one_zip_member_twice(toy):
     with pytest.raises(SubmissionError, match="duplicate"):
-        scanjudge.evaluate(write_zip(toy[1] / "s.zip", [("c1.nii", GOOD)] * 2), toy[0])
+        scanjudge.evaluate(write_zip(toy[1] / "s.zip", [("c1.nii", GOOD), ("c1.nii", PERFECT)]), toy[0])
 
 
 def test_a_ground_truth_folder_in_the_submission_is_never_used(send):
@@ -211,20 +269,18 @@ def test_the_ground_truth_inside_the_input_is_not_a_submission(toy):
         scanjudge.evaluate(toy[0].parent, toy[0])
 
 
-def test_loose_files_win_and_then_the_first_zip(toy):
+def test_zips_and_loose_files_are_one_submission(toy):
     truth, folder = toy
-    write_zip(folder / "b.zip", [("c1.nii", PERFECT)])
+    save(truth / "c2.mha", REFERENCE)
     write_zip(folder / "a.zip", [("c1.nii", GOOD)])
-    write_loose(folder, [("notes.csv", b"x"), ("screenshot.png", b"x")])
-    result = scanjudge.evaluate(folder, truth)
-    assert (result.scores["Dice_WT"], result.notices) == (
-        DICE,
-        ["1 zip left unread: only the first zip is read (b.zip)."],
-    )
-    save(folder / "c1.mha", 0 * PREDICTION)
-    result = scanjudge.evaluate(folder, truth)
-    assert result.scores["Dice_WT"] == 0
-    assert "(a.zip, b.zip)" in result.notices[0]
+    write_zip(folder / "b.zip", [("inner.zip", zipped(("c2.nii", GOOD)))])
+    write_zip(folder / "code.zip", [("../train.py", b"x")])
+    write_loose(folder, [("a/c1.nii", GOOD)])
+    result = scanjudge.evaluate(folder, truth, workers=2)
+    assert (result.scores["Dice_WT"], result.notices) == (DICE, [])
+    write_loose(folder, [("c2.nii", PERFECT)])
+    with pytest.raises(SubmissionError, match=r"c2: duplicate.*\(c2\.nii, b\.zip/inner\.zip/c2\.nii\)"):
+        scanjudge.evaluate(folder, truth)
 
 
 def raw_zip(path, packed, size, crc, method, flags=0):
@@ -323,7 +379,12 @@ def test_all_problems_come_in_one_message(toy, send):
         save(toy[0] / f"c{n}.mha", REFERENCE)
     with pytest.raises(SubmissionError) as refusal:
         send(
-            *[("c1.nii", GOOD), ("a/c3.nii", GOOD), ("b/c3.nii", GOOD), ("c4.nii", nifti(PREDICTION[1:]).to_bytes())],
+            *[
+                ("c1.nii", GOOD),
+                ("a/c3.nii", GOOD),
+                ("b/c3.nii", PERFECT),
+                ("c4.nii", nifti(PREDICTION[1:]).to_bytes()),
+            ],
             *[("c5.nii", nifti(PREDICTION * 9).to_bytes()), ("c6.nii", GOOD[:-9])],
         )
     *lines, last = str(refusal.value).splitlines()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import re
@@ -14,7 +15,7 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, Finding, LimitError
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError
 from scanjudge.core.limits import Limits
 from scanjudge.io.source import ZIP_METHODS, Source, ZipMember, user_id
 
@@ -32,17 +33,24 @@ class Listing:
 
 
 class _ScratchFile:
-    """A temporary file that lasts while this process holds a `Source` in it. A copy in a worker owns nothing."""
+    """A temporary file that lasts while this process holds a `Source` in it. A copy in a worker owns nothing.
+
+    Where workers can reach it through /proc it has no name, so that it goes with the process, however that ends.
+    """
 
     def __init__(self) -> None:
         handle, name = tempfile.mkstemp(".zip", "scanjudge-")
-        os.close(handle)
-        self.path = Path(name)
-        weakref.finalize(self, _remove, self.path, os.getpid())
+        self.path = Path(f"/proc/{os.getpid()}/fd/{handle}")
+        if self.path.exists() and self.path.samefile(name):
+            Path(name).unlink()
+        else:
+            self.path = Path(name)
+        weakref.finalize(self, _remove, handle, Path(name), os.getpid())
 
 
-def _remove(path: Path, owner: int) -> None:
+def _remove(handle: int, path: Path, owner: int) -> None:
     if os.getpid() == owner:
+        os.close(handle)
         path.unlink(missing_ok=True)
 
 
@@ -91,15 +99,17 @@ def list_zip(path: Path, limits: Limits) -> Listing:
 
 def list_inner_zip(member: Source, limits: Limits) -> Listing:
     """A zip is read from its end and at many places, so one inside another is first copied to a temporary file."""
-    fix = "Put the files themselves in one zip."
     try:
         scratch = _ScratchFile()
-        if member.size > shutil.disk_usage(scratch.path).free // 2:
-            raise LimitError("there is no room to unpack the zip inside the zip", f"{member.size} bytes", fix)
+        if member.size > shutil.disk_usage(tempfile.gettempdir()).free // 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with member.open() as reader, scratch.path.open("wb") as copy:
             copy.writelines(reader)
     except OSError as error:
-        raise BadFileError("the zip inside the zip cannot be unpacked", str(error.strerror), fix) from None
+        raise ChallengeError(
+            f"A zip inside the zip cannot be copied to the temporary folder: {error.strerror}. "
+            "Give TMPDIR more room, or put the files themselves in one zip."
+        ) from None
     listing = list_zip(scratch.path, limits)
     return replace(listing, files=[replace(file, scratch=scratch) for file in listing.files])
 

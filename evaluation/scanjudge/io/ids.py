@@ -8,7 +8,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
-from scanjudge.io.names import ARRAY_SUFFIXES, IMAGE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, UNREAD_VOLUME_SUFFIXES
+from scanjudge.io.names import (
+    ARRAY_SUFFIXES,
+    IMAGE_SUFFIXES,
+    UNREAD_PICTURE_SUFFIXES,
+    UNREAD_VOLUME_SUFFIXES,
+    names_output,
+)
 
 UNKNOWN = -1  # the place of an id that fits no case, or several
 SEPARATORS = "-_. "  # between the words of a name
@@ -16,7 +22,8 @@ SEPARATORS = "-_. "  # between the words of a name
 _ENDINGS = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES, *UNREAD_VOLUME_SUFFIXES, *UNREAD_PICTURE_SUFFIXES, ".dicom", ".svs")
 _ENDING = re.compile(rf"(?<=[^/])(?:\.ome)?(?:{'|'.join(map(re.escape, _ENDINGS))})+$", re.IGNORECASE)
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
-_NUMBER = re.compile("[1-9]")  # `_0000` numbers nothing
+_NUMBER = re.compile(r"\d+")
+_CHANNEL = "0000"  # nnU-Net's first, which numbers no case
 
 
 def tidy(text: str) -> str:
@@ -58,13 +65,23 @@ def between(name: str, ends: tuple[str, str]) -> str:
     return name.removeprefix(ends[0]).removesuffix(ends[1])
 
 
-def numbers_differ(ends: tuple[str, str], other_ends: tuple[str, str]) -> bool:
-    """Whether both sides drop a number at one end: `p1_visit1` and `p1_visit2` are not one case."""
-    pairs = zip(ends, other_ends, strict=True)
-    return any(end != other and _NUMBER.search(end) and _NUMBER.search(other) for end, other in pairs)
+def may_replace(ends: tuple[str, str], core: str, case_ends: tuple[str, str]) -> bool:
+    """Whether `core` between `ends` can be the case that has it between `case_ends`.
+
+    Other numbers make another case (`p1_visit2`), and so do other words around a mere number (`train_1` for `test_1`),
+    unless they tell a prediction from its reference (`pred_1` for `gt_1`).
+    """
+    for pair in zip(ends, case_ends, strict=True):
+        numbers, case_numbers = (set(_NUMBER.findall(end)) - {_CHANNEL} for end in pair)
+        if numbers and case_numbers and numbers != case_numbers:
+            return False
+    if not (core.isdigit() and any(ends) and any(case_ends)):
+        return True
+    return any(map(names_output, re.split(r"[\W_]", " ".join((*ends, *case_ends)))))
 
 
-def _index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
+def index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
+    """Spelling -> its place, or `UNKNOWN` if it has several."""
     places: dict[str, int] = {}
     for place, spelling in spellings:
         if places.setdefault(spelling, place) != place:
@@ -72,7 +89,7 @@ def _index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
     return places
 
 
-def _tails(path: str) -> Iterator[str]:
+def tails(path: str) -> Iterator[str]:
     """`a/b/c`, `b/c` and `c`."""
     while path:
         yield path
@@ -95,7 +112,7 @@ class Ids:
 
     @cached_property
     def _by_id(self) -> dict[str, int]:
-        return _index(enumerate(self._ids))
+        return index(enumerate(self._ids))
 
     @cached_property
     def _paths(self) -> list[str]:
@@ -106,11 +123,11 @@ class Ids:
 
     @cached_property
     def _by_path(self) -> dict[str, int]:
-        return _index(enumerate(self._paths))
+        return index(enumerate(self._paths))
 
     @cached_property
     def _by_tail(self) -> dict[str, int]:
-        return _index((place, tail) for place, path in enumerate(self._paths) if "/" in path for tail in _tails(path))
+        return index((place, tail) for place, path in enumerate(self._paths) if "/" in path for tail in tails(path))
 
     def place(self, text: str) -> int:
         """The position in `cases` of the case that `text` names, or `UNKNOWN`."""
@@ -120,7 +137,7 @@ class Ids:
         if spelling in self._by_id:
             return self._by_id[spelling]
         path = spelling.casefold()
-        for tail in _tails(path):
+        for tail in tails(path):
             if tail in self._by_path:
                 return self._by_path[tail]
         return self._by_tail.get(path, UNKNOWN)
@@ -139,9 +156,10 @@ class Ids:
             return places
         names = [folded(text).rpartition("/")[2] for text in texts]
         for case_ends in shared_ends(self._paths):
-            cores = _index(enumerate(between(path, case_ends) for path in self._paths))
+            cores = index(enumerate(between(path, case_ends) for path in self._paths))
             for ends in shared_ends(names):
                 found = [cores.get(between(name, ends), UNKNOWN) for name in names]
-                if any(place != UNKNOWN for place in found) and not numbers_differ(ends, case_ends):
+                matched = (name for name, place in zip(names, found, strict=True) if place != UNKNOWN)
+                if any(may_replace(ends, between(name, ends), case_ends) for name in matched):
                     return found
         return places

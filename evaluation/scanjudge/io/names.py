@@ -22,7 +22,8 @@ _SUFFIXES = IMAGE_SUFFIXES + ARRAY_SUFFIXES
 _INNER_SUFFIXES = tuple(suffix for suffix in _SUFFIXES if suffix not in (".mgz", ".mgh", ".hdr", ".hdr.gz"))
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
 _LABEL_WORDS = r"seg|segmentation|labels?|labelmap|mask|gt|truth|ground_?truth"
-_OUTPUT_WORDS = rf"{_LABEL_WORDS}|pred|prediction|predicted|output|result"
+_PREDICTION_WORDS = r"pred|prediction|predicted|output|result"
+_OUTPUT_WORDS = rf"{_LABEL_WORDS}|{_PREDICTION_WORDS}"
 
 
 def _file_name(name: str) -> str:
@@ -70,6 +71,26 @@ def names_labels(stem: str) -> bool:
 def names_output(stem: str) -> bool:
     """Likewise in a submission, where `prediction` and `output` count too."""
     return re.fullmatch(_OUTPUT_WORDS, stem, re.IGNORECASE) is not None
+
+
+def _last_word(stem: str) -> str:
+    return re.split(r"[\W_]", stem.lower())[-1]
+
+
+def ends_as_prediction(stem: str) -> bool:
+    return re.fullmatch(_PREDICTION_WORDS, _last_word(stem)) is not None
+
+
+def ends_as_mask(stem: str) -> bool:
+    return _last_word(stem) in ("seg", "segmentation", "mask")
+
+
+def ends_as_labels(stem: str) -> bool:
+    return re.fullmatch(r"labels?(t[rs])?", _last_word(stem)) is not None
+
+
+def ends_as_truth(stem: str) -> bool:
+    return re.fullmatch(r"gts?|(ground)?truth|ref(erence)?s?", _last_word(stem)) is not None
 
 
 def is_image(name: str) -> bool:

@@ -20,6 +20,7 @@ from scanjudge.core.errors import BadFileError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
 from scanjudge.io.atomic import write_json
 from scanjudge.io.folders import children
+from scanjudge.io.ids import case_id
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.io.text import parse_json
@@ -32,8 +33,8 @@ from scanjudge.tasks.rules import Claim, ImageRules, Rules
 INDEX = "predictions.json"
 _MAX_INDEX_BYTES = 1 << 25  # about 10,000 jobs
 _NAME_FIELD = "input_image_name"  # where a JSON input, such as a prompt, names its case
-# An input keeps the name that it was uploaded under. These are the endings that scanjudge itself never reads.
-_UPLOAD_ENDING = re.compile(r"\.(jpe?g|ome|svs|ndpi|mrxs|vms|vmu|scn|bif|dcm|e2e|fda|fds|json|txt)$", re.IGNORECASE)
+# An input keeps the name that it was uploaded under. These are the endings that `case_id` leaves on.
+_UPLOAD_ENDING = re.compile(r"\.(ome|ndpi|mrxs|vms|vmu|scn|bif|e2e|fda|fds|json|txt)$", re.IGNORECASE)
 _CHANNEL_ENDING = re.compile(r"(_\d{4}|-t1n|-t1c|-t2w|-t2f)$")
 
 
@@ -135,8 +136,8 @@ def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
     """The name under which the task takes this job's output with this suffix, if it takes one."""
     names = set()
     for uploaded in (name for value in job.inputs for name in value.names()):
-        stem = split_name(uploaded)[0]
-        bare = split_name(_UPLOAD_ENDING.sub("", stem))[0]
+        stem = case_id(split_name(uploaded)[0])
+        bare = case_id(_UPLOAD_ENDING.sub("", stem))
         # A multi-channel case has one input per channel, each named after the case plus an ending.
         candidates = [each + suffix for each in (stem, bare, _CHANNEL_ENDING.sub("", bare))]
         names.update([name for name in candidates if task.claims(name) > Claim.LOOSE][:1])

@@ -1,20 +1,22 @@
-"""Finds a submission's files: loose ones at any depth, or else the members of the first zip, or of a zip in that."""
+"""Finds a submission's files: loose ones at any depth, the members of its zips, and those of the zips in them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, excerpt
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
-from scanjudge.io.archive import Listing, list_inner_zip, list_zip
+from scanjudge.io.archive import list_inner_zip, list_zip
+from scanjudge.io.ids import tails
 from scanjudge.io.images import with_data_file
 from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
 from scanjudge.io.source import Source, user_id
-from scanjudge.tasks.rules import Claim
+from scanjudge.tasks.rules import distinct
 
 _REFERENCE_FOLDERS = {"ground_truth", "ground-truth"}
 
@@ -35,7 +37,7 @@ def unreadable_folder(folder: Path, error: OSError) -> ChallengeError:
 
 def discover(
     location: Path,
-    claim_on: Callable[[str], Claim],
+    is_wanted: Callable[[str], bool],
     limits: Limits,
     *,
     exclude: Collection[Path] = (),
@@ -43,7 +45,7 @@ def discover(
 ) -> Submission:
     """List the submission at `location`, a folder or a single file.
 
-    `claim_on` gives the strongest claim of any task on a file name. Folders in `exclude` are not entered.
+    `is_wanted` says whether any task could take a file of that name. Folders in `exclude` are not entered.
     """
     found = Submission()
     root = location.resolve()
@@ -57,50 +59,79 @@ def discover(
     except OSError as error:
         raise unreadable_folder(Path(error.filename or location), error) from None
 
-    def is_prediction(name: str) -> bool:
-        return claim_on(name) > Claim.LOOSE or split_name(name)[1] in VOLUME_SUFFIXES
-
     def admit(file: Source) -> bool:
         if fault := file_fault(file.path, root, follow_links):
             found.problems.append(Finding(file.name, fault, fix="Send the file itself."))
         return not fault
 
-    files = _without_extras(files, found)
-    archive = _zip_to_read(files, is_prediction, found)
-    if archive is None:
-        to_open = [file for file in files if is_prediction(file.name) or claim_on(file.name)]
-        refused = {file.name for file in to_open if not admit(file)}
-        found.files = join_data_files([file for file in files if file.name not in refused], admit)
-    elif admit(archive):
-        try:
-            listing = list_zip(archive.path, limits)
-            files = _members(listing, found)
-            if inner := _zip_to_read(files, is_prediction, found):
-                archive = inner
-                files = _members(list_inner_zip(inner, listing.limits_left), found)
-            found.files = join_data_files(files, lambda _: True)
-        except BadFileError as error:
-            found.problems.append(error.about(archive.name))
+    def may_be_opened(name: str) -> bool:
+        return _is_zip(name) or split_name(name)[1] in VOLUME_SUFFIXES or is_wanted(name)
+
+    files = [file for file in _without_extras(files, found) if not may_be_opened(file.name) or admit(file)]
+    loose = _Package("", join_data_files([file for file in files if not _is_zip(file.name)], admit))
+    packages = [loose, *_zips([file for file in files if _is_zip(file.name)], limits, found)]
+    if len(packages) == 1:
+        found.files = loose.files
+        return found
+    # A zip of something else, such as code, may have links and the like.
+    in_use = [package for package in packages if any(map(is_wanted, package.names()))]
+    found.problems += [problem for package in in_use or packages for problem in package.problems]
+    found.files = _merged(packages, is_wanted, name_zips=len(in_use) > 1)
     return found
 
 
-def _zip_to_read(files: list[Source], is_prediction: Callable[[str], bool], found: Submission) -> Source | None:
-    zips = [file for file in files if file.name.lower().endswith(".zip")]
-    if not zips:
-        return None
-    if any(is_prediction(file.name) for file in files):
-        chosen, unread, reason = None, zips, "loose prediction files take precedence"
-    else:
-        chosen, unread, reason = zips[0], zips[1:], "only the first zip is read"
-    if unread:
-        cause = f"{count(len(unread), 'zip')} left unread: {reason}"
-        found.notices.append(Finding("", cause, excerpt(file.name for file in unread)))
-    return chosen
+@dataclass(frozen=True)
+class _Package:
+    """The loose files, or one zip's."""
+
+    name: str
+    files: list[Source]
+    problems: Sequence[Finding] = ()
+
+    def names(self) -> list[str]:
+        return [*(file.name for file in self.files), *(problem.subject for problem in self.problems)]
 
 
-def _members(listing: Listing, found: Submission) -> list[Source]:
-    found.problems += listing.problems
-    return _without_extras(listing.files, found)
+def _is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def _zips(archives: list[Source], limits: Limits, found: Submission) -> Iterator[_Package]:
+    """The zips share the limits. One that cannot be listed may hold predictions, so it is a problem."""
+    pending = deque((archive.name, archive) for archive in archives)
+    while pending:
+        name, archive = pending.popleft()
+        try:
+            listing = list_inner_zip(archive, limits) if archive.member else list_zip(archive.path, limits)
+        except BadFileError as error:
+            found.problems.append(error.about(name))
+            return
+        limits = listing.limits_left
+        files = _without_extras(listing.files, found)
+        if not archive.member:
+            pending.extend((f"{name}/{file.name}", file) for file in files if _is_zip(file.name))
+            files = [file for file in files if not _is_zip(file.name)]
+        yield _Package(name, join_data_files(files, lambda _: True), listing.problems)
+
+
+def _merged(packages: list[_Package], is_wanted: Callable[[str], bool], name_zips: bool) -> list[Source]:
+    """Without a file that an earlier package has too, with the same bytes and at most other folders around it."""
+    merged: list[Source] = []
+    by_name: dict[str, Source] = {}
+    by_tail = defaultdict[str, list[Source]](list)
+    for package in packages:
+        new = []
+        for file in package.files:
+            namesakes = [*by_tail[file.name], *(by_name[tail] for tail in tails(file.name) if tail in by_name)]
+            if not (is_wanted(file.name) and any(len(distinct([file, other])) == 1 for other in set(namesakes))):
+                new.append(file)
+        for file in new:
+            by_name[file.name] = file
+            for tail in tails(file.name):
+                by_tail[tail].append(file)
+        prefix = f"{package.name}/" if name_zips and package.name else ""
+        merged += [replace(file, name=prefix + file.name) for file in new]
+    return merged
 
 
 def join_data_files(files: list[Source], admit: Callable[[Source], bool]) -> list[Source]:

@@ -17,8 +17,8 @@ from scanjudge.tasks.rules import Assignment, Claim, Rules
 _OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
 
-def wanted_by(rules: Sequence[Rules]) -> Callable[[str], Claim]:
-    return lambda name: max(task.claims(name) for task in rules)
+def wanted_by(rules: Sequence[Rules]) -> Callable[[str], bool]:
+    return lambda name: any(task.could_take(name) or task.claims(name) for task in rules)
 
 
 @dataclass
@@ -78,7 +78,11 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
                     Finding("", f"no file was found for task {task.id}", _example(task), task.instructions()[0])
                 )
             continue
-        assignment = validation.entered[task.id] = task.assign(routed[task.id])
+        taken = task.without_extras(routed[task.id], limits)
+        assignment = validation.entered[task.id] = task.assign(taken)
+        if extras := sorted(file.name for file in set(routed[task.id]).difference(taken)):
+            cause = f"{count(len(extras), 'file')} went unscored, being a copy or no valid prediction"
+            assignment.notices.append(Finding("", cause, excerpt(extras)))
         for case, files in list(assignment.cases.items()):
             try:
                 task.inspect(case, files, limits)
@@ -96,7 +100,7 @@ def _route(
     routed: dict[str, list[Source]] = {task.id: [] for task in rules}
     strays = []
     for file in files:
-        claims = {task.id: claim for task in rules if (claim := task.claims(file.name)) is not Claim.NONE}
+        claims = {task.id: claim for task in rules if (claim := task.claims(file.name)) or task.could_take(file.name)}
         folders = file.name.casefold().split("/")[:-1]
         by_folder = [task for folder in folders for task in claims if task.casefold() == folder][-1:]
         if not by_folder and not set(folders).isdisjoint(task.id.casefold() for task in rules):
@@ -105,7 +109,7 @@ def _route(
         takers = by_folder or [task for task, claim in claims.items() if claim == max(claims.values())]
         if len(takers) == 1:
             routed[takers[0]].append(file)
-        elif takers and not split_unread(file.name)[1]:
+        elif any(claims.values()) and not split_unread(file.name)[1]:
             fix = f"Put it in a folder named after its task: {excerpt(takers)}."
             problems.append(Finding(file.name, "several tasks have a case of this name", fix=fix))
         else:

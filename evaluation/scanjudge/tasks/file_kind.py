@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from scanjudge.core.errors import (
     BadFileError,
-    Finding,
     blame_ground_truth,
     blame_plugin,
     blame_submission,
@@ -26,12 +26,13 @@ from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, MetricNames
 from scanjudge.io.folders import children
+from scanjudge.io.ids import UNKNOWN, Ids
 from scanjudge.io.source import Source
 from scanjudge.results.cases import WHOLE
 from scanjudge.tasks.kind import Definition, Kind
 from scanjudge.tasks.metric import Metric
 from scanjudge.tasks.per_case import Case, CaseTask, Comparison
-from scanjudge.tasks.rules import Assignment, Claim, Files, Rules, duplicate
+from scanjudge.tasks.rules import CaseFileRules, Files
 
 Read = Callable[[bytes], Any]
 
@@ -45,33 +46,21 @@ class FilePair:
     prediction: Any | None
 
 
-class FileRules(Rules):
+class FileRules(CaseFileRules):
     """One file per case. `check` can apply these without the kind's code, which a manifest never brings."""
 
-    cases: list[str]
+    cases: Annotated[
+        list[str], AfterValidator(lambda cases: sorted(cases))
+    ]  # the ground truth's order may follow the answers
     suffix: str = ""
     max_bytes: int = 1 << 26
 
-    def _case_of(self, name: str) -> str | None:
+    def case_names(self) -> list[str]:
+        return self.cases
+
+    def stem(self, name: str) -> str:
         leaf = name.rpartition("/")[2]
-        stem = leaf[: len(leaf) - len(self.suffix)]
-        return stem if leaf.lower().endswith(self.suffix) and stem in self.cases else None
-
-    def claims(self, name: str) -> Claim:
-        return Claim.NONE if self._case_of(name) is None else Claim.EXACT
-
-    def assign(self, files: Sequence[Source]) -> Assignment:
-        assignment, by_case = Assignment(), defaultdict(list)
-        for file in files:
-            by_case[self._case_of(file.name)].append(file)
-        for case in self.cases:
-            if len(by_case[case]) > 1:
-                assignment.problems.append(duplicate(case, by_case[case]))
-            elif by_case[case]:
-                assignment.cases[case] = tuple(by_case[case])
-            else:
-                assignment.fail(case, [Finding(case, "prediction is missing", fix=self.instructions()[0])])
-        return assignment
+        return leaf[: len(leaf) - len(self.suffix)] if leaf.lower().endswith(self.suffix) else ""
 
     def inspect(self, case: str, files: Files, limits: Limits) -> None:
         if not 0 < files[0].size <= self.max_bytes:
@@ -142,10 +131,13 @@ def _load(definition: Definition, suffix: str, read: Read) -> FileTask:
     folder, spec = definition.folder, definition.spec(FileSpec)
     paths = [path for path in children(folder.data) if path.name.lower() not in (MANIFEST_FILE, GROUPS_FILE)]
     found = {path.name[: -len(suffix)]: path for path in paths if path.name.lower().endswith(suffix)}
-    cases = list(found) if folder.listed_cases is None or not found else folder.listed_cases
-    with blame_ground_truth(MANIFEST_FILE):
-        if absent := [case for case in cases if case not in found]:
-            raise BadFileError("it lists a case without a reference file", excerpt(absent))
+    cases = list(found)
+    if found and folder.listed_cases is not None:
+        places = Ids(found).places([case.removesuffix(suffix) for case in folder.listed_cases])
+        with blame_ground_truth(MANIFEST_FILE):
+            if absent := [case for case, place in zip(folder.listed_cases, places, strict=True) if place == UNKNOWN]:
+                raise BadFileError("it lists a case without a reference file", excerpt(absent))
+        cases = [cases[place] for place in dict.fromkeys(places)]
     folder.require_cases(len(cases))
     selection = definition.select(spec.metrics or [metric.name for metric in definition.kind.metrics])
     return FileTask(
