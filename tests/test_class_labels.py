@@ -121,6 +121,8 @@ def class_and_confidence(_, scores):
         ("breastmnist", class_and_confidence, savetxt, "a class beside its confidence"),
         ("breastmnist", lambda p, a: class_and_confidence(p, a)[:, ::-1], np.save, "a class beside its confidence"),
         ("breastmnist", lambda _, a: a[:, [1, 1]].round(), table("id,label,pred"), "do not mark one class"),
+        ("breastmnist", lambda _, a: np.eye(2)[a.argmax(axis=1)], table("id,y_pred,label"), "each be the prediction"),
+        ("breastmnist", lambda _, a: a**2, table("id,raw,calibrated"), "each be the prediction .raw, calibrated"),
         ("breastmnist", lambda _, a: a.argmax(axis=1) + 1, np.save, "class labels that count from 0"),
         ("bloodmnist", lambda _, a: a.argmax(axis=1) + 1, np.save, "from 1 to 8, expected whole numbers from 0 to 7"),
         ("bloodmnist", lambda _, a: a.max(axis=1), np.save, "does not hold this dataset's class labels"),
@@ -163,6 +165,11 @@ def test_probabilities_are_refused_where_logits_are_declared(dataset, columns, s
         score(dataset, lambda _, array: array[:, columns], scores="logits")
 
 
+def test_one_corruptions_probabilities_among_logits_are_refused(score):
+    with pytest.raises(SubmissionError, match=r"pixelate.npy: scores are probabilities"):
+        score(change=lambda part, a: a[:, 1] if part == "pixelate" else logit(a[:, 1]), scores="logits")
+
+
 def test_the_known_faults_in_tables(tmp_path):
     fault_inputs.savetxt_csv(tmp_path)
     result = scanjudge.evaluate(tmp_path / "in", tmp_path / "gt", workers=1)
@@ -183,7 +190,6 @@ CLEAN_BREAST = fixtures.predictions("breastmnist", 0)["clean"]
 @pytest.mark.parametrize(
     ("change", "spec", "words"),
     [
-        (repeating(lambda a: a), {}, "repeats the clean one"),
         (repeating(lambda a: a.argmax(axis=1)), {}, "repeats the clean one"),
         (
             lambda p, a: np.tile(CLEAN_BREAST[:, 1], 5).astype("f4") if p == "pixelate" else a,
@@ -192,7 +198,7 @@ CLEAN_BREAST = fixtures.predictions("breastmnist", 0)["clean"]
         ),
         (lambda _, a: a * (0, 1), {}, "only the last column counts"),
         (lambda _, a: a.max(axis=1) * 0.99 + 0.01, {}, "every clean image is given the same class"),
-        (lambda p, a: a[:, 1] if p == "pixelate" else logit(a[:, 1]), {"scores": "logits"}, "were read as logits"),
+        (lambda p, a: a[:, 1] / 2 if p == "pixelate" else logit(a[:, 1]), {"scores": "logits"}, "were read as logits"),
     ],
 )
 def test_notices_on_accepted_arrays(change, spec, words, score):

@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import astuple
 from functools import partial
 
-import numpy as np
-
-from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, excerpt
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.arrays import NPY_MAGIC, Npz, open_npz, read_npy
 from scanjudge.io.source import Source
+from scanjudge.tasks.medmnist_c.consistency import Agreement, require_consistent
 from scanjudge.tasks.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES
 from scanjudge.tasks.medmnist_c.remarks import Remark, notices
 from scanjudge.tasks.medmnist_c.tables import score_table
@@ -24,18 +23,17 @@ from scanjudge.tasks.rules import Files
 
 _TEXT_BYTES_PER_VALUE = 64  # 18 digits and an exponent, in UTF-16
 _SLACK_BYTES = 1 << 20
-_RERUN_NOISE = 1e-6  # by how much a model's scores for the same image may differ
 
 
 def each_part(files: Files, expected: Expectation) -> Iterator[tuple[str, Scores]]:
     """Each part's scores, the clean ones first. Ends by raising `SubmissionError` if any was refused."""
     dataset, problems = DATASETS[expected.dataset], list[Finding]()
     readers: list[tuple[str, Callable[[str, Expectation], Scores]]]
+    agreements: dict[str, Agreement] = {}
     with ExitStack() as stack:
         if len(files) == 1:
-            most = 16 * dataset.classes * sum(map(expected.rows, dataset.parts)) + _SLACK_BYTES
             with blame_submission(files[0].name):
-                bundle = stack.enter_context(open_npz(files[0], most))
+                bundle = stack.enter_context(open_npz(files[0], _most_npz_bytes(expected)))
             readers = [(f"{files[0].name} [{part}]", partial(_from_npz, bundle)) for part in dataset.parts]
         else:
             readers = [(file.name, partial(_from_file, file)) for file in files]
@@ -48,11 +46,16 @@ def each_part(files: Files, expected: Expectation) -> Iterator[tuple[str, Scores
                 continue
             if part == CLEAN:
                 clean = scores
-            elif _repeats(clean, scores):
-                scores = scores.remarking(Remark.REPEATS_CLEAN)
+            else:
+                agreements[part] = Agreement.of(clean.probabilities, scores.probabilities)
+                if agreements[part].repeats_clean:
+                    scores = scores.remarking(Remark.REPEATS_CLEAN)
             yield part, scores
     if problems:
         raise SubmissionError(problems)
+    if expected.check_corruptions:
+        with blame_submission(files[0].name if len(files) == 1 else f"{files[0].name} and its corruptions"):
+            require_consistent(agreements)
 
 
 def verify(job: Job[Expectation], _: Runtime) -> Record:
@@ -63,22 +66,48 @@ def verify(job: Job[Expectation], _: Runtime) -> Record:
     return {"notices": [astuple(notice) for notice in notices(job.case, DATASETS[job.plan.dataset], remarks)]}
 
 
-def _repeats(clean: Scores, corrupted: Scores) -> bool:
-    columns = min(clean.probabilities.shape[1], corrupted.probabilities.shape[1])  # one may lack class 0
-    original, blocks = clean.probabilities[:, -columns:], np.split(corrupted.probabilities[:, -columns:], SEVERITIES)
-    return all(
-        np.allclose(block[rows], original[rows], rtol=0, atol=_RERUN_NOISE)
-        for rows in (np.s_[:64], np.s_[:])  # a few rows mostly tell
-        for block in blocks
-    )
+def could_be_scored(file: Source, part: str | None, expected: Expectation) -> bool:
+    """Whether a file holds acceptable scores for `part` or, without one, is an .npz with clean scores."""
+    try:
+        if part:
+            _from_file(file, part, expected)
+        else:
+            with open_npz(file, _most_npz_bytes(expected)) as bundle:
+                _from_npz(bundle, CLEAN, expected)
+    except BadFileError:
+        return False
+    return True
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[- .]", "_", name.strip().lower())
+
+
+def mentions(name: str, part: str) -> bool:
+    return f"_{part}_" in f"_{plain(name)}_"
+
+
+def _most_npz_bytes(expected: Expectation) -> int:
+    dataset = DATASETS[expected.dataset]
+    return 16 * dataset.classes * sum(map(expected.rows, dataset.parts)) + _SLACK_BYTES
 
 
 def _from_npz(bundle: Npz, part: str, expected: Expectation) -> Scores:
-    names = [name for name in bundle.names if re.sub(r"[- ]", "_", name.strip().lower()) == part]
-    if len(names) != 1:
-        cause = "duplicate arrays for one corruption" if names else "scores are missing"
-        raise BadFileError(cause, fix="The .npz needs one array named clean and one named after each corruption.")
-    return interpreted(bundle.read(names[0], partial(expected.check_shape, part)), part, expected)
+    def read(name: str) -> Scores:
+        return interpreted(bundle.read(name, partial(expected.check_shape, part)), part, expected)
+
+    fix = "The .npz needs one array named clean and one named after each corruption."
+    names = [name for name in bundle.names if plain(name) == part]
+    if not names:
+        raise BadFileError("scores are missing", fix=fix)
+    for name in bundle.names:
+        if mentions(name, part) and plain(name) not in DATASETS[expected.dataset].parts:
+            with suppress(BadFileError):  # then it is no prediction
+                read(name)
+                names.append(name)
+    if len(names) > 1:
+        raise BadFileError("duplicate arrays for one corruption", excerpt(names), fix)
+    return read(names[0])
 
 
 def _from_file(file: Source, part: str, expected: Expectation) -> Scores:

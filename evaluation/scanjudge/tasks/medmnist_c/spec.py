@@ -22,6 +22,7 @@ class MedMnistSpec(CommonSpec):
     seeds: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1), OneOrMore] | None = None
     scores: Annotated[Literal["probabilities", "logits"], Lower] = "probabilities"
     require_auc: bool = False
+    check_corruptions: bool = True
 
     @property
     def needs_auc(self) -> bool:
@@ -31,9 +32,9 @@ class MedMnistSpec(CommonSpec):
         return self.require_auc or any(name.lower().startswith("auc") for name in ranked + weighted)
 
     def expectation(self, dataset: str, images: int) -> Expectation:
-        return Expectation(dataset, images, self.scores == "logits", self.needs_auc)
+        return Expectation(dataset, images, self.scores == "logits", self.needs_auc, self.check_corruptions)
 
     def scoring(self) -> dict[str, Any]:
         """Without the settings that only say what an entry must bring."""
-        demands = ("datasets", "seeds", "require_auc")
+        demands = ("datasets", "seeds", "require_auc", "check_corruptions")
         return {name: value for name, value in super().scoring().items() if name not in demands}

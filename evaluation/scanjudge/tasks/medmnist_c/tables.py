@@ -30,6 +30,8 @@ def score_table(data: bytes, rows: int, classes: int) -> ScoreTable:
     if not indexed:
         _check_unindexed(scores, table.names, rows)
     _check_header(table, scores.shape[1])
+    if scores.shape[1] == 2:
+        _require_two_classes(scores, table.names[-2:])
     return ScoreTable(scores, indexed)
 
 
@@ -62,6 +64,18 @@ def _check_unindexed(scores: Array, names: list[str], rows: int) -> None:
     if scores.shape[1] == 2 and np.all(scores == np.floor(scores)) and scores[:, 1].max() > 1:
         fix = "Use decimal points, or put the row index and a semicolon before each score."
         raise BadFileError("table holds pairs of whole numbers, which may be one score with a decimal comma", fix=fix)
+
+
+def _require_two_classes(scores: Array, names: list[str]) -> None:
+    """Columns that are not numbered by class may be two predictions, or a prediction beside the true label."""
+    if len(names) < 2 or [name[-1:] for name in names] == ["0", "1"]:
+        return
+    are_classes = np.isin(scores, (0, 1)).all(axis=0)
+    are_probabilities = scores.min() >= 0 and scores.max() <= 1
+    sum_to_one = np.allclose(scores.sum(axis=1), 1, atol=0.02)
+    if (are_classes.all() and sum_to_one) or (are_probabilities and not are_classes.any() and not sum_to_one):
+        fix = "Send one of them or, if they are the two classes', name them p0 and p1."
+        raise BadFileError("two columns could each be the prediction", excerpt(names), fix)
 
 
 def _check_header(table: NumericTable, columns: int) -> None:

@@ -177,6 +177,7 @@ def load(definition: Definition) -> MedMnistTask:
         seeds=sorted(set(spec.seeds)) if spec.seeds else None,
         logits=spec.scores == "logits",
         require_auc=spec.needs_auc,
+        check_corruptions=spec.check_corruptions,
     )
     return MedMnistTask(
         folder=folder,

@@ -23,6 +23,7 @@ class Expectation(NamedTuple):
     images: int
     logits: bool
     require_auc: bool = False
+    check_corruptions: bool = True
 
     def rows(self, part: str) -> int:
         return self.images * (1 if part == CLEAN else SEVERITIES)
@@ -60,7 +61,7 @@ def interpreted(array: Array, part: str, expected: Expectation) -> Scores:
     if values.shape[1] == 2:
         _refuse_a_class_beside_a_score(values)
     if expected.logits:
-        return _from_logits(values, part, dataset)
+        return _from_logits(values, part, expected)
     return Scores(values, (Remark.NO_SUM,) if values.shape[1] == 2 and not _sum_to_one(values) else ())
 
 
@@ -121,14 +122,16 @@ def _refuse_a_class_beside_a_score(values: Array) -> None:
         raise BadFileError(cause, fix="Send the scores of classes 0 and 1, that of class 1 alone, or the class alone.")
 
 
-def _from_logits(values: Array, part: str, dataset: Dataset) -> Scores:
+def _from_logits(values: Array, part: str, expected: Expectation) -> Scores:
     from scipy.special import expit, softmax
 
-    independent = dataset.multi_label or values.shape[1] == 1
+    independent = DATASETS[expected.dataset].multi_label or values.shape[1] == 1
     remarks: tuple[Remark, ...] = ()
     if _within_zero_and_one(values):
         # Under a heavy corruption true logits can shrink to so narrow a range. On clean images they do not.
-        are_probabilities = part == CLEAN if independent else _sum_to_one(values)
+        # On one side of 0.5, either reading gives all images one class.
+        readings_differ = expected.check_corruptions and values.min() < 0.5 < values.max()
+        are_probabilities = (part == CLEAN or readings_differ) if independent else _sum_to_one(values)
         if are_probabilities:
             fix = "Send the scores from before the softmax or sigmoid."
             raise BadFileError("scores are probabilities, and this challenge takes logits", "all lie in [0, 1]", fix)
