@@ -276,10 +276,10 @@ def test_a_run_resumes_unless_the_model_or_the_image_changed(data, tmp_path):
         return image[1].astype(int)"""
     model = write_model(tmp_path / "model", body)
     assert [predict(model, data).returncode for _ in range(3)] == [3, 0, 0]
-    assert (model / "calls.log").read_text() == "xxx"
+    assert (model / "calls.log").read_text() == "xxxxx"  # each rerun repeats one saved case
     save(data / "b/b-t1c.nii.gz", REFERENCE)
     assert predict(model, data).returncode == 0
-    assert (model / "calls.log").read_text() == "xxxx"
+    assert (model / "calls.log").read_text() == "xxxxxxx"
     assert read_json(tmp_path / "out/metrics.json")["Dice_ET"] == 0.55
     assert predict(write_model(model, "return np.zeros(image.shape[1:], bool)"), data).returncode == 0
     assert read_json(tmp_path / "out/metrics.json")["Dice"] == 0
@@ -407,9 +407,9 @@ def test_weights_that_the_model_wrote_are_part_of_it(folder, data, tmp_path):
         report = sj.load_benchmark(GLIOMA).evaluate(model, data, output=tmp_path / "out", workers=1)
         return report.metrics["Dice_WT"], len((tmp_path / "calls").read_text())
 
-    assert [dice(), dice()] == [(0.5545, 2), (0.5545, 2)]
+    assert [dice(), dice()] == [(0.5545, 2), (0.5545, 3)]
     np.save(model / folder / "weights.npy", 0)
-    assert dice() == (0, 4)
+    assert dice() == (0, 5)
 
 
 def test_weights_replaced_during_a_run_do_not_pass_for_those_that_were_loaded(data, tmp_path):

@@ -106,7 +106,7 @@ class Benchmark:
 
         An object runs in this process. A model folder or repository runs in a child process, with time
         limits. `output` keeps the predictions and results; `options`, such as a classifier's `dataset` and `seed`, go
-        to `scanjudge.inference.run.predict`.
+        to `scanjudge.predict`.
         """
         from scanjudge.inference.run import predict
 

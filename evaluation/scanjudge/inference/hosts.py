@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import BadFileError, Finding, UsageError
+from scanjudge.core.errors import BadFileError, Finding, UsageError, excerpt
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.inference.classifying import EachImage
@@ -24,8 +25,11 @@ from scanjudge.inference.predictors import (
     is_out_of_memory,
     to_array,
 )
+from scanjudge.inference.reads import Reads, watched
 
 _KILLED_FOR_MEMORY = (-9, 137)
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([0-~])")
+_Reply = TypeVar("_Reply")
 
 
 class OutOfMemoryError(BadFileError):
@@ -34,9 +38,11 @@ class OutOfMemoryError(BadFileError):
 
 def _failure(error: BaseException) -> BadFileError:
     if isinstance(error, SystemExit):
-        return BadFileError("the predictor exited", f"sys.exit({error.code!r})", "Return the result instead.")
+        code = _TERMINAL_CODE.sub("", error.code) if isinstance(error.code, str) else error.code
+        return BadFileError("the predictor exited", f"sys.exit({code!r})", "Return the result instead.")
     place = traceback.extract_tb(error.__traceback__)[-1]
-    detail = f"{type(error).__name__}: {error}; in {Path(place.filename).name}, line {place.lineno}"
+    message = _TERMINAL_CODE.sub("", str(error))
+    detail = f"{type(error).__name__}: {message}; in {Path(place.filename).name}, line {place.lineno}"
     if is_out_of_memory(error):
         return OutOfMemoryError("the predictor ran out of memory", detail, "Use smaller inputs or a larger machine.")
     return BadFileError("the predictor raised an exception", detail)
@@ -74,6 +80,9 @@ class InProcess:
     def _each_image(self) -> EachImage:
         return EachImage(self.predictor, self.batch_size)
 
+    def reads(self) -> Reads:
+        return {}
+
     def predict(self, image: Array) -> Array:
         return _call(self.predictor, image)
 
@@ -87,17 +96,18 @@ class InProcess:
 _loaded: list[InProcess] = []  # in the child
 
 
-def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> int | None:
-    """Returns the predictor's own batch size, if it has one."""
+def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int | None, Reads]:
+    """Returns the predictor's own batch size, if it has one, and what it has read."""
     try:
-        predictor = load_from(folder, arguments)
+        with watched() as reads:
+            predictor = load_from(folder, arguments)
         size = getattr(predictor, "batch_size", None)
     except PredictorError:
         raise
     except (Exception, SystemExit) as error:
         raise _failure(error) from None
     _loaded.append(InProcess(predictor))
-    return size if isinstance(size, int) else None
+    return size if isinstance(size, int) else None, reads
 
 
 def _predict_in_child(image: Array) -> Array:
@@ -119,10 +129,16 @@ class InChild:
     chosen_batch_size: int | None
     _child: Child | None = None
     _reported_size: int | None = None
+    _reads: Reads = field(default_factory=dict)
 
     @property
     def batch_size(self) -> int:
         return _batch_size(self.chosen_batch_size)
+
+    def reads(self) -> Reads:
+        """Loads the model."""
+        self._with_retries(int)
+        return self._reads
 
     def predict(self, image: Array) -> Array:
         return self._with_retries(partial(_predict_in_child, image))
@@ -132,10 +148,10 @@ class InChild:
         order = np.argsort([-stride for stride in images.strides], kind="stable")
         return self._with_retries(partial(_predict_each_in_child, images.transpose(order), np.argsort(order).tolist()))
 
-    def _ask(self, call: Callable[[], Any], timeout_s: float) -> Any:
+    def _ask(self, call: Callable[[], _Reply], timeout_s: float) -> _Reply:
         assert self._child
         try:
-            return self._child.call(call, timeout_s=timeout_s)
+            return cast(_Reply, self._child.call(call, timeout_s=timeout_s))
         except TimeoutError:
             self.close()
             raise BadFileError(
@@ -154,19 +170,21 @@ class InChild:
         self._child = Child(environment, self.folder)
         load = partial(_load_in_child, self.folder, self.load_arguments)
         try:
-            self._reported_size = self._ask(load, self.load_timeout_s)
+            self._reported_size, reads = self._ask(load, self.load_timeout_s)
         except OutOfMemoryError:
             raise
         except BadFileError as error:
             raise PredictorError([Finding(ENTRY_POINT, f"while loading, {error.cause}", error.detail)]) from None
+        if changed := [name for name, digest in reads.items() if self._reads.setdefault(name, digest) != digest]:
+            cause = "the model changed before it was loaded again, so the predictions would be two models'"
+            raise PredictorError([Finding(ENTRY_POINT, cause, excerpt(changed), "Run again.")])
 
-    def _with_retries(self, call: Callable[[], Array]) -> Array:
+    def _with_retries(self, call: Callable[[], _Reply]) -> _Reply:
         while True:
             try:
                 if self._child is None:
                     self._start()
-                result: Array = self._ask(call, self.timeout_s)
-                return result
+                return self._ask(call, self.timeout_s)
             except OutOfMemoryError as error:
                 self.close()
                 size = _batch_size(self.chosen_batch_size or self._reported_size)

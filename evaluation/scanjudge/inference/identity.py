@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from scanjudge.io.records import fingerprint
@@ -25,15 +26,29 @@ class ModelFiles:
         self._excluded = {path.resolve() for path in excluded}
         self._digests: dict[tuple[str, int, int, int], str] = {}
         self._at_start = self._digests_of(self._names())
+        self._sizes_at_start = self._sizes(self._at_start)
 
     def written(self, known: Collection[str]) -> list[str]:
-        """What the model has written since the start, with the files that it is `known` to have written before."""
-        new = [name for name in self._names() if name not in self._at_start and not name.endswith(".py")]
-        return sorted({*known, *new})
+        """What the model has made or added to since the start, with the files that it is `known` to have written."""
+        grown = [name for name, size in self._sizes(self._names()).items() if size > self._sizes_at_start.get(name, -1)]
+        return sorted({*known, *(name for name in grown if not name.endswith(".py"))})
+
+    def others_than(self, names: Collection[str]) -> list[str]:
+        """The further files that the model may have written."""
+        return [name for name in self._at_start if name not in names and not name.endswith(".py")]
+
+    def only_read(self, written: Collection[str]) -> dict[str, str]:
+        return {name: digest for name, digest in self._at_start.items() if name not in written}
 
     def key(self, written: Collection[str]) -> str:
-        read = {name: digest for name, digest in self._at_start.items() if name not in written}
-        return fingerprint(sorted((read | self._digests_of(written)).items()))
+        return fingerprint(sorted((self.only_read(written) | self._digests_of(written)).items()))
+
+    def _sizes(self, names: Iterable[str]) -> dict[str, int]:
+        sizes = {}
+        for name in names:
+            with suppress(OSError):  # a broken link, or a file that the model has just removed
+                sizes[name] = (self._folder / name).stat().st_size
+        return sizes
 
     def _names(self) -> list[str]:
         names, seen = [], set(self._excluded) | {self._folder}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -120,7 +121,7 @@ class BatchedSlicePredictor(Predictor):
         while waiting := waiting + list(islice(units, max(0, self.batch_size - len(waiting)))):
             batch = waiting[: self.batch_size]
             try:
-                results = list(self.infer_batch(batch))
+                results = [self._private(result) for result in self.infer_batch(list(map(self._private, batch)))]
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -135,6 +136,19 @@ class BatchedSlicePredictor(Predictor):
             outputs += results
             del waiting[: len(batch)]
         return self.combine(*((image, outputs) if self._image_first else (outputs, image)))
+
+    def _private(self, value: Any) -> Any:
+        """A copy: the model may change a unit that is tried again or overlaps another, and may reuse a buffer."""
+        if hasattr(value, "clone"):  # deepcopy would take all of a tensor's storage
+            return value.clone()
+        if type(value) in (tuple, list):
+            return type(value)(map(self._private, value))
+        if type(value) is dict:
+            return {key: self._private(item) for key, item in value.items()}
+        try:
+            return copy.deepcopy(value, {id(self): self})
+        except (TypeError, RuntimeError):  # such as an open file
+            return value
 
 
 def to_array(value: Any) -> Array:

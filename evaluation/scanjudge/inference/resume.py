@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import shutil
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -12,20 +12,38 @@ from pydantic import BaseModel
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
 from scanjudge.inference.identity import ModelFiles
+from scanjudge.inference.reads import Reads
 from scanjudge.io.atomic import replacing, write_json
+from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.results.folder import writing_to
+from scanjudge.results.ownership import keep_from_git
 from scanjudge.tasks.predicting import ModelCase
 
 _STATE = ".scanjudge-predictions.json"
+_UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
 
 
 class _State(BaseModel):
     format: Literal[1] = 1
     model: str | None = None
     written_by_model: list[str] = []
+    running_with: dict[str, str] | None = None  # until a run ends in good order: the files that the model only reads
+    reads: Reads | None = None
     cases: dict[str, str] = {}  # case -> fingerprint of its images and its saved file
+    files: dict[str, str] = {}  # what we wrote in this folder -> its SHA-256
+
+    @classmethod
+    def of(cls, folder: Path) -> _State:
+        try:
+            return cls.model_validate_json((folder / _STATE).read_bytes())
+        except (OSError, ValueError):
+            return cls()
+
+    def has_written(self, folder: Path, name: str) -> bool:
+        path = folder / name
+        return name in self.files and path.is_file() and Source.of(path).sha256() == self.files[name]
 
 
 class Ledger:
@@ -35,48 +53,91 @@ class Ledger:
     """
 
     def __init__(self, folder: Path, previous: Path, model: ModelFiles | None) -> None:
-        self._folder, self._model = folder, model
-        try:
-            self._state = _State.model_validate_json((folder / _STATE).read_bytes())
-        except (OSError, ValueError):
-            self._state = _State()
-        if model is None or self._state.model != model.key(self._state.written_by_model):
-            self._state.cases = {}
-            _set_aside(folder, previous)
+        self.folder, self._previous, self._model = folder, previous, model
+        if not (folder / _STATE).exists() and not all(is_litter(path.name) for path in folder.glob("*")):
+            raise UsageError(f"{folder} holds files that scanjudge did not write. Use another output.")
+        for path in folder.rglob(_UNFINISHED_WRITE):
+            path.unlink()
+        keep_from_git(folder)
+        self._state = _State.of(folder)
+        if not self._has_the_same_files():
+            self.start_again()
         self.save()
+
+    def _has_the_same_files(self) -> bool:
+        if self._model is None:
+            return False
+        if self._state.running_with is None:
+            return self._state.model == self._model.key(self._state.written_by_model)
+        # That run was killed, and the model may have written to its folder since the last save.
+        self._state.written_by_model = self._model.others_than(self._state.running_with)
+        return self._state.running_with == self._model.only_read(self._state.written_by_model)
+
+    def loaded(self, reads: Reads) -> None:
+        """Starts again if the model has just read anything that the maker of the saved predictions did not."""
+        # By content alone: a temporary file has a new name each time.
+        if self._state.reads is not None and not set(reads.values()) <= set(self._state.reads.values()):
+            self.start_again()
+        self._state.reads = reads
 
     def images_key(self, case: ModelCase) -> str:
         return case.images_key() if self._model else ""
 
     def has(self, case: ModelCase, images_key: str) -> bool:
-        """If not, whatever was saved for the case is stale, and is removed."""
-        path = self._folder / case.file_name
-        if path.is_file() and self._state.cases.get(case.name) == fingerprint(images_key, Source.of(path).sha256()):
+        """If not, whatever was saved for the case is stale, and leaves the folder."""
+        path = self.folder / case.file_name
+        if not path.is_file():
+            return False
+        sha256 = Source.of(path).sha256()
+        if self._state.cases.get(case.name) == fingerprint(images_key, sha256):
+            self._state.files[case.file_name] = sha256
             return True
-        path.unlink(missing_ok=True)
+        with writing_to(self.folder):
+            if self._state.has_written(self.folder, case.file_name):
+                path.unlink()
+            else:
+                self._set_aside([case.file_name])
         return False
 
     def add(self, case: ModelCase, images_key: str, content: bytes) -> None:
-        with writing_to(self._folder):
-            with replacing(self._folder / case.file_name) as file:
+        with writing_to(self.folder):
+            with replacing(self.folder / case.file_name) as file:
                 file.write(content)
-            self._state.cases[case.name] = fingerprint(images_key, hashlib.sha256(content).hexdigest())
+            self._state.files[case.file_name] = hashlib.sha256(content).hexdigest()
+            self._state.cases[case.name] = fingerprint(images_key, self._state.files[case.file_name])
             self.save()
 
-    def save(self) -> None:
-        self._state.model = None
+    def save(self, *, running: bool = True) -> None:
+        state = self._state
+        state.model = state.running_with = None
         if self._model:
-            self._state.written_by_model = self._model.written(self._state.written_by_model)
-            self._state.model = self._model.key(self._state.written_by_model)
-        write_json(self._folder / _STATE, self._state.model_dump())
+            state.written_by_model = self._model.written(state.written_by_model)
+            state.model = self._model.key(state.written_by_model)
+            state.running_with = self._model.only_read(state.written_by_model) if running else None
+        write_json(self.folder / _STATE, state.model_dump())
 
+    def start_again(self) -> None:
+        """The saved predictions take the place of those that were set aside before."""
+        stems = {case.rpartition("/")[2] for case in self._state.cases}
+        names = {path.name for path in self.folder.iterdir() if split_name(path.name)[0] in stems}
+        names |= {name for name in self._state.files if (self.folder / name).is_file()}
+        if names:
+            log.warning("The saved predictions may be another model's; they move to %s", self._previous)
+            with writing_to(self._previous):
+                earlier = _State.of(self._previous)
+                for name in earlier.files:
+                    if earlier.has_written(self._previous, name):
+                        (self._previous / name).unlink()
+                self._set_aside(sorted(names))
+                write_json(self._previous / _STATE, _State(files=self._state.files).model_dump())
+        self._state.cases, self._state.files = {}, {}
 
-def _set_aside(folder: Path, previous: Path) -> None:
-    if not folder.is_dir() or all(path.name == _STATE for path in folder.iterdir()):
-        return
-    if not (folder / _STATE).exists() or (previous.exists() and not (previous / _STATE).exists()):
-        raise UsageError(f"{folder} or {previous} holds files that scanjudge did not write. Use another output.")
-    log.warning("The saved predictions may be another model's; they move to %s", previous)
-    shutil.rmtree(previous, ignore_errors=True)
-    previous.parent.mkdir(parents=True, exist_ok=True)
-    folder.replace(previous)
+    def _set_aside(self, names: list[str]) -> None:
+        """A name that is taken gets a number."""
+        keep_from_git(self._previous)
+        for name in names:
+            wanted = self._previous / name
+            numbered = (wanted.with_name(f"{n}.{wanted.name}") for n in count(2))
+            target = next(path for path in numbered if not path.exists()) if wanted.exists() else wanted
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).replace(target)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+
+import numpy as np
 
 from scanjudge.core.console import log, track
 from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError
@@ -13,14 +15,14 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
 from scanjudge.ground_truth.splits import check_split
-from scanjudge.inference.hosts import InChild, InProcess
+from scanjudge.inference.hosts import InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.identity import ModelFiles
-from scanjudge.inference.loading import can_predict, model_folder
+from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.pipeline import evaluate
-from scanjudge.results.folder import claimed, writing_to
+from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
 from scanjudge.results.model import Result
 from scanjudge.tasks.challenge import define
 from scanjudge.tasks.description import DEFAULT_KIND
@@ -28,6 +30,7 @@ from scanjudge.tasks.kind import Definition
 from scanjudge.tasks.predicting import Model, ModelCase, Request, Schedule, Scheduler, Series
 
 PREDICTIONS, PREVIOUS = "predictions", "predictions.previous"
+_ROUNDING = 1e-4  # relative; another batch size or machine moves a score by less
 
 
 class UnsupportedKindError(ChallengeError, NotImplementedError):
@@ -41,19 +44,29 @@ def predict(
     output: str | Path,
     *,
     revision: str | None = None,
-    templates: Templates = None,
+    layout: Templates = None,
     split: str = "test",
     dataset: str | Sequence[str] = (),
     seed: int | None = None,
-    timeout_s: float = 600,
-    load_timeout_s: float = 600,
+    timeout: float | None = None,
+    load_timeout: float | None = None,
     batch_size: int | None = None,
     on_missing: str | None = None,
     score: bool = True,
     workers: int | None = None,
     report: bool = False,
+    templates: Templates = None,
+    timeout_s: float = 600,
+    load_timeout_s: float = 600,
 ) -> Result | None:
-    """The arguments are the options of `scanjudge predict`; `model` may also be a predictor object."""
+    """The arguments are the options of `scanjudge predict`; `model` may also be a predictor object.
+
+    `templates`, `timeout_s` and `load_timeout_s` are other names of `layout`, `timeout` and `load_timeout`.
+    """
+    if layout is not None and templates is not None:
+        raise UsageError("layout and templates are one option; give one of them.")
+    timeout_s = timeout_s if timeout is None else timeout
+    load_timeout_s = load_timeout_s if load_timeout is None else load_timeout
     check_split(split)
     if on_missing not in (None, "reject", "worst"):
         raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
@@ -61,19 +74,21 @@ def predict(
         raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
     bundle, root, output = find_bundle(benchmark), Path(data_root).absolute(), Path(output).absolute()
     definition = define(
-        TaskFolder(root, bundle, as_layout(templates), split, reveal=True, assumed={"kind": DEFAULT_KIND})
+        TaskFolder(root, bundle, as_layout(layout or templates), split, reveal=True, assumed={"kind": DEFAULT_KIND})
     )
     datasets = [dataset] if isinstance(dataset, str) else dataset
     with claimed(output), for_the_organiser():
         schedule = _schedule(definition, Request(output / PREDICTIONS, score, on_missing, datasets, seed))
+        if score:
+            require_free(output, ["metrics.json", DETAILS, CASES])
         files = None
         if isinstance(model, str | Path):
             model = model_folder(model, revision)
             files = ModelFiles(model, excluded=(root, output, output / PREDICTIONS, output / PREVIOUS))
         with writing_to(output):
             ledgers = [
-                Ledger(output / PREDICTIONS / own.folder, output / PREVIOUS / own.folder, files)
-                for own in schedule.series
+                Ledger(output / PREDICTIONS / series.folder, output / PREVIOUS / series.folder, files)
+                for series in schedule.series
             ]
         try:
             for series, ledger in zip(schedule.series, ledgers, strict=True):
@@ -87,7 +102,7 @@ def predict(
         finally:
             with writing_to(output):
                 for ledger in ledgers:  # each takes note of what the model has written in the meantime
-                    ledger.save()
+                    ledger.save(running=False)
         if not score:
             log.info("The predictions are in %s", output / PREDICTIONS)
             return None
@@ -119,30 +134,51 @@ def _schedule(definition: Definition, request: Request) -> Schedule:
         return scheduler(definition, request)
 
 
-def predict_series(model: Model, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
+def predict_series(model: InChild | InProcess, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
     """Runs the cases that the ledger lacks."""
-    resumed = 0
+    try:
+        ledger.loaded(model.reads())
+    except BadFileError as error:
+        raise PredictorError([error.about(ENTRY_POINT)]) from None
+    keys = {case.name: ledger.images_key(case) for case in series.cases}
+    saved = {case.name: case for case in series.cases if ledger.has(case, keys[case.name])}
+    if saved and not _gives_the_same_again(model, saved.values(), ledger.folder):
+        ledger.start_again()
+        saved = {}
 
     def steps() -> Iterator[object]:
-        nonlocal resumed
         for case in series.cases:
-            images_key = ledger.images_key(case)
-            if ledger.has(case, images_key):
-                resumed += 1
+            if case.name in saved:
                 yield from range(case.calls(model))
                 continue
             try:
-                yield from _predict_case(model, case, ledger, images_key)
+                yield from _predict_case(model, case, ledger, keys[case.name])
             except BadFileError as error:
-                if not go_on_after_failure:
+                if not go_on_after_failure or isinstance(error, OutOfMemoryError):  # that is the machine's fault
                     raise PredictorError([error.about(case.name)]) from error.__cause__
                 log.warning("%s", error.about(case.name))
                 yield None
 
     for _ in track(steps(), sum(case.calls(model) for case in series.cases), series.title):
         pass
-    if resumed:
-        log.info("%d of %d predictions were already saved", resumed, len(series.cases))
+    if saved:
+        log.info("%d of %d predictions were already saved", len(saved), len(series.cases))
+
+
+def _gives_the_same_again(model: Model, saved: Iterable[ModelCase], folder: Path) -> bool:
+    """Repeats one call, of the case with the largest file: different models may well agree on an empty mask."""
+    case = max(saved, key=lambda case: (folder / case.file_name).stat().st_size)
+    path = folder / case.file_name
+    try:
+        result = next(case.results(model))
+    except OutOfMemoryError as error:
+        raise PredictorError([error.about(case.name)]) from None
+    except BadFileError:
+        return False
+    if path.suffix != ".npy":
+        return case.file_content([result]) == path.read_bytes()
+    rows = np.load(path)[: len(result)]
+    return rows.shape == result.shape and np.allclose(rows, result, rtol=_ROUNDING, atol=1e-12)
 
 
 def _predict_case(model: Model, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
