@@ -54,6 +54,23 @@ def test_compare_gives_every_score_that_needs_no_pairs(of_files):
     assert notices_with(of_files, "protocol quick")
 
 
+def test_the_commands_options_and_a_tasks_settings_are_keywords(folders, tmp_path):
+    real, generated, training = folders
+    chosen = scanjudge.compare(real, generated, metric="kid", backbone="resnet50", settings=SMALL, workers=1)
+    assert list(chosen.scores) == ["KID"]
+    assert notices_with(chosen, "fvd on resnet50")
+    with pytest.raises(scanjudge.SubmissionError, match="takes exactly 3 volumes, and got 5"):
+        scanjudge.compare(real, generated, metric="ms_ssim", settings={"count": 3}, workers=1)
+    with pytest.raises(scanjudge.SubmissionError, match="v02: prediction is missing"):
+        scanjudge.compare(training, write_set(tmp_path, TRAINING[:2]), metric="ms_ssim", settings={"paired": True})
+
+
+def test_a_training_scan_that_cannot_be_read_is_not_passed_over(folders, tmp_path):
+    (write_set(tmp_path, TRAINING[:1]) / "v01.mnc").touch()
+    with pytest.raises(ChallengeError, match=r"v01\.mnc: .*format that cannot be read"):
+        scanjudge.compare(*folders[:2], training=tmp_path, metric="copies")
+
+
 def test_mri_is_scored_between_percentiles_and_refused_as_ct(tmp_path):
     def mri(volumes, gain):
         return [gain * (hu + 1000.0) for hu in volumes]

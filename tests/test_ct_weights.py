@@ -13,9 +13,11 @@ import open_clip
 import pytest
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from pytorch_fid import inception as fid_inception
 from pytorch_fid.fid_score import calculate_activation_statistics
+from safetensors.torch import load_file
 
 import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
@@ -30,6 +32,7 @@ from scanjudge.features.weights import Published, WeightStore
 from stand_ins import BIOMED_BERT, bert_file, write_biomed_clip, write_checkpoint, write_inception
 from support import SMALL_CT, run, write_ct_task
 
+INCEPTION_REVISION = "393d84cc85c467d8fbc0dc81a65c04e87a32572c"
 SQUEEZENET = SMALL_CT["fid"] | {"backbone": "squeezenet1_1"}
 
 
@@ -45,9 +48,19 @@ def exported(metric, name, weights):
     return network, open_network(network, "cpu")["images"]
 
 
-def test_inception_matches_pytorch_fid(tmp_path, monkeypatch):
+def write_torchvisions_inception(folder):
+    """ImageNet weights in the layout of pytorch-fid's file, which has 1008 classes and no auxiliary head."""
+    file = hf_hub_download("timm/inception_v3.tv_in1k", "model.safetensors", revision=INCEPTION_REVISION)
+    state = {name: value for name, value in load_file(file).items() if not name.startswith("AuxLogits")}
+    path = folder / BACKBONES["inception"].weights["weights"].name
+    torch.save(state | {"fc.weight": torch.zeros(1008, 2048), "fc.bias": torch.zeros(1008)}, path)
+    return path
+
+
+@pytest.mark.parametrize("write", [write_inception, write_torchvisions_inception])
+def test_inception_matches_pytorch_fid(write, tmp_path, monkeypatch):
     assert BACKBONES["inception"].weights["weights"].url == fid_inception.FID_WEIGHTS_URL
-    state = torch.load(write_inception(tmp_path))
+    state = torch.load(write(tmp_path))
     pictures = np.random.default_rng(0).integers(256, size=(3, 70, 50), dtype=np.uint8)
     pictures[1] = pictures[1] // 3 + 170
     pictures[2] = np.pad(pictures[2, :40, :25], ((12, 18), (16, 9)))  # with a black border to skip
@@ -203,13 +216,48 @@ def test_fetched_files_are_pinned(tmp_path, monkeypatch):
         assert WeightStore(offline=True).get(unpinned) == file
         with pytest.raises(ChallengeError, match="not the pinned 6726825d"):
             WeightStore().get(Published("w.pth", url=unpinned.url, sha256="6726825d"))
-        file.path.unlink()
+        assert not file.path.exists()
         (tmp_path / "w.pth").write_bytes(b"second")
         with pytest.raises(ChallengeError, match=f"not the pinned {file.sha256}"):
             WeightStore().get(unpinned)
         with pytest.raises(ChallengeError, match="the download failed"):
             WeightStore().get(Published("absent.pth", url=unpinned.url + "x"))
         server.shutdown()
+
+
+def test_a_download_that_fails_at_its_first_use_is_fetched_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCANJUDGE_HOME", str(tmp_path / "home"))
+    truth = write_ct_task(tmp_path / "truth", 2, metrics=["fid"], fid=SMALL_CT["fid"] | {"backbone": "scaled"})
+    (truth / "task.yaml").write_text("task: {kind: ct_generation}\nplugins: [scaled.py]\n")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        (truth / "scaled.py").write_text(
+            "from scanjudge.plugins import Published, register_backbone\n"
+            f"FILE = Published('w.txt', url='http://127.0.0.1:{server.server_port}/w.txt')\n"
+            "@register_backbone('scaled', takes='slices', weights={'w': FILE})\n"
+            "def build(paths):\n"
+            "    scale = float(paths['w'].read_text())\n"
+            "    return lambda images: scale * images.mean(axis=(2, 3))\n"
+        )
+        (tmp_path / "w.txt").write_text('{"error": "too many requests"}')
+        with pytest.raises(ChallengeError, match="raised ValueError"):
+            scanjudge.evaluate(truth, truth, workers=1)
+        (tmp_path / "w.txt").write_text("2")
+        assert scanjudge.evaluate(truth, truth, workers=1).metrics["FID_2p5D_Avg"] == 0
+        server.shutdown()
+
+
+def test_a_retry_gets_the_images_as_they_were():
+    class Network(torch.nn.Module):
+        def forward(self, batch):
+            batch *= 2
+            if len(batch) > 1:
+                raise torch.OutOfMemoryError
+            return batch.flatten(1)
+
+    images = np.arange(4, dtype=np.float32).reshape(4, 1, 1, 1)
+    assert torch_step(Network(), "cpu").each(images, 4).flatten().tolist() == [0, 2, 4, 6]
 
 
 def test_identical_images_run_once_and_the_batch_halves_when_memory_runs_out():

@@ -59,6 +59,25 @@ def test_refused_tables(text, message, tmp_path):
         read_prompts(tmp_path / "prompts.csv")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("case,report,prompt\na,Long,Short", "each be the prompt .report, prompt"),
+        ("id,case,prompt\na,b,One\nb,a,Two", "each name the case .id, case"),
+    ],
+)
+def test_two_columns_that_fit_are_named(text, message, tmp_path):
+    (tmp_path / "prompts.csv").write_text(text)
+    with pytest.raises(ChallengeError, match=message):
+        read_prompts(tmp_path / "prompts.csv", ["a", "b"])
+
+
+def test_the_column_that_names_the_cases_counts_however_they_are_spelt(tmp_path):
+    (tmp_path / "prompts.csv").write_text("name,file,prompt\nAnn,scans\\B.nii.gz,Two\nBo,scans/a.MHA,One")
+    entries = read_prompts(tmp_path / "prompts.csv", ["a", "b"]).entries
+    assert match_prompts(entries, ["a", "b"], CtSpec().clip) == ({"a": "One", "b": "Two"}, [])
+
+
 def test_each_protocols_rules_for_repeated_and_absent_rows():
     entries = [("a", "first"), ("A", "last"), ("unknown", "x")]
     for year, expected in (("2025", "first"), ("2026", "last")):

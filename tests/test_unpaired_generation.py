@@ -98,8 +98,13 @@ def test_files_that_do_not_belong_in_a_set_are_named(tmp_path):
     save(truth / "images/real02.mha", REAL[2], CHEST_AFFINE)
     for path in (truth / "labelsTr/real00.mha", folder / "v00_seg.mha"):
         save(path, (REAL[0] > 0).astype(np.uint8), CHEST_AFFINE)
-    result = scanjudge.evaluate(folder, truth, workers=1)
-    assert len(notices_with(result, "1 file with the name of a label map")) == 2
+    with pytest.raises(ChallengeError, match=r"labelsTr/real00.mha: a file with the name of a label map"):
+        scanjudge.evaluate(folder, truth, workers=1)
+    (truth / "labelsTr/real00.mha").unlink()
+    with pytest.raises(SubmissionError, match=r"v00_seg.mha: a file with the name of a label map"):
+        scanjudge.evaluate(folder, truth, workers=1)
+    (folder / "v00_seg.mha").unlink()
+    result = scanjudge.evaluate(write_set(folder, FRESH[:2]), truth, workers=1)
     assert "images/real02.mha" in result.details["tasks"]["chest"]["provenance"]["references"]
     (truth / "real02.mnc").touch()
     with pytest.raises(ChallengeError, match=r"real02\.mnc: a reference is in a format that cannot be read"):

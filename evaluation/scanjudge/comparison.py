@@ -26,6 +26,8 @@ def compare(
     output: PathLike | None = None,
     training: PathLike | None = None,
     intensity: str | Sequence[float] = "hu",
+    metric: str | Sequence[str] | None = None,
+    backbone: str | None = None,
     settings: Mapping[str, Any] | None = None,
     features: bool = False,
     **options: Any,
@@ -33,12 +35,18 @@ def compare(
     """Score the volumes in `generated`, a folder or a zip, against the unrelated ones in the folder `real`.
 
     With `training`, a third folder, copies of its volumes are looked for. With `output`, the scores, the details and
-    the report are written there. `settings` are keys of eval_spec.yaml, and `options` those of `evaluate`, such as
-    `workers` and `device`. The result has every notice, also those that a challenge keeps from its participants.
+    the report are written there. `metric` chooses among the scores, and `backbone` one network for them all.
+    `settings` are keys of eval_spec.yaml, and `options` those of `evaluate`, such as `workers` and `device`.
+    The result has every notice, also those that a challenge keeps from its participants.
     """
     _check_folders(Path(real), Path(generated), None if training is None else Path(training))
     kind, completed = next((kind, kind.comparing) for kind in Registry(()).kinds() if kind.comparing)
-    spec = completed({"intensity": intensity, **(settings or {})}, training is not None)
+    given: dict[str, Any] = {"intensity": intensity, **(settings or {})}
+    if metric:
+        given["metrics"] = [metric] if isinstance(metric, str) else list(metric)
+    if backbone:
+        given |= {block: {**given.get(block, {}), "backbone": backbone} for block in ("fvd", "fid")}
+    spec = completed(given, training is not None)
     with TemporaryDirectory() as scratch:
         home = Path(scratch)
         write_json(home / TASK_FILE, {"task": {"id": _TASK, "kind": kind.name}})  # JSON is YAML

@@ -15,6 +15,7 @@ from scanjudge.features import exports
 from scanjudge.features.backbones import Network
 from scanjudge.features.batches import Step
 from scanjudge.features.sessions import open_part
+from scanjudge.features.weights import on_trial
 
 Steps = dict[str, Step]  # a network's parts by name; most have one, `images`
 
@@ -38,7 +39,7 @@ def open_network(network: Network, device: str) -> Steps:
 def _plugin_step(network: Network, device: str) -> Step:
     assert network.plugin
     what = f"the backbone {network.name} of {network.plugin.name}"
-    with blame_plugin(network.plugin.name, f"building {what}"):
+    with on_trial(dict(network.files).values()), blame_plugin(network.plugin.name, f"building {what}"):
         built = network.backbone.build(network.paths)
         step = Step(built)
         if "torch" in sys.modules and isinstance(built, sys.modules["torch"].nn.Module):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -92,6 +93,8 @@ class WeightStore:
     offline: bool = False
     exported: Sequence[WeightFile] = ()
     notices: list[Finding] = field(default_factory=list)
+    _fetched: set[Published] = field(default_factory=set)
+    _hub_is_blocked: bool = False
 
     def get(self, published: Published) -> WeightFile:
         file = self.find(published)
@@ -109,8 +112,16 @@ class WeightStore:
         path = self._stored(published)
         if path is None:
             return None
-        file = WeightFile.checked(published.label, path, published.revision)
-        _check_pin(published, file)
+        try:
+            file = WeightFile.checked(published.label, path, published.revision)
+            _check_pin(published, file)
+        except ChallengeError as error:
+            if published.repo and published not in self._fetched:  # the hub's cache is not ours alone
+                raise ChallengeError(f"{error} Delete {path.resolve()} to fetch it anew.") from None
+            with suppress(OSError):
+                path.resolve().unlink()
+                path.unlink()  # the hub's link to it
+            raise
         return file
 
     def _at_hand(self, published: Published) -> WeightFile | None:
@@ -141,17 +152,24 @@ class WeightStore:
             cached = try_to_load_from_cache(published.repo, published.name, revision=published.revision)
             if isinstance(cached, str):
                 return Path(cached)
-            if published.optional and (cached is not None or not may_fetch):
+            if published.optional and (cached is not None or not may_fetch or self._hub_is_blocked):
                 return None
             if may_fetch:
                 log.info("Fetching %s", published.label)
                 logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
                 try:
-                    return Path(hf_hub_download(published.repo, published.name, revision=published.revision))
+                    path = Path(hf_hub_download(published.repo, published.name, revision=published.revision))
                 except Exception as error:  # the hub's client has no common base for network failures
-                    if published.optional and isinstance(error, RemoteEntryNotFoundError):
+                    is_absent = isinstance(error, RemoteEntryNotFoundError)
+                    # Then the cache decides, as it does offline. A model that is half fetched may still lack the file.
+                    self._hub_is_blocked = not is_absent and not self._fetched
+                    if published.optional and (is_absent or self._hub_is_blocked):
                         return None
                     reason = f"the model hub did not deliver it: {type(error).__name__}"
+                else:
+                    self._fetched.add(published)
+                    self._hub_is_blocked = False
+                    return path
         elif published.url:
             path = store_folder() / "weights" / published.name
             if path.is_file():
@@ -162,7 +180,10 @@ class WeightStore:
 
                 pooch.get_logger().setLevel(logging.ERROR)
                 try:  # pooch takes no prefix of a hash, so `_check_pin` does the checking
-                    return Path(pooch.retrieve(published.url, None, path.name, path.parent))
+                    pooch.retrieve(published.url, None, path.name, path.parent)
+                    if not published.sha256 and not _pin(published.label, published.revision).exists():
+                        write_text(_trial_mark(path), "")
+                    return path
                 except OSError as error:
                     reason = f"the download failed: {type(error).__name__}"
         raise _unreachable(published, reason)
@@ -180,15 +201,40 @@ def _unreachable(published: Published, reason: str) -> UnavailableError:
     )
 
 
+def _pin(label: str, revision: str | None) -> Path:
+    return store_folder() / "hashes" / fingerprint(label, revision)
+
+
+def _trial_mark(download: Path) -> Path:
+    return store_folder() / "hashes" / f"{fingerprint(str(download.absolute()))}.untried"
+
+
+@contextmanager
+def on_trial(files: Iterable[WeightFile]) -> Iterator[None]:
+    """A download with no known hash may be anything. If it fails at its first use, it and its pin are forgotten."""
+    untried = [file for file in files if _trial_mark(file.path).exists()]
+    try:
+        yield
+    except ChallengeError:
+        for file in untried:
+            with suppress(OSError):
+                file.path.unlink()
+                _pin(file.label, file.revision).unlink()
+        raise
+    finally:
+        for file in untried:
+            with suppress(OSError):  # an image's store is read-only
+                _trial_mark(file.path).unlink()
+
+
 def _check_pin(published: Published, file: WeightFile) -> None:
     """A fetched file must have its published hash or, if none is known, the hash that it had at first."""
-    record = store_folder() / "hashes" / fingerprint(published.label, published.revision)
+    record = _pin(published.label, published.revision)
     expected = published.sha256 or (record.read_text().strip() if record.is_file() else "")
     if not file.sha256.startswith(expected):
-        accept = "" if published.sha256 else f", or delete {record} to accept the new file"
+        accept = "" if published.sha256 else f" To accept the new file, delete {record}."
         raise ChallengeError(
-            f"The weights {published.label} have the SHA-256 {file.sha256}, not the pinned {expected}. "
-            f"Delete {file.path} to fetch it again{accept}."
+            f"The weights {published.label} have the SHA-256 {file.sha256}, not the pinned {expected}.{accept}"
         )
     if not expected:
         try:

@@ -20,7 +20,7 @@ def open_device(name: str) -> torch.device:
 
 
 def torch_step(module: nn.Module, device_name: str) -> Step:
-    """When memory runs out, batches are halved from then on."""
+    """When memory runs out, batches are halved from then on. The module gets copies, which it may change."""
     device, most = open_device(device_name), 1 << 30
     module = module.eval().to(device)
 
@@ -30,7 +30,7 @@ def torch_step(module: nn.Module, device_name: str) -> Step:
         while True:
             try:
                 pieces = torch.from_numpy(batch).split(most)
-                return np.concatenate([module(piece.to(device)).cpu().numpy() for piece in pieces])
+                return np.concatenate([module(piece.to(device, copy=True)).cpu().numpy() for piece in pieces])
             except torch.OutOfMemoryError:
                 if min(most, len(batch)) == 1:
                     raise ScanjudgeError(

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
-from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, excerpt
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, MissingDataError, excerpt
 from scanjudge.features.resolve import unresolved
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING
 from scanjudge.tasks.ct_generation import metrics
 from scanjudge.tasks.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_prompts
 from scanjudge.tasks.ct_generation.references import References, reference_cases, reference_store
-from scanjudge.tasks.ct_generation.rules import CtRules, Unpaired, possible_masks
+from scanjudge.tasks.ct_generation.rules import CtRules, Unpaired, masks_among
 from scanjudge.tasks.ct_generation.spec import CtSpec
 from scanjudge.tasks.ct_generation.task import CtTask
 from scanjudge.tasks.ct_generation.training_folder import TrainingFolder
@@ -32,7 +32,8 @@ def load(definition: Definition) -> CtTask:
     _check_size(spec, len(cases), folder.id)
 
     prompts, about_prompts = _prompts(definition, spec, cases)
-    masks = [] if spec.paired else possible_masks(store.scans.values())
+    if not spec.paired and (masks := masks_among(store.scans.values(), spec.reading())):
+        raise GroundTruthError(masks[0])
     unpaired = None if spec.paired else Unpaired(count=spec.count or spec.fewest_volumes, or_more=not spec.count)
     rules = CtRules(
         **folder.common_rules(spec), **asdict(spec.reading()), cases=cases if spec.paired else [], unpaired=unpaired
@@ -44,7 +45,7 @@ def load(definition: Definition) -> CtTask:
         rules=rules,
         spec=spec,
         metrics=[definition.available[metric.name] for metric in metrics.in_use(spec, has_prompts=has_prompts)],
-        notices=[*_notices(folder, spec), *about_prompts, *masks],
+        notices=[*_notices(folder, spec), *about_prompts],
         references=References(store, cases, prompts),
         training=training,
         plugins=definition.plugins,
@@ -98,7 +99,7 @@ def _prompts(definition: Definition, spec: CtSpec, cases: list[str]) -> tuple[di
     if not ("clip" in spec.backbones() and spec.clip.prompts and cases):
         return None, []
     if path := find_prompts(folder.data, folder.home):
-        entries, doubts = read_prompts(path)
+        entries, doubts = read_prompts(path, cases)
         prompts, lacking = match_prompts(entries, cases, spec.clip)
         return prompts, [*doubts, *lacking]
     is_guessed = definition.inferred and "metrics" not in folder.raw_spec

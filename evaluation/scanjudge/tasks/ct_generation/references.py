@@ -97,12 +97,17 @@ def collected(records: Records, collector: Collector, slices: Path | None) -> Su
     return collector.summary()
 
 
-def _unpaired_scans(root: DataRoot) -> dict[str, Source]:
-    """Every volume but the training set's. Unlike cases, they may share a name or lie in a folder called `images`."""
+def require_readable(root: DataRoot) -> None:
+    """Where every volume counts, none may be passed over."""
     for name in root.unread(None):
         if (suffix := split_unread(name)[1]) not in UNREAD_PICTURE_SUFFIXES:
             cause = f"a reference is in a format that cannot be read, {suffix}"
             raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
+
+
+def _unpaired_scans(root: DataRoot) -> dict[str, Source]:
+    """Every volume but the training set's. Unlike cases, they may share a name or lie in a folder called `images`."""
+    require_readable(root)
     names = [name for name in root.images if not name.lower().startswith(f"{TRAINING}/")] or root.candidates
     return named([root.source(name) for name in names if not is_picture(name)])
 

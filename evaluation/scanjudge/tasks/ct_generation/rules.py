@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import astuple, replace
 from typing import Any, Literal
 
@@ -46,11 +46,16 @@ def _is_named_as_mask(name: str) -> bool:
     return any(map(names_labels, (last_word, *folders)))
 
 
-def possible_masks(files: Iterable[Source]) -> list[Finding]:
-    """An unpaired set takes every volume, and outside CT its values cannot show that one is a label map."""
+def masks_among(files: Collection[Source], reading: Reading) -> list[Finding]:
+    """An unpaired set takes every volume, and only the check of Hounsfield units shows that one is a label map.
+
+    A name that all files have, such as a folder `gt`, tells none apart.
+    """
     names = [file.name for file in files if _is_named_as_mask(file.name)]
-    cause = f"{count(len(names), 'file')} with the name of a label map counted among the volumes"
-    return [Finding("", cause, excerpt(names), "Move any masks out of the folder.")] if names else []
+    if len(names) in (0, len(files)) or (reading.intensity == "hu" and reading.check_hounsfield):
+        return []
+    cause = "a file with the name of a label map would count among the volumes"
+    return [Finding(excerpt(names), cause, fix="Move masks out of the folder, and rename any scan.")]
 
 
 class Unpaired(BaseModel):
@@ -92,7 +97,7 @@ class CtRules(ImageRules):
         if not self.unpaired:
             return super().assign(files)
         assignment = Assignment({name: (file,) for name, file in named(files).items()})
-        assignment.notices += possible_masks(files)
+        assignment.problems += masks_among(files, self.reading)
         if not self.unpaired.allows(len(files)):
             assignment.problems.append(Finding("", f"task {self.id} takes {self.unpaired}, and got {len(files)}"))
         return assignment

@@ -130,8 +130,8 @@ def comparison_settings(given: Mapping[str, Any], has_training: bool) -> dict[st
         spec = validated(CtSpec, settings, "The choice of settings")
     except ChallengeError as error:
         raise UsageError(str(error)) from None
-    if spec.paired or spec.count or "clip" in spec.metrics:
-        raise UsageError("The two sets are unpaired and of any size, so there is no `paired`, `count` or `clip`.")
+    if "clip" in spec.metrics and not spec.paired:
+        raise UsageError("The two sets are unpaired, and `clip` needs pairs.")
     if ("copies" in spec.metrics) != has_training:
         raise UsageError("The metric `copies` and a training set go together; give both or neither.")
     return spec.model_dump(mode="json", exclude_unset=True)

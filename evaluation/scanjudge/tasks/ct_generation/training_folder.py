@@ -23,6 +23,7 @@ from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.metrics.copies import Imprint
 from scanjudge.results.folder import writing_to
+from scanjudge.tasks.ct_generation.references import require_readable
 from scanjudge.tasks.ct_generation.rules import READING_BYTES, is_picture
 from scanjudge.tasks.ct_generation.stores import Store
 from scanjudge.tasks.ct_generation.training import IMPRINT_VERSION, Preview, TrainingScan, TrainingSet
@@ -63,6 +64,7 @@ def reduce_file(job: Job[Reading], _: Runtime) -> Record:
 
 
 def _scans(root: DataRoot) -> dict[str, Source]:
+    require_readable(root)
     return {name: root.source(name) for name in root.images if not is_picture(name)}
 
 

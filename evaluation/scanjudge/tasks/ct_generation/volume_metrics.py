@@ -62,6 +62,8 @@ class VolumeMetrics:
         **settings: Any,
     ) -> None:
         self._spec = CtSpec(**comparison_settings(settings, training is not None))
+        if self._spec.paired or self._spec.count:
+            raise UsageError("Arrays are unpaired and of any number, so there is no `paired` or `count`.")
         self._steps = _directions(axes)
         self._spacing_mm = _spacing(spacing_mm)
         check_device(device)
