@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import scanjudge
 from scanjudge import ChallengeError, UsageError
@@ -221,11 +222,14 @@ def test_init_and_another_folder_name_do_not_split_results(sample, tmp_path):
     folder = DATA / "release-f8856d7" / sample
     task_files = shutil.ignore_patterns("eval_spec.yaml", "manifest_test.json", "participants")
     truth = shutil.copytree(folder / "truth", tmp_path / "truth", ignore=task_files)
-    options = {"workers": 1, "settings": {"ssim_window": 3} if sample == "synthesis" else {}}  # its images are small
-    before = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "before", **options)
+    entry = shutil.copytree(folder / "entries/a", tmp_path / "entry")
+    if sample == "synthesis":  # the stored images are thinner than SSIM's usual window
+        for path in [*truth.rglob("*.mha"), *entry.iterdir()]:
+            sitk.WriteImage(sitk.MirrorPad(sitk.ReadImage(path), (0, 0, 0), (2, 2, 4)), path)
+    before = scanjudge.evaluate(entry, truth, output=tmp_path / "before", workers=1)
     truth = truth.rename(tmp_path / "moved")
     scanjudge.init(truth, workers=1)
-    after = scanjudge.evaluate(folder / "entries/a", truth, output=tmp_path / "after", **options)
+    after = scanjudge.evaluate(entry, truth, output=tmp_path / "after", workers=1)
     assert after.scores == before.scores
     ranking = scanjudge.rank([tmp_path / "before", tmp_path / "after"], next(iter(after.scores)), resamples=20)
     assert [entry["rank"] for entry in ranking["entries"]] == [1, 1]
