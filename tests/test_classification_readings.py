@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import openpyxl
 import pytest
 
 import scanjudge
@@ -165,6 +166,30 @@ def test_a_table_of_true_labels_does_not_replace_the_prediction(tmp_path, sent, 
     write(tmp_path / "input/model.csv", sent)
     with pytest.raises(SubmissionError, match=rf"several tables \({name}, model.csv\)"):
         evaluate(tmp_path, columns(BINARY), name)
+
+
+def test_a_workbook_has_one_sheet_of_predictions(tmp_path):
+    truth, book = challenge(tmp_path, columns(BINARY)), openpyxl.Workbook()
+
+    def scores_with(named):
+        sheet = book.create_sheet()
+        for row in columns(named):
+            sheet.append(row)
+        book.save(tmp_path / "sent.xlsx")
+        return scanjudge.evaluate(tmp_path / "sent.xlsx", truth, workers=1).scores
+
+    assert scores_with({"probability": P}) == SCORES
+    assert scores_with({"age": range(50, 56)}) == SCORES
+    with pytest.raises(SubmissionError, match="sheets 2 and 4"):
+        scores_with(BINARY)
+
+
+def test_rows_of_true_labels_do_not_replace_those_marked_as_predictions(tmp_path):
+    challenge(tmp_path, columns(BINARY))
+    marked = [[f"{case}_pred", p] for case, p in ROWS]
+    assert evaluate(tmp_path, [["case", "cancer"], *marked]).scores == SCORES
+    with pytest.raises(SubmissionError, match="second set of rows"):
+        evaluate(tmp_path, columns(BINARY) + marked)
 
 
 def test_notes_and_the_same_prediction_again_are_no_second_table(tmp_path):

@@ -95,7 +95,7 @@ def test_a_weighted_key(tmp_path):
         ({"weighted_keys": {"Dice": {"weights": {"Dice_a": 1}}}}, "share the key Dice"),
         ({"groups": "case,centre\nc0,north\n"}, "groups.csv: 1 case without a row"),
         ({"groups": "case,centre\nc0,n\nc1,s\nc1,n\n"}, "a case has two rows"),
-        ({"groups": "c0,north\nc1,south\n"}, "no header with `case`"),
+        ({"groups": "c0,north\nc1,south\n"}, "no header with a column of case ids"),
         (
             {"groups": "case,centre\nc0,n\nc1,s\n", "ranking": {"metrics": "Dice", "within": "center"}},
             "did you mean 'centre'",

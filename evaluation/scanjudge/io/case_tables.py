@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.ids import tidy
-from scanjudge.io.tables import MAX_COLUMNS, Columns, Table, read_table
+from scanjudge.io.tables import MAX_COLUMNS, Columns, Table, read_sheets
 
 _ID_NAMES = ("case", "case id", "accessionno", "input image name", "volumename", "image", "image id", "filename", "id")
 INDEX_NAMES = ("", "index", "unnamed: 0")  # what R and pandas call their row names
@@ -39,15 +40,29 @@ def id_columns(table: Columns) -> list[int]:
     return [0] if has_row_names else []
 
 
-def read_case_table(data: bytes, most_columns: int = MAX_COLUMNS) -> Columns:
-    """The columns of a table that has ids, and something beside them."""
-    table = read_table(data, most_columns=most_columns)
-    columns = _under_header(table)
-    if columns is None and not table.is_workbook:
-        table = Table(table.text, " ", most_columns=most_columns)  # as R's write.table separates
-        columns = _under_header(table) if table.text.content.startswith('"') else None
-    if columns is None:
+def read_case_table(
+    data: bytes, most_columns: int = MAX_COLUMNS, is_wanted: Callable[[Columns], bool] = lambda columns: True
+) -> Columns:
+    """The columns of a table that has ids, and something beside them. `is_wanted` chooses among a workbook's sheets."""
+    sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns)), 1)
+    found = {number: columns for number, columns in sheets if columns}
+    if not found:
         raise BadFileError("table has no header with a column of case ids", fix="Call that column `case`.")
+    if len(found) > 1:
+        found = {number: columns for number, columns in found.items() if is_wanted(columns)} or found
+    first, *others = found
+    if rivals := [number for number in others if found[number] != found[first]]:
+        raise BadFileError("workbook has several sheets of cases", f"sheets {first} and {rivals[0]}", "Keep one.")
+    return found[first]
+
+
+def _case_columns(table: Table) -> Columns | None:
+    columns = _under_header(table)
+    if columns is None and not table.is_workbook and table.text.content.startswith('"'):
+        table = replace(table, separator=" ")  # as R's write.table separates
+        columns = _under_header(table)
+    if columns is None:
+        return None
     if twice := [name for name, times in Counter(map(plain, columns.names)).items() if name and times > 1]:
         raise BadFileError("table has two columns of one name", twice[0], "Keep one.")
     _require_no_swallowed_rows(table, columns)

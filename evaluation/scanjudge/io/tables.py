@@ -174,12 +174,20 @@ def _longer_than_header(row: int) -> BadFileError:
     return BadFileError("a row has more cells than the header", f"row {row}", fix)
 
 
-def read_table(data: bytes, *, spaces: bool = False, most_columns: int = MAX_COLUMNS) -> Table:
+def read_table(data: bytes, *, spaces: bool = False) -> Table:
     """With `spaces`, a space may be the separator. That suits numbers, and would cut sentences apart."""
+    return next(read_sheets(data, spaces=spaces))
+
+
+def read_sheets(data: bytes, *, spaces: bool = False, most_columns: int = MAX_COLUMNS) -> Iterator[Table]:
+    """Each sheet of a workbook, or the one table of a text file."""
     if data.startswith(b"PK\x03\x04"):
-        return Table(Text(_first_sheet_as_csv(data, most_columns), "utf-8"), ",", is_workbook=True)
+        for content in _sheets_as_csv(data, most_columns):
+            yield Table(Text(content, "utf-8"), ",", is_workbook=True)
+        return
     text = read_text(data)
-    return Table(text, _separator(text.content, " " + _SEPARATORS if spaces else _SEPARATORS), False, most_columns)
+    separator = _separator(text.content, " " + _SEPARATORS if spaces else _SEPARATORS)
+    yield Table(text, separator, most_columns=most_columns)
 
 
 def numeric_table(data: bytes) -> NumericTable:
@@ -206,32 +214,33 @@ def _separator(content: str, candidates: str) -> str:
     return str(max(dialects, key=lambda dialect: (whole[dialect].Q or 0) + 2 * (lower[dialect].Q or 0)).delimiter)
 
 
-def _first_sheet_as_csv(data: bytes, most_columns: int) -> str:
+def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
     import openpyxl
 
-    text = io.StringIO()
     try:
         unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
         if unpacked > _MAX_WORKBOOK_BYTES:
             raise LimitError("workbook is too large", f"{unpacked} bytes, at most {_MAX_WORKBOOK_BYTES}", "Use CSV.")
-        sheet = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets[0]
-        sheet.reset_dimensions()  # some writers state a size that would hide rows
-        writer = csv.writer(text, lineterminator="\n")
-        cells = 0
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            width = _filled_width([cell is not None for cell in row])
-            if width > most_columns:
-                raise too_wide(f"row {number} has {width}, at most {most_columns}")
-            writer.writerow([_unescaped(cell) if isinstance(cell, str) else cell for cell in row[:width]])
-            cells += len(row)
-            if number > 1 << 20 or cells > most_cells(unpacked) or text.tell() > _MAX_WORKBOOK_BYTES:
-                raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
+        first, *others = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
+        spare_cells = most_cells(unpacked)
+        for sheet in (first, *others):
+            sheet.reset_dimensions()  # some writers state a size that would hide rows
+            text = io.StringIO()
+            writer = csv.writer(text, lineterminator="\n")
+            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                width = _filled_width([cell is not None for cell in row])
+                if width > most_columns:
+                    raise too_wide(f"row {number} has {width}, at most {most_columns}")
+                writer.writerow([_unescaped(cell) if isinstance(cell, str) else cell for cell in row[:width]])
+                spare_cells -= len(row) or 1
+                if number > 1 << 20 or spare_cells < 0 or text.tell() > _MAX_WORKBOOK_BYTES:
+                    raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
+            yield text.getvalue()
     except BadFileError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML layers raise
         raise_if_machine_fault(error)
         raise BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.") from error
-    return text.getvalue()
 
 
 def _unescaped(cell: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.io.case_tables import id_columns, read_case_table
-from scanjudge.io.ids import UNKNOWN, Ids
+from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.tables import Columns, most_cells, read_table
 from scanjudge.io.text import parse_json
 from scanjudge.tasks.classification.columns import ROUNDING, Values, could_predict, read_values
@@ -64,12 +65,17 @@ def read_submission(job: Job[ClassificationRules], _: Runtime) -> Record:
 
 
 def _predicts(rules: ClassificationRules, files: Files) -> bool:
-    """Whether a table has rows for the cases, and a column that could be their prediction."""
     try:
-        matched = _match(rules, files)
+        return _holds_prediction(rules, _read_table(rules, files)[0])
     except BadFileError:
         return _mentions_cases(rules, files)
-    return bool(matched.places.size) and could_predict(matched.table, matched.id_column, rules.scheme)
+
+
+def _holds_prediction(rules: ClassificationRules, table: Columns) -> bool:
+    """Whether a table has rows for the cases, and a column that could be their prediction."""
+    id_column, places = _ids_of(table, rules.ids)
+    rows = np.flatnonzero(places != UNKNOWN).tolist()
+    return bool(rows) and could_predict(table.of_rows(rows), id_column, rules.scheme)
 
 
 def _mentions_cases(rules: ClassificationRules, files: Files) -> bool:
@@ -103,7 +109,7 @@ def _read_table(rules: ClassificationRules, files: Files) -> tuple[Columns, list
         data = files[0].read_bytes(_most_bytes(rules))
         if files[0].name.lower().endswith(".json"):
             return as_columns(json_rows(parse_json(data), rules.ids), order, most_columns, most_cells(len(data))), []
-        return read_case_table(data, most_columns), []
+        return read_case_table(data, most_columns, partial(_holds_prediction, rules)), []
     rows, faults = [], []
     row_bytes = _row_bytes(rules)
     for file in files:
@@ -122,9 +128,17 @@ def _match(rules: ClassificationRules, files: Files) -> _Matched:
     id_column, places = _ids_of(table, rules.ids)
     strays = [table.cells[id_column][row] for row in np.flatnonzero(places == UNKNOWN)]
     if strays:
+        _require_no_second_rows(strays, rules.ids)
         rows = np.flatnonzero(places != UNKNOWN)
         table, places = table.of_rows(rows.tolist()), places[rows]
     return _Matched(table, id_column, places, strays, faults)
+
+
+def _require_no_second_rows(strays: Sequence[str], ids: Ids) -> None:
+    """Beside c1, c1_pred may be the prediction. Beside test_1, train_1 is another case."""
+    placed = ((stray, place) for stray, place in zip(strays, ids.places(strays), strict=True) if place != UNKNOWN)
+    if marked := [stray for stray, place in placed if folded(ids.cases[place]) in folded(stray)]:
+        raise BadFileError("table has a second set of rows for the cases", excerpt(marked), "Keep one.")
 
 
 def _ids_of(table: Columns, ids: Ids) -> tuple[int, Array]:
