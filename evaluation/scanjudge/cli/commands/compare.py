@@ -52,16 +52,14 @@ def compare(
     max_depth: shared.MaxDepth = DEFAULT_LIMITS.max_depth,
 ) -> None:
     """Score a folder of generated volumes against a folder of real ones, and write a report."""
-    settings: dict[str, object] = {"metrics": metric} if metric else {}
-    if backbone:
-        settings |= {"fvd": {"backbone": backbone}, "fid": {"backbone": backbone}}
     result = scanjudge.compare(
         real,
         generated,
         output=output,
         training=training,
         intensity=_intensity(intensity),
-        settings=settings,
+        metric=metric,
+        backbone=backbone,
         features=features,
         weights=weights,
         offline=offline,
