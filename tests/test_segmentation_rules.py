@@ -99,7 +99,8 @@ def test_leaving_a_case_out_improves_no_key_of_a_bundle(tmp_path, bundle):
         failed = scored(tmp_path / f"failed{n}", other, (reference, None), **spec)
         for prediction in (box(0), 1 - box(), blobs(0)):
             scores = scored(tmp_path / "sent", other, (reference, prediction), **spec).scores
-            assert all(key.sign * (failed.scores[key.name] - scores[key.name]) <= 1e-9 for key in failed.keys)
+            shared = [key for key in failed.keys if key.name in scores]  # TopCoW leaves out absent classes
+            assert max(key.sign * (failed.scores[key.name] - scores[key.name]) for key in shared) <= 1e-9
 
 
 def test_what_is_predicted_in_ignored_voxels_changes_no_metric(tmp_path):
