@@ -15,6 +15,10 @@ import pytest
 
 import scanjudge
 from scanjudge import Limits, SubmissionError
+from scanjudge.submission.discover import discover
+from scanjudge.submission.validation import validate_headers, wanted_by
+from scanjudge.tasks.ct_generation.rules import CtRules
+from scanjudge.tasks.file_kind import FileRules
 from support import GLIOMA, nifti, save, toy_pair, write_task
 
 REFERENCE, PREDICTION = toy_pair()
@@ -460,3 +464,21 @@ def test_a_tasks_id_before_the_case_does_what_its_folder_would(tmp_path):
     write_loose(tmp_path / "input", [("a_c1.nii", PERFECT), ("b_c1.nii", GOOD)])
     result = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth")
     assert (result.scores["a_Dice_WT"], result.scores["b_Dice_WT"], result.notices) == (1, DICE, [])
+
+
+def test_two_runs_of_an_unpaired_set_are_not_scored_as_one(tmp_path):
+    for name, data in (("a", GOOD), ("b", PERFECT)):
+        write_zip(tmp_path / f"{name}.zip", [("v1.nii", data)])
+    rules = [CtRules(id="t", cases=[], unpaired={"count": 2, "or_more": True})]
+    validation = validate_headers(rules, discover(tmp_path, wanted_by(rules), Limits()), Limits(), hide_cases=False)
+    assert "v1: duplicate files for one case (a.zip/v1.nii, b.zip/v1.nii)" in str(validation.all_problems()[0])
+
+
+def test_a_kind_of_files_follows_the_same_names_and_publishes_no_order(tmp_path):
+    rules = FileRules(id="t", kind="points", cases=["c2", "c1"], suffix=".json")
+    write_loose(tmp_path, [("C1.JSON", b"1"), ("c2.json", b"2"), ("c2_pred.json", b"3"), ("notes.json", b"4")])
+    validation = validate_headers([rules], discover(tmp_path, wanted_by([rules]), Limits()), Limits(), hide_cases=False)
+    assert rules.cases == ["c1", "c2"]
+    assert [(problem.subject, problem.detail) for problem in validation.all_problems()] == [
+        ("c2", "c2_pred.json, c2.json")
+    ]

@@ -15,7 +15,7 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError
+from scanjudge.core.errors import BadFileError, Finding, LimitError, MachineError, raise_if_machine_fault
 from scanjudge.core.limits import Limits
 from scanjudge.io.source import ZIP_METHODS, Source, ZipMember, user_id
 
@@ -76,7 +76,8 @@ def list_zip(path: Path, limits: Limits) -> Listing:
                 members = archive.infolist()
     except PermissionError:
         raise BadFileError("the zip cannot be opened", user_id(), "Make it readable for every user.") from None
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError, struct.error):
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError, struct.error) as error:
+        raise_if_machine_fault(error)
         raise BadFileError("the zip is damaged, truncated or not a zip", fix=_REZIP) from None
     expanded = sum(member.file_size for member in members)
     if expanded > limits.max_bytes:
@@ -106,7 +107,7 @@ def list_inner_zip(member: Source, limits: Limits) -> Listing:
         with member.open() as reader, scratch.path.open("wb") as copy:
             copy.writelines(reader)
     except OSError as error:
-        raise ChallengeError(
+        raise MachineError(
             f"A zip inside the zip cannot be copied to the temporary folder: {error.strerror}. "
             "Give TMPDIR more room, or put the files themselves in one zip."
         ) from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, raise_if_machine_fault
 from scanjudge.core.limits import Limits
 from scanjudge.io.archive import list_inner_zip, list_zip
 from scanjudge.io.ids import tails
@@ -29,6 +29,7 @@ class Submission:
 
 
 def unreadable_folder(folder: Path, error: OSError) -> ChallengeError:
+    raise_if_machine_fault(error)
     return ChallengeError(
         f"The input {folder} cannot be read as {user_id()}: {error.strerror}. "
         "Check that it is mounted and readable for that user."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from scanjudge.execution.jobs import Job, Outcome
 from scanjudge.io.names import split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.submission.discover import Submission
-from scanjudge.tasks.rules import Assignment, Claim, Rules
+from scanjudge.tasks.rules import Assignment, Claim, ImageRules, Rules, duplicate
 
 _OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
@@ -80,6 +81,8 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
             continue
         taken = task.without_extras(routed[task.id], limits)
         assignment = validation.entered[task.id] = task.assign(taken)
+        if isinstance(task, ImageRules) and not any(task.case_names()):
+            assignment.problems += _namesakes_across_zips(taken)
         if extras := sorted(file.name for file in set(routed[task.id]).difference(taken)):
             cause = f"{count(len(extras), 'file')} went unscored, being a copy or no valid prediction"
             assignment.notices.append(Finding("", cause, excerpt(extras)))
@@ -92,6 +95,15 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
     if past_limit:
         validation.refuse_if_needed()
     return validation
+
+
+def _namesakes_across_zips(files: Sequence[Source]) -> list[Finding]:
+    """A set without cases takes any names, but two runs of it must not be scored as one."""
+    by_stem = defaultdict[str, dict[str, Source]](dict)
+    for file in files:
+        zip_name = file.name.lower().rpartition(".zip/")[0]
+        by_stem[split_name(file.name)[0]][zip_name] = file
+    return [duplicate(stem, list(by_zip.values())) for stem, by_zip in by_stem.items() if len(by_zip) > 1]
 
 
 def _route(

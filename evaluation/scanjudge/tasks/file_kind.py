@@ -18,15 +18,14 @@ from scanjudge.core.errors import (
     blame_plugin,
     blame_submission,
     count,
-    excerpt,
 )
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, MetricNames
 from scanjudge.io.folders import children
-from scanjudge.io.ids import UNKNOWN, Ids
 from scanjudge.io.source import Source
 from scanjudge.results.cases import WHOLE
 from scanjudge.tasks.kind import Definition, Kind
@@ -129,15 +128,11 @@ class FileTask(CaseTask):
 
 def _load(definition: Definition, suffix: str, read: Read) -> FileTask:
     folder, spec = definition.folder, definition.spec(FileSpec)
-    paths = [path for path in children(folder.data) if path.name.lower() not in (MANIFEST_FILE, GROUPS_FILE)]
+    paths = [
+        path for path in children(folder.data) if path.name.lower() not in (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
+    ]
     found = {path.name[: -len(suffix)]: path for path in paths if path.name.lower().endswith(suffix)}
-    cases = list(found)
-    if found and folder.listed_cases is not None:
-        places = Ids(found).places([case.removesuffix(suffix) for case in folder.listed_cases])
-        with blame_ground_truth(MANIFEST_FILE):
-            if absent := [case for case, place in zip(folder.listed_cases, places, strict=True) if place == UNKNOWN]:
-                raise BadFileError("it lists a case without a reference file", excerpt(absent))
-        cases = [cases[place] for place in dict.fromkeys(places)]
+    cases = folder.select_cases(found)
     folder.require_cases(len(cases))
     selection = definition.select(spec.metrics or [metric.name for metric in definition.kind.metrics])
     return FileTask(

@@ -178,6 +178,7 @@ KIND = Kind(
     metrics=METRICS,
     part_title="false positives per case",
     has_worst_values=True,
+    scores_label_maps=True,
     starter=lambda task: _STARTER,
     resample=resample,
     section=Path(__file__).with_name("section.html"),

@@ -216,7 +216,7 @@ KIND = Kind(
     spec=SynthesisSpec,
     metrics=METRICS,
     has_worst_values=True,
-    recognises=lambda folder: folder.has_rois,  # label maps were offered to segmentation first
+    recognises=lambda folder: folder.has_rois,
     starter=starter,
     section=Path(__file__).with_name("section.html"),
 )
