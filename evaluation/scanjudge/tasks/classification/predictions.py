@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,12 +19,10 @@ from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.tables import Columns, most_cells, read_table
 from scanjudge.io.text import parse_json
 from scanjudge.tasks.classification.columns import ROUNDING, Values, could_predict, read_values
+from scanjudge.tasks.classification.expected import ExpectedTable
 from scanjudge.tasks.classification.json_rows import as_columns, json_rows
 from scanjudge.tasks.classification.labels import Scheme
 from scanjudge.tasks.rules import Claim, Files
-
-if TYPE_CHECKING:
-    from scanjudge.tasks.classification.rules import ClassificationRules
 
 _NAMED_FAULTS = 1000
 _MOST_FURTHER_COLUMNS = 1000
@@ -43,7 +40,7 @@ class _Matched:
     faults: list[Finding]  # of the files that each hold one case
 
 
-def read_submission(job: Job[ClassificationRules], _: Runtime) -> Record:
+def read_submission(job: Job[ExpectedTable], _: Runtime) -> Record:
     """`probability[column, case]` is NaN for the cases that failed, which only `on_missing: worst` lets through."""
     rules = job.plan
     of_cases = tuple(file for file in job.files if rules.is_case_value(file.name))
@@ -64,21 +61,21 @@ def read_submission(job: Job[ClassificationRules], _: Runtime) -> Record:
     return {**record, "notices": [astuple(Finding("", cause, excerpt(unread))), *record["notices"]]}
 
 
-def _predicts(rules: ClassificationRules, files: Files) -> bool:
+def _predicts(rules: ExpectedTable, files: Files) -> bool:
     try:
         return _holds_prediction(rules, _read_table(rules, files)[0])
     except BadFileError:
         return _mentions_cases(rules, files)
 
 
-def _holds_prediction(rules: ClassificationRules, table: Columns) -> bool:
+def _holds_prediction(rules: ExpectedTable, table: Columns) -> bool:
     """Whether a table has rows for the cases, and a column that could be their prediction."""
     id_column, places = _ids_of(table, rules.ids)
     rows = np.flatnonzero(places != UNKNOWN).tolist()
     return bool(rows) and could_predict(table.of_rows(rows), id_column, rules.scheme)
 
 
-def _mentions_cases(rules: ClassificationRules, files: Files) -> bool:
+def _mentions_cases(rules: ExpectedTable, files: Files) -> bool:
     """A prediction without a header must not give way to a table of true labels."""
     with suppress(BadFileError):
         rows = islice(read_table(files[0].read_bytes(_most_bytes(rules))).rows(), _SAMPLE_ROWS)
@@ -86,23 +83,23 @@ def _mentions_cases(rules: ClassificationRules, files: Files) -> bool:
     return False
 
 
-def _row_bytes(rules: ClassificationRules) -> int:
+def _row_bytes(rules: ExpectedTable) -> int:
     """Of indented JSON, with room to spare."""
     return 500 + sum(100 + 4 * len(name) for name in rules.scheme.classes or rules.scheme.labels)
 
 
-def _most_bytes(rules: ClassificationRules) -> int:
+def _most_bytes(rules: ExpectedTable) -> int:
     return (1 << 26) + len(rules.cases) * _row_bytes(rules)
 
 
-def _say_the_same(rules: ClassificationRules, tables: Sequence[Files]) -> bool:
+def _say_the_same(rules: ExpectedTable, tables: Sequence[Files]) -> bool:
     with suppress(SubmissionError):
         first = _record(rules, tables[0])["probability"]
         return all(np.array_equal(first, _record(rules, files)["probability"], equal_nan=True) for files in tables[1:])
     return False
 
 
-def _read_table(rules: ClassificationRules, files: Files) -> tuple[Columns, list[Finding]]:
+def _read_table(rules: ExpectedTable, files: Files) -> tuple[Columns, list[Finding]]:
     order = rules.scheme.classes or rules.scheme.labels
     most_columns = 2 * len(order) + _MOST_FURTHER_COLUMNS
     if not rules.is_case_value(files[0].name):
@@ -123,7 +120,7 @@ def _read_table(rules: ClassificationRules, files: Files) -> tuple[Columns, list
     return as_columns(rows, order, most_columns, most_cells(len(files) * row_bytes)), faults
 
 
-def _match(rules: ClassificationRules, files: Files) -> _Matched:
+def _match(rules: ExpectedTable, files: Files) -> _Matched:
     table, faults = _read_table(rules, files)
     id_column, places = _ids_of(table, rules.ids)
     strays = [table.cells[id_column][row] for row in np.flatnonzero(places == UNKNOWN)]
@@ -152,7 +149,7 @@ def _ids_of(table: Columns, ids: Ids) -> tuple[int, Array]:
     return best, places[best]
 
 
-def _record(rules: ClassificationRules, files: Files) -> Record:
+def _record(rules: ExpectedTable, files: Files) -> Record:
     scheme = rules.scheme
     with blame_submission(files[0].name if len(files) == 1 else ""):
         matched = _match(rules, files)
@@ -181,9 +178,7 @@ def _bad_rows(values: Values, scheme: Scheme) -> Array:
     return np.asarray(bad)
 
 
-def _faults(
-    rules: ClassificationRules, matched: _Matched, values: Values, times: Array, unusable: Array
-) -> list[Finding]:
+def _faults(rules: ExpectedTable, matched: _Matched, values: Values, times: Array, unusable: Array) -> list[Finding]:
     """`times` counts each case's rows, and `unusable` lists the rows with a faulty value."""
     faults = list(matched.faults)
     unreadable = {fault.subject for fault in faults}

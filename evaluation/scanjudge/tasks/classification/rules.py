@@ -3,50 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from scanjudge.core.errors import count
 from scanjudge.core.limits import Limits
 from scanjudge.execution.jobs import Job
-from scanjudge.io.ids import Ids
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.tasks.classification.columns import columns_instruction
-from scanjudge.tasks.classification.labels import Scheme
+from scanjudge.tasks.classification.expected import ExpectedTable
 from scanjudge.tasks.classification.predictions import read_submission
-from scanjudge.tasks.rules import Assignment, Claim, Files, Rules
+from scanjudge.tasks.rules import Assignment, Files
 
 ALL_CASES = "predictions"  # the one unit of work
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
-_TABLE_NAMES = ("predictions", "prediction", "submission", "results")
 
 
-class ClassificationRules(Rules):
+class ClassificationRules(ExpectedTable):
     kind: Literal["classification"] = "classification"
-    scheme: Scheme
-    cases: list[str]
-    needs_probabilities: bool = False
-
-    @cached_property
-    def ids(self) -> Ids:
-        return Ids(self.cases)
-
-    def is_case_value(self, name: str) -> bool:
-        path = PurePosixPath(name)
-        is_table = path.stem.casefold() in (*_TABLE_NAMES, self.id.casefold())
-        return path.suffix.lower() == ".json" and not is_table and self.ids.find(name[: -len(".json")]) is not None
-
-    def claims(self, name: str) -> Claim:
-        path = PurePosixPath(name.casefold())
-        if path.suffix not in (*TABLE_SUFFIXES, ".json"):
-            return Claim.NONE
-        if path.stem == self.id.casefold() or self.is_case_value(name):
-            return Claim.EXACT
-        if path.stem in _TABLE_NAMES:
-            return Claim.IGNORING_CASE
-        return Claim.NONE if path.suffix == ".json" else Claim.LOOSE
 
     def assign(self, files: Sequence[Source]) -> Assignment:
         """Only their content tells a second prediction from a table of notes, so all files are read."""

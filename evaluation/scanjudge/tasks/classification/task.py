@@ -23,11 +23,12 @@ from scanjudge.results.cases import CaseTable
 from scanjudge.results.keys import FAILED_CASES, Key
 from scanjudge.results.model import TaskResult
 from scanjudge.tasks.base import Accepted, Context, Task
+from scanjudge.tasks.classification.expected import TABLE_SUFFIXES
 from scanjudge.tasks.classification.labels import ClassificationSpec, Scheme, scheme_of
 from scanjudge.tasks.classification.metrics import OF_PROBABILITIES, Answers, of_plugin, scores_of
 from scanjudge.tasks.classification.references import References, read_references
 from scanjudge.tasks.classification.resampling import STORED, stored
-from scanjudge.tasks.classification.rules import ALL_CASES, TABLE_SUFFIXES, ClassificationRules
+from scanjudge.tasks.classification.rules import ALL_CASES, ClassificationRules
 from scanjudge.tasks.classification.views import pictures
 from scanjudge.tasks.kind import Definition
 from scanjudge.tasks.metric import Metric
