@@ -274,6 +274,22 @@ def test_task_files_override_dataset_json(settings, expected, tmp_path):
     assert dice(score(tmp_path, settings=settings)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("label_map", "keys"), [({2: 1}, ["liver"]), ({1: 2, 2: 1}, ["spleen", "liver"])])
+def test_dataset_jsons_names_follow_a_label_map(label_map, keys, tmp_path):
+    nnunet(tmp_path, NAMES)
+    assert list(dice(score(tmp_path, settings={"label_map": label_map}))) == [f"Dice_{key}" for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [({"liver": "one"}, "not whole numbers"), ({"all": [0, 1]}, "background"), ({"1": "a", "2": "a"}, "same name")],
+)
+def test_a_faulty_dataset_json_is_named(labels, message, tmp_path):
+    nnunet(tmp_path, labels)
+    with pytest.raises(ChallengeError, match=f"dataset.json: .*{message}"):
+        score(tmp_path)
+
+
 def test_a_label_space_that_merely_counts_the_ignore_label_is_refused(tmp_path):
     nnunet(tmp_path, NAMES | {"ignore": 3}, sparse())
     with pytest.raises(ChallengeError, match="says to ignore label 3"):

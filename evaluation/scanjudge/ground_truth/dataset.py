@@ -33,7 +33,8 @@ class Dataset:
 def read_dataset(data: Path, home: Path) -> Dataset | None:
     """From beside the references, or beside their folder if that is called `labelsTr` or the like, or from `home`."""
     data = data.absolute()
-    above = [data.parent] if re.search("label|mask|seg", data.name, re.IGNORECASE) else []
+    lies_above = re.search("label|mask|seg", data.name, re.IGNORECASE) and (data.parent / DATASET_FILE).is_file()
+    above = [data.parent] if lies_above else []
     for folder in (data, *above, home):
         path = find_file(folder, DATASET_FILE)
         if path is not None:

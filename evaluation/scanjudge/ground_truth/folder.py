@@ -97,7 +97,7 @@ class TaskFolder:
 
     @cached_property
     def listed_cases(self) -> list[str] | None:
-        return None if self.splits is None else sorted(self.splits[self.split])
+        return sorted(self.splits[self.split]) if self.splits and self._case_list else None
 
     def select_cases(self, found: Collection[str], spare: Collection[str] = ()) -> list[str]:
         """Those of the references' ids that are to be scored, sorted. The list may also name `spare` ones."""

@@ -26,12 +26,15 @@ def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, byte
     files = {manifest: manifest_text(tasks).encode()}
     text = instructions([task.rules for task in tasks]).encode()
     readme, beside = pack / INSTRUCTIONS, pack / _BESIDE_README
-    if content := _with_part(readme, text):
-        return files | {readme: content}, []
-    if content := _with_part(beside, text):
-        cause = f"the pack's {INSTRUCTIONS} is not as `init` wrote it, so it stays, and {beside.name} has today's rules"
-        return files | {beside: content}, [Finding("", cause, fix="Make sure that the two agree.")]
-    raise _in_the_way(beside)
+    for_readme, for_beside = _with_part(readme, text), _with_part(beside, text)
+    if for_beside and (beside.exists() or not for_readme):
+        files[beside] = for_beside
+    if for_readme:
+        return files | {readme: for_readme}, []
+    if not for_beside:
+        raise _in_the_way(beside)
+    cause = f"the pack's {INSTRUCTIONS} is not as `init` wrote it, so it stays, and {beside.name} has today's rules"
+    return files, [Finding("", cause, fix="Make sure that the two agree.")]
 
 
 def _in_the_way(path: Path) -> ChallengeError:

@@ -133,7 +133,7 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
             require_one_reading(folder, of_label_maps=kind.scores_label_maps)
         notices += [*task.notices, *folder.unlisted()]
         groups = read_groups(folder.data, folder.home)
-        if groups.columns:
+        if groups.columns and isinstance(task.rules, ImageRules):
             groups.require_rows(folder.references)
     keys = task.score_keys()
     task = _with_respelt_weights(task, [key.name for key in keys])

@@ -37,7 +37,8 @@ def declared_settings(dataset: Dataset, stated: SegmentationSpec) -> dict[str, o
     structures = {}
     for name, values in declared.items():
         labels = {stated.label_map.get(value, value) for value in values} - {0, ignored or 0}
-        is_merged = all(value in stated.label_map for value in values) and sorted(labels) in dataset.structures.values()
+        is_renamed = all(value in stated.label_map for value in values)
+        is_merged = is_renamed and sorted(labels) in dataset.structures.values() and labels.isdisjoint(stated.label_map)
         if labels and not is_merged:
             structures[name] = sorted(labels)
     names = {labels[0]: name for name, labels in structures.items() if len(labels) == 1}
