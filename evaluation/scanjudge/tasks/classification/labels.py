@@ -38,7 +38,7 @@ class ClassificationSpec(CommonSpec):
         """Without what only chooses the keys, or is in the references' digest."""
         settings = {name: value for name, value in super().scoring().items() if name not in _NO_RULES}
         settings["without_probabilities"] = self.without_probabilities or "leave_out"
-        return settings | ({"failed_cases": "never_better"} if self.on_missing == "worst" else {})
+        return settings
 
 
 def plain_class(name: str) -> str:
