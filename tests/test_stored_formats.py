@@ -1,10 +1,13 @@
 """What version 1 of each format stored must open in every later release. Never write these files again."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 import scanjudge
+from scanjudge.ranking.rules import differing_settings
+from scanjudge.results.entries import Entry
 from support import DATA, read_json
 
 
@@ -134,3 +137,15 @@ def test_released_predictions(tmp_path):
     then = read_json(folder / "result/metrics.json")
     result = scanjudge.predict(folder / "model", "thoracic_lesion_ct", folder / "data", folder / "result", workers=1)
     assert result.metrics == then
+
+
+def test_finding_no_prompts_is_the_rule_of_asking_for_none():
+    task = Entry.read(DATA / "format-1/results/a").tasks["chest"]
+    stored = task.provenance.settings
+
+    def under(asked, found):
+        settings = stored | {"clip": stored["clip"] | {"prompts": asked}, "prompts": found}
+        return replace(task, provenance=replace(task.provenance, settings=settings))
+
+    assert differing_settings(under(True, None), under(False, None)) == []
+    assert differing_settings(task, under(False, None)) == ["clip", "prompts"]

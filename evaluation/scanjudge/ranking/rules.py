@@ -44,6 +44,8 @@ def _in_force(task: ScoredTask) -> dict[str, Any]:
         settings["metrics"] = metrics
     if "kappa_weights" in stored:
         settings["kappa_weights"] = stored["kappa_weights"] or ("quadratic" if stored["mode"] == "ordinal" else "none")
+    if "clip" in stored and stored.get("prompts") is None:  # none were found, whether or not they were asked for
+        settings["clip"] = stored["clip"] | {"prompts": False}
     if regions := _regions(task):
         settings |= _without_names(stored, regions)
     else:
