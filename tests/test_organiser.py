@@ -79,7 +79,7 @@ def test_the_manifest_does_not_depend_on_what_is_hidden(bare, tmp_path):
 def test_init_from_a_bundle(tmp_path):
     data = write_brats(tmp_path / "data")
     scanjudge.init(data, benchmark="glioma_wt_tc_et")
-    save(tmp_path / "input/a.mha", PREDICTION)
+    save(tmp_path / "input/a-seg.mha", PREDICTION)
     save(tmp_path / "input/b-seg.nii.gz", PREDICTION)
     assert scanjudge.check(tmp_path / "input", data) == {"glioma_wt_tc_et": 2}
     assert scanjudge.evaluate(tmp_path / "input", data).metrics["Dice_WT"] == 0.5545
