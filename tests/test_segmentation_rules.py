@@ -72,6 +72,10 @@ def test_an_empty_submission_earns_nothing_in_a_general_bundle(tmp_path, bundle)
 def test_lesions_too_small_to_count_earn_an_empty_submission_nothing(tmp_path):
     spec = {"metrics": ["lesion_dice", "lesion_nsd", "lesion_f1"], "matching": {"min_volume_mm3": 50}}
     assert set(scored(tmp_path, (box(), box(0)), (box(size=2), box(0)), **spec).scores.values()) == {0}
+    small_cyst = box() + box(2, first=10, size=2)
+    assert set(scored(tmp_path / "region", (small_cyst, box(0)), **spec).scores.values()) == {0}
+    with pytest.raises(ChallengeError, match="Every lesion of the references is under min_volume_mm3"):
+        scored(tmp_path / "all", (box(size=2), box(0)), **spec)
 
 
 @pytest.mark.parametrize(

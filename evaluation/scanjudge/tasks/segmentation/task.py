@@ -19,6 +19,7 @@ from scanjudge.tasks.per_case import Case, CaseTask, MeasuredCase
 from scanjudge.tasks.segmentation.measure import CaseReader
 from scanjudge.tasks.segmentation.rules import SegmentationRules
 from scanjudge.tasks.segmentation.spec import MODES, SegmentationSpec
+from scanjudge.tasks.segmentation.untested import drop_untested_keys
 from scanjudge.tasks.segmentation.views import CaseView, find_scans, view, worst_regions
 
 _SHARES_OF_VOXELS = ("dice", "iou", "sensitivity", "specificity", "precision")  # no geometry bears on these
@@ -95,7 +96,7 @@ class SegmentationTask(CaseTask):
         if unscored := {case: own.facts["unscored"] for case, own in measured.items() if "unscored" in own.facts}:
             result.extras["unscored"] = unscored
         result.private_notices += [*self._unscored_voxels(measured), *_dropped_lesions(measured)]
-        self._drop_untested_keys(result, measured)
+        drop_untested_keys(result, measured.values(), self.spec, self.selection)
         if context.report:
             result.pictures = {
                 "worst": self._worst_cases(result, accepted, context.limits),
@@ -140,27 +141,6 @@ class SegmentationTask(CaseTask):
                     if metric.name in row and region not in measured[case].facts["in_reference"]:
                         row[metric.name] = worst
 
-    def _drop_untested_keys(self, result: TaskResult, measured: Mapping[str, MeasuredCase]) -> None:
-        """Where empty regions are left out, one that no reference holds has no key: predicting nothing would win it.
-
-        This depends on the references alone, so that all entries have the same keys.
-        """
-        present = {region for case in measured.values() for region in case.facts["in_reference"]}
-        untested = []
-        for metric in self.metrics:
-            regions = [region for region in self.parts if metric in self.selection.metrics_of(region)]
-            needs_reference = metric.name in self.spec.skip_empty_reference
-            if present.isdisjoint(regions):
-                if needs_reference:
-                    result.left_out = [*result.left_out, metric.name]
-                    result.notices.append(Finding("", f"{metric.key} is left out, as every reference is empty"))
-            elif needs_reference or self.spec.both_empty == "skip":
-                untested += [metric.score_key.of_part(region).name for region in regions if region not in present]
-        if untested:
-            result.left_out_keys = [*result.left_out_keys, *untested]
-            cause = "regions that no reference holds have no keys of their own"
-            result.private_notices.append(Finding("", cause, excerpt(untested)))
-
     def review_references(self, measured: Mapping[str, MeasuredCase]) -> list[Finding]:
         present = {case: own.facts["in_reference"] for case, own in measured.items()}
         cause = "reference is empty, so any predicted voxel takes the penalty"
@@ -184,6 +164,6 @@ def _dropped_lesions(measured: Mapping[str, MeasuredCase]) -> list[Finding]:
         for region in own.facts["in_reference"]:
             if "lesion_tp" in (values := own.values.get(region, {})):
                 lesions[region] = lesions.get(region, 0) + values["lesion_tp"] + values["lesion_fn"]
-    cause = "every reference lesion is under lesion.min_volume_mm3, so lesion-wise scores count false lesions only"
+    cause = "every reference lesion is under lesion.min_volume_mm3, so lesion-wise scores have nothing to find"
     regions = [region for region, kept in lesions.items() if not kept]
     return [Finding("", cause, f"in {excerpt(regions)}", "Lower that setting.")] if regions else []
