@@ -105,7 +105,9 @@ def test_files_that_do_not_belong_in_a_set_are_named(tmp_path):
         scanjudge.evaluate(folder, truth, workers=1)
     (folder / "v00_seg.mha").unlink()
     result = scanjudge.evaluate(write_set(folder, FRESH[:2]), truth, workers=1)
-    assert "images/real02.mha" in result.details["tasks"]["chest"]["provenance"]["references"]
+    assert len(result.details["tasks"]["chest"]["provenance"]["references"]) == 2
+    compared = scanjudge.compare(truth, folder, metric="ms_ssim", workers=1)
+    assert len(compared.details["tasks"]["comparison"]["provenance"]["references"]) == 3
     (truth / "real02.mnc").touch()
     with pytest.raises(ChallengeError, match=r"real02\.mnc: a reference is in a format that cannot be read"):
         scanjudge.evaluate(folder, truth)

@@ -14,9 +14,8 @@ from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_json
 from scanjudge.pipeline import PathLike, evaluate
 from scanjudge.results.model import Result
+from scanjudge.tasks.ct_generation.spec import COMPARISON
 from scanjudge.tasks.registry import Registry
-
-_TASK = "comparison"
 
 
 def compare(
@@ -49,7 +48,7 @@ def compare(
     spec = completed(given, training is not None)
     with TemporaryDirectory() as scratch:
         home = Path(scratch)
-        write_json(home / TASK_FILE, {"task": {"id": _TASK, "kind": kind.name}})  # JSON is YAML
+        write_json(home / TASK_FILE, {"task": {"id": COMPARISON, "kind": kind.name}})  # JSON is YAML
         write_json(home / SPEC_FILE, spec)
         if training is not None:
             (home / TRAINING).symlink_to(Path(training).resolve(), target_is_directory=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import islice
@@ -17,6 +18,7 @@ from scanjudge.core.types import Array
 from scanjudge.inference.combine_order import declares_image_first, written_for_medotter
 
 DEFAULT_BATCH_SIZE = 8
+_NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)  # torch's, on a GPU and on a CPU
 
 
 class PredictorError(SubmissionError, ValueError):
@@ -47,7 +49,7 @@ class ZeroPredictor(Predictor):
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Goes by name and wording, so that it needs no torch."""
-    by_wording = isinstance(error, RuntimeError) and "out of memory" in str(error).lower()
+    by_wording = isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error)))
     return by_wording or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.core.errors import ChallengeError, excerpt, raise_if_machine_fault
 
 Network = TypeVar("Network", bound=nn.Module)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -33,9 +33,8 @@ def read_tensors(path: Path, container: str | None = None) -> dict[str, Tensor]:
         return {name.removeprefix("module."): value for name, value in state.items()}
     except pickle.UnpicklingError:
         cause = "it is no checkpoint, or it holds pickled code, which is never run"
-    except MemoryError:
-        raise
     except Exception as error:  # each file format has exception types of its own
+        raise_if_machine_fault(error)
         cause = f"it is damaged or of another layout ({type(error).__name__})"
     raise ChallengeError(f"The weight file {path.name} cannot be loaded: {cause}.")
 

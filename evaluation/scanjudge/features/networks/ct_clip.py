@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from scanjudge.core.errors import ChallengeError
+from scanjudge.core.errors import ChallengeError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.features.embedding import CT_CLIP_LAYERS as LAYERS
 from scanjudge.features.networks.checkpoint import fill, read_tensors, require_shapes
@@ -182,7 +182,8 @@ def tokenise(vocabulary: Path, texts: Sequence[str], words: int) -> tuple[list[l
 
     try:
         tokenizer = BertWordPieceTokenizer(str(vocabulary), lowercase=True)
-    except Exception:  # the library raises plain Exception and TypeError
+    except Exception as error:  # the library raises plain Exception and TypeError
+        raise_if_machine_fault(error)
         raise ChallengeError(f"{vocabulary.name} is not a BERT vocabulary.") from None
     if max(tokenizer.get_vocab().values()) + 1 != words:
         raise ChallengeError(f"{vocabulary.name} does not have the {words} entries that the CT-CLIP file has.")

@@ -19,7 +19,7 @@ from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from scanjudge.core.errors import ChallengeError, printable
+from scanjudge.core.errors import ChallengeError, printable, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.features.networks.checkpoint import fill, read_tensors
 from scanjudge.features.networks.parts import Normalise, Part, SmoothResize, image_part
@@ -74,6 +74,7 @@ def _load(files: Mapping[str, Path]) -> tuple[Any, Any, dict[str, Any]]:
             model = _architecture(config["model_cfg"], text_folder)
             tokenizer = _tokenizer(config["model_cfg"]["text_cfg"], text_folder)
         except (KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
+            raise_if_machine_fault(error)
             raise ChallengeError(
                 f"The open_clip model cannot be built from its files: {printable(str(error))}"
             ) from None

@@ -22,7 +22,9 @@ _OPEN_PROTOCOLS = ("standard", "quick")
 
 def load(definition: Definition) -> CtTask:
     folder, spec = definition.folder, definition.spec(CtSpec)
-    if folder.initialising and not folder.raw_spec and _has_training_beside_references(folder):
+    if folder.initialising and definition.inferred:
+        _require_a_sign_of_generation(folder)
+    if not folder.raw_spec and _has_training_beside_references(folder):
         spec = spec.model_copy(update={"metrics": [*spec.metrics, "copies"]})
     unresolved(spec.backbones(), definition.plugins)  # raises for a backbone that does not exist
     training = _training(folder, spec) if "copies" in spec.metrics else None
@@ -32,6 +34,8 @@ def load(definition: Definition) -> CtTask:
     _check_size(spec, len(cases), folder.id)
 
     prompts, about_prompts = _prompts(definition, spec, cases)
+    if cases and prompts is None and "clip" in spec.backbones():  # as `init` writes it
+        spec = spec.model_copy(update={"clip": spec.clip.model_copy(update={"prompts": False})})
     if not spec.paired and (masks := masks_among(store.scans.values(), spec.reading())):
         raise GroundTruthError(masks[0])
     unpaired = None if spec.paired else Unpaired(count=spec.count or spec.fewest_volumes, or_more=not spec.count)
@@ -50,6 +54,14 @@ def load(definition: Definition) -> CtTask:
         training=training,
         plugins=definition.plugins,
     )
+
+
+def _require_a_sign_of_generation(folder: TaskFolder) -> None:
+    if not (folder.raw_spec or find_prompts(folder.data, folder.home) or _has_training_beside_references(folder)):
+        raise ChallengeError(
+            "Volumes in Hounsfield units may be generation or synthesis. Run `scanjudge init DIR --kind ct_generation`,"
+            " or `--kind synthesis` if each prediction should match its reference voxel by voxel."
+        )
 
 
 def _has_training_beside_references(folder: TaskFolder) -> bool:

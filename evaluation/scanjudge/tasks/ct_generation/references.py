@@ -14,6 +14,7 @@ from scanjudge.execution.jobs import Job
 from scanjudge.features.settings import PLANES
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
+from scanjudge.ground_truth.splits import find_case_list
 from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, split_unread
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
@@ -21,7 +22,7 @@ from scanjudge.results.folder import writing_to
 from scanjudge.tasks.ct_generation.extraction import Extraction
 from scanjudge.tasks.ct_generation.measuring import file_jobs
 from scanjudge.tasks.ct_generation.rules import is_picture, named
-from scanjudge.tasks.ct_generation.spec import CtSpec
+from scanjudge.tasks.ct_generation.spec import COMPARISON, CtSpec
 from scanjudge.tasks.ct_generation.stores import STALE, Store
 from scanjudge.tasks.ct_generation.summary import Collector, Summary
 
@@ -105,10 +106,11 @@ def require_readable(root: DataRoot) -> None:
             raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
 
 
-def _unpaired_scans(root: DataRoot) -> dict[str, Source]:
-    """Every volume but the training set's. Unlike cases, they may share a name or lie in a folder called `images`."""
+def _unpaired_scans(root: DataRoot, task: str) -> dict[str, Source]:
+    """Unlike cases, they may share a name. The folder of `compare` is no task's, so `images/` counts there too."""
     require_readable(root)
-    names = [name for name in root.images if not name.lower().startswith(f"{TRAINING}/")] or root.candidates
+    outside_training = [name for name in root.images if not name.lower().startswith(f"{TRAINING}/")]
+    names = outside_training if task == COMPARISON and outside_training else root.candidates
     return named([root.source(name) for name in names if not is_picture(name)])
 
 
@@ -116,10 +118,10 @@ def reference_store(folder: TaskFolder, spec: CtSpec) -> Store:
     root = replace(folder.root, set_aside=(TRAINING,)) if "copies" in spec.metrics else folder.root
     if not root.candidates:
         scans = {}
-    elif spec.paired or folder.layout or folder.listed_cases is not None:
+    elif spec.paired or folder.layout or find_case_list(folder.home, folder.data):
         scans = folder.references
     else:
-        scans = _unpaired_scans(root)
+        scans = _unpaired_scans(root, folder.id)
     return Store(folder, PREPARED, "prepared features", scans)
 
 

@@ -21,6 +21,7 @@ from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.tasks.ct_generation.protocols import PROTOCOLS, Protocol
 
 MetricName = Literal["fvd", "clip", "fid", "kid", "prdc", "ms_ssim", "copies"]
+COMPARISON = "comparison"  # the id of the task that `compare` makes
 _NEWER_DEFAULTS = {"intensity": "hu", "paired": True, "count": None}
 
 

@@ -37,12 +37,6 @@ from scanjudge.tasks.ct_generation.yardsticks import yardsticks
 from scanjudge.tasks.rules import Files
 
 _RELIABLE_CASES = 100
-_OR_SYNTHESIS = Finding(
-    "",
-    "volumes in Hounsfield units may be generation or synthesis, and generation was assumed",
-    fix="If each prediction should match its own reference voxel by voxel (CT from MRI, say), delete task.yaml and "
-    "eval_spec.yaml and run `scanjudge init DIR --kind synthesis`.",
-)
 
 
 @dataclass(frozen=True)
@@ -203,8 +197,6 @@ class CtTask(Task):
     def audit(self, runner: Runner, context: Context) -> list[Finding]:
         self._verify_references(runner, context)
         warnings, cases = [], len(self.references.cases)
-        if self.folder.initialising and not self.folder.info.kind:
-            warnings.append(_OR_SYNTHESIS)
         if 0 < cases < _RELIABLE_CASES and {"fvd", "fid"} & set(self.spec.metrics):
             cause = f"with {count(cases, 'case')}, a Fréchet distance is noisy and biased"
             warnings.append(Finding("", cause, fix=f"Aim for {_RELIABLE_CASES} or more."))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import npy_header
 from scanjudge.io.grid import size_text
@@ -73,7 +73,8 @@ def _entries(file: Source) -> dict[str, zipfile.ZipInfo]:
     try:
         with zipfile.ZipFile(file.path) as archive:
             return {entry.filename: entry for entry in archive.infolist()}
-    except (zipfile.BadZipFile, OSError):
+    except (zipfile.BadZipFile, OSError) as error:
+        raise_if_machine_fault(error)
         raise BadFileError("file is unreadable, truncated or not an .npz archive", fix=_AGAIN) from None
 
 
