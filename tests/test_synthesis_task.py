@@ -128,8 +128,8 @@ def test_groups_the_report_and_a_ranking(folders, tmp_path):
 def test_init_says_how_to_choose_between_generation_and_synthesis(tmp_path):
     for case, volume in (("a", CT), ("b", CT + 1)):
         save(tmp_path / f"{case}.nii.gz", volume, np.diag([25, 25, 25, 1]))
-    warnings = scanjudge.init(tmp_path, workers=1).warnings
-    assert any("generation or synthesis" in text and "--kind synthesis" in text for text in warnings)
+    with pytest.raises(ChallengeError, match=r"generation or synthesis.*--kind synthesis"):
+        scanjudge.init(tmp_path, workers=1)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -176,3 +176,12 @@ def test_errors_that_would_round_to_zero_need_a_scale(folders, tmp_path):
             scanjudge.evaluate(*folders, workers=1, output=tmp_path / "out", settings=settings)
     scaled = scanjudge.evaluate(*folders, workers=1, output=tmp_path / "out", settings={"scale": 100}).scores
     assert scaled == pytest.approx(plain | {"MAE": 0.1, "MSE": 0.01})
+
+
+def test_init_says_which_scale_is_enough(tmp_path):
+    save(tmp_path / "a.nii.gz", CT / 2e6)
+    with pytest.raises(ChallengeError, match=r"decimals.*`scale`.* at least 100\."):
+        scanjudge.init(tmp_path, kind="synthesis", workers=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.nii.gz"]
+    (tmp_path / "eval_spec.yaml").write_text("scale: 100\n")
+    scanjudge.init(tmp_path, kind="synthesis", workers=1)

@@ -74,7 +74,7 @@ def names_output(stem: str) -> bool:
 
 
 def _last_word(stem: str) -> str:
-    return re.split(r"[\W_]", stem.lower())[-1]
+    return re.split(r"[\W_]", stem.lower().removesuffix(".zip"))[-1]
 
 
 def ends_as_prediction(stem: str) -> bool:
@@ -82,7 +82,7 @@ def ends_as_prediction(stem: str) -> bool:
 
 
 def ends_as_mask(stem: str) -> bool:
-    return _last_word(stem) in ("seg", "segmentation", "mask")
+    return re.fullmatch(r"seg(mentation)?|mask", _last_word(stem)) is not None
 
 
 def ends_as_labels(stem: str) -> bool:

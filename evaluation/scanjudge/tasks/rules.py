@@ -229,7 +229,8 @@ class CaseFileRules(Rules):
         return [file for file in kept if file not in faulty or self._standing(file) > weakest]
 
     def assign(self, files: Sequence[Source]) -> Assignment:
-        assignment, by_case, by_pattern = Assignment(), defaultdict(list), {}
+        assignment, by_case = Assignment(), defaultdict(list)
+        by_pattern: dict[tuple[Spelling, bool], str] = {}
         matches = {file: self._match(file.name) for file in files}
         for file in files:
             by_case[matches[file].case].append(file)

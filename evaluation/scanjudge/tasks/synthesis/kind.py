@@ -186,6 +186,7 @@ def load(definition: Definition) -> SynthesisTask:
     selection = definition.select(spec.metrics)
     folder.require_cases(len(folder.references))
     rois = folder.rois(spec.roi)
+    spec = spec.model_copy(update={"roi": bool(rois)}) if folder.references else spec  # results store the rule in force
     grids, notices = read_grids(folder.references, folder.limits)
     return SynthesisTask(
         folder=folder,
