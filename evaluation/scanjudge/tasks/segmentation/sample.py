@@ -1,0 +1,31 @@
+"""Seeded label maps for scanjudge.testing. Most regions are absent from most cases, which tempts an empty entry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+
+def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, settings: Mapping[str, Any]) -> None:
+    labels = [int(label) for label in settings.get("label_space", (1, 2)) if int(label)]
+    references = np.zeros((9, 10 * len(labels), 8, 8), np.uint8)
+    predictions = np.zeros_like(references)
+    for place, label in enumerate(labels):
+        holders = 2 if place else 4
+        for turn, case in enumerate(rng.permutation(len(references))):
+            width, height, depth = rng.integers(4, 7, 3)
+            shift = round((1 - skill) * rng.uniform(2, 5))
+            is_invented = rng.random() < 1.5 * (1 - skill)
+            start = 10 * place
+            if turn < holders:
+                references[case, start : start + width, 1:height, 1:depth] = label
+            if skill and (turn < holders or is_invented):
+                predictions[case, start + shift : start + shift + width, 1:height, 1:depth] = label
+    for folder, maps in ((truth, references), (entry, predictions)):
+        for case, volume in enumerate(maps):
+            voxels = volume[..., 2] if settings.get("mode", "").startswith("2d") else volume
+            nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.5, 1.25, 2, 1])), folder / f"case_{case:02}.nii.gz")
