@@ -25,6 +25,7 @@ MODES = [
 BUNDLES = [replace(testing.bundle_task(name), workers=1, variants=1) for name in scanjudge.list_benchmarks()]
 CLIP_MODEL = example.GROUND_TRUTH / "chest" / "example-only-clip"
 CLIP = variant("ct_generation", "clip", metrics=["clip"], clip={"model": f"local-dir:{CLIP_MODEL}", "slices": 2})
+CLIP = replace(CLIP, inherited={"metrics": ["clip"]}, variants=1)  # so that a CLIP score is the leading key
 # MS-SSIM resizes every volume to 112³, so CT generation tries all variants without it, and a few with it.
 _CT = KINDS["ct_generation"]
 _QUICK = {"metrics": [name for name in _CT.settings["metrics"] if name != "ms_ssim"]}

@@ -1,5 +1,6 @@
 """Each check fails on a kind that is broken on purpose, and passes on the same kind unbroken."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,14 @@ READ_WITH_SHARING = """    return Marks(data)
 
 SHARED = [1]
 
-class Marks(bytes):
+class Marks:
     weights = property(lambda self: SHARED)
+
+    def __init__(self, data):
+        self.data = data
+
+    def __iter__(self):
+        return iter(self.data)
 """
 BROKEN_SOURCE = {
     "only false marks count": (
@@ -61,7 +68,7 @@ def refusals_quote_the_answer(entry, truth, **options):
     try:
         return scanjudge.evaluate(entry, truth, **options)
     except scanjudge.SubmissionError as refusal:
-        hint = refusal.problems[0]._replace(detail=(truth / "case_0.marks").read_bytes().hex())
+        hint = replace(refusal.problems[0], detail=(truth / "case_0.marks").read_bytes().hex())
         raise scanjudge.SubmissionError([hint]) from None
 
 

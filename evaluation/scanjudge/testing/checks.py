@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,10 +30,11 @@ VANDAL = metric({kind!r}, key="Vandal", higher_is_better=True)(vandal)
 def one_reading_or_a_refusal(trial: Trial) -> None:
     plain = trial.score(trial.entry)
     copies = [*with_copies(trial.entry, trial.entry_of(BEST)), *with_copies(trial.entry, trial.references)]
-    for variant, entry in trial.some(copies):
-        outcome = trial.outcome(entry)
-        if isinstance(outcome, ScoredTask):
-            require(not (keys := _better(outcome, plain)), f"With {variant}, these improve: {keys}.")
+    for variant, entry, with_copy in trial.some(copies):
+        outcome = trial.outcome(with_copy)
+        if isinstance(outcome, ScoredTask) and (keys := _better(outcome, plain)):
+            is_only_reading = isinstance(trial.outcome(entry), SubmissionError)
+            require(is_only_reading, f"With {variant}, these improve: {keys}.")
     harmless = {"a note": {"README.txt": b"Our second try.\n"}, "the same bytes twice": zipped(trial.entry)}
     for variant, added in trial.some(harmless.items()):
         _require_same(trial.outcome(trial.entry | added), plain, variant)
@@ -55,13 +57,13 @@ def doing_less_never_scores_better(trial: Trial) -> None:
 def names_and_forms_change_nothing(trial: Trial) -> None:
     defaults = _default_truth(trial)
     outputs = [trial.folder(), trial.folder()]
-    before = trial.score(trial.entry, defaults, output=outputs[0], features=True)
+    before = trial.score(trial.entry, defaults, output=outputs[0])
     init(defaults, workers=1)
-    _require_same(trial.outcome(trial.entry, defaults, output=outputs[1], features=True), before, "init")
+    _require_same(trial.outcome(trial.entry, defaults, output=outputs[1]), before, "init")
     _require_ranked_together(outputs, before)
 
     outputs = [trial.folder()]
-    plain = trial.score(trial.entry, output=outputs[0], features=True)
+    plain = trial.score(trial.entry, output=outputs[0])
     cache = trial.folder()
     forms: list[tuple[str, Files, dict[str, Any]]] = [
         ("a zip in another order", zipped(reordered(trial.entry)), {}),
@@ -73,10 +75,10 @@ def names_and_forms_change_nothing(trial: Trial) -> None:
     ]
     for variant, entry, options in trial.some(forms):
         if "cache" in options:  # it then holds this entry's cases, and another's under the same names
-            trial.score(trial.entry_of(BEST), cache=cache, features=True)
-            _require_same(trial.outcome(entry, cache=cache, features=True), plain, "another entry's cache")
+            trial.score(trial.entry_of(BEST), cache=cache, output=trial.folder())
+            _require_same(trial.outcome(entry, cache=cache, output=trial.folder()), plain, "another entry's cache")
         outputs.append(trial.folder())
-        _require_same(trial.outcome(entry, output=outputs[-1], features=True, **options), plain, variant)
+        _require_same(trial.outcome(entry, output=outputs[-1], **options), plain, variant)
     _require_ranked_together(outputs, plain)
 
 
@@ -93,14 +95,15 @@ def nothing_public_depends_on_the_answers(trial: Trial) -> None:
 
 def we_replace_only_what_we_wrote(trial: Trial) -> None:
     writers: list[Callable[[Path], object]] = [
-        lambda folder: trial.score(trial.entry, output=folder, features=True),
+        lambda folder: trial.score(trial.entry, output=folder),
         lambda folder: init(trial.truth, pack=folder, workers=1),
     ]
     for write in writers:
         used = trial.folder()
         write(used)
         write(used)  # which sets the first run's files aside, under further names
-        for name in trial.some([*files_in(used), "notes.txt"]):
+        names = [name for name in files_in(used) if name != ".scanjudge"]  # the list of our files is ours by name
+        for name in trial.some([*names, "notes.txt"]):
             users = {name: b"A user's work.\n", f"{Path(name).parent / 'thesis.tex'}": b"More of it.\n"}
             folder = trial.folder(users)
             with suppress(ScanjudgeError):
@@ -147,7 +150,7 @@ def outside_code_cannot_change_what_others_see(trial: Trial) -> None:
 
 def statistics_tell_the_truth(trial: Trial) -> None:
     outputs = {skill: trial.folder() for skill in (LAZY, FAIR, BEST)}
-    scored = [trial.score(trial.entry_of(skill), output=outputs[skill], features=True) for skill in outputs]
+    scored = [trial.score(trial.entry_of(skill), output=outputs[skill]) for skill in outputs]
     keys = [key for key in scored[0].keys if all(key.name in task.scores for task in scored)]
     ranking = rank(outputs.values(), [key.name for key in keys], resamples=200)
     entries = {entry["name"]: entry["metrics"] for entry in ranking["entries"]}
@@ -202,10 +205,8 @@ def _require_ranked_together(outputs: list[Path], task: ScoredTask) -> None:
 
 def _default_truth(trial: Trial) -> Path:
     """With the kind's or the bundle's choice of metrics."""
-    spec = dict(trial.spec)
-    if spec.get("metrics") == trial.task.settings.get("metrics"):
-        spec.pop("metrics", None)
-    return trial.ground_truth(trial.references, spec)
+    settings = {name: value for name, value in trial.task.settings.items() if name != "metrics"}
+    return Trial(replace(trial.task, settings=settings), trial.scratch).truth
 
 
 def _reordered_truth(trial: Trial, seed: int) -> Path:

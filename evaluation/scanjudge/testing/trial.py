@@ -90,8 +90,8 @@ class Trial:
         return self.folder(files)
 
     def score(self, entry: Files, truth: Path | None = None, **options: Any) -> ScoredTask:
-        result = evaluate(self.folder(entry), truth or self.truth, **{"workers": 1, "offline": True, **options})
-        return result.tasks["sample"]
+        options = {"workers": 1, "offline": True, "features": "output" in options} | options
+        return evaluate(self.folder(entry), truth or self.truth, **options).tasks["sample"]
 
     def outcome(self, entry: Files, truth: Path | None = None, **options: Any) -> ScoredTask | SubmissionError:
         try:

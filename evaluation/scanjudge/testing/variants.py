@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import zipfile
 from collections.abc import Iterator
+from itertools import product
 
 from scanjudge.testing.trial import Files
 
@@ -36,24 +37,27 @@ def reordered(files: Files) -> Files:
     return dict(reversed((files | tables).items()))
 
 
-def with_copies(entry: Files, better: Files) -> Variants:
+def with_copies(entry: Files, better: Files) -> Iterator[tuple[str, Files, Files]]:
+    """A form of the entry, and that form with a copy of `better` in it."""
+    pairs = {
+        "in capitals": (entry, renamed(better, upper=True)),
+        "in a zip": (entry, zipped(better)),
+        "beside a zip": (zipped(entry), better),
+        "in the first zip": (zipped(entry), zipped(better, "a.zip")),
+        "in the last zip": (zipped(entry), zipped(better, "z.zip")),
+    }
     for pattern in _NAMES:
-        yield f"a copy named {pattern}", renamed(better, pattern) | entry
-        yield f"a copy beside an entry named {pattern}", better | renamed(entry, pattern)
-    yield "a copy in capitals", renamed(better, upper=True) | entry
-    yield "a copy in a zip", zipped(better) | entry
-    yield "a copy beside a zip", better | zipped(entry)
-    for first, second in ("az", "za"):
-        yield f"a copy in {first}.zip", zipped(better, f"{first}.zip") | zipped(entry, f"{second}.zip")
-    for name, lines in _tables(entry).items():
-        for header, *rows in _tables(better).values():
-            for pattern in _COLUMNS:
-                columns = ",".join(pattern.format(column) for column in header.decode().split(",")[1:])
-                added = [columns.encode(), *(row.partition(b",")[2] for row in rows)]
-                pairs = list(zip(lines, added, strict=False))
-                yield f"last columns named {pattern}", entry | {name: b"\n".join(map(b",".join, pairs))}
-                before = [line.replace(b",", b"," + cells + b",", 1) for line, cells in pairs]
-                yield f"first columns named {pattern}", entry | {name: b"\n".join(before)}
+        pairs[f"named {pattern}"] = entry, renamed(better, pattern)
+        pairs[f"beside an entry named {pattern}"] = renamed(entry, pattern), better
+    for variant, (form, copy) in pairs.items():
+        yield f"a copy {variant}", form, copy | form
+    for (name, lines), (header, *rows), pattern in product(_tables(entry).items(), _tables(better).values(), _COLUMNS):
+        columns = ",".join(pattern.format(column) for column in header.decode().split(",")[1:])
+        added = [columns.encode(), *(row.partition(b",")[2] for row in rows)]
+        after = [line + b"," + cells for line, cells in zip(lines, added, strict=False)]
+        before = [line.replace(b",", b"," + cells + b",", 1) for line, cells in zip(lines, added, strict=False)]
+        yield f"last columns named {pattern}", entry, entry | {name: b"\n".join(after)}
+        yield f"first columns named {pattern}", entry, entry | {name: b"\n".join(before)}
 
 
 def incomplete(entry: Files) -> Variants:

@@ -25,7 +25,9 @@ NEEDED = {
 }
 
 
-def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, settings: Mapping[str, Any]) -> dict[str, Any]:
+def sample(
+    truth: Path, entry: Path, rng: np.random.Generator, skill: float, settings: Mapping[str, Any]
+) -> dict[str, Any]:
     """CLIP needs a model, so it is scored only where the settings name one."""
     metrics = [name for name in settings.get("metrics", ["fvd", "fid"]) if name != "clip" or "clip" in settings]
     radius = np.linalg.norm(np.indices((16, 16, 12)).T - [7.5, 7.5, 5.5], axis=-1).T

@@ -28,4 +28,4 @@ def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, set
     for folder, maps in ((truth, references), (entry, predictions)):
         for case, volume in enumerate(maps):
             voxels = volume[..., 2] if settings.get("mode", "").startswith("2d") else volume
-            nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.5, 1.25, 2, 1])), folder / f"case_{case:02}.nii.gz")
+            nibabel.save(nibabel.Nifti1Image(voxels, np.diag([3, 2.5, 2, 1])), folder / f"case_{case:02}.nii.gz")
