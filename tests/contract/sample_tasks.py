@@ -25,13 +25,14 @@ MODES = [
 BUNDLES = [replace(testing.bundle_task(name), workers=1, variants=1) for name in scanjudge.list_benchmarks()]
 CLIP_MODEL = example.GROUND_TRUTH / "chest" / "example-only-clip"
 CLIP = variant("ct_generation", "clip", metrics=["clip"], clip={"model": f"local-dir:{CLIP_MODEL}", "slices": 2})
-CLIP = replace(CLIP, inherited={"metrics": ["clip"]}, variants=1)  # so that a CLIP score is the leading key
-# MS-SSIM resizes every volume to 112³, so CT generation tries all variants without it, and a few with it.
+CLIP = replace(CLIP, inherited={"metrics": ["clip"]}, variants=1)  # CLIP is then the default too
+# MS-SSIM and the search for copies resize every volume to a large grid, so only a few variants are tried with them.
 _CT = KINDS["ct_generation"]
-_QUICK = {"metrics": [name for name in _CT.settings["metrics"] if name != "ms_ssim"]}
+_SLOW = ["ms_ssim", "copies"]
+_QUICK = [name for name in _CT.settings["metrics"] if name not in _SLOW]
 TASKS = [
-    *(KINDS | {"ct_generation": replace(_CT, settings=_QUICK)}).values(),
-    replace(_CT, name="ct_generation-ms_ssim", settings={"metrics": ["fvd", "ms_ssim"]}, workers=1, variants=1),
+    *(KINDS | {"ct_generation": replace(_CT, settings={"metrics": _QUICK})}).values(),
+    replace(_CT, name="ct_generation-slow", settings={"metrics": ["fvd", *_SLOW]}, workers=1, variants=1),
     *MODES,
     *(replace(task, name=f"bundle-{task}") for task in BUNDLES),
 ]

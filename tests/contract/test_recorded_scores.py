@@ -8,6 +8,12 @@ from sample_tasks import TASKS
 from scripts.record_scores import RECORD, record
 
 
+def close_to(value):
+    if isinstance(value, list):
+        return [close_to(item) for item in value]
+    return pytest.approx(value, rel=1e-9, abs=1e-9) if isinstance(value, float) else value
+
+
 @pytest.fixture(scope="module")
 def recorded():
     return json.loads(RECORD.read_text(encoding="utf-8"))
@@ -17,7 +23,7 @@ def recorded():
 def test_scores_are_as_recorded(task, recorded, tmp_path):
     lines = record(task, tmp_path)
     for name, values in recorded[task.name].items():
-        assert lines[name] == pytest.approx(values, rel=1e-9, abs=1e-9), name
+        assert lines[name] == close_to(values), name
 
 
 def test_no_recorded_task_has_gone(recorded):

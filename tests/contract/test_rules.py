@@ -22,8 +22,9 @@ def test_rule(check, task, tmp_path):
         check(Trial(replace(task, settings={**task.settings, "both_empty": "skip"}), tmp_path))
 
 
-@pytest.mark.parametrize("check", [checks.doing_less_never_scores_better, checks.statistics_tell_the_truth])
+@pytest.mark.parametrize("check", [checks.names_and_forms_change_nothing, checks.statistics_tell_the_truth])
 def test_rule_with_clip(check, tmp_path):
+    """The example's model knows nothing of these phantoms and prompts, so it cannot tell a lazy entry."""
     check(Trial(CLIP, tmp_path))
 
 

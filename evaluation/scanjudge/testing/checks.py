@@ -15,6 +15,7 @@ import numpy as np
 from scanjudge.core.errors import ScanjudgeError, SubmissionError
 from scanjudge.organiser.init import init
 from scanjudge.ranking.leaderboard import rank
+from scanjudge.results.keys import Key, matching
 from scanjudge.results.model import ScoredTask
 from scanjudge.submission.check import check
 from scanjudge.testing.trial import BEST, FAIR, LAZY, BrokenRuleError, Files, Trial, files_in, require
@@ -51,7 +52,8 @@ def doing_less_never_scores_better(trial: Trial) -> None:
 
     defaults = _default_truth(trial)
     lazy, fair = trial.score(trial.entry_of(LAZY), defaults), trial.score(trial.entry, defaults)
-    require(fair.keys[0].name in _better(fair, lazy), f"A lazy entry is no worse in {fair.keys[0].name}.")
+    leading = _leading(fair).name
+    require(leading in _better(fair, lazy), f"A lazy entry is no worse in {leading}.")
 
 
 def names_and_forms_change_nothing(trial: Trial) -> None:
@@ -160,7 +162,7 @@ def statistics_tell_the_truth(trial: Trial) -> None:
         require(is_held, f"{key.name} is {value}, outside its interval {interval}.")
 
     lazy, fair = (list(entries).index(outputs[skill].name) for skill in (LAZY, FAIR))
-    leading = trial.score(trial.entry, _default_truth(trial)).keys[0].metric
+    leading = _leading(trial.score(trial.entry, _default_truth(trial))).metric
     best = scored[0].metrics[leading].best
     for key in keys:
         if key.metric == leading and key.name in _better(scored[1], scored[0]):
@@ -182,6 +184,12 @@ CHECKS = (
     outside_code_cannot_change_what_others_see,
     statistics_tell_the_truth,
 )
+
+
+def _leading(task: ScoredTask) -> Key:
+    """The first key of the ranking rule, or else the first of all."""
+    pattern = next(iter(task.ranking.metrics)) if task.ranking else "*"
+    return matching(pattern, task.keys)[0]
 
 
 def _better(task: ScoredTask, than: ScoredTask) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 
 def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, settings: Mapping[str, Any]) -> None:
-    body = np.pad(np.ones((10, 9, 8), np.uint8), 1)
+    body = np.pad(np.ones((10, 9, 8), np.float32), 1)
     for case in range(6):
         reference = rng.uniform(-1000, 1500, body.shape).astype(np.float32)
         noise = rng.normal(0, rng.uniform(100, 400), body.shape)
