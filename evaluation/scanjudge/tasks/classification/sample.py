@@ -16,7 +16,9 @@ def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, set
     """Multi-label with several `labels`, multi-class with over two `classes`, and otherwise binary."""
     labels = settings.get("labels", ["finding"])
     classes = settings.get("classes", [0, 1])
-    answers = np.stack([rng.permutation(CASES) % max(len(classes), 3) % len(classes) for _ in labels], axis=1)
+    common = np.arange(CASES) % max(len(classes), 3) % len(classes)
+    rare = np.arange(CASES) // (CASES - 1)  # one positive case, which many resamples lack
+    answers = np.stack([rng.permutation(common if n < 2 else rare) for n in range(len(labels))], axis=1)
     is_multi_class = len(classes) > 2
     is_right = np.eye(len(classes))[answers[:, 0]] if is_multi_class else answers
     odds = np.exp(skill * (3 * is_right - 1.5 + 4 * (1 - skill) * rng.normal(size=is_right.shape)) - 0.5)
