@@ -22,15 +22,15 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.measure import print_table
+from scanjudge.contract.predicting import Series
 from scanjudge.inference.hosts import InChild
 from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.resume import Ledger
 from scanjudge.inference.run import predict_series
 from scanjudge.io.source import Source
-from scanjudge.tasks.medmnist_c.images import ImageFile
-from scanjudge.tasks.medmnist_c.predicting import Part
-from scanjudge.tasks.medmnist_c.values import Expectation
-from scanjudge.tasks.predicting import Series
+from scanjudge.kinds.medmnist_c.images import ImageFile
+from scanjudge.kinds.medmnist_c.predicting import Part
+from scanjudge.kinds.medmnist_c.values import Expectation
 
 SHAPES = {"grey": (224, 224), "colour": (224, 224, 3)}
 MODEL = """

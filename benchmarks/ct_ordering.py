@@ -33,9 +33,9 @@ from scanjudge.io.grid import Grid
 from scanjudge.io.planes import LPS
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
+from scanjudge.kinds.ct_generation.extraction import extraction_for
+from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.metrics.frechet import frechet_distance
-from scanjudge.tasks.ct_generation.extraction import extraction_for
-from scanjudge.tasks.ct_generation.spec import CtSpec
 
 SHAPE_ZYX = (200, 384, 384)
 SPECS = {

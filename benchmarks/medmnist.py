@@ -13,7 +13,7 @@ from medmnistc.eval import Evaluator
 
 import scanjudge
 from benchmarks.measure import cpu_seconds, print_table
-from scanjudge.tasks.medmnist_c.datasets import DATASETS
+from scanjudge.kinds.medmnist_c.datasets import DATASETS
 
 CHEST, TASK = DATASETS["chestmnist"], "multi-label, binary-class"
 
@@ -21,7 +21,7 @@ CHEST, TASK = DATASETS["chestmnist"], "multi-label, binary-class"
 def with_peers(root: Path, scores: dict[str, float]) -> None:
     labels, thresholds = np.load(root / "truth/chestmnist.npy"), [0.5] * CHEST.classes
     evaluator, aucs = Evaluator(CHEST.name, labels, list(CHEST.alexnet), str(root), "model", TASK), []
-    for part in CHEST.parts:
+    for part in CHEST.conditions:
         array = np.load(root / f"input/{part}.npy")
         evaluator.evaluate_clean(array, thresholds) if part == "clean" else evaluator.evaluate(array, part, thresholds)
         aucs += [getAUC(labels, block, TASK) for block in np.split(array, len(array) // len(labels))]
@@ -38,13 +38,13 @@ def main() -> None:
         for folder in ("truth", "input"):
             (root / folder).mkdir()
         np.save(root / "truth/chestmnist.npy", (rng.random((CHEST.test_images, CHEST.classes)) < 0.05).astype(np.uint8))
-        for part in CHEST.parts:
+        for part in CHEST.conditions:
             rows = CHEST.test_images * (1 if part == "clean" else 5)
             np.save(root / f"input/{part}.npy", rng.random((rows, CHEST.classes), np.float32))
         peer_s = cpu_seconds(lambda: with_peers(root, theirs))
-        own_s = cpu_seconds(lambda: ours.update(scanjudge.evaluate(root / "input", root / "truth", workers=1).scores))
+        ours_s = cpu_seconds(lambda: ours.update(scanjudge.evaluate(root / "input", root / "truth", workers=1).scores))
     np.testing.assert_allclose([ours[key] for key in theirs], list(theirs.values()), atol=1e-9, rtol=0)
-    row = "22,433 images, 14 labels, 66 blocks", f"{peer_s:.2f}", f"{own_s:.2f}", f"{peer_s / own_s:.1f}x"
+    row = "22,433 images, 14 labels, 66 blocks", f"{peer_s:.2f}", f"{ours_s:.2f}", f"{peer_s / ours_s:.1f}x"
     print_table(("ChestMNIST, CPU s", "medmnistc and medmnist", "scanjudge", "Ratio"), [row])
 
 

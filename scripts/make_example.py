@@ -18,7 +18,7 @@ from scipy.special import softmax
 import scanjudge
 from phantoms import CHEST_SPACING_MM, Findings, chest, tumour
 from scanjudge.example import EXPECTED, GROUND_TRUTH, SUBMISSION
-from scanjudge.tasks.medmnist_c.datasets import DATASETS, SEVERITIES
+from scanjudge.kinds.medmnist_c.datasets import DATASETS, SEVERITIES
 
 TASKS = {
     "brain": (

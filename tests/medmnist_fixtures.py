@@ -13,7 +13,7 @@ from importlib.resources import files
 
 import numpy as np
 
-DATASETS = json.loads((files("scanjudge.tasks.medmnist_c") / "baselines.json").read_text())["datasets"]
+DATASETS = json.loads((files("scanjudge.kinds.medmnist_c") / "baselines.json").read_text())["datasets"]
 NAMES = sorted(DATASETS)
 SEEDS = (0, 1, 2)
 SEVERITIES = 5

@@ -10,7 +10,6 @@ from .core.errors import UsageError as UsageError
 from .core.limits import Limits as Limits
 from .core.version import __version__ as __version__
 from .inference.benchmark import Benchmark as Benchmark
-from .inference.benchmark import Report as Report
 from .inference.benchmark import ScoreReport as ScoreReport
 from .inference.benchmark import load_benchmark as load_benchmark
 from .inference.run import predict as predict
@@ -20,6 +19,6 @@ from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
 from .submission.check import check as check
-from .tasks.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
-from .tasks.medmnist_c.datasets import alexnet_errors as alexnet_errors
-from .tasks.medmnist_c.datasets import list_corruptions as list_corruptions
+from .kinds.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
+from .kinds.medmnist_c.datasets import alexnet_errors as alexnet_errors
+from .kinds.medmnist_c.datasets import list_corruptions as list_corruptions

@@ -12,10 +12,9 @@ from scanjudge.core.errors import ChallengeError, GroundTruthError, UsageError
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_json
+from scanjudge.kinds.ct_generation.spec import COMPARISON, comparison_settings
 from scanjudge.pipeline import PathLike, evaluate
 from scanjudge.results.model import Result
-from scanjudge.tasks.ct_generation.spec import COMPARISON
-from scanjudge.tasks.registry import Registry
 
 
 def compare(
@@ -39,16 +38,15 @@ def compare(
     The result has every notice, also those that a challenge keeps from its participants.
     """
     _check_folders(Path(real), Path(generated), None if training is None else Path(training))
-    kind, completed = next((kind, kind.comparing) for kind in Registry(()).kinds() if kind.comparing)
     given: dict[str, Any] = {"intensity": intensity, **(settings or {})}
     if metric:
         given["metrics"] = [metric] if isinstance(metric, str) else list(metric)
     if backbone:
         given |= {block: {**given.get(block, {}), "backbone": backbone} for block in ("fvd", "fid")}
-    spec = completed(given, training is not None)
+    spec = comparison_settings(given, training is not None)
     with TemporaryDirectory() as scratch:
         home = Path(scratch)
-        write_json(home / TASK_FILE, {"task": {"id": COMPARISON, "kind": kind.name}})  # JSON is YAML
+        write_json(home / TASK_FILE, {"task": {"id": COMPARISON, "kind": "ct_generation"}})  # JSON is YAML
         write_json(home / SPEC_FILE, spec)
         if training is not None:
             (home / TRAINING).symlink_to(Path(training).resolve(), target_is_directory=True)

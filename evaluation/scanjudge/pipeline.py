@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from scanjudge.contract.offers import Audit
+from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import (
     ChallengeError,
@@ -20,18 +23,19 @@ from scanjudge.core.errors import (
     excerpt,
 )
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.engine.load import LoadedTask, define, hides_cases, load_tasks, task_folders
+from scanjudge.engine.score import Scored, not_entered, score
+from scanjudge.engine.uncertainty import Uncertainty
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
-from scanjudge.execution.runner import Runner, open_runner, with_plugins
+from scanjudge.execution.runner import open_runner, with_plugins
 from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.splits import check_split
 from scanjudge.io.atomic import write_json
 from scanjudge.platforms import Platform, get_platform
-from scanjudge.ranking.resampler import draws_to_store
-from scanjudge.ranking.uncertainty import Uncertainty
-from scanjudge.results.entries import Entry, write_entry
+from scanjudge.results.entries import write_entry
 from scanjudge.results.folder import (
     CASES,
     DETAILS,
@@ -42,11 +46,8 @@ from scanjudge.results.folder import (
     staging,
     writing_to,
 )
-from scanjudge.results.model import SPREAD_ENDING, Result, ScoredTask, TaskResult
+from scanjudge.results.model import SPREAD_ENDING, Result, ScoredTask
 from scanjudge.submission.validation import Validation, validate_headers
-from scanjudge.tasks.base import Accepted, Context
-from scanjudge.tasks.challenge import LoadedTask, define, hides_cases, load_tasks, task_folders
-from scanjudge.tasks.outcome import completed, not_entered
 
 PathLike = str | Path
 _EXAMPLE = Finding("", "this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
@@ -132,9 +133,9 @@ def evaluate(
         bundle = find_bundle(benchmark) if benchmark else None
         folders = task_folders(truth, bundle=bundle, baked=baked, layout=as_layout(layout), split=split, limits=limits)
         if settings:
-            folders = [replace(own, overrides=dict(settings)) for own in folders]
+            folders = [replace(place, overrides=dict(settings)) for place in folders]
         if hide_cases is None:
-            hide_cases = any(_hides_cases(own, host) for own in folders)
+            hide_cases = any(_hides_cases(place, host) for place in folders)
         stack.enter_context(_hiding(hide_cases))
         tasks = load_tasks(_of_kinds(folders, kinds), on_missing)
         if is_example(truth):
@@ -148,25 +149,31 @@ def evaluate(
         validation = validate_headers(rules, submission, limits, hide_cases)
         announce(validation.notices[len(submission.notices) :], hide_cases)
 
-        # A report's intervals need the features, even where they are not to be kept.
-        feature_store = stage / FEATURES if stage and (report if features is None else features) else None
-        context = Context(limits, _path(weights), offline, feature_store, report)
         runner = stack.enter_context(open_runner(workers, device, batch_size, cache, scheduler))
+        context = Context(runner, limits, _path(weights), offline, report=report)
         entered = [task for task in tasks if task.id in validation.entered]
-        if folder:
-            for loaded in entered:
-                loaded.task.require_publishable(loaded.runner(runner), context)
-        results = _measure(entered, validation, runner, context)
-        announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in results], False)
-
+        contexts = {}
+        for task in entered:
+            # Groups and a report's intervals need the features, even where they are not to be kept.
+            if task.groups or (report if features is None else features):
+                store = stage or Path(stack.enter_context(TemporaryDirectory()))
+                contexts[task.id] = task.context(replace(context, features=store / FEATURES / task.id))
+            else:
+                contexts[task.id] = task.context(context)
+            if folder:
+                task.kind.offer(Audit).require_publishable(task.task, contexts[task.id])
+        scored = _measure(entered, validation, context, contexts)
+        announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in scored], False)
         if trusted:
-            announce([notice for own in results.values() for notice in own.private_notices], False)
+            announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
 
-        entry = _entry(tasks, results, stage, outputs)
-        result = Result.of(list(entry.tasks.values()), [str(notice) for notice in validation.notices], host.nested)
+        uncertainties = {name: Uncertainty(task) for name, task in scored.items()}
+        results = [_published(uncertainties[t.id], outputs) if t.id in scored else not_entered(t) for t in tasks]
+        _require_distinct_keys(results)
+        result = Result.of(results, [str(notice) for notice in validation.notices], host.nested)
         if folder and stage:
             with writing_to(folder):
-                _write_extras(stage, result, entry, tasks, results, outputs)
+                _write_beside_scores(stage, result, uncertainties, outputs)
                 write_json(stage / host.score_file, result.metrics)
     return result
 
@@ -193,50 +200,40 @@ def _of_kinds(folders: list[TaskFolder], kinds: Sequence[str] | None) -> list[Ta
     if not kinds:
         return folders
     wanted = [kinds] if isinstance(kinds, str) else kinds
-    chosen = [folder for folder in folders if (folder.info.kind or define(folder).kind.name) in wanted]
+    chosen = [folder for folder in folders if (folder.info.kind or define(folder)[0].name) in wanted]
     if not chosen:
         raise UsageError(f"The ground truth has no task of the kinds {excerpt(wanted)}.")
     return chosen
 
 
 def _measure(
-    tasks: list[LoadedTask], validation: Validation, runner: Runner, context: Context
-) -> dict[str, TaskResult]:
+    tasks: list[LoadedTask], validation: Validation, context: Context, contexts: Mapping[str, Context]
+) -> dict[str, Scored]:
     """Every file is read before anything is refused, so that a participant hears of all problems at once."""
     doomed = bool(validation.all_problems())
-    contexts = {own.id: replace(context, features=context.features and context.features / own.id) for own in tasks}
     owners: list[str] = []
     jobs: list[Job[Any]] = []
-    for own in tasks:
+    for loaded in tasks:
         if doomed:
-            batch = validation.verifications(own.id, context.limits)
+            batch = validation.verifications(loaded.id, context.limits)
         else:
-            batch = own.task.first_pass(validation.entered[own.id].cases, contexts[own.id])
-        owners += [own.id] * len(batch)
-        jobs += with_plugins(batch, own.definition.plugins)
-    with runner.run(jobs, "Checking" if doomed else "Reading and scoring") as outcomes:
+            sent = validation.entered[loaded.id].cases
+            batch = loaded.method.jobs([loaded.task.case(name, files, context.limits) for name, files in sent.items()])
+        owners += [loaded.id] * len(batch)
+        jobs += with_plugins(batch, loaded.definition.plugins)
+    with context.runner.run(jobs, "Checking" if doomed else "Reading and scoring") as outcomes:
         passed = validation.sort_outcomes(owners, outcomes)
     validation.refuse_if_needed()
 
-    results = {}
-    for own in tasks:
-        assignment = validation.entered[own.id]
-        accepted = Accepted(assignment.cases, {job.case: record for job, record in passed[own.id]})
-        result = results[own.id] = own.task.score(accepted, own.runner(runner), contexts[own.id])
+    scored = {}
+    for loaded in tasks:
+        assignment = validation.entered[loaded.id]
+        records = {job.case: record for job, record in passed[loaded.id]}
         failures = [problem for problems in assignment.failed.values() for problem in problems]
         worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
-        result.notices = [*assignment.notices, *worst, *result.notices]
-        announce(result.notices, validation.hide_cases)
-    return results
-
-
-def _entry(tasks: list[LoadedTask], results: Mapping[str, TaskResult], stage: Path | None, outputs: _Outputs) -> Entry:
-    scored = {own.id: completed(own, results[own.id]) if own.id in results else not_entered(own) for own in tasks}
-    entry = Entry("this run", stage, scored, {name: result.resampling for name, result in results.items()})
-    uncertainty = Uncertainty(entry, {own.id: own.definition for own in tasks})
-    published = {own.id: _published(own, scored[own.id], uncertainty, outputs) for own in tasks if own.id in results}
-    _require_distinct_keys(list((scored | published).values()))
-    return replace(entry, tasks=scored | published)
+        scored[loaded.id] = score(loaded, contexts[loaded.id], assignment.cases, records, [*assignment.notices, *worst])
+        announce(scored[loaded.id].gathered.notices, validation.hide_cases)
+    return scored
 
 
 def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
@@ -253,39 +250,32 @@ def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
             )
 
 
-def _published(own: LoadedTask, scored: ScoredTask, uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:
+def _published(uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:
     """With what metrics.json holds on request."""
+    result, spec = uncertainty.scored.result, uncertainty.scored.loaded.task.spec
     published: dict[str, Any] = {}
     notices = []
-    if own.task.spec.spread if outputs.spread is None else outputs.spread:
-        published["spread"] = uncertainty.spread(own.id)
-        if lacking := [name for name in scored.whole_set_keys if name not in published["spread"]]:
-            notices.append(Finding("", "some keys have no standard deviation", excerpt(lacking), "Add --features."))
-    if own.task.spec.per_case if outputs.per_case is None else outputs.per_case:
-        published["per_case"] = uncertainty.per_case(own.id)
+    if spec.spread if outputs.spread is None else outputs.spread:
+        published["spread"] = uncertainty.spread()
+        if lacking := [name for name in result.whole_set_keys if name not in published["spread"]]:
+            fix = "They need more cases, or --features."
+            notices.append(Finding("", "some keys have no standard deviation", excerpt(lacking), fix))
+    if spec.per_case if outputs.per_case is None else outputs.per_case:
+        published["per_case"] = uncertainty.per_case()
         notices.append(_PUBLIC_CASES)
     announce(notices, hide_cases=False)
-    return replace(scored, published=published, notices=[*scored.notices, *map(str, notices)])
+    return replace(result, published=published, notices=[*result.notices, *map(str, notices)])
 
 
-def _write_extras(
-    stage: Path,
-    result: Result,
-    entry: Entry,
-    tasks: list[LoadedTask],
-    results: Mapping[str, TaskResult],
-    outputs: _Outputs,
+def _write_beside_scores(
+    stage: Path, result: Result, uncertainties: Mapping[str, Uncertainty], outputs: _Outputs
 ) -> None:
-    definitions = {own.id: own.definition for own in tasks}
     if outputs.details:
-        records = {
-            name: own.resampling | draws_to_store(entry, name, definitions[name]) for name, own in results.items()
-        }
+        records = {name: task.scored.gathered.records | task.stored_draws() for name, task in uncertainties.items()}
         write_entry(stage, result, records)
     if outputs.report:
         from scanjudge.report.page import write_report
 
-        pictures = {name: own.pictures for name, own in results.items()}
-        write_report(stage / REPORT, entry, definitions, pictures, result.details["notices"])
+        write_report(stage / REPORT, list(result.tasks.values()), uncertainties, result.details["notices"])
     if not outputs.features:
         shutil.rmtree(stage / FEATURES, ignore_errors=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from sample_tasks import CLIP, KINDS, TASKS
 
-from scanjudge.tasks.registry import Registry
+from scanjudge.engine.registry import Registry
 from scanjudge.testing import CHECKS, BrokenRuleError, Trial, checks
 
 

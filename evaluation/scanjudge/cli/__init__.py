@@ -34,9 +34,8 @@ def _stop(number: int, _: object) -> NoReturn:
 def _fail(message: str, code: int) -> NoReturn:
     *lines, last = message.rstrip().split("\n")
     sys.stdout.flush()
-    print(
-        *lines, printable(last, LAST_LINE_CHARACTERS - 3)[:LAST_LINE_CHARACTERS], sep="\n", file=sys.stderr, flush=True
-    )
+    last = printable(last, LAST_LINE_CHARACTERS - 3)[:LAST_LINE_CHARACTERS]
+    print(*lines, last, sep="\n", file=sys.stderr, flush=True)
     os._exit(code)  # a library's shutdown warning would take the last line's place
 
 
@@ -48,8 +47,7 @@ def main() -> None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be shown is no reason to fail
-    handler = logging.StreamHandler(sys.stderr)
-    log.addHandler(handler)
+    log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
     log.propagate = False
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from scanjudge.core.limits import Limits
 
-def option(name: str, help: str, *, switch: bool = False, **extra: Any) -> Any:
+
+def as_keywords(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's options as its Python function takes them: under the same names, with the --max-* as `limits`."""
+    keywords = dict(options)
+    limits = {field.name: keywords.pop(field.name) for field in fields(Limits) if field.name in keywords}
+    return keywords | {"limits": Limits(**limits)}
+
+
+def option(name: str, help: str, *, switch: bool = False, **settings: Any) -> Any:
     flag = f"--{name}/--no-{name}" if switch else f"--{name}"
     variable = "SCANJUDGE_" + name.upper().replace("-", "_")
-    return typer.Option(flag, help=help, envvar=variable, show_envvar=False, **extra)
+    return typer.Option(flag, help=help, envvar=variable, show_envvar=False, **settings)
 
 
 GroundTruth = Annotated[

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TypeVar
 
 from scanjudge.core.errors import Finding, tally
@@ -21,11 +21,12 @@ def announce(notices: Sequence[Finding], hide_cases: bool) -> None:
     """Log each notice, or only a count where a cause repeats or case names are hidden."""
     for cause in dict.fromkeys(notice.cause for notice in notices):
         alike = [notice for notice in notices if notice.cause == cause]
-        for line in tally(alike) if hide_cases or len(alike) > _LISTED_PER_CAUSE else map(str, alike):
+        lines = tally(alike) if hide_cases or len(alike) > _LISTED_PER_CAUSE else map(str, alike)
+        for line in lines:
             log.warning("Notice: %s", line)
 
 
-def track(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+def track(items: Iterable[Item], total: int, title: str) -> Generator[Item]:
     """Passes `items` through, with a bar on a terminal and occasional lines in a log."""
     if not total or not log.isEnabledFor(logging.INFO):
         yield from items

@@ -50,6 +50,11 @@ class Finding:
     detail: str = ""
     fix: str = ""
 
+    @classmethod
+    def general(cls, cause: str, detail: str = "", fix: str = "") -> Finding:
+        """A finding about no one case or file."""
+        return cls("", cause, detail, fix)
+
     def __str__(self) -> str:
         subject = f"{printable(self.subject)}: " if self.subject else ""
         detail = f" ({printable(self.detail, 600)})" if self.detail else ""
@@ -76,7 +81,7 @@ class BadFileError(Exception):
         return Finding(subject, self.cause, self.detail, self.fix)
 
     def __str__(self) -> str:
-        return str(self.about(""))
+        return str(Finding.general(self.cause, self.detail, self.fix))
 
 
 class LimitError(BadFileError):
@@ -192,10 +197,12 @@ def blame_machine() -> Iterator[None]:
 
 
 @contextmanager
-def blame_plugin(subject: str, what: str) -> Iterator[None]:
-    """Whatever a plug-in's code raises becomes the challenge's fault. `what` names the code."""
+def blame_plugin(subject: str, what: str, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Whatever a plug-in's code raises becomes the challenge's fault, but for `passing`. `what` names the code."""
     try:
         yield
+    except passing:
+        raise
     except (Exception, SystemExit) as error:
         raise_if_machine_fault(error)
         place = traceback.extract_tb(error.__traceback__)[-1]

@@ -21,7 +21,11 @@ class MissingExtraError(ChallengeError):
 
     def __str__(self) -> str:
         library = _MAIN_LIBRARY.get(self.extra, self.extra)
-        return f'{self.subject} needs {library}: run `pip install ".[{self.extra}]"` in the scanjudge folder.'
+        return f"{self.subject} needs {library}: {how_to_install(self.extra)}."
+
+
+def how_to_install(*pip_extras: str) -> str:
+    return f'run `pip install ".[{",".join(pip_extras)}]"` in the scanjudge folder'
 
 
 def restart_with(extra: str, arguments: Sequence[str]) -> None:

@@ -15,17 +15,17 @@ from pydantic_core import ErrorDetails
 from scanjudge.core.errors import BadFileError, ChallengeError, excerpt, printable
 
 
-def _lower(value: Any) -> Any:
+def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _decimal_point(value: Any) -> Any:
+def _decimal_point(value: object) -> object:
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
         raise ValueError(f"{value} could mean a decimal or thousands; write it with a point or no mark")
     return value.replace(",", ".") if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
 
@@ -44,7 +44,7 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _plain_keys(cls, value: Any) -> Any:
+    def _plain_keys(cls, value: object) -> object:
         return plain_keys(value) if isinstance(value, dict) else value
 
 
@@ -59,7 +59,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Value = TypeVar("Value")
 
 
-def validated(model: type[Model], data: Any, where: str, also_known: Iterable[str] = ()) -> Model:
+def validated(model: type[Model], data: object, where: str, also_known: Iterable[str] = ()) -> Model:
     """`also_known` has further keys of the same file, which a mistyped one may have been meant for."""
     try:
         return model.model_validate(data)
@@ -112,14 +112,14 @@ def block_of(model: type[BaseModel], key: str) -> type[BaseModel] | None:
     return next((kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
 
 
-def merged(base: Mapping[str, Any], own: Mapping[str, Any], models: Iterable[type[BaseModel]]) -> dict[str, Any]:
-    """`own` over `base`. A block of settings is merged key by key; any other value, such as a list, is replaced."""
-    result = {**base, **own}
+def merged(base: Mapping[str, Any], stated: Mapping[str, Any], models: Iterable[type[BaseModel]]) -> dict[str, Any]:
+    """`stated` over `base`. A block of settings is merged key by key; any other value, such as a list, is replaced."""
+    result = {**base, **stated}
     for model in models:
-        for key in base.keys() & own.keys():
+        for key in base.keys() & stated.keys():
             block = block_of(model, key)
-            if block and isinstance(base[key], dict) and isinstance(own[key], dict):
-                result[key] = merged(_spelt_plainly(base[key]), _spelt_plainly(own[key]), [block])
+            if block and isinstance(base[key], dict) and isinstance(stated[key], dict):
+                result[key] = merged(_spelt_plainly(base[key]), _spelt_plainly(stated[key]), [block])
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
+from scanjudge.core.extras import how_to_install
 from scanjudge.core.version import __version__
 from scanjudge.execution.gpus import usable_gpus
-from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps
+from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps
 from scanjudge.io.source import Source
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def connect(scheduler: str | Path | Client) -> Iterator[Client]:
     try:
         from distributed import Client
     except ImportError:
-        raise UsageError('--scheduler needs Dask: run `pip install ".[dask]"` in the scanjudge folder.') from None
+        raise UsageError(f"--scheduler needs Dask: {how_to_install('dask')}.") from None
     is_file = Path(scheduler).is_file()
     if not is_file and ":" not in str(scheduler):
         raise ChallengeError(f"The Dask scheduler file {scheduler} does not exist. Give that file, or tcp://HOST:PORT.")
@@ -56,7 +57,7 @@ def connect(scheduler: str | Path | Client) -> Iterator[Client]:
         yield client
 
 
-def _sizes(jobs: Iterable[Job[Any]]) -> dict[str, int]:
+def _sizes(jobs: Iterable[AnyJob]) -> dict[str, int]:
     paths = {path for job in jobs for file in job.files for path in file.paths()}
     return {str(path): path.stat().st_size for path in paths if path.is_file()}
 
@@ -90,7 +91,7 @@ def _device_here(asked_for: str) -> str:
     return "cuda" if usable_gpus(asked_for) else "cpu"
 
 
-def _run_on_worker(version: str, contents: list[str | None], job: Job[Any], runtime: Runtime) -> Outcome:
+def _run_on_worker(version: str, contents: list[str | None], job: AnyJob, runtime: Runtime) -> Outcome:
     """`contents` are the digests of the job's files as the driver read them."""
     # A worker may have joined after the first check.
     faults = _worker_faults(version, {}, set(job.weights) - _verified)
@@ -119,10 +120,10 @@ class ClusterExecutor:
             raise ChallengeError(f"The Dask scheduler had no worker for {WORKER_WAIT_S} seconds.") from None
         return dict(self.client.scheduler_info(n_workers=-1)["workers"])
 
-    def _check_workers(self, jobs: Sequence[Job[Any]]) -> None:
-        sizes, weights = _sizes(jobs), {file for job in jobs for file in job.weights}
+    def _check_workers(self, jobs: Sequence[AnyJob]) -> None:
+        weight_files = {file for job in jobs for file in job.weights}
         try:
-            replies = self.client.run(_worker_faults, __version__, sizes, weights, on_error="return")
+            replies = self.client.run(_worker_faults, __version__, _sizes(jobs), weight_files, on_error="return")
         except (ImportError, AttributeError) as error:
             replies = {"": error}
         faults = [
@@ -134,7 +135,7 @@ class ClusterExecutor:
         if faults:
             raise ChallengeError(f"The Dask cluster is not ready: {excerpt(faults, 4)}. {_SAME_EVERYWHERE}")
 
-    def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+    def map(self, jobs: Sequence[AnyJob]) -> Generator[Outcome]:
         from distributed.comm.core import CommClosedError
 
         if not jobs:
@@ -149,7 +150,7 @@ class ClusterExecutor:
                 raise ScanjudgeError(_GONE) from None
             raise
 
-    def _map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+    def _map(self, jobs: Sequence[AnyJob]) -> Iterator[Outcome]:
         workers = self._workers()
         self._check_workers(jobs)
         device = self.runtime.device if any(job.weights for job in jobs) else "cpu"
@@ -165,8 +166,9 @@ class ClusterExecutor:
 
         def submit(n: int) -> int:
             # A key of our own: Dask would otherwise reuse a result for equal arguments, whatever the files now hold.
-            key, needs = f"scanjudge-{uuid.uuid4().hex}", {"GPU": 1} if on_gpu else None
+            key = f"scanjudge-{uuid.uuid4().hex}"
             arguments = __version__, [digest_once(file) for file in jobs[n].files], jobs[n], runtime
+            needs = {"GPU": 1} if on_gpu else None
             started[n] = self.client.submit(_run_on_worker, *arguments, key=key, resources=needs)
             return n
 

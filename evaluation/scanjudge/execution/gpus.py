@@ -60,7 +60,8 @@ def _listed_gpus() -> list[Gpu]:
             raise _NoGpuError(f"torch {torch.__version__} cannot use a GPU here: {cause}") from None
         gpus = []
         for n in range(torch.cuda.device_count()):
-            device, model = f"cuda:{n}", torch.cuda.get_device_name(n)
+            device = f"cuda:{n}"
+            model = torch.cuda.get_device_name(n)
             major, minor = torch.cuda.get_device_capability(n)
             fault = f"this torch has no kernels for {device} ({model}, compute capability {major}.{minor})"
             gpus.append(Gpu(device, model, "" if _has_kernels(major, minor, torch.cuda.get_arch_list()) else fault))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
@@ -68,7 +68,10 @@ class Job(Generic[Plan]):
         return _received, (self.plugins, vars(self))
 
 
-def _received(_: Sequence[Plugin], fields: dict[str, Any]) -> Job[Any]:
+AnyJob = Job[Any]
+
+
+def _received(_: Sequence[Plugin], fields: dict[str, Any]) -> AnyJob:
     return Job(**fields)
 
 
@@ -80,7 +83,7 @@ class Outcome:
 
 
 class Executor(Protocol):
-    def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+    def map(self, jobs: Sequence[AnyJob]) -> Generator[Outcome]:
         """The outcomes in the jobs' order. Closing the iterator stops the work."""
         ...
 
@@ -99,7 +102,7 @@ class WorkerDiedError(ScanjudgeError):
 
 @blame_machine()
 def run_job(
-    job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None = None, contents: Sequence[str | None] | None = None
+    job: AnyJob, runtime: Runtime, upcoming: AnyJob | None = None, contents: Sequence[str | None] | None = None
 ) -> Outcome:
     """`contents` are the digests of the job's files, if the caller has just taken them."""
     if not runtime.cache:
@@ -124,7 +127,7 @@ def run_job(
     return outcome
 
 
-def _computed(job: Job[Any], runtime: Runtime, upcoming: Job[Any] | None) -> Outcome:
+def _computed(job: AnyJob, runtime: Runtime, upcoming: AnyJob | None) -> Outcome:
     if upcoming and upcoming.read_ahead:
         upcoming.read_ahead(upcoming)
     try:
@@ -141,7 +144,7 @@ def digest(file: Source) -> str | None:
         return None
 
 
-def stamps(job: Job[Any]) -> list[Stamp]:
+def stamps(job: AnyJob) -> list[Stamp]:
     return [_stamp(path) for file in job.files for path in file.paths()]
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any
 
 from scanjudge.execution import resources
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.execution.gpus import usable_gpus
-from scanjudge.execution.jobs import Job, Outcome, Runtime, WorkerDiedError, ahead, run_job
+from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, run_job
 
 _WORTH_A_POOL = 16  # fewer light jobs are done before the workers would have started
 
@@ -21,7 +20,7 @@ class LocalExecutor:
     runtime: Runtime
     workers: int | None = None
 
-    def devices(self, jobs: Sequence[Job[Any]]) -> list[str]:
+    def devices(self, jobs: Sequence[AnyJob]) -> list[str]:
         """One entry per worker."""
         networks = any(job.weights for job in jobs)
         gpus = usable_gpus(self.runtime.device) if networks else []
@@ -33,7 +32,7 @@ class LocalExecutor:
             size = 1
         return [gpus[n % len(gpus)] if gpus else "cpu" for n in range(min(size, len(jobs)))]
 
-    def map(self, jobs: Sequence[Job[Any]]) -> Iterator[Outcome]:
+    def map(self, jobs: Sequence[AnyJob]) -> Generator[Outcome]:
         runtimes = [replace(self.runtime, device=device) for device in self.devices(jobs)]
         if len(runtimes) > 1:
             yield from _in_pool(jobs, runtimes)
@@ -42,7 +41,7 @@ class LocalExecutor:
                 yield run_job(job, runtimes[0], jobs[n + 1] if n + 1 < len(jobs) else None)
 
 
-def _in_pool(jobs: Sequence[Job[Any]], runtimes: list[Runtime]) -> Iterator[Outcome]:
+def _in_pool(jobs: Sequence[AnyJob], runtimes: list[Runtime]) -> Iterator[Outcome]:
     size = len(runtimes)
     threads = dict.fromkeys(resources.THREAD_VARIABLES, str(max(1, resources.usable_cpus() // size)))
     # To read ahead, a worker must know its next job, so those jobs are dealt out in turn: one lane per

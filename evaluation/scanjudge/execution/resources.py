@@ -44,15 +44,15 @@ def usable_memory() -> int:
     import psutil
 
     limits = [int(psutil.virtual_memory().available)]
-    limits += [
-        values[0] for name in ("memory.max", "memory.limit_in_bytes") for values in _cgroup_values("memory", name)
-    ]
+    for name in ("memory.max", "memory.limit_in_bytes"):
+        limits += [values[0] for values in _cgroup_values("memory", name)]
     if sys.platform != "win32":
         import resource
 
         # Grand Challenge sets this per process, to what the whole machine can hold.
         limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
-        limits += [limit] if limit != resource.RLIM_INFINITY else []
+        if limit != resource.RLIM_INFINITY:
+            limits.append(limit)
     return min(limits)
 
 

@@ -14,7 +14,7 @@ from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.schema import did_you_mean, merged, validated
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE, TaskFile, TaskInfo, read_settings
-from scanjudge.io.folders import children, find_file
+from scanjudge.io.folders import children, find_file, find_files
 
 HOME = Path(__file__).parent.parent / "bundles"
 _NOT_INHERITED = {"id", "description", "required"}
@@ -23,6 +23,11 @@ _NOT_INHERITED = {"id", "description", "required"}
 def list_benchmarks() -> list[str]:
     """The names of the shipped bundles."""
     return [name for name in _extendable() if not name.startswith("_")]
+
+
+def is_shipped(plugin: str) -> bool:
+    """Whether the plug-in of that name comes with one of our bundles."""
+    return (HOME / plugin).parent != HOME and (HOME / plugin).is_file()
 
 
 def _extendable() -> list[str]:
@@ -77,16 +82,16 @@ class TaskFiles:
 
     @cached_property
     def info(self) -> TaskInfo:
-        own = self.task_file.task
-        inherited = self.base.info.model_dump(exclude=_NOT_INHERITED | own.model_fields_set) if self.base else {}
-        return own.model_copy(update=inherited)
+        stated = self.task_file.task
+        inherited = self.base.info.model_dump(exclude=_NOT_INHERITED | stated.model_fields_set) if self.base else {}
+        return stated.model_copy(update=inherited)
 
     def spec(self, models: Iterable[type[BaseModel]] = ()) -> dict[str, Any]:
         """The settings in force. `models` tell which of them are blocks, to be merged key by key."""
         models = list(models)
         return merged(self.base.spec(models), self.own_spec, models) if self.base else self.own_spec
 
-    def own_plugin_files(self) -> list[Path]:
+    def plugin_files(self) -> list[Path]:
         paths = []
         for name in self.task_file.plugins:
             path = self.home / name.replace("\\", "/")
@@ -101,15 +106,17 @@ class TaskFiles:
             paths.append(path)
         return paths
 
+    def paths(self) -> list[Path]:
+        """The task files and plug-ins in `home`."""
+        return [*find_files(self.home, TASK_FILE, SPEC_FILE), *self.plugin_files()]
+
     @cached_property
     def plugins(self) -> tuple[Plugin, ...]:
         inherited = self.base.plugins if self.base else ()
         bundle = f"{self.home.name}/" if self.home.parent == HOME else ""
-        own = [
-            Plugin(bundle + path.relative_to(self.home).as_posix(), path.read_bytes())
-            for path in self.own_plugin_files()
-        ]
-        return tuple(dict.fromkeys([*inherited, *own]))
+        names = {path: bundle + path.relative_to(self.home).as_posix() for path in self.plugin_files()}
+        listed = [Plugin(name, path.read_bytes()) for path, name in names.items()]
+        return tuple(dict.fromkeys([*inherited, *listed]))
 
     def packages(self) -> list[str]:
         """What an image needs beside scanjudge. No plug-in is run to find out."""
@@ -118,5 +125,5 @@ class TaskFiles:
         return list(dict.fromkeys([*inherited, *self.task_file.packages, *of_plugins]))
 
     def bundle_versions(self) -> dict[str, int]:
-        own = {self.home.name: self.task_file.bundle.version} if self.task_file.bundle else {}
-        return (self.base.bundle_versions() if self.base else {}) | own
+        inherited = self.base.bundle_versions() if self.base else {}
+        return inherited | ({self.home.name: self.task_file.bundle.version} if self.task_file.bundle else {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +13,26 @@ from typing import Any
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.bundles import TaskFiles
-from scanjudge.ground_truth.dataset import Dataset, read_dataset
-from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, IMAGES, ROI, TRAINING, DataRoot, Layout, as_layout
+from scanjudge.ground_truth.dataset import DATASET_FILE, Dataset, read_dataset
+from scanjudge.ground_truth.groups import GROUPS_FILE
+from scanjudge.ground_truth.layouts import (
+    CHOOSE_LAYOUT,
+    IMAGES,
+    ROI,
+    TRAINING,
+    DataRoot,
+    Layout,
+    as_layout,
+    side_folder_of,
+)
 from scanjudge.ground_truth.splits import find_case_list, in_split, read_splits, require_splits, splits_by_folder
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, CommonSpec, TaskInfo, has_task_files
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, TaskInfo, has_task_files
 from scanjudge.io.folders import children
 from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
+
+_NO_CASES = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class TaskFolder:
     overrides: dict[str, Any] = field(default_factory=dict)  # options that replace settings
     home_is_baked: bool = False  # `home` is the image's own, and `data` was mounted in its place
     limits: Limits = DEFAULT_LIMITS  # for reading the references
+    reserved: tuple[str, ...] = ()  # the templates of the kind's further inputs
 
     @cached_property
     def files(self) -> TaskFiles:
@@ -56,13 +69,9 @@ class TaskFolder:
     def raw_spec(self) -> dict[str, Any]:
         return self.files.spec()
 
-    def common_rules(self, spec: CommonSpec) -> dict[str, Any]:
-        shared = spec.model_dump(include={"on_missing", "hide_cases", "output_socket"})
-        return {"id": self.id, "required": self.info.required, **shared}
-
     @cached_property
     def root(self) -> DataRoot:
-        return DataRoot(self.data.absolute())
+        return DataRoot(self.data.absolute(), reserved=self.reserved)
 
     @cached_property
     def layout_in_use(self) -> Layout | None:
@@ -103,7 +112,8 @@ class TaskFolder:
         """Those of the references' ids that are to be scored, sorted. The list may also name `spare` ones."""
         if self.splits is None or not found:
             return sorted(found)
-        ids, listed = Ids(sorted({*found, *spare})), self.splits[self.split]
+        ids = Ids(sorted({*found, *spare}))
+        listed = self.splits[self.split]
         others = [case for cases in self.splits.values() if cases is not listed for case in cases]
         places = ids.places([*listed, *others])
         if absent := [case for case, place in zip(listed, places, strict=False) if place == UNKNOWN]:
@@ -140,6 +150,8 @@ class TaskFolder:
                 names = in_split(names, self.split) or names
             if len(names) > 1:
                 cause = f"a case has several reference files, {CHOOSE_LAYOUT}"
+                if template := self.root.series_template():
+                    raise GroundTruthError(Finding(case, f"{cause}: here, '{template}'", excerpt(names)))
                 raise GroundTruthError(Finding(case, cause, excerpt(names), "Or keep one."))
             references[case] = self.root.source(names[0])
         return references
@@ -196,13 +208,30 @@ class TaskFolder:
         folders = (self.data, self.home) if self.home_is_baked else (self.data,)
         return any(path.name.lower() == ROI and path.is_dir() for folder in folders for path in children(folder))
 
-    def rois(self, wanted: bool | None = None) -> dict[str, Source]:
-        """Every case's region of interest, or none. Without the setting `wanted`, the folder's presence decides."""
-        if not (self.has_rois if wanted is None else wanted):
-            return {}
-        found = self.side_files(ROI)
-        if lacking := [case for case in self.references if case not in found]:
-            raise GroundTruthError(Finding(excerpt(lacking), "a region of interest is missing", fix="Add roi/<case>."))
+    def reference_files(self, template: str, suffix: str) -> dict[str, Source]:
+        """As `references`, for files that are no images. A stated layout replaces the template."""
+        layout = self.layout or as_layout(self.info.layout)
+        found = self.root.fitting(layout.label if layout else template, suffix)
+        by_case = {case: files for case, files in found.items() if files[0].name.lower() not in _NO_CASES}
+        return {case: _only(case, by_case[case], template) for case in self.select_cases(by_case)}
+
+    def files_at(self, template: str, suffix: str, cases: Sequence[str]) -> dict[str, Source]:
+        """Each case's file of a further input, such as `roi/{case}`."""
+        side_folder = None if suffix else side_folder_of(template)
+        if side_folder and self.references:
+            found = self.side_files(side_folder)
+        else:
+            by_name = self.root.fitting(template, suffix)
+            ids = Ids(cases)
+            by_case = defaultdict[str, list[Source]](list)
+            for files, place in zip(by_name.values(), ids.places(list(by_name)), strict=True):
+                if place != UNKNOWN:
+                    by_case[ids.cases[place]] += files
+            found = {case: _only(case, files, template) for case, files in by_case.items()}
+        if lacking := [case for case in cases if case not in found]:
+            what = "a region of interest" if side_folder == ROI else f"a case's file {template}"
+            fix = f"Add {template.replace('{case}', '<case>')}."
+            raise GroundTruthError(Finding(excerpt(lacking), f"{what} is missing", fix=fix))
         return found
 
     def unchosen_cases(self) -> list[str]:
@@ -223,21 +252,26 @@ class TaskFolder:
             left_out["no label map in the case's folder"] = folders - self._files_by_case.keys()
         if self.root.candidates:
             left_out["in a format that cannot be read"] = self._unread
-        notices = [
-            Finding(
-                "",
-                f"{count(len(names), 'reference')} in task {self.id} left out: {reason}",
-                excerpt(sorted(names)) if self.reveal else "",
-            )
-            for reason, names in left_out.items()
-            if names
-        ]
-        for side_folder in (TRAINING, IMAGES) if self.splits is None and not self.layout_in_use else ():
+        notices = []
+        for reason, names in left_out.items():
+            if names:
+                cause = f"{count(len(names), 'reference')} in task {self.id} left out: {reason}"
+                notices.append(Finding.general(cause, excerpt(sorted(names)) if self.reveal else ""))
+        if self.splits is not None or self.layout_in_use:
+            return notices
+        for side_folder in (TRAINING, IMAGES):
             if others := {without_ending(stem) for stem in self.root.side_images(side_folder)} - self._bare_cases:
                 cause = f"{side_folder}/ of task {self.id} holds {count(len(others), 'image')}, not scored as cases"
-                notices.append(Finding("", cause))
+                notices.append(Finding.general(cause))
         return notices
 
     def require_cases(self, found: int) -> None:
         if not found and not self.allow_empty:
             raise MissingDataError(f"Task {self.id} has no ground-truth cases. Mount them, or check --ground-truth.")
+
+
+def _only(case: str, files: Sequence[Source], template: str) -> Source:
+    if len(files) > 1:
+        names = excerpt(file.name for file in files)
+        raise GroundTruthError(Finding(case, f"a case has several files that fit {template}", names, "Keep one."))
+    return files[0]

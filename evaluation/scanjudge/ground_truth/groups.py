@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, count, excerpt
-from scanjudge.core.schema import settings_file
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
+from scanjudge.core.schema import did_you_mean, settings_file
 from scanjudge.io.folders import find_file
 from scanjudge.io.ids import UNKNOWN, Ids, tidy
 
 GROUPS_FILE = "groups.csv"
+_PATIENT = re.compile(r"(patient|subject)[\W_]?(id)?", re.IGNORECASE)
 _ONE_ROW = "Give each case one row."
 
 
@@ -25,6 +27,22 @@ class Groups:
 
     def column(self, name: str) -> str | None:
         return next((column for column in self.columns if column.casefold() == tidy(name).casefold()), None)
+
+    def patient_column(self, stated: str | None) -> str | None:
+        """The one that the settings name, or else the one that is called so."""
+        if stated is not None:
+            if self.columns and self.column(stated) is None:
+                raise ChallengeError(
+                    f"patient_column names {stated!r}, which is no column of {GROUPS_FILE}"
+                    f"{did_you_mean(stated, self.columns)}."
+                )
+            return self.column(stated)
+        fitting = [column for column in self.columns if _PATIENT.fullmatch(column)]
+        if len(fitting) > 1:
+            raise ChallengeError(
+                f"In {GROUPS_FILE}, {excerpt(fitting)} could each name the patient. Set patient_column."
+            )
+        return next(iter(fitting), None)
 
     def require_rows(self, cases: Collection[str]) -> list[int]:
         """Each case's row. A case without one would silently be missing from its group's score."""
@@ -59,13 +77,15 @@ def read_groups(*folders: Path) -> Groups:
     from scanjudge.io.case_tables import id_columns, read_case_table
 
     with settings_file(path.name):
-        table = read_case_table(path.read_bytes())
+        data = path.read_bytes()
+        table = read_case_table(data)
         id_column = id_columns(table)[0]
         ids = table.cells[id_column]
         if twice := [case for case, times in Counter(ids).items() if times > 1]:
             raise BadFileError("a case has two rows, or several rows have no case", twice[0], _ONE_ROW)
+    no_group = "" if b'"NA"' in data else "NA"  # R puts a name in quotes, and a missing value in none
     columns = {
-        tidy(name): [tidy(cell) for cell in table.cells[place]]
+        tidy(name): ["" if cell == no_group else tidy(cell) for cell in table.cells[place]]
         for place, name in enumerate(table.names)
         if name and place != id_column
     }

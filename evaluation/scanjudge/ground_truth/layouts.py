@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from scanjudge.core.errors import Finding, GroundTruthError, UsageError, excerpt
 from scanjudge.io.dicom import dicom_folders
 from scanjudge.io.folders import list_files
-from scanjudge.io.images import own_image
+from scanjudge.io.images import image_at
 from scanjudge.io.names import is_image, names_labels, split_name, split_unread
 from scanjudge.io.source import Source
 
@@ -51,7 +51,7 @@ def as_layout(templates: Templates) -> Layout | None:
     if templates is None or isinstance(templates, Layout):
         return templates
     if isinstance(templates, str) and "{" in templates:
-        *channels, label = (part.strip().replace("\\", "/").removeprefix("./") for part in templates.split(","))
+        *channels, label = (text.strip().replace("\\", "/").removeprefix("./") for text in templates.split(","))
         templates = {"channels": channels, "label": label}
     if isinstance(templates, str):
         name = re.sub(r"[-_ ]", "", templates.lower())
@@ -79,6 +79,11 @@ def _without_suffix(name: str) -> str:
     return folder + slash + split_name(name)[0]
 
 
+def side_folder_of(template: str) -> str | None:
+    """`roi` for `roi/{case}`, and so for the other side folders."""
+    return next((folder for folder in SIDE_FOLDERS if template == folder + "/{case}"), None)
+
+
 def _top_folder(name: str) -> str:
     return name.partition("/")[0].lower() if "/" in name else ""
 
@@ -87,10 +92,28 @@ def _top_folder(name: str) -> str:
 class DataRoot:
     root: Path
     set_aside: tuple[str, ...] = ()  # side folders that hold no references even if there are none elsewhere
+    reserved: tuple[str, ...] = ()  # the templates of a kind's further inputs, whose files are no cases
+
+    @cached_property
+    def _all_files(self) -> list[str]:
+        return list_files(self.root)
 
     @cached_property
     def _files(self) -> list[str]:
-        return list_files(self.root)
+        matchers = [_matcher(template) for template in self.reserved]
+        return [name for name in self._all_files if not any(fits(_without_suffix(name)) for fits in matchers)]
+
+    def fitting(self, template: str, suffix: str) -> dict[str, list[Source]]:
+        """Case id -> the files with this ending, or else the images, that fit the template."""
+        if not suffix:
+            names = replace(self, reserved=()).matching(template)
+            return {case: [self.source(name) for name in of_case] for case, of_case in names.items()}
+        fits = _matcher(re.sub(f"{re.escape(suffix)}$", "", template, flags=re.IGNORECASE))
+        found = defaultdict(list)
+        for name in self._all_files:
+            if name.lower().endswith(suffix) and (hit := fits(name[: -len(suffix)])):
+                found[hit["case"]].append(Source(name, self.root / name))
+        return dict(found)
 
     @cached_property
     def images(self) -> list[str]:
@@ -98,7 +121,7 @@ class DataRoot:
         return sorted([*filter(is_image, self._files), *dicom_folders(self.root, self._files)])
 
     def source(self, name: str) -> Source:
-        return own_image(name, self.root / name)
+        return image_at(name, self.root / name)
 
     @cached_property
     def candidates(self) -> list[str]:
@@ -125,7 +148,8 @@ class DataRoot:
         fits = _matcher(layout.label) if layout else lambda name: _top_folder(name) not in aside
         unread = []
         for name in self._files:
-            (stem, suffix), (folder, slash, _) = split_unread(name), name.rpartition("/")
+            stem, suffix = split_unread(name)
+            folder, slash, _ = name.rpartition("/")
             if suffix and fits(folder + slash + stem) and known.isdisjoint((folder, folder + slash + stem)):
                 unread.append(name)
         if not unread:
@@ -135,18 +159,19 @@ class DataRoot:
 
     def matching(self, template: str) -> dict[str, list[str]]:
         """Case id -> the files that fit the template, in name order."""
-        found, match = defaultdict(list), _matcher(template)
-        for name in self.candidates if template.startswith("{case}/") else self.images:
-            if hit := match(_without_suffix(name)):
+        names = self.candidates if template.startswith("{case}/") else self.images
+        fits = _matcher(template)
+        found = defaultdict(list)
+        for name in names:
+            if hit := fits(_without_suffix(name)):
                 found[hit["case"]].append(name)
         return dict(found)
 
     def detect(self, by_images: bool = False) -> Layout | None:
         """The layout that this data follows, if any. With `by_images`, the labels may be absent."""
         labelled = [layout for layout in LAYOUTS.values() if self.matching(layout.label)]
-        complete = [
-            layout for layout in labelled or (LAYOUTS.values() if by_images else ()) if self._has_images(layout)
-        ]
+        possible = LAYOUTS.values() if by_images and not labelled else labelled
+        complete = [layout for layout in possible if self._has_images(layout)]
         # Without its images, `c1/c1_seg` is a plain file in a folder, and stored case lists call it `c1_seg`.
         certain = [layout for layout in labelled if layout not in (LAYOUTS["brats2021"], LAYOUTS["kits"])]
         fitting = complete or certain
@@ -163,6 +188,14 @@ class DataRoot:
             cause = f"the cases' folders have label maps under several names, {CHOOSE_LAYOUT}"
             raise GroundTruthError(Finding(excerpt(label_names), cause))
         return Layout(("{case}/imag*",), "{case}/" + label_names[0]) if label_names else None
+
+    def series_template(self) -> str | None:
+        """`{case}/*/*` or the like, if each top folder holds one DICOM series, all at one depth, as TCIA gives them."""
+        depths = {name.count("/") for name in self.candidates}
+        has_one_each = len(set(map(_top_folder, self.candidates))) == len(self.candidates)
+        if len(depths) != 1 or not has_one_each or any(map(is_image, self.candidates)):
+            return None
+        return "{case}" + "/*" * depths.pop()
 
     def _has_images(self, layout: Layout) -> bool:
         # A Decathlon case may itself end in four digits, so nnU-Net's images must belong to labelled cases.

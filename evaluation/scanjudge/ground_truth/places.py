@@ -82,18 +82,19 @@ def _require_tasks_not_cases(data: DataRoot, folders: list[str]) -> None:
     alike = defaultdict[tuple[str, str], set[str]](set)
     undeclared = set(folders)
     for name in data.candidates:
-        folder, stem = name.partition("/")[0], split_name(name)[0]
+        folder = name.partition("/")[0]
         if folder not in undeclared or "task" in folder.lower():
             continue
         alike["folder", _DIGITS.sub("", folder)].add(folder)
-        stem = stem.removeprefix(folder)
+        stem = split_name(name)[0].removeprefix(folder)
         if _DIGITS.search(folder) or not _DIGITS.search(stem):
             alike["file", stem].add(folder)
     if any(len(group) > 1 for group in alike.values()):
+        template = data.series_template() or "{case}/NAME"
         raise ChallengeError(
             f"The ground truth's {len(folders)} sub-folders could be tasks, or cases with several files each. If they "
             "are cases, name each one's reference with --layout, or in a task.yaml beside them: "
-            "`task: {layout: '{case}/NAME'}`. If they are tasks, give each a task.yaml."
+            f"`task: {{layout: '{template}'}}`. If they are tasks, give each a task.yaml."
         )
 
 

@@ -67,15 +67,18 @@ def _require_distinct_cases(cases: Iterable[str]) -> None:
     for case in cases:
         first = first_of.setdefault(without_ending(case), case)
         if first != case:
-            raise GroundTruthError(Finding(f"{first}, {case}", f"several files seem to be one case's, {CHOOSE_LAYOUT}"))
+            ending = max(first, case, key=len).removeprefix(without_ending(case))
+            cause = f"several files seem to be one case's, {CHOOSE_LAYOUT}"
+            raise GroundTruthError(Finding(f"{first}, {case}", cause, fix=f"For example: --layout '{{case}}{ending}'."))
 
 
 def _other_images(folder: TaskFolder, layout: Layout, channels: Iterable[str]) -> dict[str, str]:
     """A template for each sort of image that is neither reference nor channel, with one file of that sort."""
-    root, cases = folder.root, folder.root.cases(layout)
-    used = {
-        name for template in (layout.label, *channels) for names in root.matching(template).values() for name in names
-    }
+    root = folder.root
+    cases = root.cases(layout)
+    used = set[str]()
+    for template in (layout.label, *channels):
+        used.update(*root.matching(template).values())
     has_pictures = _is_picture(next(iter(folder.references.values())).name)
     others: dict[str, str] = {}
     for name in root.candidates:

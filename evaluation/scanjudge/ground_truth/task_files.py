@@ -8,20 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from scanjudge.core.errors import BadFileError
-from scanjudge.core.schema import (
-    Format,
-    Lower,
-    OneOrMore,
-    Settings,
-    plain_keys,
-    settings_file,
-)
+from scanjudge.core.schema import Format, Lower, OneOrMore, Settings, plain_keys, settings_file
 from scanjudge.io.folders import find_file
 from scanjudge.io.text import parse_yaml
 from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
 TASK_FILE, SPEC_FILE, MANIFEST_FILE = "task.yaml", "eval_spec.yaml", "manifest_test.json"
-NOT_SCORING = {"format", "extends", "hide_cases", "output_socket", "spread", "per_case", "ranking"}
+NOT_SCORING = {"format", "extends", "hide_cases", "output_socket", "spread", "per_case", "ranking", "patient_column"}
 Names = Annotated[list[str], OneOrMore]
 MetricNames = Annotated[list[Annotated[str, Lower]], Field(min_length=1), OneOrMore]
 
@@ -61,6 +54,7 @@ class CommonSpec(Settings):
 
     format: Format = 1
     extends: str | None = None
+    metrics: MetricNames | None = None  # by default all of the kind's
     on_missing: Annotated[Literal["reject", "worst"], Lower] = "reject"
     hide_cases: bool | None = None
     output_socket: str | None = None
@@ -68,6 +62,7 @@ class CommonSpec(Settings):
     per_case: bool = False
     weighted_keys: dict[str, WeightedKey] = {}
     ranking: RankingRule | None = None
+    patient_column: str | None = None  # of groups.csv; by default one that is called patient or subject
 
     def scoring(self) -> dict[str, Any]:
         """The settings that bear on the scores."""

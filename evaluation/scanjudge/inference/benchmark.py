@@ -11,9 +11,9 @@ from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates
 from scanjudge.ground_truth.splits import require_splits
+from scanjudge.kinds.description import describe
 from scanjudge.results.keys import WEIGHTED
 from scanjudge.results.model import Result
-from scanjudge.tasks.description import describe
 
 if TYPE_CHECKING:
     from scanjudge.inference import Predictor
@@ -62,9 +62,6 @@ class ScoreReport:
         return "\n".join(lines)
 
 
-Report = ScoreReport
-
-
 @dataclass(frozen=True)
 class Benchmark:
     """A bundle's metadata. Reading it needs neither the manifest nor the data."""
@@ -110,11 +107,11 @@ class Benchmark:
         """
         from scanjudge.inference.run import predict
 
+        layout = {} if templates is None else {"layout": templates}
+        root = data_root or self.data_root or self.folder
         with tempfile.TemporaryDirectory(prefix="scanjudge-") as scratch:
-            root = data_root or self.data_root or self.folder
-            result = predict(
-                predictor, self.folder, root, output or scratch, split=split, templates=templates, score=True, **options
-            )
+            folder = output or scratch
+            result = predict(predictor, self.folder, root, folder, split=split, score=True, **layout, **options)
         assert result is not None
         return ScoreReport.of(result)
 

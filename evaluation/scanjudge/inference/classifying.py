@@ -35,5 +35,5 @@ class EachImage(BatchedSlicePredictor):
             results = map(self._classifier.predict, images)
         return [to_array(result).flatten() for result in results]  # a copy: the model may use its buffer again
 
-    def combine(self, outputs: Sequence[Any], image: Array) -> Array:
+    def combine(self, image: Array, outputs: Sequence[Any]) -> Array:
         return np.stack(outputs)

@@ -81,8 +81,8 @@ class Home:
 
     def _move_out(self) -> None:
         new = {name: module for name, module in sys.modules.copy().items() if name not in self._imported_before}
-        own = {name for name, module in new.items() if "." not in name and self._holds(module)}
-        self._modules = _take_out(own | medotter.stand_ins())
+        held = {name for name, module in new.items() if "." not in name and self._holds(module)}
+        self._modules = _take_out(held | medotter.stand_ins())
         sys.modules.update(self._hidden)
         for entry in self._paths:
             if entry in sys.path:

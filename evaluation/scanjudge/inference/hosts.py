@@ -6,26 +6,22 @@ import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeVar, cast
 
 import numpy as np
 
-from scanjudge.core.console import log
+from scanjudge.core.batching import is_out_of_memory, with_halving
+from scanjudge.core.console import announce, log
 from scanjudge.core.errors import BadFileError, Finding, UsageError, excerpt
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
+from scanjudge.inference import medotter
 from scanjudge.inference.classifying import EachImage
 from scanjudge.inference.loading import ENTRY_POINT, load_from
-from scanjudge.inference.predictors import (
-    Predictor,
-    PredictorError,
-    batch_size_from_environment,
-    is_out_of_memory,
-    to_array,
-)
-from scanjudge.inference.reads import Reads, watched
+from scanjudge.inference.predictors import Predictor, PredictorError, batch_size_from_environment, to_array
+from scanjudge.inference.reads import Reads, Watcher
 
 _KILLED_FOR_MEMORY = (-9, 137)
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([0-~])")
@@ -94,20 +90,27 @@ class InProcess:
 
 
 _loaded: list[InProcess] = []  # in the child
+_watcher = cache(Watcher)
 
 
-def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int | None, Reads]:
-    """Returns the predictor's own batch size, if it has one, and what it has read."""
+def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int | None, Reads, list[Finding]]:
+    """Returns the predictor's batch size, if it has one, what it has read, and notices."""
+    watcher = _watcher()
     try:
-        with watched() as reads:
-            predictor = load_from(folder, arguments)
+        predictor = load_from(folder, arguments)
         size = getattr(predictor, "batch_size", None)
     except PredictorError:
         raise
     except (Exception, SystemExit) as error:
         raise _failure(error) from None
     _loaded.append(InProcess(predictor))
-    return size if isinstance(size, int) else None, reads
+    watcher.is_loaded = True
+    notices = [medotter.NOTICE] if medotter.stand_ins() else []
+    return size if isinstance(size, int) and size > 0 else None, watcher.reads(), notices
+
+
+def _reads_in_child() -> Reads:
+    return _watcher().reads()
 
 
 def _predict_in_child(image: Array) -> Array:
@@ -129,16 +132,20 @@ class InChild:
     chosen_batch_size: int | None
     _child: Child | None = None
     _reported_size: int | None = None
-    _reads: Reads = field(default_factory=dict)
+    _read_on_loading: Reads = field(default_factory=dict)
 
     @property
     def batch_size(self) -> int:
-        return _batch_size(self.chosen_batch_size)
+        return _batch_size(self.chosen_batch_size or self._reported_size)
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.chosen_batch_size = size
+        log.warning("The predictor ran out of memory; trying again with BATCH_SIZE=%d", size)
 
     def reads(self) -> Reads:
-        """Loads the model."""
-        self._with_retries(int)
-        return self._reads
+        """So far. It loads the model."""
+        return self._with_retries(_reads_in_child)
 
     def predict(self, image: Array) -> Array:
         return self._with_retries(partial(_predict_in_child, image))
@@ -170,28 +177,33 @@ class InChild:
         self._child = Child(environment, self.folder)
         load = partial(_load_in_child, self.folder, self.load_arguments)
         try:
-            self._reported_size, reads = self._ask(load, self.load_timeout_s)
+            self._reported_size, reads, notices = self._ask(load, self.load_timeout_s)
         except OutOfMemoryError:
             raise
         except BadFileError as error:
             raise PredictorError([Finding(ENTRY_POINT, f"while loading, {error.cause}", error.detail)]) from None
-        if changed := [name for name, digest in reads.items() if self._reads.setdefault(name, digest) != digest]:
+        announce(notices, hide_cases=False)
+        changed = [name for name, digest in reads.items() if self._read_on_loading.setdefault(name, digest) != digest]
+        if changed:
             cause = "the model changed before it was loaded again, so the predictions would be two models'"
             raise PredictorError([Finding(ENTRY_POINT, cause, excerpt(changed), "Run again.")])
 
     def _with_retries(self, call: Callable[[], _Reply]) -> _Reply:
-        while True:
-            try:
-                if self._child is None:
-                    self._start()
-                return self._ask(call, self.timeout_s)
-            except OutOfMemoryError as error:
-                self.close()
-                size = _batch_size(self.chosen_batch_size or self._reported_size)
-                if size == 1 or "batch size 1" in error.detail:
-                    raise OutOfMemoryError(f"{error.cause}, even at batch size 1", error.detail, error.fix) from None
-                self.chosen_batch_size = size // 2
-                log.warning("The predictor ran out of memory; trying again with BATCH_SIZE=%d", self.batch_size)
+        try:
+            return with_halving(self, partial(self._attempt, call))
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"{error.cause}, even at batch size 1", error.detail, error.fix) from None
+
+    def _attempt(self, call: Callable[[], _Reply]) -> _Reply:
+        try:
+            if self._child is None:
+                self._start()
+            return self._ask(call, self.timeout_s)
+        except OutOfMemoryError as error:
+            self.close()
+            if "batch size 1" in error.detail:  # the predictor has done its own halving
+                self.chosen_batch_size = 1
+            raise
 
     def close(self) -> None:
         if self._child:

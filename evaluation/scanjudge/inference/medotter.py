@@ -9,16 +9,17 @@ from types import ModuleType
 from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding
 from scanjudge.inference import predictors
-from scanjudge.inference.combine_order import MEDOTTER_MODULE
 
-_PACKAGE = MEDOTTER_MODULE.partition(".")[0]
+_PACKAGE = "medotter_bench"
+_MODULE = f"{_PACKAGE}.inference"
+NOTICE = Finding.general(f"{_PACKAGE} is not installed, so the model gets the classes of scanjudge.inference instead")
 
 
 class _StandIn:
     """Finds and loads the two modules. It is asked last, so an installed package wins."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name == _PACKAGE or (name == MEDOTTER_MODULE and stand_ins()):
+        if name == _PACKAGE or (name == _MODULE and stand_ins()):
             return ModuleSpec(name, self, is_package=name == _PACKAGE)  # type: ignore[arg-type]
         return None
 
@@ -26,11 +27,10 @@ class _StandIn:
         """A plain module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__ == MEDOTTER_MODULE:
+        if module.__name__ == _MODULE:
             for ours in (predictors.Predictor, predictors.BatchedSlicePredictor, predictors.ZeroPredictor):
                 setattr(module, ours.__name__, ours)
-            cause = f"{_PACKAGE} is not installed, so the model gets the classes of scanjudge.inference instead"
-            announce([Finding("", cause)], hide_cases=False)
+            announce([NOTICE], hide_cases=False)
 
 
 _FINDER = _StandIn()

@@ -1,12 +1,11 @@
-"""What a model reads while it loads, wherever that lies: files and environment variables."""
+"""What a model reads as it loads and predicts, wherever that lies: files and environment variables."""
 
 from __future__ import annotations
 
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
@@ -21,46 +20,43 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/")
 
 
-@contextmanager
-def watched() -> Iterator[Reads]:
-    """Filled as the block runs. For a child process only, as a hook cannot be removed.
+class Watcher:
+    """For a child process only, as a hook cannot be removed. Python does not see what compiled code opens."""
 
-    Python does not see what compiled code opens.
-    """
-    reads: Reads = {}
-    notes: set[str] = set()  # such as a count of its runs
-    watching = True
+    def __init__(self) -> None:
+        reads: Reads = {}
+        self._reads = reads
+        self._notes: set[str] = set()  # what the model keeps for itself, such as a count of its runs
+        self.is_loaded = False  # until then, a file that it writes and then reads may be downloaded weights
 
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or not watching or isinstance(arguments[0], int):
+        class WatchedEnvironment(os._Environ):  # type: ignore[type-arg]
+            def __getitem__(self, name: str) -> Any:
+                if name != "BATCH_SIZE" and not _is_installed(_calling_file(sys._getframe(1))):
+                    reads[f"${name}"] = fingerprint(name)  # as it stays if the variable is not set
+                    reads[f"${name}"] = fingerprint(name, super().__getitem__(name))
+                return super().__getitem__(name)
+
+        sys.addaudithook(self._on_event)
+        os.environ.__class__ = WatchedEnvironment
+
+    def reads(self) -> Reads:
+        return {name: digest for name, digest in self._reads.copy().items() if name not in self._notes}
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(arguments[0], int):
             return
         path = _source(Path(os.fsdecode(arguments[0])).absolute())
         name = str(path)
-        if _is_installed(name):
+        if _is_installed(name) or name in self._notes:
             return
         if arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            notes.update({name} & reads.keys())
-        elif name not in reads:
-            reads[name] = fingerprint(name)  # as it stays if there is no such file; hashing opens it again
+            if self.is_loaded or name in self._reads:
+                self._notes.add(name)
+        elif name not in self._reads:
+            self._reads[name] = fingerprint(name)  # as it stays if there is no such file; hashing opens it again
             with suppress(BadFileError, OSError):
-                reads[name] = Source.of(path).sha256() if path.is_file() else reads[name]
-
-    class WatchedEnvironment(os._Environ):  # type: ignore[type-arg]
-        def __getitem__(self, name: str) -> Any:
-            if name != "BATCH_SIZE" and not _is_installed(_calling_file(sys._getframe(1))):
-                reads[f"${name}"] = fingerprint(name)  # as it stays if the variable is not set
-                reads[f"${name}"] = fingerprint(name, super().__getitem__(name))
-            return super().__getitem__(name)
-
-    sys.addaudithook(on_event)
-    os.environ.__class__ = WatchedEnvironment
-    try:
-        yield reads
-    finally:
-        watching = False
-        os.environ.__class__ = os._Environ
-    for name in notes:
-        del reads[name]
+                if path.is_file():
+                    self._reads[name] = Source.of(path).sha256()
 
 
 def _source(path: Path) -> Path:

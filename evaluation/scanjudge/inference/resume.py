@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from scanjudge.contract.predicting import ModelCase
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
 from scanjudge.inference.identity import ModelFiles
@@ -19,7 +20,6 @@ from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.results.folder import writing_to
 from scanjudge.results.ownership import keep_from_git
-from scanjudge.tasks.predicting import ModelCase
 
 _STATE = ".scanjudge-predictions.json"
 _UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
@@ -73,12 +73,10 @@ class Ledger:
         self._state.written_by_model = self._model.others_than(self._state.running_with)
         return self._state.running_with == self._model.only_read(self._state.written_by_model)
 
-    def loaded(self, reads: Reads) -> None:
-        """Starts again if the model has just read anything that the maker of the saved predictions did not."""
+    def knows(self, reads: Reads) -> bool:
+        """Whether the maker of the saved predictions read all this too."""
         # By content alone: a temporary file has a new name each time.
-        if self._state.reads is not None and not set(reads.values()) <= set(self._state.reads.values()):
-            self.start_again()
-        self._state.reads = reads
+        return self._state.reads is None or set(reads.values()) <= set(self._state.reads.values())
 
     def images_key(self, case: ModelCase) -> str:
         return case.images_key() if self._model else ""
@@ -99,12 +97,13 @@ class Ledger:
                 self._set_aside([case.file_name])
         return False
 
-    def add(self, case: ModelCase, images_key: str, content: bytes) -> None:
+    def add(self, case: ModelCase, images_key: str, content: bytes, reads: Reads) -> None:
         with writing_to(self.folder):
             with replacing(self.folder / case.file_name) as file:
                 file.write(content)
             self._state.files[case.file_name] = hashlib.sha256(content).hexdigest()
             self._state.cases[case.name] = fingerprint(images_key, self._state.files[case.file_name])
+            self._state.reads = (self._state.reads or {}) | reads
             self.save()
 
     def save(self, *, running: bool = True) -> None:
@@ -130,7 +129,7 @@ class Ledger:
                         (self._previous / name).unlink()
                 self._set_aside(sorted(names))
                 write_json(self._previous / _STATE, _State(files=self._state.files).model_dump())
-        self._state.cases, self._state.files = {}, {}
+        self._state = _State(written_by_model=self._state.written_by_model)
 
     def _set_aside(self, names: list[str]) -> None:
         """A name that is taken gets a number."""

@@ -8,8 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.kind import Kind
+from scanjudge.contract.offers import Predicting
+from scanjudge.contract.predicting import Model, ModelCase, Request, Schedule, Series
 from scanjudge.core.console import log, track
 from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError
+from scanjudge.engine.load import define
 from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
@@ -20,14 +25,11 @@ from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
+from scanjudge.kinds.description import DEFAULT_KIND
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.pipeline import evaluate
 from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
 from scanjudge.results.model import Result
-from scanjudge.tasks.challenge import define
-from scanjudge.tasks.description import DEFAULT_KIND
-from scanjudge.tasks.kind import Definition
-from scanjudge.tasks.predicting import Model, ModelCase, Request, Schedule, Scheduler, Series
 
 PREDICTIONS, PREVIOUS = "predictions", "predictions.previous"
 _ROUNDING = 1e-4  # relative; another batch size or machine moves a score by less
@@ -48,37 +50,27 @@ def predict(
     split: str = "test",
     dataset: str | Sequence[str] = (),
     seed: int | None = None,
-    timeout: float | None = None,
-    load_timeout: float | None = None,
+    timeout: float = 600,
+    load_timeout: float = 600,
     batch_size: int | None = None,
     on_missing: str | None = None,
     score: bool = True,
     workers: int | None = None,
     report: bool = False,
-    templates: Templates = None,
-    timeout_s: float = 600,
-    load_timeout_s: float = 600,
 ) -> Result | None:
-    """The arguments are the options of `scanjudge predict`; `model` may also be a predictor object.
-
-    `templates`, `timeout_s` and `load_timeout_s` are other names of `layout`, `timeout` and `load_timeout`.
-    """
-    if layout is not None and templates is not None:
-        raise UsageError("layout and templates are one option; give one of them.")
-    timeout_s = timeout_s if timeout is None else timeout
-    load_timeout_s = load_timeout_s if load_timeout is None else load_timeout
+    """The arguments are the options of `scanjudge predict`; `model` may also be a predictor object."""
     check_split(split)
     if on_missing not in (None, "reject", "worst"):
         raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
     if not isinstance(model, str | Path) and not can_predict(model):
         raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
     bundle, root, output = find_bundle(benchmark), Path(data_root).absolute(), Path(output).absolute()
-    definition = define(
-        TaskFolder(root, bundle, as_layout(layout or templates), split, reveal=True, assumed={"kind": DEFAULT_KIND})
+    kind, definition = define(
+        TaskFolder(root, bundle, as_layout(layout), split, reveal=True, assumed={"kind": DEFAULT_KIND})
     )
     datasets = [dataset] if isinstance(dataset, str) else dataset
     with claimed(output), for_the_organiser():
-        schedule = _schedule(definition, Request(output / PREDICTIONS, score, on_missing, datasets, seed))
+        schedule = _schedule(kind, definition, Request(output / PREDICTIONS, score, on_missing, datasets, seed))
         if score:
             require_free(output, ["metrics.json", DETAILS, CASES])
         files = None
@@ -94,7 +86,7 @@ def predict(
             for series, ledger in zip(schedule.series, ledgers, strict=True):
                 host: InChild | InProcess
                 if isinstance(model, Path):
-                    host = InChild(model, series.load_arguments, timeout_s, load_timeout_s, batch_size)
+                    host = InChild(model, series.load_arguments, timeout, load_timeout, batch_size)
                 else:
                     host = InProcess(model, batch_size)
                 with closing(host):
@@ -120,29 +112,31 @@ def predict(
         )
 
 
-def _schedule(definition: Definition, request: Request) -> Schedule:
-    folder, kind = definition.folder, definition.kind
-    if kind.predicting is None:
+def _schedule(kind: Kind, definition: Definition, request: Request) -> Schedule:
+    folder, scheduler = definition.folder, kind.offer(Predicting).scheduler
+    if scheduler is None:
         raise UnsupportedKindError(
             f"Task {folder.id} is of the kind {kind.name}, on which no model can be run here. "
             "Save the predictions yourself, and use `scanjudge evaluate`."
         )
     if not folder.data.is_dir():
         raise MissingDataError(f"The data root {folder.data} does not exist.")
-    scheduler: Scheduler = kind.predicting()
     with readable_ground_truth():
-        return scheduler(definition, request)
+        return scheduler()(definition, request)
 
 
 def predict_series(model: InChild | InProcess, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
     """Runs the cases that the ledger lacks."""
     try:
-        ledger.loaded(model.reads())
+        reads = model.reads()
     except BadFileError as error:
         raise PredictorError([error.about(ENTRY_POINT)]) from None
+    if not ledger.knows(reads):
+        ledger.start_again()
     keys = {case.name: ledger.images_key(case) for case in series.cases}
     saved = {case.name: case for case in series.cases if ledger.has(case, keys[case.name])}
-    if saved and not _gives_the_same_again(model, saved.values(), ledger.folder):
+    # Repeating a call also shows what the model reads as it predicts.
+    if saved and not (_gives_the_same_again(model, saved.values(), ledger.folder) and ledger.knows(model.reads())):
         ledger.start_again()
         saved = {}
 
@@ -181,10 +175,10 @@ def _gives_the_same_again(model: Model, saved: Iterable[ModelCase], folder: Path
     return rows.shape == result.shape and np.allclose(rows, result, rtol=_ROUNDING, atol=1e-12)
 
 
-def _predict_case(model: Model, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
+def _predict_case(model: InChild | InProcess, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
     """Yields after each call of the model."""
     results = []
     for result in case.results(model):
         results.append(result)
         yield None
-    ledger.add(case, images_key, case.file_content(results))
+    ledger.add(case, images_key, case.file_content(results), model.reads())

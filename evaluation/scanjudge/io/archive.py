@@ -12,6 +12,7 @@ import struct
 import tempfile
 import weakref
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -84,7 +85,8 @@ def list_zip(path: Path, limits: Limits) -> Listing:
         raise LimitError("the zip expands past the size limit", f"{expanded} bytes, at most {limits.max_bytes}", _FEWER)
 
     left = replace(limits, max_files=limits.max_files - len(members), max_bytes=limits.max_bytes - expanded)
-    listing, zip_size = Listing([], [], left), path.stat().st_size
+    listing = Listing([], [], left)
+    zip_size = path.stat().st_size
     for member in members:
         name = _name(member)
         if fault := _fault(member, name, zip_size, limits):
@@ -93,7 +95,7 @@ def list_zip(path: Path, limits: Limits) -> Listing:
             place = ZipMember(
                 member.header_offset, member.compress_type, member.compress_size, member.file_size, member.CRC
             )
-            name = "/".join(part for part in name.split("/") if part not in ("", "."))
+            name = "/".join(step for step in name.split("/") if step not in ("", "."))
             listing.files.append(Source(name, path, place))
     return listing
 
@@ -119,10 +121,8 @@ def _name(member: zipfile.ZipInfo) -> str:
     name = member.filename
     if not member.flag_bits & 0x800:
         # macOS and Info-ZIP write UTF-8 names without the flag that says so.
-        try:
+        with suppress(UnicodeError):
             name = name.encode("cp437").decode("utf-8")
-        except UnicodeError:
-            name = member.filename
     return name.replace("\\", "/")
 
 

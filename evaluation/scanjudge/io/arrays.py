@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def read_npy(file: IO[bytes] | streams.Reader, check_shape: ShapeCheck) -> Array
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def npy_header(file: IO[bytes] | streams.Reader) -> tuple[tuple[int, ...], bool, np.dtype]:
     start = file.read(8)
     if not start:
         raise BadFileError("file is empty", fix=streams.AGAIN)

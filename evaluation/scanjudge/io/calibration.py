@@ -27,7 +27,7 @@ def calibrated(grid: Grid, file: TiffFile) -> Grid:
     """`grid` with the file's spacing, if it states one along every axis that has more than one pixel."""
     page = file.pages.first
     steps_mm = _from_ome(page.description) if page.is_ome else _from_imagej(file) or _from_tags(page)
-    if grid.shape[0] == 1 < grid.shape[2]:  # an array of (rows, columns, 1)
+    if grid.shape[0] == 1 and grid.shape[2] > 1:  # an array of (rows, columns, 1)
         steps_mm = [math.nan, *steps_mm[:2]]
     is_stated = [1e-9 < step < 1e6 for step in steps_mm]
     if not all(stated or size == 1 for stated, size in zip(is_stated, grid.shape, strict=True)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -40,16 +40,17 @@ def id_columns(table: Columns) -> list[int]:
     return [0] if has_row_names else []
 
 
-def read_case_table(
-    data: bytes, most_columns: int = MAX_COLUMNS, is_wanted: Callable[[Columns], bool] = lambda columns: True
-) -> Columns:
-    """The columns of a table that has ids, and something beside them. `is_wanted` chooses among a workbook's sheets."""
+def read_case_tables(data: bytes, most_columns: int = MAX_COLUMNS) -> dict[int, Columns]:
+    """By sheet, from 1: the tables that have ids, and something beside them."""
     sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns)), 1)
     found = {number: columns for number, columns in sheets if columns}
     if not found:
         raise BadFileError("table has no header with a column of case ids", fix="Call that column `case`.")
-    if len(found) > 1:
-        found = {number: columns for number, columns in found.items() if is_wanted(columns)} or found
+    return found
+
+
+def read_case_table(data: bytes, most_columns: int = MAX_COLUMNS) -> Columns:
+    found = read_case_tables(data, most_columns)
     first, *others = found
     if rivals := [number for number in others if found[number] != found[first]]:
         raise BadFileError("workbook has several sheets of cases", f"sheets {first} and {rivals[0]}", "Keep one.")

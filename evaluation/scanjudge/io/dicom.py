@@ -89,13 +89,15 @@ def parse(files: Sequence[Source]) -> Header:
     slices.sort(key=lambda one: float(normal @ one.grid.origin_mm))
     origins = np.array([one.grid.origin_mm for one in slices])
     step = (origins[-1] - origins[0]) / (len(slices) - 1)
-    gaps, even_origins = np.diff(origins, axis=0), np.linspace(origins[0], origins[-1], len(slices))
+    gaps = np.diff(origins, axis=0)
+    even_origins = np.linspace(origins[0], origins[-1], len(slices))
     errors_mm = np.linalg.norm(np.vstack([gaps - step, origins - even_origins]), axis=1)
     if not errors_mm.max() < _GAP_TOLERANCE * np.linalg.norm(step):
         lengths = np.linalg.norm(gaps, axis=1)
         detail = f"{lengths.min():.4g} to {lengths.max():.4g} mm apart"
         raise BadFileError("DICOM slices are missing, repeated or unevenly spaced", detail, _ONE_SERIES)
-    shape, in_plane = (*first.grid.shape[:2], len(slices)), first.grid.affine[:3, :2]
+    shape = (*first.grid.shape[:2], len(slices))
+    in_plane = first.grid.affine[:3, :2]
     as_written = Grid.placed(shape, 3, np.column_stack([in_plane, step]), origins[0])
     # A tilted gantry shears the grid. SimpleITK stacks the slices squarely instead, and most tools follow it.
     square = Grid.placed(shape, 3, np.column_stack([in_plane, normal * np.linalg.norm(step)]), origins[0])
@@ -123,7 +125,8 @@ def _series(files: Sequence[Source]) -> list[_Slice]:
         with file.open() as reader:
             classes[file] = _sop_class(reader.peek(_START_BYTES))
     slices, faults = [], []
-    for file in [file for file in files if classes[file] != _DOSE] or files:
+    without_doses = [file for file in files if classes[file] != _DOSE]
+    for file in without_doses or files:
         try:
             slices.append(_slice(file))
         except BadFileError as fault:

@@ -35,3 +35,7 @@ def find_file(folder: Path, name: str) -> Path | None:
     if len(found) > 1:
         raise ChallengeError(f"{excerpt(path.name for path in found)} are both present; keep one.")
     return found[0] if found else None
+
+
+def find_files(folder: Path, *names: str) -> list[Path]:
+    return [path for name in names if (path := find_file(folder, name))]

@@ -111,7 +111,7 @@ class Grid:
         index = self.index_of(point_mm)
         return bool(np.all((index >= -0.5) & (index <= np.array(self.shape) - 0.5)))
 
-    def part(self, corner: Array, shape: tuple[int, int, int]) -> Grid:
+    def window(self, corner: Array, shape: tuple[int, int, int]) -> Grid:
         """The same lattice of points, from voxel `corner` on. It may reach beyond this grid."""
         return replace(self, shape=shape, origin_mm=self.point_at(corner))
 
@@ -128,14 +128,14 @@ class Grid:
     def reordered(self, order: Reordering) -> Grid:
         if order == Reordering():
             return self
-        axes, flips = list(order.axes), np.array(order.flips)
+        axes = list(order.axes)
+        flips = np.array(order.flips)
         i, j, k = (self.shape[axis] for axis in axes)
         spacing, directions = np.array(self.spacing_mm)[axes], np.array(self.directions)[axes]
         origin = self.origin_mm + (flips * (np.array((i, j, k)) - 1) * spacing) @ directions
-        a, b, c = (_triple(direction) for direction in directions * np.where(flips, -1, 1)[:, None])
-        return replace(
-            self, shape=(i, j, k), spacing_mm=_triple(spacing), origin_mm=_triple(origin), directions=(a, b, c)
-        )
+        a, b, c = map(_triple, directions * np.where(flips, -1, 1)[:, None])
+        moved = replace(self, spacing_mm=_triple(spacing), origin_mm=_triple(origin))
+        return replace(moved, shape=(i, j, k), directions=(a, b, c))
 
     @property
     def flattening(self) -> Reordering:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Header:
     """`grid` is our reading. Only a header that can be read two ways sets `as_written` or `ask_simpleitk`."""
 
     grid: Grid
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     channels: int = 1
     interleaved: bool = False  # the channel varies fastest in the file, not slowest
     slope: float = 1.0
@@ -76,6 +76,10 @@ class Header:
 
 def bad_header(detail: str) -> BadFileError:
     return BadFileError("header is invalid", detail, RESAVE)
+
+
+def unsupported_type(detail: str) -> BadFileError:
+    return BadFileError("voxel type is not supported", detail, "Save integers or floats.")
 
 
 def too_much_data(expected: int, unit: str = "bytes") -> BadFileError:

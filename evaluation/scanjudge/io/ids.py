@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 from scanjudge.io.names import (
@@ -13,7 +13,8 @@ from scanjudge.io.names import (
     IMAGE_SUFFIXES,
     UNREAD_PICTURE_SUFFIXES,
     UNREAD_VOLUME_SUFFIXES,
-    names_output,
+    role_words,
+    words,
 )
 
 UNKNOWN = -1  # the place of an id that fits no case, or several
@@ -22,7 +23,7 @@ SEPARATORS = "-_. "  # between the words of a name
 _ENDINGS = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES, *UNREAD_VOLUME_SUFFIXES, *UNREAD_PICTURE_SUFFIXES, ".dicom", ".svs")
 _ENDING = re.compile(rf"(?<=[^/])(?:\.ome)?(?:{'|'.join(map(re.escape, _ENDINGS))})+$", re.IGNORECASE)
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
-_NUMBER = re.compile(r"\d+")
+_JOINED = re.compile(r"^(label|mask|seg|gt|pred|img|image)(?=\d)")
 _CHANNEL = "0000"  # nnU-Net's first, which numbers no case
 
 
@@ -41,6 +42,11 @@ def case_id(text: str) -> str:
 
 def folded(text: str) -> str:
     return case_id(text).casefold()
+
+
+def in_words(text: str) -> str:
+    """Folded, and with `label0001` as two words."""
+    return _JOINED.sub(r"\1_", folded(text))
 
 
 def _common_start(names: Collection[str]) -> str:
@@ -65,19 +71,14 @@ def between(name: str, ends: tuple[str, str]) -> str:
     return name.removeprefix(ends[0]).removesuffix(ends[1])
 
 
-def may_replace(ends: tuple[str, str], core: str, case_ends: tuple[str, str]) -> bool:
-    """Whether `core` between `ends` can be the case that has it between `case_ends`.
+def may_replace(ends: tuple[str, str], case_ends: tuple[str, str]) -> bool:
+    """Whether a name between `ends` can be the case that has it between `case_ends`.
 
-    Other numbers make another case (`p1_visit2`), and so do other words around a mere number (`train_1` for `test_1`),
-    unless they tell a prediction from its reference (`pred_1` for `gt_1`).
+    Words may be added or left out. One in the place of another makes another case (`p1_right` for `p1_left`, `train_1`
+    for `test_1`), unless either only tells a prediction from its reference (`pred_1` for `gt_1`).
     """
-    for pair in zip(ends, case_ends, strict=True):
-        numbers, case_numbers = (set(_NUMBER.findall(end)) - {_CHANNEL} for end in pair)
-        if numbers and case_numbers and numbers != case_numbers:
-            return False
-    if not (core.isdigit() and any(ends) and any(case_ends)):
-        return True
-    return any(map(names_output, re.split(r"[\W_]", " ".join((*ends, *case_ends)))))
+    given, of_case = (words(text) - role_words(text) - {_CHANNEL} for text in (" ".join(ends), " ".join(case_ends)))
+    return given <= of_case or of_case <= given
 
 
 def index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
@@ -154,12 +155,12 @@ class Ids:
         places = [self.place(text) for text in texts]
         if any(place != UNKNOWN for place in places):
             return places
-        names = [folded(text).rpartition("/")[2] for text in texts]
-        for case_ends in shared_ends(self._paths):
-            cores = index(enumerate(between(path, case_ends) for path in self._paths))
-            for ends in shared_ends(names):
+        names = [in_words(text.replace("\\", "/").rpartition("/")[2]) for text in texts]
+        paths = [in_words(path) for path in self._paths]
+        for case_ends in shared_ends(paths):
+            cores = index(enumerate(between(path, case_ends) for path in paths))
+            for ends in filter(partial(may_replace, case_ends=case_ends), shared_ends(names)):
                 found = [cores.get(between(name, ends), UNKNOWN) for name in names]
-                matched = (name for name, place in zip(names, found, strict=True) if place != UNKNOWN)
-                if any(may_replace(ends, between(name, ends), case_ends) for name in matched):
+                if any(place != UNKNOWN for place in found):
                     return found
         return places

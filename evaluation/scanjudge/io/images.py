@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,6 +28,9 @@ from scanjudge.io.streams import Reader
 
 MAX_AXIS = 260_000  # a coordinate must fit the 18 bits that masks give it
 _MAX_PICTURE_BYTES = 1 << 31
+_SEND_DATA_FILE = (
+    "Send that file in the same folder as its .mhd, .nhdr or .hdr, or save one .mha, .nii.gz or .nrrd file."
+)
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,11 @@ class Image:
         header = self.header
         together = header.channels if header.interleaved else 1  # a piece never splits a voxel's values
         itemsize = header.dtype.itemsize * together
-        expected, found, carry = header.nbytes, 0, b""
-        for chunk in header.decode(self._reader) if header.decode else self._reader:
+        chunks = header.decode(self._reader) if header.decode else self._reader
+        expected = header.nbytes
+        found = 0
+        carry = b""
+        for chunk in chunks:
             wanted = max(expected - found, 0)
             found += len(chunk)
             if found > expected + MAX_PADDING or chunk[wanted:].strip(b"\0\r\n"):
@@ -60,7 +65,8 @@ class Image:
     def stored(self) -> Array:
         """The unscaled values as (channel, i, j, k)."""
         header = self.header
-        flat, filled = np.empty(header.values, header.dtype.newbyteorder("=")), 0
+        flat = np.empty(header.values, header.dtype.newbyteorder("="))
+        filled = 0
         for piece in self.pieces():
             flat[filled : filled + piece.size] = piece
             filled += piece.size
@@ -97,16 +103,19 @@ class Image:
 
 @contextmanager
 def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Image]:
+    if source.is_folder:
+        header = dicom.parse(source.companions)
+        _check_limits(header.grid, header.channels, limits)
+        yield Image(header, Reader(iter(())))
+        return
     with ExitStack() as stack:
-        if source.is_folder:
-            header, reader = dicom.parse(source.companions), Reader(iter(()))
-            _check_limits(header.grid, header.channels, limits)
-            yield Image(header, reader)
-            return
         header, reader, capacity = _open_header(source, stack)
         _check_limits(header.uncropped_grid or header.grid, header.channels, limits)
         if header.data_files:
-            source = _data_file(source, header)
+            if not source.companions:
+                cause = "header points to another file, which does not lie beside it"
+                raise BadFileError(cause, header.data_files[0], _SEND_DATA_FILE)
+            source = source.companions[0]
             reader, capacity = stack.enter_context(source.open()), source.size
             if header.format == "nifti" and source.name.lower().endswith(".gz"):
                 reader, capacity = Reader(streams.gunzip(reader)), capacity * streams.MAX_DEFLATE_RATIO
@@ -145,7 +154,7 @@ def with_data_file(source: Source, beside: Callable[[str], Source | None]) -> So
     return source
 
 
-def own_image(name: str, path: Path) -> Source:
+def image_at(name: str, path: Path) -> Source:
     """One of the organiser's images with its companions: a file, or a folder of DICOM slices."""
     if path.is_dir():
         return Source(name, path, companions=tuple(map(Source.of, filter(dicom.is_slice, children(path)))))
@@ -166,9 +175,8 @@ def copy_image(source: Source, folder: Path, stem: str) -> None:
     import nibabel as nib
 
     with open_image(source) as image:
-        grid, values = image.header.grid, image.scaled(image.one_channel("image").stored()[0])
-    nifti_image: Any = nib.Nifti1Image(values, grid.affine, dtype=values.dtype)
-    nifti_image.to_filename(folder / f"{stem}.nii.gz")
+        values = image.scaled(image.one_channel("image").stored()[0])
+    nib.Nifti1Image(values, image.header.grid.affine, dtype=values.dtype).to_filename(folder / f"{stem}.nii.gz")
 
 
 def _open_header(source: Source, stack: ExitStack) -> tuple[Header, Reader, int]:
@@ -185,13 +193,6 @@ def _check_limits(grid: Grid, channels: int, limits: Limits) -> None:
     if math.prod(grid.shape) * channels > limits.max_voxels or max(grid.shape) > MAX_AXIS:
         detail = f"{size_text(grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
         raise LimitError("header declares more voxels than the limit", detail, "Check the image's size.")
-
-
-def _data_file(source: Source, header: Header) -> Source:
-    if not source.companions:
-        fix = "Send that file in the same folder as its .mhd, .nhdr or .hdr, or save one .mha, .nii.gz or .nrrd file."
-        raise BadFileError("header points to another file, which does not lie beside it", header.data_files[0], fix)
-    return source.companions[0]
 
 
 def _parse(reader: Reader, name: str, capacity: int) -> Header:

@@ -6,10 +6,18 @@ import re
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import LPS_TO_RAS, Grid
-from scanjudge.io.header import Header, bad_header, endless_header, header_lines, integers, numbers, spatial_shape
+from scanjudge.io.header import (
+    Header,
+    bad_header,
+    endless_header,
+    header_lines,
+    integers,
+    numbers,
+    spatial_shape,
+    unsupported_type,
+)
 from scanjudge.io.storage import stored_as
 
 _TYPES = {
@@ -41,8 +49,9 @@ def parse(reader: streams.Reader) -> Header:
         raise bad_header("ElementNumberOfChannels does not fit the image")
     kind = fields.get("elementtype", "").upper().removeprefix("MET_").removesuffix("_ARRAY")
     if kind not in _TYPES:
-        raise BadFileError("voxel type is not supported", f"ElementType {kind}", "Save integers or floats.")
-    data_file, (skip,) = fields["elementdatafile"], integers(fields.get("headersize", "0"), 1, "HeaderSize")
+        raise unsupported_type(f"ElementType {kind}")
+    data_file = fields["elementdatafile"]
+    (skip,) = integers(fields.get("headersize", "0"), 1, "HeaderSize")
     is_detached = data_file.upper() != "LOCAL"
     is_compressed = _flag(fields, "compresseddata", False)
     if not _flag(fields, "binarydata", True) or (skip and (is_compressed or not is_detached)):
@@ -74,7 +83,7 @@ def parse(reader: streams.Reader) -> Header:
 def _read_fields(reader: streams.Reader) -> dict[str, str]:
     fields: dict[str, str] = {}
     for line in header_lines(reader):
-        name, _, value = (part.strip() for part in line.lstrip("\ufeff").partition("="))
+        name, _, value = map(str.strip, line.lstrip("\ufeff").partition("="))
         name = _SYNONYMS.get(name.lower(), name.lower())
         if name == "elementdatafile":
             return fields | {name: value}

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
 from scanjudge.io.grid import Grid
-from scanjudge.io.header import Header, spatial_shape, too_much_data
+from scanjudge.io.header import Header, spatial_shape, too_much_data, unsupported_type
 from scanjudge.io.streams import Reader, truncated
 
 _HEADER_BYTES = 284
@@ -32,9 +31,7 @@ def parse(reader: Reader) -> Header:
     try:
         dtype = np.dtype(fields.get_data_dtype())
     except KeyError:
-        raise BadFileError(
-            "voxel type is not supported", f"MGH code {stated['type']}", "Save integers or floats."
-        ) from None
+        raise unsupported_type(f"MGH code {stated['type']}") from None
     shape, ndim, channels = spatial_shape(stated["dims"].tolist())
     with np.errstate(all="ignore"):
         affine = fields.get_affine().astype(np.float64)

@@ -22,8 +22,10 @@ _SUFFIXES = IMAGE_SUFFIXES + ARRAY_SUFFIXES
 _INNER_SUFFIXES = tuple(suffix for suffix in _SUFFIXES if suffix not in (".mgz", ".mgh", ".hdr", ".hdr.gz"))
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
 _LABEL_WORDS = r"seg|segmentation|labels?|labelmap|mask|gt|truth|ground_?truth"
-_PREDICTION_WORDS = r"pred|prediction|predicted|output|result"
-_OUTPUT_WORDS = rf"{_LABEL_WORDS}|{_PREDICTION_WORDS}"
+_OUTPUT_WORDS = rf"{_LABEL_WORDS}|pred|prediction|predicted|output|result"
+_ROLE_WORDS = (
+    rf"({_OUTPUT_WORDS}|ground|ref|reference|target|manual|auto|real|fake|sct|synthetic|generated|roi)s?(t[rs])?"
+)
 
 
 def _file_name(name: str) -> str:
@@ -73,24 +75,21 @@ def names_output(stem: str) -> bool:
     return re.fullmatch(_OUTPUT_WORDS, stem, re.IGNORECASE) is not None
 
 
-def _last_word(stem: str) -> str:
-    return re.split(r"[\W_]", stem.lower().removesuffix(".zip"))[-1]
+def words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def ends_as_prediction(stem: str) -> bool:
-    return re.fullmatch(_PREDICTION_WORDS, _last_word(stem)) is not None
-
-
-def ends_as_mask(stem: str) -> bool:
-    return re.fullmatch(r"seg(mentation)?|mask", _last_word(stem)) is not None
-
-
-def ends_as_labels(stem: str) -> bool:
-    return re.fullmatch(r"labels?(t[rs])?", _last_word(stem)) is not None
+def role_words(text: str) -> set[str]:
+    """Those that tell a prediction from its reference, and never one case from another."""
+    return {word for word in words(text) if re.fullmatch(_ROLE_WORDS, word)}
 
 
 def ends_as_truth(stem: str) -> bool:
-    return re.fullmatch(r"gts?|(ground)?truth|ref(erence)?s?", _last_word(stem)) is not None
+    return re.search(r"(?i)(?<![^\W_])(gts?|(ground)?truth|ref(erence)?s?)(\.zip)?$", stem) is not None
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(PICTURE_SUFFIXES + UNREAD_PICTURE_SUFFIXES)
 
 
 def is_image(name: str) -> bool:

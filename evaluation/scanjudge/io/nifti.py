@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, Finding
+from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array
 from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
-from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape
+from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape, unsupported_type
 from scanjudge.io.storage import stored_as
 from scanjudge.io.streams import Reader, truncated
 
@@ -72,7 +72,7 @@ def _header(fields: Fields, endian: str) -> Header:
     if datatype == _RGB and channels == 1:
         datatype, channels = 2, 3
     if datatype not in _TYPES:
-        raise BadFileError("voxel type is not supported", f"NIfTI code {datatype}", "Save integers or floats.")
+        raise unsupported_type(f"NIfTI code {datatype}")
     slope, intercept = fields["scale"]
     if slope == 0 or math.isnan(slope):
         slope, intercept = 1.0, 0.0
@@ -152,7 +152,8 @@ def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int
     else:
         written = replace(Grid.placed(shape, ndim, np.diag(pixdim), np.zeros(3)), known="spacing")
 
-    grid, causes = written, []
+    grid = written
+    causes = []
     by_pixdim = replace(written, spacing_mm=(float(pixdim[0]), float(pixdim[1]), float(pixdim[2])))
     discrepancy = np.abs(pixdim / written.spacing_mm - 1)
     if discrepancy.max() <= 1e-6:
@@ -164,19 +165,17 @@ def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int
             causes.append("pixdim and sform disagree; the sform's 1 mm is a placeholder, so distances follow pixdim")
         else:
             causes.append("pixdim and sform disagree; the sform is used")
+    fits_qform = True
     if has_sform and has_qform:
         moved = np.abs(q_origin - grid.origin_mm).max() * unit > 0.01
         if moved or (np.abs(rotation.T - grid.directions).max() > 0.01 and not grid.is_sheared):
             causes.append("qform and sform disagree; the sform is used")
-    is_ambiguous = bool(causes)
-    if has_sform and has_qform:
         # Differences too small for a notice may still be too large for two grids to count as one.
         i, j, k = rotation.T.tolist()
-        as_qform = replace(by_pixdim, origin_mm=tuple(q_origin), directions=(i, j, k))
-        is_ambiguous |= not same_grid(grid, as_qform)
+        fits_qform = same_grid(grid, replace(by_pixdim, origin_mm=tuple(q_origin), directions=(i, j, k)))
     grid = grid.scaled(unit)
-    notices = tuple(Finding("", cause) for cause in causes)
-    return _Reading(grid, None if grid == written else written, notices, is_ambiguous)
+    notices = tuple(map(Finding.general, causes))
+    return _Reading(grid, None if grid == written else written, notices, bool(causes) or not fits_qform)
 
 
 def _rotation(b: float, c: float, d: float) -> Array:

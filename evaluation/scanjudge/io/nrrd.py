@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError
 from scanjudge.io import slicer, streams
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import (
@@ -20,6 +18,7 @@ from scanjudge.io.header import (
     millimetres_per,
     numbers,
     spatial_shape,
+    unsupported_type,
 )
 from scanjudge.io.storage import Encoding, stored_as
 
@@ -52,7 +51,7 @@ def parse(reader: streams.Reader) -> Header:
     fields, pairs = _read_fields(reader)
     code = _TYPES.get(fields.get("type", "").replace(" ", "").removesuffix("_t"))
     if code is None:
-        raise BadFileError("voxel type is not supported", fields.get("type", ""), "Save integers or floats.")
+        raise unsupported_type(fields.get("type", ""))
     encoding = _ENCODINGS.get(fields.get("encoding", ""))
     if encoding is None:
         raise bad_header("encoding should be raw, gzip, bzip2 or ascii")
@@ -89,7 +88,7 @@ def _read_fields(reader: streams.Reader) -> tuple[dict[str, str], dict[str, str]
     return fields, pairs
 
 
-def _header(fields: dict[str, str], dtype: np.dtype[Any]) -> Header:
+def _header(fields: dict[str, str], dtype: np.dtype) -> Header:
     (n,) = integers(fields.get("dimension", ""), 1, "dimension")
     if not 2 <= n <= 7:
         raise bad_header(f"dimension is {n}")
@@ -99,7 +98,8 @@ def _header(fields: dict[str, str], dtype: np.dtype[Any]) -> Header:
     interleaved = vectors[:1] == ["none"] or (not vectors and kinds[0] not in _SPATIAL_KINDS)
     first = int(interleaved)  # of the spatial axes
     if n == 3 and not interleaved and (vectors[2:] == ["none"] or kinds[-1].endswith("color")):
-        shape, ndim, planes = (sizes[0], sizes[1], 1), 2, spatial_shape(sizes)[0][2]
+        (columns, rows, planes), _, _ = spatial_shape(sizes)
+        shape, ndim = (columns, rows, 1), 2
     else:
         shape, ndim, planes = spatial_shape(sizes[first:])
     if interleaved and (planes > 1 or sizes[0] < 1):

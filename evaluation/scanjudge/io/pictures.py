@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import logging
 import math
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +17,7 @@ from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.io.calibration import calibrated
 from scanjudge.io.grid import Grid
-from scanjudge.io.header import Header, bad_header, spatial_shape
+from scanjudge.io.header import Header, bad_header, spatial_shape, unsupported_type
 from scanjudge.io.streams import CHUNK, Reader, damaged
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -60,7 +61,7 @@ def _library_errors() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _header(sizes: list[int], dtype: np.dtype[Any], samples: int, load: Callable[[], Array], name: str) -> Header:
+def _header(sizes: list[int], dtype: np.dtype, samples: int, load: Callable[[], Array], name: str) -> Header:
     """`samples` values make a pixel, and `load` gives them last."""
 
     def decode(_: Reader) -> Iterator[bytes]:
@@ -103,7 +104,7 @@ def _parse_png(reader: Reader) -> Header:
     from PIL.PngImagePlugin import PngImageFile
 
     data = reader.peek(26)
-    width, height, depth, colour = int.from_bytes(data[16:20]), int.from_bytes(data[20:24]), data[24], data[25]
+    width, height, depth, colour = struct.unpack_from(">IIBB", data, 16)
     if data[12:16] != b"IHDR" or (colour != 3 and depth in (2, 4)) or (colour != 0 and depth == 16):
         raise bad_header("a PNG should have 8 bits a channel, or be 1-bit or 16-bit grey")
 
@@ -127,31 +128,31 @@ def _parse_tiff(data: bytes) -> Header:
     file = tifffile.TiffFile(io.BytesIO(data), is_ome=False)  # OME metadata can name other files
     main, *others = file.series
     first = main.keyframe
-    parts = [main, *(series for series in others if not _is_reduced(series.keyframe, first))]
-    if any(part.keyframe.shape != first.shape or part.dtype != main.dtype for part in parts):
+    stacks = [main, *(series for series in others if not _is_reduced(series.keyframe, first))]
+    if any(stack.keyframe.shape != first.shape or stack.dtype != main.dtype for stack in stacks):
         raise bad_header("the TIFF holds several images of different sizes")
     if main.dtype.kind not in "biuf":
-        raise BadFileError("voxel type is not supported", "complex TIFF", "Save integers or floats.")
-    for part in parts:
-        _check_pieces(part, len(data))
-    shape = list(main.shape) if len(parts) == 1 else [sum(len(part.pages) for part in parts), *first.shape]
+        raise unsupported_type("complex TIFF")
+    for stack in stacks:
+        _check_pieces(stack, len(data))
+    shape = list(main.shape) if len(stacks) == 1 else [sum(len(stack.pages) for stack in stacks), *first.shape]
     # tifffile itself stores a volume of three slices as a picture's three planes.
-    planar = main.axes == "SYX" and len(parts) == 1 and not file.is_shaped
+    planar = main.axes == "SYX" and len(stacks) == 1 and not file.is_shaped
     samples = shape.pop(0) if planar else shape.pop() if main.axes.endswith("S") else 1
     sizes = shape[:-3:-1] + [size for size in shape[-3::-1] if size > 1]
 
     def load() -> Array:
-        for part in parts:
-            if part.keyframe.compression == tifffile.COMPRESSION.LZW:
-                _check_lzw(part, data)
-        arrays = [part.asarray(maxworkers=1).ravel() for part in parts]
+        for stack in stacks:
+            if stack.keyframe.compression == tifffile.COMPRESSION.LZW:
+                _check_lzw(stack, data)
+        arrays = [stack.asarray(maxworkers=1).ravel() for stack in stacks]
         pixels = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
         if first.photometric == tifffile.PHOTOMETRIC.PALETTE and first.colormap is not None:
             _check_palette(pixels, first.colormap.T >> 8)
         return pixels.reshape(samples, -1).T if planar else pixels
 
     dtype = np.dtype("u1") if main.dtype.kind == "b" else main.dtype.newbyteorder("=")
-    lossless = all(part.keyframe.compression in _LOSSLESS_TIFF for part in parts)
+    lossless = all(stack.keyframe.compression in _LOSSLESS_TIFF for stack in stacks)
     header = _header(sizes, dtype, samples, load, "tiff")
     return replace(header, grid=calibrated(header.grid, file), may_be_lossy=not lossless)
 
@@ -180,7 +181,6 @@ def _check_pieces(series: Any, file_size: int) -> None:
         raise bad_header("the TIFF's strips or tiles overlap")
     for page in series.pages:
         pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-        if len(pieces) < math.prod(first.chunked) or any(
-            not (at and size) or at + size > file_size for at, size in pieces
-        ):
+        is_present = all(at and size and at + size <= file_size for at, size in pieces)
+        if len(pieces) < math.prod(first.chunked) or not is_present:
             raise damaged("the picture is truncated or does not decode")

@@ -17,7 +17,7 @@ from scanjudge.io.images import open_image
 from scanjudge.io.source import Source
 
 Geometry = Literal["strict", "trust_reference", "resample"]
-_OTHER_READING = Finding("", "a header can be read two ways, and the grids match as SimpleITK or nibabel reads it")
+_OTHER_READING = Finding.general("a header can be read two ways, and the grids match as SimpleITK or nibabel reads it")
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def place(header: Header, reference: ReferenceGrid) -> Placement:
         placement = _on_the_same_points(header, reference)
     except BadFileError:
         if trusting and header.grid.flattened().shape == reference.grid.flattened().shape:
-            trusted = Finding("", "header differs from the reference's grid, which was trusted instead")
+            trusted = Finding.general("header differs from the reference's grid, which was trusted instead")
             order = header.grid.flattening.then(reference.grid.flattening.undone())
             placement = Placement(reference.grid, order, notices=(trusted,))
         elif reference.geometry == "resample" and header.grid.known == reference.grid.known == "position":
@@ -152,9 +152,9 @@ def _fit(grid: Grid, target: Grid, may_be_cropped: bool) -> Placement | None:
         return None
     corner = np.rint(target.index_of(grid.origin_mm))
     inside = corner.min() >= 0 and np.all(corner + grid.shape <= target.shape)
-    if not inside or not same_grid(target.part(corner, grid.shape), grid):
+    if not inside or not same_grid(target.window(corner, grid.shape), grid):
         return None
-    padded = Finding("", "the segmentation is cropped, so the rest of the grid counts as background")
+    padded = Finding.general("the segmentation is cropped, so the rest of the grid counts as background")
     return Placement(target, order, tuple(int(at) for at in corner), notices=(padded,))
 
 
@@ -168,7 +168,7 @@ def _resampled(header: Header, reference: ReferenceGrid) -> Placement:
         raise BadFileError("header was lost: it has 1 mm voxels and no origin", detail, ON_GRID)
     if not (target.holds(grid.centre_mm) or grid.holds(target.centre_mm)):
         raise BadFileError("image lies mostly outside the reference's grid", detail, ON_GRID)
-    notice = Finding("", "image was resampled to the reference's grid, by nearest neighbour")
+    notice = Finding.general("image was resampled to the reference's grid, by nearest neighbour")
     return Placement(target, resampled_from=grid, notices=(notice,))
 
 

@@ -11,7 +11,6 @@ import hashlib
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,9 +21,9 @@ from scanjudge.io.atomic import replacing
 FORMAT = 1
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*values: object) -> str:
     """SHA-256 of JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def write_record(path: Path, record: Record, key: str) -> None:
@@ -48,7 +47,9 @@ def read_record(path: Path, key: str | None = None, *, arrays: bool = True) -> R
             if key is not None and index["key"] != key:
                 raise BadFileError("stored for other files, weights or settings")
             record: Record = index["values"]
-            for name in index["arrays"] if arrays else ():
+            if not arrays:
+                return record
+            for name in index["arrays"]:
                 with archive.open(f"{name}.npy") as member:
                     record[name] = np.lib.format.read_array(member, allow_pickle=False)
                     if member.read(1):  # reaching the end is what verifies the checksum

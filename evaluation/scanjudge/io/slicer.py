@@ -49,12 +49,13 @@ def _uncropped(grid: Grid, pairs: Mapping[str, str]) -> Grid | None:
     words = geometry[1].replace(";", " ").split()
     matrix = np.reshape(numbers(" ".join(words[:16]), 16, "the reference image geometry"), (4, 4))
     first, last = np.reshape(integers(" ".join(words[16:]), 6, "the reference image's extent"), (3, 2)).T
-    corner, size = integers(offset, 3, "ReferenceImageExtentOffset") - first, last - first + 1
+    corner = integers(offset, 3, "ReferenceImageExtentOffset") - first
+    size = last - first + 1
     with np.errstate(all="ignore"):
         same_steps = np.allclose(matrix[:3, :3], grid.affine[:3, :3], atol=RELATIVE_TOLERANCE * min(grid.spacing_mm))
     shape = int(size[0]), int(size[1]), int(size[2])
     if grid.shape == (1, 1, 1) and min(shape) > 0:  # the voxel of an empty segmentation does not lie on that image
-        return Grid.placed(shape, 3, matrix[:3, :3], matrix[:3, 3]).part(first, shape)
+        return Grid.placed(shape, 3, matrix[:3, :3], matrix[:3, 3]).window(first, shape)
     if not same_steps or corner.min() < 0 or np.any(corner + grid.shape > size):
         return None
-    return grid.part(-corner, shape)
+    return grid.window(-corner, shape)

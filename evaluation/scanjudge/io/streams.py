@@ -5,7 +5,6 @@ from __future__ import annotations
 import bz2
 import lzma
 from collections.abc import Iterator
-from typing import Any
 
 from zlib_ng import zlib_ng
 
@@ -34,11 +33,12 @@ class Reader:
         self._buffer = b""
 
     def peek(self, size: int) -> bytes:
-        parts, have = [self._buffer], len(self._buffer)
+        pieces = [self._buffer]
+        have = len(self._buffer)
         while have < size and (chunk := next(self._chunks, None)) is not None:
-            parts.append(chunk)
+            pieces.append(chunk)
             have += len(chunk)
-        self._buffer = b"".join(parts)
+        self._buffer = b"".join(pieces)
         return self._buffer[:size]
 
     def read(self, size: int) -> bytes:
@@ -60,8 +60,7 @@ class Reader:
         return data or next(self._chunks)
 
 
-def _expand(reader: Reader, decoder: Any) -> Iterator[bytes]:
-    """One compressed stream, through a decoder with the interface of `bz2.BZ2Decompressor`."""
+def _expand(reader: Reader, decoder: bz2.BZ2Decompressor | lzma.LZMADecompressor) -> Iterator[bytes]:
     while not decoder.eof:
         data = next(reader, None) if decoder.needs_input else b""
         if data is None:
@@ -76,17 +75,19 @@ def _expand(reader: Reader, decoder: Any) -> Iterator[bytes]:
 
 def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     """One zlib or gzip stream (raw deflate with `wbits=-15`), with its checksum verified."""
-    decoder, size = zlib_ng.decompressobj(wbits), _FIRST_CHUNK
+    decoder = zlib_ng.decompressobj(wbits)
+    size = _FIRST_CHUNK
     while not decoder.eof:
         data = decoder.unconsumed_tail or next(reader, None)
         try:
-            chunk, size = decoder.decompress(data or b"", size), CHUNK
+            chunk = decoder.decompress(data or b"", size)
         except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
             raise_if_machine_fault(error)
             raise damaged("the compressed data or its checksum is wrong") from error
         if data is None and not chunk and not decoder.eof:
             raise truncated("the compressed data stops early")
         yield chunk
+        size = CHUNK
     reader.unread(decoder.unused_data)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.detection import Detections
+from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.instances import ObjectPairs
-from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
-from scanjudge.metrics.runs import Runs
 
 _VALUES_PER_CANDIDATE = 8
 _DENSE_PAIRS = 1 << 20
@@ -37,8 +37,10 @@ class Candidates:
     @classmethod
     def of(cls, detection_map: Array, connectivity: Connectivity) -> Candidates:
         marked = detection_map != 0
-        pieces, values = components(_mask(marked), connectivity), detection_map[marked]
-        lengths, confidence = pieces.ends - pieces.starts, np.zeros(pieces.sizes().size)
+        pieces = components(_mask(marked), connectivity)
+        values = detection_map[marked]
+        lengths = pieces.ends - pieces.starts
+        confidence = np.zeros(pieces.sizes().size)
         np.maximum.at(confidence, pieces.labels, np.maximum.reduceat(values, np.cumsum(lengths) - lengths))
         return cls(pieces, confidence, np.unique(values).size, values.size / detection_map.size)
 

@@ -39,6 +39,10 @@ class Counts:
         """2 TP / (2 TP + FP + FN); 0 if nothing is positive on either side."""
         return ratio(2 * self.tp, 2 * self.tp + self.fp + self.fn, undefined=0.0)
 
+    def mean_of_occurring(self, values: Array) -> Array:
+        """The mean of `values[draw, class]` over the classes that occur on either side."""
+        return mean_of_defined(np.where(self.tp + self.fp + self.fn > 0, values, np.nan))
+
     def accuracy(self) -> Array:
         return ratio(self.tp + self.tn, self.tp + self.fp + self.fn + self.tn)
 
@@ -116,8 +120,12 @@ class Columns:
     def sorted(self) -> list[SortedScores]:
         return [SortedScores.of(*column) for column in zip(self.positive, self.probability, strict=True)]
 
+    @property
+    def calls(self) -> Array:
+        return self.called if self.failed is None else np.where(self.failed, ~self.positive, self.called)
+
     def counts(self, weights: Array) -> Counts:
-        calls = self.called if self.failed is None else np.where(self.failed, ~self.positive, self.called)
+        calls = self.calls
         tp, called, positive = (weights @ each.T for each in (self.positive & calls, calls, self.positive))
         return Counts(tp, called - tp, positive - tp, weights.sum(axis=1, keepdims=True) - positive - called + tp)
 
@@ -180,11 +188,6 @@ class Choices:
         """Cases as `[draw, reference class, predicted class]`."""
         classes = len(self.columns.positive)
         return _binned(self._cells, classes**2, weights).reshape(-1, classes, classes)
-
-    def average(self, values: Array, weights: Array) -> Array:
-        """The mean of `values[draw, class]` over the classes that occur on either side."""
-        counts = self.columns.counts(weights)
-        return mean_of_defined(np.where(counts.tp + counts.fp + counts.fn > 0, values, np.nan))
 
     def accuracy(self, weights: Array) -> Array:
         return ratio(np.trace(self.confusion(weights), axis1=1, axis2=2), weights.sum(axis=1))

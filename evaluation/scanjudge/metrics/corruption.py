@@ -42,8 +42,8 @@ def be(
     `scanjudge.alexnet_errors` gives it. For N labels, `predictions[c]` has 5N rows of probabilities or class labels:
     all images at severity 1, then all at severity 2, and so on. Every corruption of the baseline must be given.
     """
-    parts = [name for name in baseline if name != CLEAN]
-    return 100 * fmean(error_ratios(_errors(labels, predictions, parts, thresholds), baseline).values())
+    conditions = [name for name in baseline if name != CLEAN]
+    return 100 * fmean(error_ratios(_errors(labels, predictions, conditions, thresholds), baseline).values())
 
 
 def rbe(
@@ -62,17 +62,20 @@ def rbe(
 
 
 def _errors(
-    labels: ArrayLike, predictions: Mapping[str, ArrayLike], parts: Sequence[str], thresholds: float | Sequence[float]
+    labels: ArrayLike,
+    predictions: Mapping[str, ArrayLike],
+    conditions: Sequence[str],
+    thresholds: float | Sequence[float],
 ) -> dict[str, float]:
-    if missing := [part for part in parts if part not in predictions]:
+    if missing := [condition for condition in conditions if condition not in predictions]:
         raise ValueError(f"predictions lacks {', '.join(missing)}")
     labels, errors = np.asarray(labels), {}
-    for part in parts:
-        rows, blocks = np.asarray(predictions[part]), 1 if part == CLEAN else SEVERITIES
+    for condition in conditions:
+        rows, blocks = np.asarray(predictions[condition]), 1 if condition == CLEAN else SEVERITIES
         if rows.shape[:1] != (blocks * len(labels),):
-            raise ValueError(f"predictions[{part!r}] has the shape {rows.shape}, not {blocks * len(labels)} rows")
+            raise ValueError(f"predictions[{condition!r}] has the shape {rows.shape}, not {blocks * len(labels)} rows")
         scores = _as_scores(rows, labels)
-        errors[part] = fmean(balanced_error(labels, block, thresholds) for block in np.split(scores, blocks))
+        errors[condition] = fmean(balanced_error(labels, block, thresholds) for block in np.split(scores, blocks))
     return errors
 
 

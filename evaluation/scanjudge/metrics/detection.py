@@ -46,9 +46,13 @@ class DetectionSet:
     def _lesions(self) -> Array:
         return np.array([case.lesions for case in self.cases])
 
+    @property
+    def has_lesion(self) -> Array:
+        return self._lesions > 0
+
     @cached_property
     def _sorted_cases(self) -> SortedScores:
-        return SortedScores.of(self._lesions > 0, np.array([case.confidence for case in self.cases]))
+        return SortedScores.of(self.has_lesion, np.array([case.confidence for case in self.cases]))
 
     @cached_property
     def _sorted_candidates(self) -> tuple[SortedScores, Array, Array]:

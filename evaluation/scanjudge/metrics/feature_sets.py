@@ -26,7 +26,7 @@ def _two_sets(reference: ArrayLike, prediction: ArrayLike, fewest: int) -> tuple
 
 def mean_over_pairs(values: Array, times: Array | None = None) -> float:
     """The mean of a square table without its diagonal. `times` says how often each row counts, as in a resample."""
-    times = np.ones(len(values)) if times is None or np.count_nonzero(times) < 2 else times
+    times = np.ones(len(values)) if times is None else times
     same = times**2
     return float((times @ values @ times - same @ values.diagonal()) / (times.sum() ** 2 - same.sum()))
 
@@ -87,40 +87,32 @@ class Distances:
         real, generated = _two_sets(reference, prediction, 2)
         return cls(squareform(pdist(real)), squareform(pdist(generated)), cdist(real, generated))
 
-    def balls(self, neighbours: int) -> Balls:
-        if not 0 < neighbours < min(self.between.shape):
-            n, m = self.between.shape
-            raise ValueError(f"neighbours must be at least 1 and fewer than {n} and {m} samples, got {neighbours}")
-        reference_radii, prediction_radii = (
-            np.partition(within, neighbours, axis=1)[:, neighbours]  # place 0 is the row itself
-            for within in (self.within_reference, self.within_prediction)
-        )
-        return Balls(self.between < reference_radii[:, None], self.between < prediction_radii, neighbours)
-
-    def among(self, references: Array, predictions: Array) -> Distances:
-        """Of the rows with these indices."""
-        return Distances(
-            self.within_reference[np.ix_(references, references)],
-            self.within_prediction[np.ix_(predictions, predictions)],
-            self.between[np.ix_(references, predictions)],
-        )
-
-
-@dataclass(frozen=True)
-class Balls:
-    """Which rows lie inside which rows' balls. Both tables are (references, predictions)."""
-
-    in_reference_ball: Array
-    in_prediction_ball: Array
-    neighbours: int
-
-    def scores(self) -> Prdc:
+    def scores(self, neighbours: int, reference_times: Array, prediction_times: Array) -> Prdc:
+        """Each row counts as often as its `times` say. NaN if a side has no more distinct rows than `neighbours`."""
+        real, generated = np.flatnonzero(reference_times), np.flatnonzero(prediction_times)
+        if min(len(real), len(generated)) <= neighbours:
+            return Prdc(np.nan, np.nan, np.nan, np.nan)
+        real_times, generated_times = reference_times[real], prediction_times[generated]
+        between = self.between[np.ix_(real, generated)]
+        real_radii = _radii(self.within_reference[np.ix_(real, real)], real_times, neighbours)
+        generated_radii = _radii(self.within_prediction[np.ix_(generated, generated)], generated_times, neighbours)
+        in_real_ball = between < real_radii[:, None]
         return Prdc(
-            precision=float(self.in_reference_ball.any(axis=0).mean()),
-            recall=float(self.in_prediction_ball.any(axis=1).mean()),
-            density=float(self.in_reference_ball.sum(axis=0).mean() / self.neighbours),
-            coverage=float(self.in_reference_ball.any(axis=1).mean()),
+            precision=float(np.average(in_real_ball.any(axis=0), weights=generated_times)),
+            recall=float(np.average((between < generated_radii).any(axis=1), weights=real_times)),
+            density=float(np.average(real_times @ in_real_ball, weights=generated_times) / neighbours),
+            coverage=float(np.average(in_real_ball.any(axis=1), weights=real_times)),
         )
+
+
+def _radii(within: Array, times: Array, neighbours: int) -> Array:
+    """How far each row's last neighbour is. A row that counts twice is not its own neighbour. Changes `within`."""
+    np.fill_diagonal(within, np.inf)
+    rows = np.arange(len(within))[:, None]
+    nearest = np.argpartition(within, neighbours - 1, axis=1)[:, :neighbours]
+    nearest = nearest[rows, np.argsort(within[rows, nearest], axis=1)]
+    reached = np.cumsum(times[nearest], axis=1) >= neighbours
+    return np.asarray(np.where(reached, within[rows, nearest], np.inf).min(axis=1))
 
 
 def prdc(reference: ArrayLike, prediction: ArrayLike, *, neighbours: int = 5) -> Prdc:
@@ -131,4 +123,8 @@ def prdc(reference: ArrayLike, prediction: ArrayLike, *, neighbours: int = 5) ->
     Density is the mean number of reference balls that hold a prediction, over `neighbours`; it can pass 1. Coverage
     is the share of reference balls that hold a prediction. Each side needs more samples than `neighbours`.
     """
-    return Distances.of(reference, prediction).balls(neighbours).scores()
+    distances = Distances.of(reference, prediction)
+    n, m = distances.between.shape
+    if not 0 < neighbours < min(n, m):
+        raise ValueError(f"neighbours must be at least 1 and fewer than {n} and {m} samples, got {neighbours}")
+    return distances.scores(neighbours, np.ones(n), np.ones(m))

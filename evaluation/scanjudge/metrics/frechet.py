@@ -7,6 +7,7 @@ values of `Fa @ Fb.T`. That holds at any rank, so fewer samples than dimensions 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -115,3 +116,10 @@ def frechet_distance(reference: ArrayLike, prediction: ArrayLike, *, ridge: floa
     both diagonals, as VLM3D 2026 does with 1e-6. Identical sets give 0; fewer than two samples raise.
     """
     return gaussian_distance(Gaussian.fit(reference), Gaussian.fit(prediction), ridge)
+
+
+def chunked_distance(reference: Array, prediction: Array, chunk_size: int, ridge: float) -> float:
+    """The mean distance over consecutive chunks of paired rows. A lone last pair joins the chunk before it."""
+    starts = range(chunk_size, len(reference) - 1, chunk_size)
+    chunks = zip(np.split(reference, starts), np.split(prediction, starts), strict=True)
+    return fmean(frechet_distance(*chunk, ridge=ridge) for chunk in chunks)

@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap, volume_ml
 from scanjudge.metrics.surface import Convention, Surface, SurfaceDistances
 
@@ -146,13 +146,15 @@ def panoptic(reference: LabelMap, prediction: LabelMap, min_iou: float = 0.5) ->
     tp, fp, fn = ious.size, pairs.prediction_sizes.size - ious.size, pairs.reference_sizes.size - ious.size
     if not tp + fp + fn:
         return PanopticScores(1.0, 1.0, 1.0, 0, 0, 0)
-    sq, rq = math.fsum(ious) / max(tp, 1), tp / (tp + fp / 2 + fn / 2)
+    sq = math.fsum(ious) / max(tp, 1)
+    rq = tp / (tp + fp / 2 + fn / 2)
     return PanopticScores(sq * rq, sq, rq, tp, fp, fn)
 
 
 def grouped(mask: Mask, growth: int) -> LabelMap:
     """The mask's objects, where pieces that meet after `growth` dilations are one."""
-    zones, whole = components(mask.grown(growth)), LabelMap.of_mask(mask)
+    zones = components(mask.grown(growth))
+    whole = LabelMap.of_mask(mask)
     return LabelMap(whole.starts, whole.ends, zones.labels_at(whole.starts), mask.ndim)
 
 
@@ -224,10 +226,8 @@ class LesionMatches:
         for labels, matches in itertools.groupby(self._matches, lambda match: match.shared):
             shared = [surface(self._objects.select(labels).mask())] if labels else []
             for match in matches:
-                parts = [*shared, surface(match.rest)] if match.rest else shared
-                yield SurfaceDistances(
-                    surface(match.lesion), reduce(Surface.joined, parts), self._spacing_mm, convention
-                )
+                predicted = reduce(Surface.joined, [*shared, surface(match.rest)] if match.rest else shared)
+                yield SurfaceDistances(surface(match.lesion), predicted, self._spacing_mm, convention)
 
     def _mean(self, matched: list[float], worst: float, best: float) -> float:
         entries = len(matched) + self._unmatched
@@ -252,6 +252,9 @@ class LesionMatches:
         """Area-weighted, as in every BraTS script."""
         return self.surface_score(SurfaceDistances.hd95, "area_weighted", worst=penalty_mm, best=0.0)
 
+    def scores(self, penalty_mm: float) -> LesionScores:
+        return LesionScores(self.dice(), self.hd95(penalty_mm), self.tp, self.fp, self.fn)
+
     def nsd(self, tolerance_mm: float) -> float:
         """As in BraTS 2024: on border voxels, the plain mean of the two directions' shares within the tolerance."""
         return self.surface_score(lambda s: sum(s.directed_shares(tolerance_mm)) / 2, "pooled", worst=0.0, best=1.0)
@@ -263,15 +266,3 @@ def match_lesions(
     """Grouped as in BraTS 2023: the reference by growth, the prediction into plain 26-connected components."""
     lesions, objects = grouped(reference, growth), components(prediction)
     return LesionMatches(lesions, objects, spacing_mm, growth=growth, min_volume_mm3=min_volume_mm3)
-
-
-def lesion_wise(
-    reference: Mask,
-    prediction: Mask,
-    spacing_mm: tuple[float, ...],
-    growth: int,
-    min_volume_mm3: float,
-    penalty_mm: float,
-) -> LesionScores:
-    matches = match_lesions(reference, prediction, spacing_mm, growth, min_volume_mm3)
-    return LesionScores(matches.dice(), matches.hd95(penalty_mm), matches.tp, matches.fp, matches.fn)

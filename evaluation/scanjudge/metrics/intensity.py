@@ -187,7 +187,8 @@ def ssim(
     if not centres:
         raise ValueError(f"no voxel to score lies {window // 2} voxels from every face of the image")
     _require_in_range(stack, value_range)
-    depth, total = window if stack.ndim == 3 else 1, 0.0
+    depth = window if stack.ndim == 3 else 1
+    total = 0.0
     sums = np.zeros((stack.reference.shape[1], 4, stack.reference.shape[2]))
     in_window: deque[tuple[Array, Array, Array]] = deque()
     for x, y, inside in stack.planes():

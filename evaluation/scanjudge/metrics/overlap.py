@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from scanjudge.metrics.packed import AnyMask
+from scanjudge.metrics.geometry.packed import AnyMask
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Overlap:
         )
         return cls(reference.size, prediction.size, shared)
 
-    def _share(self, part: int, whole: int) -> float:
+    def _share(self, voxels: int, whole: int) -> float:
         if not (self.reference or self.prediction):
             return 1.0
-        return part / whole if whole else 0.0
+        return voxels / whole if whole else 0.0
 
     @property
     def dice(self) -> float:

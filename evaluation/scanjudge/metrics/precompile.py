@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from scanjudge.metrics.geometry.packed import PackedMask
 from scanjudge.metrics.intensity import ssim
-from scanjudge.metrics.packed import PackedMask
-from scanjudge.metrics.regions import METRICS
-from scanjudge.metrics.segmentation import score_regions
+from scanjudge.metrics.segmentation import REGION_METRICS, score_regions
 
 
 def compile_kernels() -> None:
@@ -15,6 +14,6 @@ def compile_kernels() -> None:
     reference = np.zeros((8, 8, 8), np.uint8)
     reference[1:6, 1:6, 1:6] = 1
     prediction = np.roll(reference, 1, 0)
-    score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=METRICS)
+    score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=REGION_METRICS)
     PackedMask.where(reference, lambda slab: slab == 1).whole()
     ssim(reference, prediction, (0, 1))

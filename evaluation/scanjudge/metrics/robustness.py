@@ -39,30 +39,30 @@ class Truth:
         else:
             self._error_weight = 1 / np.count_nonzero(positives)
 
-    def total(self, parts: Array) -> float:
-        """The sum over columns of the mean part of the positives and the mean part of the negatives."""
-        of_positives = np.einsum("ci,ci->c", parts, self.positive)
-        of_negatives = np.einsum("ci,ci->c", parts, ~self.positive)
+    def total(self, terms: Array) -> float:
+        """The sum over columns of the mean term of the positives and the mean term of the negatives."""
+        of_positives = np.einsum("ci,ci->c", terms, self.positive)
+        of_negatives = np.einsum("ci,ci->c", terms, ~self.positive)
         return float((of_positives / self._group_sizes[0] + of_negatives / self._group_sizes[1]).sum())
 
-    def error_parts(self, scores: Array, thresholds: float | Sequence[float] = 0.5) -> Array:
-        """Parts whose `total` is the balanced error of `scores[column, image]`."""
+    def error_terms(self, scores: Array, thresholds: float | Sequence[float] = 0.5) -> Array:
+        """Terms whose `total` is the balanced error of `scores[column, image]`."""
         if self.thresholded:
             # In float64: a float32 score of 0.3 is above a threshold of 0.3, on every NumPy version.
             wrong = (scores > np.asarray(thresholds, np.float64).reshape(-1, 1)) != self.positive
         else:
             wrong = self.positive & (scores.argmax(axis=0) != np.arange(len(scores))[:, None])
-        parts: Array = wrong * self._error_weight
-        return parts
+        terms: Array = wrong * self._error_weight
+        return terms
 
-    def auc_parts(self, scores: Array) -> Array:
-        """Parts whose `total` is twice the AUC: each image's share of well-ordered pairs (DeLong's components)."""
+    def auc_terms(self, scores: Array) -> Array:
+        """Terms whose `total` is twice the AUC: each image's share of well-ordered pairs (DeLong's components)."""
         if not self.has_auc.any():
             raise ValueError("AUC needs a positive and a negative image")
-        parts = np.zeros(scores.shape)
+        terms = np.zeros(scores.shape)
         for column in np.flatnonzero(self.has_auc):
-            parts[column] = SortedScores.of(self.positive[column], scores[column]).placements()
-        return parts / int(self.has_auc.sum())
+            terms[column] = SortedScores.of(self.positive[column], scores[column]).placements()
+        return terms / int(self.has_auc.sum())
 
     def columns(self, scores: Array) -> Array:
         """Scores given as (images, classes), as `[column, image]`."""
@@ -87,7 +87,7 @@ def balanced_error(labels: ArrayLike, scores: ArrayLike, thresholds: float | Seq
     truth, columns = _prepared(labels, scores)
     if truth.thresholded and (columns.min() < 0 or columns.max() > 1):
         raise ValueError("binary scores must be probabilities in [0, 1]")
-    return truth.total(truth.error_parts(columns, thresholds))
+    return truth.total(truth.error_terms(columns, thresholds))
 
 
 def auc(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -96,4 +96,4 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     A class without both positive and negative images is left out.
     """
     truth, columns = _prepared(labels, scores)
-    return truth.total(truth.auc_parts(columns)) / 2
+    return truth.total(truth.auc_terms(columns)) / 2

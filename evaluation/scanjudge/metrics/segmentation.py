@@ -20,29 +20,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from scanjudge.core.axes import spanned_axes
 from scanjudge.metrics import overlap, topology
+from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.geometry.packed import AnyMask, Labels
+from scanjudge.metrics.geometry.runs import Runs, as_labels
 from scanjudge.metrics.instances import (
     BRATS_PENALTY_MM,
     DetectionScores,
+    LesionMatches,
     LesionScores,
     MatchRule,
     PanopticScores,
     detection,
-    lesion_wise,
     match_lesions,
     panoptic,
 )
-from scanjudge.metrics.masks import Connectivity, LabelMap, Mask, components, spanned_axes
 from scanjudge.metrics.overlap import Overlap
-from scanjudge.metrics.packed import AnyMask, Labels
-from scanjudge.metrics.regions import Method, diagonal_mm, score_region
-from scanjudge.metrics.runs import Runs, as_labels
 from scanjudge.metrics.surface import Convention, SurfaceDistances
+
+MaskPair = tuple[AnyMask, AnyMask]  # the reference, and the prediction
+REGION_METRICS = ("dice", "iou", "hd", "hd95", "assd", "masd", "nsd", "lesion_dice", "lesion_hd95", "pq")
+_SURFACE_METRICS = ("assd", "masd", "nsd", "hd95", "hd")
+_GLIOMA_GROWTH = 3
+_GLIOMA_MIN_VOLUME_MM3 = 50.0
 
 
 def _shape(image: ArrayLike) -> tuple[int, ...]:
@@ -72,7 +78,7 @@ def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> t
     return _encode(reference, "reference", binary), _encode(prediction, "prediction", binary)
 
 
-def _compact_masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[AnyMask, AnyMask]:
+def _compact_masks(reference: ArrayLike, prediction: ArrayLike) -> MaskPair:
     r, p = _pair(reference, prediction)
     return r.mask(), p.mask()
 
@@ -88,7 +94,8 @@ def _overlap(reference: ArrayLike, prediction: ArrayLike) -> Overlap:
 
 def _voxel_size(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
     """For volumes: with the thickness of a single slice, if that is given."""
-    spacing, ndim = tuple(float(step) for step in spacing_mm), np.ndim(image)
+    spacing = tuple(float(step) for step in spacing_mm)
+    ndim = np.ndim(image)
     if ndim not in (2, 3):
         raise ValueError(f"masks must be 2D or 3D arrays, got shape {np.shape(image)}")
     if len(spacing) not in (ndim, len(_shape(image))) or not all(0 < step < math.inf for step in spacing):
@@ -98,24 +105,17 @@ def _voxel_size(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, .
 
 def _spacing(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
     """For distances: along the axes that the image spans."""
-    size, axes = _voxel_size(spacing_mm, image), spanned_axes(np.shape(image))
+    size = _voxel_size(spacing_mm, image)
+    axes = spanned_axes(np.shape(image))
     return size if len(size) == len(axes) else tuple(size[axis] for axis in axes)
 
 
-def _thickness(spacing_mm: Sequence[float], image: ArrayLike) -> float:
-    return math.prod(_voxel_size(spacing_mm, image)) / math.prod(_spacing(spacing_mm, image))
-
-
-def _method(
-    reference: ArrayLike,
-    spacing_mm: Sequence[float],
-    convention: Convention,
-    connectivity: Connectivity,
-    penalty_mm: float | None,
-) -> Method:
-    spacing, thickness = _spacing(spacing_mm, reference), _thickness(spacing_mm, reference)
-    penalty_mm = diagonal_mm(_shape(reference), spacing) if penalty_mm is None else penalty_mm
-    return Method(spacing, penalty_mm, convention, connectivity=connectivity, thickness_mm=thickness)
+def _lesions(
+    masks: MaskPair, spacing_mm: Sequence[float], image: ArrayLike, growth: int, min_volume_mm3: float
+) -> LesionMatches:
+    spacing = _spacing(spacing_mm, image)
+    thickness_mm = math.prod(_voxel_size(spacing_mm, image)) / math.prod(spacing)
+    return match_lesions(masks[0].whole(), masks[1].whole(), spacing, growth, min_volume_mm3 / thickness_mm)
 
 
 def _tolerance(tolerance_mm: float) -> float:
@@ -124,8 +124,28 @@ def _tolerance(tolerance_mm: float) -> float:
     return tolerance_mm
 
 
-def _one(metric: str, reference: ArrayLike, prediction: ArrayLike, method: Method) -> float:
-    return score_region(*_compact_masks(reference, prediction), [metric], method)[metric]
+@dataclass(frozen=True)
+class _Surfaces:
+    """How surfaces on the grid of `reference` are compared, with the rules for empty masks."""
+
+    reference: ArrayLike
+    spacing_mm: Sequence[float]
+    convention: Convention
+    connectivity: Connectivity
+    penalty_mm: float | None = None
+
+    def scores(self, masks: MaskPair, names: Sequence[str], tolerance_mm: float = 1.0) -> dict[str, float]:
+        spacing = _spacing(self.spacing_mm, self.reference)
+        if names and all(masks):
+            found = SurfaceDistances(*masks, spacing, self.convention, self.connectivity)
+            return {name: float(found.nsd(tolerance_mm) if name == "nsd" else getattr(found, name)()) for name in names}
+        if not any(masks):
+            return dict.fromkeys(names, 0.0) | {"nsd": 1.0}
+        diagonal_mm = math.hypot(*np.multiply(_shape(self.reference), spacing))
+        return dict.fromkeys(names, float(diagonal_mm if self.penalty_mm is None else self.penalty_mm)) | {"nsd": 0.0}
+
+    def score(self, name: str, prediction: ArrayLike, tolerance_mm: float = 1.0) -> float:
+        return self.scores(_compact_masks(self.reference, prediction), [name], tolerance_mm)[name]
 
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
@@ -212,7 +232,7 @@ def hd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _one("hd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
+    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("hd", prediction)
 
 
 def hd95(
@@ -231,7 +251,7 @@ def hd95(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _one("hd95", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
+    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("hd95", prediction)
 
 
 def assd(
@@ -247,7 +267,7 @@ def assd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _one("assd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
+    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("assd", prediction)
 
 
 def masd(
@@ -263,7 +283,7 @@ def masd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _one("masd", reference, prediction, _method(reference, spacing_mm, convention, connectivity, penalty_mm))
+    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("masd", prediction)
 
 
 def nsd(
@@ -279,8 +299,7 @@ def nsd(
 
     Two empty masks score 1, and one empty mask 0.
     """
-    method = _method(reference, spacing_mm, convention, connectivity, None)
-    return _one("nsd", reference, prediction, replace(method, tolerance_mm=_tolerance(tolerance_mm)))
+    return _Surfaces(reference, spacing_mm, convention, connectivity).score("nsd", prediction, _tolerance(tolerance_mm))
 
 
 def surface_distances(
@@ -301,8 +320,8 @@ def lesion_scores(
     prediction: ArrayLike,
     spacing_mm: Sequence[float],
     *,
-    growth: int = 3,
-    min_volume_mm3: float = 50.0,
+    growth: int = _GLIOMA_GROWTH,
+    min_volume_mm3: float = _GLIOMA_MIN_VOLUME_MM3,
     penalty_mm: float = BRATS_PENALTY_MM,
 ) -> LesionScores:
     """Lesion-wise Dice and area-weighted HD95 of BraTS 2023; the defaults are its glioma settings.
@@ -311,9 +330,7 @@ def lesion_scores(
     `min_volume_mm3` are dropped. Each missed lesion and each stray component counts as Dice 0 and
     `penalty_mm`. With nothing to count, as for two empty masks, the scores are 1 and 0.
     """
-    r, p = _masks(reference, prediction)
-    smallest = min_volume_mm3 / _thickness(spacing_mm, reference)
-    return lesion_wise(r, p, _spacing(spacing_mm, reference), growth, smallest, penalty_mm)
+    return _lesions(_masks(reference, prediction), spacing_mm, reference, growth, min_volume_mm3).scores(penalty_mm)
 
 
 def lesion_nsd(
@@ -322,8 +339,8 @@ def lesion_nsd(
     spacing_mm: Sequence[float],
     tolerance_mm: float,
     *,
-    growth: int = 3,
-    min_volume_mm3: float = 50.0,
+    growth: int = _GLIOMA_GROWTH,
+    min_volume_mm3: float = _GLIOMA_MIN_VOLUME_MM3,
 ) -> float:
     """Lesion-wise NSD, on the lesions and matches of `lesion_scores`; higher is better.
 
@@ -331,9 +348,8 @@ def lesion_nsd(
     `tolerance_mm`. Each missed lesion and each stray component counts as 0. With nothing to count, as for two empty
     masks, the result is 1.
     """
-    r, p = _masks(reference, prediction)
-    smallest = min_volume_mm3 / _thickness(spacing_mm, reference)
-    return match_lesions(r, p, _spacing(spacing_mm, reference), growth, smallest).nsd(_tolerance(tolerance_mm))
+    lesions = _lesions(_masks(reference, prediction), spacing_mm, reference, growth, min_volume_mm3)
+    return lesions.nsd(_tolerance(tolerance_mm))
 
 
 def _objects(
@@ -420,13 +436,34 @@ def score_regions(
 
     A region that is empty on one side or both scores as the function of each metric says.
     """
+    if unknown := set(metrics) - set(REGION_METRICS):
+        raise ValueError(f"metrics must be among {', '.join(REGION_METRICS)}, got {', '.join(sorted(unknown))}")
     r, p = _pair(reference, prediction, binary=False)
-    method, scores = _method(reference, spacing_mm, convention, connectivity, penalty_mm), {}
-    if penalty_mm is not None:
-        method = replace(method, lesion_penalty_mm=penalty_mm)
+    surfaces = _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm)
+    scores = {}
     for name, labels in regions.items():
         if min(labels, default=0) < 1:
             raise ValueError(f"region {name} must list positive labels, got {list(labels)}")
         tolerance = _tolerance(tolerance_mm[name] if isinstance(tolerance_mm, Mapping) else tolerance_mm)
-        scores[name] = score_region(r.mask(labels), p.mask(labels), metrics, replace(method, tolerance_mm=tolerance))
+        scores[name] = _score_region((r.mask(labels), p.mask(labels)), metrics, surfaces, tolerance)
     return scores
+
+
+def _score_region(
+    masks: MaskPair, metrics: Collection[str], surfaces: _Surfaces, tolerance_mm: float
+) -> dict[str, float]:
+    """The metrics asked for, and the counts behind the lesion-wise and panoptic ones."""
+    voxels = Overlap.of(*masks)
+    scores = {"dice": voxels.dice, "iou": voxels.iou}
+    scores |= surfaces.scores(masks, [name for name in _SURFACE_METRICS if name in metrics], tolerance_mm)
+    counts: dict[str, float] = {}
+    if "lesion_dice" in metrics or "lesion_hd95" in metrics:
+        matches = _lesions(masks, surfaces.spacing_mm, surfaces.reference, _GLIOMA_GROWTH, _GLIOMA_MIN_VOLUME_MM3)
+        lesions = matches.scores(BRATS_PENALTY_MM if surfaces.penalty_mm is None else surfaces.penalty_mm)
+        scores |= {"lesion_dice": lesions.dice, "lesion_hd95": lesions.hd95}
+        counts |= {"lesion_tp": lesions.tp, "lesion_fp": lesions.fp, "lesion_fn": lesions.fn}
+    if "pq" in metrics:
+        quality = panoptic(components(masks[0].whole()), components(masks[1].whole()))
+        scores["pq"] = quality.pq
+        counts |= {"sq": quality.sq, "rq": quality.rq, "pq_tp": quality.tp, "pq_fp": quality.fp, "pq_fn": quality.fn}
+    return {name: float(scores[name]) for name in metrics} | counts

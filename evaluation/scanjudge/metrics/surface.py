@@ -12,11 +12,11 @@ from typing import Literal
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics import nearest
-from scanjudge.metrics.areas import element_areas
-from scanjudge.metrics.bricks import Bricks, count_patterns, count_points, every_nth
-from scanjudge.metrics.masks import Connectivity, Mask
-from scanjudge.metrics.packed import AnyMask
+from scanjudge.metrics.geometry import nearest
+from scanjudge.metrics.geometry.areas import element_areas
+from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth
+from scanjudge.metrics.geometry.masks import Connectivity, Mask
+from scanjudge.metrics.geometry.packed import AnyMask
 
 Convention = Literal["directed", "pooled", "area_weighted"]
 CONVENTIONS = ("directed", "pooled", "area_weighted")
@@ -111,11 +111,12 @@ class _Band:
 
 def _tally(bands: Iterable[_Band]) -> _Band:
     """Several bands as one. Each is tallied as it comes, so that their points never exist together."""
-    parts = [band.tallied() for band in bands]
-    if len(parts) == 1:
-        return parts[0]
-    distances, weights = np.concatenate([p.distances for p in parts]), np.concatenate([p.weights for p in parts])
-    return _Band(distances, weights, math.fsum(part.above for part in parts)).tallied()
+    tallied = [band.tallied() for band in bands]
+    if len(tallied) == 1:
+        return tallied[0]
+    distances = np.concatenate([band.distances for band in tallied])
+    weights = np.concatenate([band.weights for band in tallied])
+    return _Band(distances, weights, math.fsum(band.above for band in tallied)).tallied()
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,8 @@ class SurfaceDistances:
 
     def hd95(self) -> float:
         is_sampled = any(direction.sample[1] > 1 for direction in self._directions)
-        for standard_errors in _MARGINS if is_sampled else ():
+        margins = _MARGINS if is_sampled else ()
+        for standard_errors in margins:
             floor, ceiling = self._likely_range(standard_errors)
             bands = [direction.band(floor, ceiling) for direction in self._directions]
             # If the points outside the band change nothing at either end of their ranges, the value is exact.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scanjudge.metrics.masks import Connectivity, Mask, components
+from scanjudge.metrics.geometry.masks import Connectivity, Mask, components
 
 
 def betti0_error(reference: Mask, prediction: Mask, connectivity: Connectivity = 26) -> int:

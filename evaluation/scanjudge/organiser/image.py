@@ -24,7 +24,10 @@ from pathlib import Path
 import numpy as np
 from packaging.requirements import InvalidRequirement, Requirement
 
+from scanjudge.contract.offers import Preparing
 from scanjudge.core.errors import ChallengeError, ScanjudgeError
+from scanjudge.engine.load import kind_name, task_folders
+from scanjudge.engine.registry import Registry
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
 from scanjudge.features.exports import replaced_files
@@ -38,8 +41,6 @@ from scanjudge.organiser.shipping import drop_superseded, leaderboard_rows, prun
 from scanjudge.platforms import get_platform
 from scanjudge.platforms.uploads import GIB
 from scanjudge.results.folder import write_csv
-from scanjudge.tasks.challenge import kind_name, task_folders
-from scanjudge.tasks.registry import Registry
 
 
 def compile_kernels() -> None:
@@ -57,8 +58,8 @@ def plan(source: Path, target: Path) -> None:
     folders = task_folders(chosen(source), allow_empty=True, reveal=True)
     registry = Registry.with_files()
     kinds = {kind_name(folder, registry) for folder in folders}.intersection(registry.kind_names())
-    extras = {extra for kind in kinds for extra in registry.kind(kind).extras}
-    write_text(target / "extras", "".join(f"{extra}\n" for extra in sorted(extras)))
+    pip_extras = {extra for kind in kinds for extra in registry.kind(kind).offer(Preparing).pip_extras}
+    write_text(target / "extras", "".join(f"{extra}\n" for extra in sorted(pip_extras)))
     packages = {_requirement(package) for folder in folders for package in folder.files.packages()}
     write_text(target / "packages/list.txt", "".join(f"{package}\n" for package in sorted(packages)))
     for folder in folders:
@@ -81,12 +82,13 @@ def stage(source: Path, target: Path) -> None:
 
 
 def ship(root: Path, what: str, platform: str, info: Path, device: str = "cuda") -> None:
-    host, tasks = get_platform(platform), read_tasks(root)
+    host = get_platform(platform)
+    tasks = read_tasks(root)
     write_csv(info / "leaderboard.csv", leaderboard_rows(tasks, host))
     name = "EXAMPLE challenge" if is_example(root) else "Challenge"
     libraries = "with torch" if device == "cuda" and find_spec("torch") else "without torch"
     lines = [f"{name} for {platform}, {libraries}; ground truth inside: {what}"]
-    lines += [f"  {own.id}: {own.task.summary()}" for own in tasks]
+    lines += [f"  {loaded.id}: {loaded.shipment.summary or loaded.kind.name}" for loaded in tasks]
     write_text(info / "contents.txt", "\n".join(lines) + "\n")
     prune(root, tasks, what, host)
     if device == "cpu":

@@ -5,13 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from scanjudge.contract.offers import Starter, quoted
+from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.core.schema import did_you_mean
+from scanjudge.engine import starter
+from scanjudge.engine.audit import audit
+from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
+from scanjudge.engine.registry import Registry
 from scanjudge.execution.runner import open_runner
 from scanjudge.ground_truth.bundles import HOME, TaskFiles, find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
@@ -21,18 +27,11 @@ from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FIL
 from scanjudge.io.atomic import replacing
 from scanjudge.io.folders import children, find_file
 from scanjudge.io.images import open_image
-from scanjudge.io.source import Source
 from scanjudge.io.text import decode
 from scanjudge.organiser.pack import pack_files
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.results.folder import writing_to
 from scanjudge.submission.manifest import PACK
-from scanjudge.tasks import starter
-from scanjudge.tasks.base import Context
-from scanjudge.tasks.challenge import LoadedTask, load_tasks, task_folders
-from scanjudge.tasks.kind import quoted
-from scanjudge.tasks.registry import Registry
-from scanjudge.tasks.rules import ImageRules
 
 
 @dataclass
@@ -57,7 +56,8 @@ def init(
     `layout` says where the references lie. The pack goes to `pack`, by default `participants/` in the folder, and
     always follows the settings in force.
     """
-    root, bundle = Path(folder), find_bundle(benchmark) if benchmark else None
+    root = Path(folder)
+    bundle = find_bundle(benchmark) if benchmark else None
     if bundle and _already_follows(root, bundle):
         bundle = None  # the folder's own files stay in force, so they are what the pack must describe
     warnings: list[Finding] = []
@@ -70,8 +70,7 @@ def init(
         for loaded in tasks:
             files = _task_files(loaded, bundle, layout)
             task_files |= {loaded.task.folder.data / name: text for name, text in files.items()}
-            warnings += [*loaded.notices, *loaded.task.audit(loaded.runner(runner), Context()), *_duplicates(loaded)]
-            loaded.task.require_publishable(loaded.runner(runner), Context())
+            warnings += [*loaded.notices, *audit(loaded, loaded.context(Context(runner))), *_duplicates(loaded)]
     pack_contents, about_pack = pack_files(Path(pack) if pack else root / PACK, tasks)
     warnings += about_pack
 
@@ -150,7 +149,7 @@ def _task_files(loaded: LoadedTask, bundle: Path | None, layout: str | None) -> 
     place = loaded.task.folder
     layout_lines = [f"layout: {quoted(layout)}"] if layout else []
     if bundle is None:
-        task_lines = loaded.kind.starter(loaded.task).task_lines
+        task_lines = loaded.kind.offer(Starter).lines(loaded.task).task
         if place.assumed.get("mode") and not any(line.startswith("mode:") for line in task_lines):
             raise UsageError(f"--mode cannot take effect, as task {loaded.id} is {loaded.kind.name}, which has none.")
         files = {
@@ -163,29 +162,24 @@ def _task_files(loaded: LoadedTask, bundle: Path | None, layout: str | None) -> 
             SPEC_FILE: starter.extending(bundle),
         }
     else:
-        paths = [
-            *filter(None, (find_file(bundle, name) for name in (TASK_FILE, SPEC_FILE))),
-            *place.files.own_plugin_files(),
-        ]
+        paths = place.files.paths()
         files = {path.relative_to(bundle).as_posix(): decode(path.read_bytes()) for path in paths}
-    if references := _image_references(loaded):
-        splits = place.splits or {"train": [], "test": list(references)}
+    if loaded.task.references and isinstance(loaded.task.reference.place, PerCase):
+        splits = place.splits or {"train": [], "test": list(loaded.task.references)}
         left_out = place.unchosen_cases()
         content = {"format": 1, "train": [*splits["train"], *left_out], "test": splits["test"]}
         files[MANIFEST_FILE] = json.dumps(content, indent=1, ensure_ascii=False) + "\n"
     return files
 
 
-def _image_references(loaded: LoadedTask) -> Mapping[str, Source]:
-    """Images beside a table of labels are not its cases."""
-    return loaded.task.folder.references if isinstance(loaded.rules, ImageRules) else {}
-
-
 def _duplicates(loaded: LoadedTask) -> list[Finding]:
     """Cases whose voxels are the same, whatever their names and headers. Empty references are alike by nature."""
+    if not loaded.task.reference.place.holds_images:  # images beside a table of labels are not its cases
+        return []
     by_content = defaultdict(list)
-    for case, file in _image_references(loaded).items():
-        digest, is_empty = hashlib.sha256(), True
+    for case, file in loaded.task.folder.references.items():
+        digest = hashlib.sha256()
+        is_empty = True
         with blame_ground_truth(file.name), open_image(file) as image:
             for piece in image.pieces():
                 digest.update(piece.data)

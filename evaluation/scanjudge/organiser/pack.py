@@ -10,12 +10,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from scanjudge.core.errors import ChallengeError, Finding
+from scanjudge.engine.load import LoadedTask
 from scanjudge.submission.manifest import INSTRUCTIONS, MANIFEST, Manifest, instructions, manifest_text
-from scanjudge.tasks.challenge import LoadedTask
 
 _BESIDE_README = "SUBMITTING.md"
 _START = "<!-- `scanjudge init` rewrites this part. Add your own text above or below it. -->"
-_PART = re.compile(rf"{re.escape(_START)}\r?\n(?P<text>.*?)<!-- end of part (?P<digest>\w+) -->".encode(), re.DOTALL)
+_SECTION = re.compile(rf"{re.escape(_START)}\r?\n(?P<text>.*?)<!-- end of part (?P<digest>\w+) -->".encode(), re.DOTALL)
 
 
 def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, bytes], list[Finding]]:
@@ -26,7 +26,7 @@ def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, byte
     files = {manifest: manifest_text(tasks).encode()}
     text = instructions([task.rules for task in tasks]).encode()
     readme, beside = pack / INSTRUCTIONS, pack / _BESIDE_README
-    for_readme, for_beside = _with_part(readme, text), _with_part(beside, text)
+    for_readme, for_beside = _with_section(readme, text), _with_section(beside, text)
     if for_beside and (beside.exists() or not for_readme):
         files[beside] = for_beside
     if for_readme:
@@ -34,7 +34,7 @@ def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, byte
     if not for_beside:
         raise _in_the_way(beside)
     cause = f"the pack's {INSTRUCTIONS} is not as `init` wrote it, so it stays, and {beside.name} has today's rules"
-    return files, [Finding("", cause, fix="Make sure that the two agree.")]
+    return files, [Finding.general(cause, fix="Make sure that the two agree.")]
 
 
 def _in_the_way(path: Path) -> ChallengeError:
@@ -52,18 +52,18 @@ def _is_untouched_manifest(path: Path) -> bool:
     return manifest.model_dump_json(indent=1).encode() == content.strip()
 
 
-def _with_part(path: Path, text: bytes) -> bytes | None:
-    """The file with `text` in place of the part that `init` wrote. None if it has no such part, or that was edited."""
-    part = f"{_START}\n".encode() + text + f"<!-- end of part {_digest(text)} -->".encode()
+def _with_section(path: Path, text: bytes) -> bytes | None:
+    """The file with `text` in place of the section that `init` wrote. None if it has none, or that was edited."""
+    section = f"{_START}\n".encode() + text + f"<!-- end of part {_digest(text)} -->".encode()
     if not path.exists():
-        return part + b"\n"
+        return section + b"\n"
     content = path.read_bytes() if path.is_file() else b""
     if _with_unix_lines(content) == text:
-        return part + b"\n"
-    found = _PART.search(content)
+        return section + b"\n"
+    found = _SECTION.search(content)
     if found is None or _digest(found["text"]) != found["digest"].decode():
         return None
-    return content[: found.start()] + part + content[found.end() :]
+    return content[: found.start()] + section + content[found.end() :]
 
 
 def _digest(text: bytes) -> str:

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from scanjudge.contract.offers import Preparing
+from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.engine.audit import audit
+from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.execution.runner import open_runner
-from scanjudge.tasks.base import Context
-from scanjudge.tasks.challenge import load_tasks, task_folders
 
 
 @contextmanager
@@ -38,17 +40,17 @@ def prepare(
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[str]:
     """Returns the warnings. A task whose references will be mounted later gets its weights only."""
-    context, warnings = Context(limits, Path(weights) if weights else None, offline), list[str]()
+    warnings: list[str] = []
     with for_the_organiser(), open_runner(workers, device, batch_size, cache, scheduler) as runner:
+        context = Context(runner, limits, Path(weights) if weights else None, offline)
         tasks = load_tasks(task_folders(Path(ground_truth), allow_empty=True, reveal=True, limits=limits))
 
         def tell(findings: list[Finding]) -> None:
             announce(findings, hide_cases=False)
             warnings.extend(map(str, findings))
 
-        for own in tasks:
-            tell([*own.notices, *own.task.audit(own.runner(runner), context)])
-            own.task.require_publishable(own.runner(runner), context)
-        for own in tasks:
-            tell(own.task.prepare(own.runner(runner), context))
+        for loaded in tasks:
+            tell([*loaded.notices, *audit(loaded, loaded.context(context))])
+        for loaded in tasks:
+            tell(loaded.kind.offer(Preparing).prepare(loaded.task, loaded.context(context)))
     return warnings

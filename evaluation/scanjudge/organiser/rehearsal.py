@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from scanjudge.core.errors import ChallengeError, count, excerpt
+from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.organiser.shipping import drop_superseded, read_tasks
 from scanjudge.platforms import Platform
 
@@ -26,13 +27,14 @@ def rehearse(root: Path, what: str, host: Platform) -> None:
     """`what` is what the image keeps of the ground truth in `root`."""
     tasks = read_tasks(root)
     with TemporaryDirectory() as scratch:
-        for own in tasks:
+        for loaded in tasks:
             # A lone task may be called ground-truth, and a submission's folder of that name is never read.
-            files = Path(scratch, "submission", own.id if len(tasks) > 1 else "")
-            own.task.write_perfect_submission(files)
+            files = Path(scratch, "submission", loaded.id if len(tasks) > 1 else "")
+            write_perfect_submission(loaded, files)
             if not any(files.iterdir()):
-                raise ChallengeError(f"The image was built, but task {own.id} has no references here to check it with.")
-        host.deliver(Path(scratch, "submission"), [own.rules for own in tasks])
+                fault = f"task {loaded.id} has no references here to check it with"
+                raise ChallengeError(f"The image was built, but {fault}.")
+        host.deliver(Path(scratch, "submission"), [loaded.rules for loaded in tasks])
     if what == "settings":
         drop_superseded(tasks)
         shutil.copytree(root, host.mounted_ground_truth(host.input), dirs_exist_ok=True)
@@ -44,9 +46,9 @@ def judge(root: Path, host: Platform) -> str:
     written = json.loads((host.output / host.score_file).read_text())
     scores = written["metrics"] if host.nested else written
     best: dict[str, float | None] = {}
-    for own in read_tasks(root):
-        of_metric = {metric.name: metric.best for metric in own.task.metrics}
-        best |= {key.name: of_metric.get(key.metric) for key in own.keys}
+    for loaded in read_tasks(root):
+        of_metric = {metric.name: metric.best for metric in loaded.task.metrics}
+        best |= {key.name: of_metric.get(key.metric) for key in loaded.keys}
     if lacking := [name for name in best if name not in scores]:
         raise ChallengeError(f"The image gave no score for the columns {excerpt(lacking)}.")
     short = [

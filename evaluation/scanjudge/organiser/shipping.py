@@ -9,15 +9,15 @@ from pathlib import Path
 import yaml
 
 from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.engine import starter
+from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
 from scanjudge.io.atomic import write_json, write_text
-from scanjudge.io.folders import find_file
+from scanjudge.io.folders import find_file, find_files
 from scanjudge.platforms import Platform
 from scanjudge.results.model import SPREAD_ENDING
-from scanjudge.tasks import starter
-from scanjudge.tasks.challenge import LoadedTask, load_tasks, task_folders
 
 SHIPPED = ("all", "features", "settings")
 
@@ -29,23 +29,23 @@ def read_tasks(root: Path) -> list[LoadedTask]:
 def leaderboard_rows(tasks: Sequence[LoadedTask], host: Platform) -> list[tuple[str, ...]]:
     """A header, and a row for each key. The names are those of Grand Challenge's column settings."""
     rows: list[tuple[str, ...]] = [("title", "path", "order", "error_path", "exclude_from_ranking")]
-    for own in tasks:
-        for key in own.keys:
+    for loaded in tasks:
+        for key in loaded.keys:
             if fault := host.key_fault(key.name):
                 raise ChallengeError(
                     f"The leaderboard of {host.name} cannot show {key.name}: {fault}. Rename its task or its region."
                 )
             order = "desc" if key.higher_is_better else "asc"
-            error_path = host.key_path.format(key.name + SPREAD_ENDING) if own.task.spec.spread else ""
+            error_path = host.key_path.format(key.name + SPREAD_ENDING) if loaded.task.spec.spread else ""
             # An entry that lacks a ranked column is left off the leaderboard, and an optional task's may be lacking.
-            unranked = "false" if own.rules.required else "true"
+            unranked = "false" if loaded.rules.required else "true"
             rows.append((key.name, host.key_path.format(key.name), order, error_path, unranked))
     return rows
 
 
 def drop_superseded(tasks: Sequence[LoadedTask]) -> None:
-    for own in tasks:
-        for folder in own.task.superseded_folders():
+    for loaded in tasks:
+        for folder in loaded.shipment.superseded_folders:
             shutil.rmtree(folder)
 
 
@@ -61,17 +61,17 @@ def prune(root: Path, tasks: Sequence[LoadedTask], what: str, host: Platform) ->
     if what == "all":
         return
     staying = {root / ".example"}
-    for own in tasks:
-        if what == "features" and not own.task.prepared_files():
-            staying.update([*own.task.folder.data.rglob("*"), *_declared_labels(own)])
+    for loaded in tasks:
+        folder, shipment = loaded.task.folder, loaded.shipment
+        if what == "features" and not shipment.prepared_files:
+            staying.update(folder.data.rglob("*"), _declared_labels(loaded))
             continue
-        _declare_kind(own)
-        staying.update(_declared_labels(own))
-        staying.update(_settings_files(own))
-        if not host.public_image:
-            staying.update(_hidden_settings_files(own))
+        _declare_kind(loaded)
+        staying.update(_declared_labels(loaded), folder.files.paths(), shipment.settings_files)
+        if not host.public_image:  # these name the cases
+            staying.update(find_files(folder.home, MANIFEST_FILE, GROUPS_FILE), shipment.companion_files)
         if what == "features":
-            staying.update(own.task.prepared_files())
+            staying.update(shipment.prepared_files)
     staying = {path.resolve() for path in staying}
     for path in sorted(root.resolve().rglob("*"), reverse=True):  # a folder comes after its content
         if not path.is_dir():
@@ -83,37 +83,23 @@ def prune(root: Path, tasks: Sequence[LoadedTask], what: str, host: Platform) ->
         read_tasks(root)  # fails now, and not on the platform, if something that they need has gone
 
 
-def _present(folder: Path, *names: str) -> list[Path]:
-    return [path for name in names if (path := find_file(folder, name))]
-
-
-def _settings_files(own: LoadedTask) -> list[Path]:
-    folder = own.task.folder
-    return [*_present(folder.home, TASK_FILE, SPEC_FILE), *folder.files.own_plugin_files(), *own.task.settings_files()]
-
-
-def _hidden_settings_files(own: LoadedTask) -> list[Path]:
-    """They name the cases."""
-    return [*_present(own.task.folder.home, MANIFEST_FILE, GROUPS_FILE), *own.task.companion_files()]
-
-
-def _declared_labels(task: LoadedTask) -> list[Path]:
+def _declared_labels(loaded: LoadedTask) -> list[Path]:
     """Cuts dataset.json down to its labels, and puts it beside the task files."""
-    folder = task.task.folder
-    if not task.kind.scores_label_maps or folder.dataset is None:
+    folder = loaded.task.folder
+    if not loaded.task.reference.reader.reads_labels or folder.dataset is None:
         return []
     path = find_file(folder.home, DATASET_FILE) or folder.home / DATASET_FILE
     write_json(path, folder.dataset.as_json())
     return [path]
 
 
-def _declare_kind(own: LoadedTask) -> None:
+def _declare_kind(loaded: LoadedTask) -> None:
     """With the references gone, nothing can be inferred from them."""
-    if not own.definition.inferred:
+    if not loaded.definition.inferred:
         return
-    folder = own.task.folder
+    folder = loaded.task.folder
     task_file = folder.files.task_file.model_dump(mode="json", exclude_unset=True)
-    task_file["task"] = task_file.get("task", {}) | {"id": own.id, "kind": own.kind.name}
+    task_file["task"] = task_file.get("task", {}) | {"id": loaded.id, "kind": loaded.kind.name}
     if not find_file(folder.home, SPEC_FILE):
-        write_text(folder.home / SPEC_FILE, starter.spec_file(own))
+        write_text(folder.home / SPEC_FILE, starter.spec_file(loaded))
     write_text(find_file(folder.home, TASK_FILE) or folder.home / TASK_FILE, yaml.safe_dump(task_file))

@@ -14,9 +14,9 @@ _ROW = 30
 _MOST_DOTS = 300
 
 
-def svg(width: float, height: float, title: str, parts: Iterable[Markup], kind: str = "chart") -> Markup:
+def svg(width: float, height: float, title: str, shapes: Iterable[Markup], kind: str = "chart") -> Markup:
     frame = Markup('<svg class="{}" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
-    return frame.format(kind, width, height, title, Markup().join(parts))
+    return frame.format(kind, width, height, title, Markup().join(shapes))
 
 
 def _text(x: float, y: float, text: object, anchor: str = "middle", kind: str = "") -> Markup:
@@ -27,9 +27,9 @@ def _line(x1: float, y1: float, x2: float, y2: float, kind: str) -> Markup:
     return Markup('<line x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}" class="{}"/>').format(x1, y1, x2, y2, kind)
 
 
-def _dot(x: float, y: float, radius: float, kind: str, title: str) -> Markup:
-    dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}" class="{}"><title>{}</title></circle>')
-    return dot.format(x, y, radius, kind, title)
+def _dot(x: float, y: float, radius: float, title: str) -> Markup:
+    dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}" class="dot"><title>{}</title></circle>')
+    return dot.format(x, y, radius, title)
 
 
 def _axis(low: float, high: float, start: float, end: float) -> tuple[list[float], Callable[[float], float]]:
@@ -53,21 +53,24 @@ def distributions(title: str, rows: Mapping[str, Mapping[str, float]]) -> Markup
     if not rows:
         return Markup()
     everything = [value for cases in rows.values() for value in cases.values()]
-    (labels, left), bottom = _labels(rows), _ROW * len(rows) + 4
+    labels, left = _labels(rows)
+    bottom = _ROW * len(rows) + 4
     ticks, x = _axis(min(everything), max(everything), left, WIDTH - 18)
-    parts = [
-        part for t in ticks for part in (_line(x(t), 0, x(t), bottom, "grid"), _text(x(t), bottom + 16, f"{t:.4g}"))
-    ]
+    shapes = []
+    for tick in ticks:
+        shapes += [_line(x(tick), 0, x(tick), bottom, "grid"), _text(x(tick), bottom + 16, f"{tick:.4g}")]
     for n, (label, cases) in enumerate(zip(labels, rows.values(), strict=True)):
-        y, (low, median, high) = _ROW * (n + 0.5) + 2, np.quantile(list(cases.values()), [0.25, 0.5, 0.75])
+        y = _ROW * (n + 0.5) + 2
+        low, median, high = np.quantile(list(cases.values()), [0.25, 0.5, 0.75])
         box = Markup('<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="20" rx="3" class="box"/>')
-        parts += [_text(left - 12, y + 4, label, "end", "label"), box.format(x(low), y - 10, x(high) - x(low))]
+        shapes += [_text(left - 12, y + 4, label, "end", "label"), box.format(x(low), y - 10, x(high) - x(low))]
         ordered = sorted(cases, key=cases.__getitem__)
         shown = np.unique(np.linspace(0, len(ordered) - 1, _MOST_DOTS).round().astype(int))  # the extremes stay
-        for k, case in ((k, ordered[k]) for k in shown):
-            parts.append(_dot(x(cases[case]), y + 12 * (k * 0.618 % 1 - 0.5), 2.8, "dot", f"{case}: {cases[case]:.4g}"))
-        parts.append(_line(x(median), y - 10, x(median), y + 10, "median"))
-    return svg(WIDTH, bottom + 24, title, parts)
+        for k in shown:
+            value = cases[ordered[k]]
+            shapes.append(_dot(x(value), y + 12 * (k * 0.618 % 1 - 0.5), 2.8, f"{ordered[k]}: {value:.4g}"))
+        shapes.append(_line(x(median), y - 10, x(median), y + 10, "median"))
+    return svg(WIDTH, bottom + 24, title, shapes)
 
 
 def lines(
@@ -84,15 +87,14 @@ def curves(
     left, bottom = 44, 170
     x_ticks, x = _axis(min(min(xs) for _, xs, _ in series), max(max(xs) for _, xs, _ in series), left, width - 20)
     y_ticks, y = _axis(0, max(max(values) for _, _, values in series), bottom, 10)
-    parts = [_text(x(t), bottom + 16, f"{t:.4g}") for t in x_ticks] + [
-        _text((left + width - 20) / 2, bottom + 34, x_title)
-    ]
+    shapes = [_text(x(t), bottom + 16, f"{t:.4g}") for t in x_ticks]
+    shapes.append(_text((left + width - 20) / 2, bottom + 34, x_title))
     for t in y_ticks:
-        parts += [_line(left, y(t), width - 20, y(t), "grid"), _text(left - 8, y(t) + 4, f"{t:.3g}", "end")]
+        shapes += [_line(left, y(t), width - 20, y(t), "grid"), _text(left - 8, y(t) + 4, f"{t:.3g}", "end")]
     for kind, xs, values in series:
         points = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in zip(xs, values, strict=True))
-        parts.append(Markup('<polyline points="{}" class="series {}"/>').format(points, kind))
-    return svg(width, bottom + 42, title, parts)
+        shapes.append(Markup('<polyline points="{}" class="series {}"/>').format(points, kind))
+    return svg(width, bottom + 42, title, shapes)
 
 
 class Ranked(Protocol):
@@ -103,21 +105,23 @@ class Ranked(Protocol):
 
 def rank_stability(entries: Sequence[Ranked]) -> Markup:
     """A blob per entry and rank, whose area is the share of resamples with that rank."""
-    (labels, left), n = _labels(entry.name for entry in entries), len(entries)
-    step, bottom = min(70, 760 / n), _ROW * n + 4
+    labels, left = _labels(entry.name for entry in entries)
+    n = len(entries)
+    step = min(70, 760 / n)
+    bottom = _ROW * n + 4
     places = left + step * (np.arange(n) + 0.5)
-    parts = [
-        part for k, x in enumerate(places) for part in (_line(x, 0, x, bottom, "grid"), _text(x, bottom + 16, k + 1))
-    ]
+    shapes = []
+    for rank, x in enumerate(places, 1):
+        shapes += [_line(x, 0, x, bottom, "grid"), _text(x, bottom + 16, rank)]
     for row, (label, entry) in enumerate(zip(labels, entries, strict=True)):
-        y, (low, high) = _ROW * (row + 0.5) + 2, np.asarray(entry.rank_interval) - 1
-        parts += [_text(left - 12, y + 4, label, "end", "label"), _line(places[low], y, places[high], y, "median")]
-        shares = [(k, share) for k, share in enumerate(entry.rank_shares) if share]
-        parts += [
-            _dot(places[k], y, 1 + 12 * math.sqrt(share), "dot", f"rank {k + 1}: {share:.1%}") for k, share in shares
-        ]
+        y = _ROW * (row + 0.5) + 2
+        low, high = np.asarray(entry.rank_interval) - 1
+        shapes += [_text(left - 12, y + 4, label, "end", "label"), _line(places[low], y, places[high], y, "median")]
+        for k, share in enumerate(entry.rank_shares):
+            if share:
+                shapes.append(_dot(places[k], y, 1 + 12 * math.sqrt(share), f"rank {k + 1}: {share:.1%}"))
     width = left + step * n + 10
-    chart = svg(width, bottom + 42, "Rank stability", [*parts, _text(left + step * n / 2, bottom + 34, "rank")])
+    chart = svg(width, bottom + 42, "Rank stability", [*shapes, _text(left + step * n / 2, bottom + 34, "rank")])
     return Markup('<div style="max-width:{:.0f}px">{}</div>').format(1.15 * width, chart)
 
 

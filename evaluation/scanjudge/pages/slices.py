@@ -47,13 +47,8 @@ def contours(plane: Plane, scan: Array | None = None) -> Markup:
     if scan is not None:
         drawn = _image(_levels(scan, (0, 1)), *scan.shape[::-1]) + drawn
     group = Markup('<g transform="translate({:.5g} {:.5g}) scale({:.5g} {:.5g})">{}</g>')
-    return svg(
-        side,
-        side,
-        name,
-        [group.format(-left, -top, column_mm, row_mm, drawn)],
-        "slice" if scan is None else "slice scan",
-    )
+    moved = group.format(-left, -top, column_mm, row_mm, drawn)
+    return svg(side, side, name, [moved], "slice" if scan is None else "slice scan")
 
 
 def grey(plane: Plane, window: Sequence[float]) -> Markup:

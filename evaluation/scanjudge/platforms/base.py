@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from scanjudge.contract.rules import Rules
 from scanjudge.core.limits import Limits
 from scanjudge.io.folders import children
 from scanjudge.platforms.uploads import SizeLimit, Upload
 from scanjudge.submission.discover import Submission, discover
 from scanjudge.submission.validation import wanted_by
-from scanjudge.tasks.rules import Rules
 
 UPLOADED_GROUND_TRUTH = Path("/opt/ml/input/data/ground_truth")
 BAKED_GROUND_TRUTH = Path("/opt/app/ground-truth")
@@ -30,7 +30,6 @@ class Platform:
     score_file: str = "metrics.json"
     nested: bool = False  # the scores go under a "metrics" key
     public_output: bool = False  # participants may read the output folder
-    algorithm_jobs: bool = False  # predictions.json lists the files
     hidden_cases: bool = False  # participants upload an algorithm, and never see the cases
     key_path: str = "{}"  # how a leaderboard column names a key
     output_mode: int = 0o777  # of the output folder, which root owns
@@ -58,13 +57,7 @@ class Platform:
         return input_folder / self.references if self.references else UPLOADED_GROUND_TRUTH
 
     def discover(
-        self,
-        location: Path,
-        rules: Sequence[Rules],
-        limits: Limits,
-        *,
-        exclude: Collection[Path] = (),
-        follow_links: bool = False,
+        self, location: Path, rules: Sequence[Rules], limits: Limits, exclude: Collection[Path], follow_links: bool
     ) -> Submission:
         """The files of the submission at `location`. Folders in `exclude` are not entered."""
         return discover(location, wanted_by(rules), limits, exclude=exclude, follow_links=follow_links)

@@ -11,11 +11,11 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
+from scanjudge.contract.rules import Claim, Rules
 from scanjudge.core.errors import BadFileError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
 from scanjudge.io.atomic import write_json
@@ -28,7 +28,6 @@ from scanjudge.platforms.base import Platform
 from scanjudge.platforms.uploads import GIB, SizeLimit, Upload, write_tar
 from scanjudge.submission.discover import Submission, discover, file_fault, unreadable_folder
 from scanjudge.submission.validation import wanted_by
-from scanjudge.tasks.rules import Claim, ImageRules, Rules
 
 INDEX = "predictions.json"
 _MAX_INDEX_BYTES = 1 << 25  # about 10,000 jobs
@@ -51,11 +50,11 @@ class _Value(BaseModel):
     socket: _Socket = Field(_Socket(), validation_alias=AliasChoices("socket", "interface"))
     image: _Image | None = None
     file: str | None = None
-    value: Any = None
+    value: object = None
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, value: Any) -> Any:
+    def _without_nulls(cls, value: object) -> object:
         return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
     def names(self) -> list[str]:
@@ -76,7 +75,9 @@ class _Job(BaseModel):
 
 
 def discover_jobs(location: Path, rules: Sequence[Rules], limits: Limits) -> Submission:
-    root, found, unmatched = location.resolve(), Submission(), 0
+    root = location.resolve()
+    found = Submission()
+    unmatched = 0
     try:
         if INDEX not in {path.name for path in children(root)} or file_fault(root / INDEX, root, False):
             raise BadFileError(f"{INDEX} is missing", fix="This evaluator scores algorithm submissions.")
@@ -93,7 +94,7 @@ def discover_jobs(location: Path, rules: Sequence[Rules], limits: Limits) -> Sub
         raise unreadable_folder(location, error) from None
     if unmatched:
         fix = f"A job's case is the name of its input image or file, or the {_NAME_FIELD} of its JSON input."
-        found.notices.append(Finding("", f"{count(unmatched, 'job')} gave no output for any case", fix=fix))
+        found.notices.append(Finding.general(f"{count(unmatched, 'job')} gave no output for any case", fix=fix))
     return found
 
 
@@ -114,7 +115,9 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
     renamed = []
     for output in job.outputs:
         takers = [task for task in rules if task.output_socket in (None, output.socket.slug)]
-        for path in _output_paths(job, output, root) if takers else []:
+        if not takers:
+            continue
+        for path in _output_paths(job, output, root):
             suffix = split_name(path.name)[1] or path.suffix.lower()
             if suffix == ".zip":  # its members are named after their cases, as in an upload
                 zipped = discover(path, wanted_by(takers), limits)
@@ -148,19 +151,17 @@ def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
 
 def _caseless_file(job: _Job, output: _Value, task: Rules, suffix: str) -> str | None:
     """The name of an output that belongs to no one case: a volume of an unpaired set, or a table of all cases."""
-    if isinstance(task, ImageRules):
+    if task.place.holds_images:
         name = job.pk + suffix
-        return name if not any(task.case_names()) and task.claims(name) else None
+        return name if not task.cases and task.claims(name) else None
     return output.socket.relative_path if task.claims(output.socket.relative_path) > Claim.LOOSE else None
 
 
 def _output_paths(job: _Job, output: _Value, root: Path) -> list[Path]:
     relative = f"{job.pk}/output/{output.socket.relative_path}"
-    parts = relative.replace("\\", "/").split("/")
-    if ".." in parts or not job.pk or job.pk.startswith("/") or not relative.isprintable() or len(relative) > 250:
-        raise BadFileError(f"{INDEX} has a path that leads out of the submission")
     place = root / relative
-    if not place.resolve().is_relative_to(root):
+    climbs = ".." in relative.replace("\\", "/").split("/") or not job.pk or job.pk.startswith("/")
+    if climbs or not relative.isprintable() or len(relative) > 250 or not place.resolve().is_relative_to(root):
         raise BadFileError(f"{INDEX} has a path that leads out of the submission")
     paths = [path for path in children(place) if split_name(path.name)[1]] if place.is_dir() else [place]
     for path in paths:
@@ -171,13 +172,7 @@ def _output_paths(job: _Job, output: _Value, root: Path) -> list[Path]:
 
 class _AlgorithmPhase(Platform):
     def discover(
-        self,
-        location: Path,
-        rules: Sequence[Rules],
-        limits: Limits,
-        *,
-        exclude: Collection[Path] = (),
-        follow_links: bool = False,
+        self, location: Path, rules: Sequence[Rules], limits: Limits, exclude: Collection[Path], follow_links: bool
     ) -> Submission:
         return discover_jobs(location, rules, limits)
 
@@ -198,5 +193,5 @@ _IMAGE_LIMITS = (
 )
 FILES = Platform("files", uploads=_UPLOADS, image_limits=_IMAGE_LIMITS)
 ALGORITHM = _AlgorithmPhase(
-    "grand-challenge-algorithm", algorithm_jobs=True, hidden_cases=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
+    "grand-challenge-algorithm", hidden_cases=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
 )

@@ -12,12 +12,6 @@ from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key, matching
 from scanjudge.results.ranking_rule import METHODS, RankingRule, method_name
 
-
-class _Unnamed(str):
-    """A default that can be told from the same word given by the caller."""
-
-
-DEFAULT_METHOD = _Unnamed(METHODS[0])
 Metrics = str | Sequence[str] | Mapping[str, float] | None
 
 
@@ -41,30 +35,33 @@ class Choice:
 
     @property
     def tasks(self) -> list[str]:
-        return sorted({own.task for own in self.keys})
+        return sorted({ranked.task for ranked in self.keys})
 
 
 def choose(
-    entries: Sequence[Entry], metrics: Metrics, method: str, tie_break: Sequence[str], within: str | None
+    entries: Sequence[Entry], metrics: Metrics, method: str | None, tie_break: Sequence[str], within: str | None
 ) -> Choice:
     """Naming `metrics` sets the results' own rule aside. The other options replace their part of it."""
-    method_is_named = method is not DEFAULT_METHOD
-    method = method_name(method)
-    if method not in METHODS:
-        raise UsageError(f"Unknown method {method!r}{did_you_mean(method, METHODS)}; choose from {excerpt(METHODS)}.")
+    if method is not None:
+        method = method_name(method)
+        if method not in METHODS:
+            hint = did_you_mean(method, METHODS)
+            raise UsageError(f"Unknown method {method!r}{hint}; choose from {excerpt(METHODS)}.")
     if metrics is None:
         rule = _stated_rule(entries)
-        metrics, tie_break, within = rule.metrics, tie_break or rule.tie_break, within or rule.within
-        method = method if method_is_named else rule.method
+        metrics = rule.metrics
+        method = method or rule.method
+        tie_break = tie_break or rule.tie_break
+        within = within or rule.within
     names = [metrics] if isinstance(metrics, str) else metrics
     patterns = list(names.items()) if isinstance(names, Mapping) else [(name, 1.0) for name in names]
     if not patterns or not all(0 < weight < float("inf") for _, weight in patterns):
         raise UsageError("Name at least one metric to rank by, and give each a positive weight.")
     named = [(key, float(weight)) for pattern, weight in patterns for key in find_keys(entries, pattern)]
-    repeated = [own.key.name for own, times in Counter(key for key, _ in named).items() if times > 1]
+    repeated = [ranked.key.name for ranked, times in Counter(key for key, _ in named).items() if times > 1]
     notices = [f"{excerpt(repeated)}: named more than once, and counted once. A weight makes a key count more."]
     breaking = [key for pattern in tie_break for key in find_keys(entries, pattern)]
-    return Choice(dict(named), method, breaking, within, notices if repeated else [])
+    return Choice(dict(named), method or METHODS[0], breaking, within, notices if repeated else [])
 
 
 def find_keys(entries: Sequence[Entry], pattern: str) -> list[TaskKey]:

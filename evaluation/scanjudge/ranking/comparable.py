@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from pathlib import Path
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
+from scanjudge.ground_truth.bundles import is_shipped
 from scanjudge.ranking.rules import differing_settings
 from scanjudge.results.entries import Entry
-from scanjudge.results.formats import reference_digests, superseded_rules
-from scanjudge.results.model import DETAILS_FORMAT, Provenance, ScoredTask
-from scanjudge.tasks.metric import is_shipped
-
-_COUNT_ONLY = " voxels"  # how a digest of release 0.1 ends; a later one starts with the same words
+from scanjudge.results.model import Provenance, ScoredTask
 
 
 def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
@@ -30,48 +28,25 @@ def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
     return entries
 
 
-def require_comparable(
-    entries: Sequence[Entry], task: str, case_list: Callable[[ScoredTask], Collection[str]]
-) -> list[str]:
+def require_comparable(entries: Sequence[Entry], task: str) -> list[str]:
     """Returns notices on what could not be checked."""
-    _require_one_rule(entries, task)
-    first = entries[0].tasks[task]
-    digests: dict[str, str] = {}  # the longest seen for each case; release 0.1 stored none for a failed case
-    for entry in entries:
-        own = entry.tasks[task]
-        fault = _difference(first, own)
-        if not fault and (cases := set(case_list(own)) ^ set(case_list(first))):
-            fault = f"case lists differ ({excerpt(sorted(cases))})"
-        for case, digest in reference_digests(entry, task).items():
-            shorter, digests[case] = sorted([digests.get(case, digest), digest], key=len)
-            if shorter != digests[case] and not (shorter.endswith(_COUNT_ONLY) and digests[case].startswith(shorter)):
-                fault = fault or "ground truth differs"
-        if fault:
+    # Every pair counts: two results may each agree with a third that says less.
+    distinct = {_scored_under(entry.tasks[task]): entry for entry in entries}
+    for first, second in combinations(distinct.values(), 2):
+        if fault := _difference(first.tasks[task], second.tasks[task]):
             raise ChallengeError(
-                f"Entries {entries[0].name} and {entry.name} cannot be compared on task {task}: their {fault}."
+                f"Entries {first.name} and {second.name} cannot be compared on task {task}: their {fault}. "
+                "Score both with the same release and ground truth."
             )
-    counted = [
-        entry.name
-        for entry in entries
-        if any(digest.endswith(_COUNT_ONLY) for digest in entry.tasks[task].provenance.references.values())
-    ]
-    if not counted:
-        return []
-    return [
-        f"{excerpt(counted)}: stored with each reference's count of voxels only, which cannot show that the ground "
-        "truth was the same. Score them again to be sure."
-    ]
+    named: dict[str, list[str]] = {}
+    for entry in entries:
+        for caveat in entry.tasks[task].caveats:
+            named.setdefault(caveat, []).append(entry.name)
+    return [f"{excerpt(names)}: {caveat}" for caveat, names in named.items()]
 
 
-def _require_one_rule(entries: Sequence[Entry], task: str) -> None:
-    """A result keeps the rules of the release that scored it."""
-    current = [entry.name for entry in entries if entry.format == DETAILS_FORMAT]
-    for entry in entries:
-        if current and entry.format < DETAILS_FORMAT and (rules := list(superseded_rules(entry.tasks[task]))):
-            raise ChallengeError(
-                f"Entries {entry.name} and {current[0]} cannot be compared on task {task}: their rules differ, as "
-                f"{entry.name} was scored under an earlier release's {excerpt(rules)}. Score it again."
-            )
+def _scored_under(task: ScoredTask) -> str:
+    return repr((task.kind, list(task.metrics), task.provenance))
 
 
 def _difference(first: ScoredTask, second: ScoredTask) -> str:
@@ -87,7 +62,15 @@ def _difference(first: ScoredTask, second: ScoredTask) -> str:
         return f"plug-ins differ ({excerpt(sorted(names))})"
     if versions := [name for name in a.bundles if a.bundles[name] != b.bundles.get(name, a.bundles[name])]:
         return f"versions of the bundle {versions[0]} differ"
+    if cases := a.references.keys() ^ b.references.keys():
+        return f"case lists differ ({excerpt(sorted(cases))})"
+    if not all(_agree(digest, b.references[case]) for case, digest in a.references.items()):
+        return "ground truth differs"
     return ""
+
+
+def _agree(digest: str, other: str) -> bool:
+    return digest.startswith(other) or other.startswith(digest)
 
 
 def _plugins(provenance: Provenance) -> dict[str, str]:

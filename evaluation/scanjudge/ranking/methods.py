@@ -1,6 +1,6 @@
 """From resampled scores to ranks. The methods follow Wiesenfarth et al. (2021), BraTS and SynthRAD2023.
 
-In every array here, row 0 is the observed data and the other rows are the resamples.
+In every array here, row 0 is the observed data and the other rows are the resamples. A row of NaN had nothing to score.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ import numpy as np
 
 from scanjudge.core.errors import UsageError
 from scanjudge.core.types import Array
+from scanjudge.engine.resample import ByCase, Resampled
+from scanjudge.metrics.curves import ratio
 from scanjudge.stats import paired
 from scanjudge.stats.ranks import ranks, ranks_with_tie_breaks
-from scanjudge.tasks.resampling import Resampled
 
 
 @dataclass(frozen=True)
@@ -33,39 +34,50 @@ class Judge:
     holm: bool
 
     def one(self, score: Resampled) -> Standing:
+        values = _values(score)
         if self.method == "aggregate-then-rank":
-            return Standing(score.key.name, _values(score), ranks(score.key.sign * _values(score)))
+            return Standing(score.key.name, values, ranks(score.key.sign * values))
         if self.method == "normalised-sum":
-            scaled = _from_worst_to_best(score.key.sign * _values(score))
+            scaled = _from_worst_to_best(score.key.sign * values)
             return Standing("normalised sum", scaled, ranks(scaled))
-        if score.per_case is None or score.counts is None:
+        if score.by_case is None:
             raise UsageError(
                 f"{score.key.name} is a score of the whole set, or some cases lack it; use aggregate-then-rank."
             )
-        merit, counts = score.key.sign * score.per_case, np.vstack([np.ones(score.cases), score.counts])
+        counts = np.vstack([np.ones(score.by_case.counts.shape[1]), score.by_case.counts])
         if self.method == "test-then-rank":
-            wins = (self._adjusted(paired.wilcoxon(merit, counts)) < self.alpha).sum(axis=2)
-            return Standing("rivals beaten", wins, ranks(wins))
-        mean_ranks = counts @ ranks(merit.T) / score.cases
-        return Standing("mean rank", mean_ranks, ranks(-mean_ranks))
+            wins = (self._adjusted(_wilcoxon(score, score.by_case, counts)) < self.alpha).sum(axis=2)
+            shown = np.where(np.isnan(values), np.nan, wins)
+            return Standing("rivals beaten", shown, ranks(shown))
+        shown = np.where(np.isnan(values), np.nan, _mean_ranks(score, score.by_case, counts))
+        return Standing("mean rank", shown, ranks(-shown))
 
     def several(self, standings: Sequence[Standing], weights: Sequence[float]) -> Standing:
         """Averages each metric's final rank, but `pooled-ranks` its per-case ranks. `normalised-sum` adds its score."""
         if len(standings) == 1:
             return standings[0]
+        of_shown = self.method in ("pooled-ranks", "normalised-sum")
+        values = np.array([standing.shown if of_shown else standing.ranks for standing in standings])
+        # In a resample, a key counts if every entry has it.
+        shares = np.array(
+            [~np.isnan(standing.ranks) * weight for standing, weight in zip(standings, weights, strict=True)]
+        )
+        mean = ratio((np.nan_to_num(values) * shares).sum(axis=0), shares.sum(axis=0))
         if self.method == "normalised-sum":
-            total = np.tensordot(weights, [standing.shown for standing in standings], axes=1)
-            return Standing("normalised sum", total, ranks(total))
-        pooled = self.method == "pooled-ranks"
-        mean_ranks = np.average([own.shown if pooled else own.ranks for own in standings], axis=0, weights=weights)
-        return Standing("mean rank", mean_ranks, ranks(-mean_ranks))
+            return Standing("normalised sum", mean * sum(weights), ranks(mean))
+        return Standing("mean rank", mean, ranks(-mean))
 
     def significance(self, score: Resampled) -> tuple[str, Array]:
-        """The test's name, and p[a, b] for "a is better than b"."""
-        if score.per_case is None:
-            return "paired bootstrap", self._adjusted(paired.bootstrap_test(score.key.sign * score.draws))
-        p = paired.wilcoxon(score.key.sign * score.per_case, np.ones((1, score.cases)))[0]
-        return "Wilcoxon signed-rank", self._adjusted(p)
+        """The test's name, and p[a, b] for "a is better than b".
+
+        Where the entries' means count different cases, the scores themselves are tested, and not case against case.
+        """
+        cases = score.by_case
+        if cases and (self.method == "test-then-rank" or not np.diff(np.isnan(cases.values), axis=0).any()):
+            p = _wilcoxon(score, cases, np.ones((1, cases.values.shape[1])))[0]
+            return "Wilcoxon signed-rank", self._adjusted(p)
+        merits = score.key.sign * _values(score)
+        return "paired bootstrap", self._adjusted(paired.bootstrap_test(merits[0], merits[1:], score.supports))
 
     def _adjusted(self, p: Array) -> Array:
         return paired.holm(p) if self.holm else p
@@ -76,13 +88,35 @@ def break_ties(standing: Standing, scores: Sequence[Resampled]) -> Standing:
     return Standing(standing.title, standing.shown, ranks_with_tie_breaks(merits)) if scores else standing
 
 
+def _wilcoxon(score: Resampled, cases: ByCase, counts: Array) -> Array:
+    """On the means of patients, where those are named."""
+    merit = score.key.sign * cases.values
+    if cases.patients is not None:
+        _, first_cases, patient_of_case = np.unique(cases.patients, return_index=True, return_inverse=True)
+        sums = np.array([np.bincount(patient_of_case, row) for row in np.nan_to_num(merit)])
+        sizes = np.array([np.bincount(patient_of_case, row) for row in ~np.isnan(merit)])
+        merit, counts = ratio(sums, sizes), counts[:, first_cases]
+    return paired.wilcoxon(merit, counts, score.key.sign * score.observed)
+
+
+def _mean_ranks(score: Resampled, cases: ByCase, counts: Array) -> Array:
+    """A case that an entry's mean leaves out counts as that mean, so it cannot lift an entry that finds nothing."""
+    left_out = np.isnan(cases.values)
+    values = np.where(left_out, score.observed[:, None], cases.values)
+    values[:, left_out.all(axis=0)] = 0
+    mean_ranks: Array = counts @ ranks(score.key.sign * values.T) / counts.sum(axis=1, keepdims=True)
+    return mean_ranks
+
+
 def _from_worst_to_best(merits: Array) -> Array:
     """In each row the worst entry gets 0 and the best 1. If all tie, all get 1."""
     span = np.ptp(merits, axis=1, keepdims=True)
-    differ = ranks(merits).max(axis=1, keepdims=True) > 1
-    scaled: Array = np.divide(merits - merits.min(axis=1, keepdims=True), span, out=np.ones(merits.shape), where=differ)
-    return scaled
+    all_tie = ranks(merits).max(axis=1, keepdims=True) == 1
+    return np.where(all_tie, 1.0, ratio(merits - merits.min(axis=1, keepdims=True), span))
 
 
 def _values(score: Resampled) -> Array:
-    return np.vstack([score.observed, score.draws])
+    """A resample in which any entry has no score is dropped for all."""
+    values = np.vstack([score.observed, score.draws])
+    values[np.isnan(values).any(axis=1)] = np.nan
+    return values

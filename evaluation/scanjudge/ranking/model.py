@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from scanjudge.contract.offers import Cell, Gain, Table
 from scanjudge.core.version import __version__
-from scanjudge.tasks.kind import Table
 
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Gain:
-    """Positive when the entry is better than the baseline."""
-
-    gain: float
-    interval: list[float]
+FORMAT = 2
+_ONLY_IF_GIVEN = ("gain", "why_no_interval")
 
 
 @dataclass(frozen=True)
 class MetricResult:
     value: float
-    interval: list[float]
+    interval: list[float] | None
+    why_no_interval: str | None
     rank: int
     gain: Gain | None
 
@@ -33,8 +27,8 @@ class RankedEntry:
     name: str
     rank: int
     score: float
-    rank_interval: list[int]
-    chance_first: float
+    rank_interval: list[int] | None  # this and the next are None where the cases are too few to resample
+    chance_first: float | None
     rank_shares: list[float]
     metrics: dict[str, MetricResult]
 
@@ -77,26 +71,33 @@ class Ranking:
     excluded_datasets: list[str]
     entries: list[RankedEntry]  # the best first
     groups: list[GroupRanking]
-    kendall_tau: Agreement
+    kendall_tau: Agreement | None
     significance: dict[str, Significance]
     tables: list[Table]
-    further: Mapping[str, Any]  # what kinds add to ranking.json
+    of_kinds: Mapping[str, Sequence[object]]  # what kinds add to ranking.json
     notices: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        fields = asdict(self, dict_factory=lambda items: {k: v for k, v in items if (k, v) != ("gain", None)})
-        further = fields.pop("further")
-        # Release 0.1 wrote auc_gains for every kind of task.
-        return {"format": FORMAT, "version": __version__, **fields, "auc_gains": [], **further}
+        fields = asdict(self, dict_factory=_without_absent)
+        of_kinds = fields.pop("of_kinds")
+        return {"format": FORMAT, "version": __version__, **fields, **of_kinds}
 
-    def rows(self) -> list[Sequence[str | float]]:
+    def rows(self) -> list[Sequence[Cell]]:
         endings = ["", "_low", "_high", *(["_gain", "_gain_low", "_gain_high"] if self.baseline else [])]
         header = ["rank", "name", "score", "rank_low", "rank_high", "chance_first"]
-        rows: list[Sequence[str | float]] = [header + [name + ending for name in self.metrics for ending in endings]]
+        rows: list[Sequence[Cell]] = [header + [name + ending for name in self.metrics for ending in endings]]
         for entry in self.entries:
-            row: list[str | float] = [entry.rank, entry.name, entry.score, *entry.rank_interval, entry.chance_first]
+            row: list[Cell] = [entry.rank, entry.name, entry.score, *_ends(entry.rank_interval), entry.chance_first]
             for metric in entry.metrics.values():
-                row += [metric.value, *metric.interval]
-                row += [metric.gain.gain, *metric.gain.interval] if metric.gain else []
+                row += [metric.value, *_ends(metric.interval)]
+                row += [metric.gain.gain, *_ends(metric.gain.interval)] if metric.gain else []
             rows.append(row)
         return rows
+
+
+def _ends(interval: Sequence[float] | None) -> Sequence[Cell]:
+    return interval or (None, None)
+
+
+def _without_absent(fields: Iterable[tuple[str, object]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value is not None or name not in _ONLY_IF_GIVEN}

@@ -7,10 +7,9 @@ from typing import Any
 
 from scanjudge.results.model import ScoredTask
 
-_IN_THE_DIGESTS = ("labels", "classes", "spacing_mm")  # the references' digests show what these did
+_IN_THE_DIGESTS = ("spacing_mm", "roi")  # the references' digests show what these did
 _UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
 _BY_REGION = ("per_region", "nsd_tolerance_mm")
-_EMPTY_UNLESS_STORED = ("references_read_as",)
 SettingPath = tuple[str, ...]
 
 
@@ -24,14 +23,12 @@ def differing_settings(first: ScoredTask, second: ScoredTask) -> list[str]:
 
 def _unmatched(task: ScoredTask, other: ScoredTask) -> Iterator[str]:
     """A setting that the other's version does not know makes no difference while it is at its default."""
-    theirs, changed = dict(_leaves(_in_force(other))), task.provenance.changed
+    theirs = dict(_leaves(_in_force(other)))
     for path, value in _leaves(_in_force(task)):
         if path in theirs:
             differs = value != theirs[path]
-        elif changed is None:
-            differs = path[0] in other.provenance.settings
         else:
-            differs = any(".".join(path[:length]) in changed for length in range(1, len(path) + 1))
+            differs = any(".".join(path[:length]) in task.provenance.changed for length in range(1, len(path) + 1))
         if differs:
             yield path[0]
 
@@ -39,17 +36,10 @@ def _unmatched(task: ScoredTask, other: ScoredTask) -> Iterator[str]:
 def _in_force(task: ScoredTask) -> dict[str, Any]:
     stored = task.provenance.settings
     settings = {name: value for name, value in stored.items() if name not in _IN_THE_DIGESTS}
-    settings |= {name: stored.get(name, []) for name in _EMPTY_UNLESS_STORED}
     if metrics := stored.get("metrics") or list(task.metrics):
         settings["metrics"] = metrics
-    if "kappa_weights" in stored:
-        settings["kappa_weights"] = stored["kappa_weights"] or ("quadratic" if stored["mode"] == "ordinal" else "none")
-    if "clip" in stored and stored.get("prompts") is None:  # none were found, whether or not they were asked for
-        settings["clip"] = stored["clip"] | {"prompts": False}
     if regions := _regions(task):
         settings |= _without_names(stored, regions)
-    else:
-        settings.pop("roi", None)  # it is in the digests, but for those that release 0.1 made of label maps
     return settings
 
 

@@ -2,101 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from scanjudge.contract.offers import Gain
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.types import Array
+from scanjudge.engine.resample import Resampled, Resampling
 from scanjudge.ranking.choice import Choice, TaskKey
 from scanjudge.ranking.methods import Judge, Standing, break_ties
-from scanjudge.ranking.model import Gain, GroupRanking, MetricResult, RankedEntry
-from scanjudge.ranking.resampler import Resampler
+from scanjudge.ranking.model import GroupRanking, MetricResult, RankedEntry
+from scanjudge.results.entries import Entry
+from scanjudge.results.keys import Key
 from scanjudge.results.model import Group
-from scanjudge.tasks.resampling import Resampled
+
+Term = tuple[TaskKey, Group | None, float]  # a key on some cases, and the weight of its rank
 
 
 @dataclass(frozen=True)
 class Standings:
-    resampler: Resampler
+    """`resamplings` has one for each ranked task. The overall keys leave out the `excluded` cases."""
+
+    entries: Sequence[Entry]
+    resamplings: Mapping[str, Resampling]
     choice: Choice
     judge: Judge
     baseline: int | None
-    _scores: dict[tuple[TaskKey, str, str], tuple[Resampled, Standing]] = field(default_factory=dict)
+    excluded: Collection[str] = ()
+    _judged: dict[tuple[TaskKey, str, str], tuple[Resampled, Standing]] = field(default_factory=dict, init=False)
 
-    def judged(self, own: TaskKey, group: Group | None = None) -> tuple[Resampled, Standing]:
-        place = (own, group.column, group.name) if group else (own, "", "")
-        if place not in self._scores:
-            score = self.resampler.resample(own.task, own.key, group)
-            self._scores[place] = score, self.judge.one(score)
-        return self._scores[place]
+    def resampling(self, task: str, key: Key, group: Group | None = None) -> Resampling:
+        resampling = self.resamplings[task]
+        if self.excluded and group is None and key.part is None:
+            cases = dict.fromkeys(resampling.reducers[0].evidence.cases)
+            if not cases.keys().isdisjoint(self.excluded):
+                group = Group("", "", [case for case in cases if case not in self.excluded])
+        return resampling.of_group(group)
+
+    def resampled(self, ranked: TaskKey, group: Group | None = None) -> Resampled:
+        return self.resampling(ranked.task, ranked.key, group).resample(ranked.key)
+
+    def judged(self, ranked: TaskKey, group: Group | None = None) -> tuple[Resampled, Standing]:
+        place = (ranked, group.column, group.name) if group else (ranked, "", "")
+        if place not in self._judged:
+            score = self.resampled(ranked, group)
+            self._judged[place] = score, self.judge.one(score)
+        return self._judged[place]
 
     def overall(self) -> Standing:
-        if not self.choice.within:
-            return self._combined([(own, None, weight) for own, weight in self.choice.weights.items()], None)
-        parts: list[tuple[TaskKey, Group | None, float]] = []
-        for own, weight in self.choice.weights.items():
-            groups = [group for group in self._ranking_groups(own.task) if self._has_score(own, group)]
-            parts += [(own, group, weight / len(groups)) for group in groups]
-        return self._combined(parts, None)
+        terms: list[Term] = []
+        for ranked, weight in self.choice.weights.items():
+            groups: Sequence[Group | None] = self._ranking_groups(ranked) if self.choice.within else [None]
+            terms += [(ranked, group, weight / len(groups)) for group in groups]
+        return self._combined(terms, None)
 
     def by_group(self) -> list[GroupRanking]:
         """Only where one task is ranked, and all entries have the same groups."""
-        (task, *others), rankings = self.choice.tasks, []
-        for group in self._shared_groups(task) if not others else ():
-            parts = [(own, group, weight) for own, weight in self.choice.weights.items() if self._has_score(own, group)]
-            if parts:
-                entries = self.entries(self._combined(parts, group), [own for own, _, _ in parts], group)
+        if len(self.choice.tasks) > 1:
+            return []
+        rankings = []
+        for group in self.shared_groups(self.choice.tasks[0]):
+            keys = [ranked for ranked in self.choice.weights if self._has_score(ranked, group)]
+            if keys:
+                standing = self._combined([(ranked, group, self.choice.weights[ranked]) for ranked in keys], group)
+                entries = self.ranked_entries(standing, keys, group)
                 rankings.append(GroupRanking(group.column, group.name, len(group.cases), entries))
         return rankings
 
-    def entries(self, standing: Standing, keys: Sequence[TaskKey], group: Group | None = None) -> list[RankedEntry]:
-        observed, drawn = standing.ranks[0], standing.ranks[1:]
-        chance_first = ((drawn == 1) / (drawn == 1).sum(axis=1, keepdims=True)).mean(axis=0)
-        low = np.minimum(np.quantile(drawn, 0.025, axis=0, method="lower"), observed)
-        high = np.maximum(np.quantile(drawn, 0.975, axis=0, method="higher"), observed)
+    def ranked_entries(
+        self, standing: Standing, keys: Sequence[TaskKey], group: Group | None = None
+    ) -> list[RankedEntry]:
+        observed, drawn = observed_and_drawn(standing)
         return [
             RankedEntry(
-                name=self.resampler.entries[n].name,
+                name=self.entries[n].name,
                 rank=int(observed[n]),
                 score=float(standing.shown[0, n]),
-                rank_interval=[int(low[n]), int(high[n])],
-                chance_first=float(chance_first[n]),
-                rank_shares=(np.bincount(drawn[:, n] - 1, minlength=len(observed)) / len(drawn)).tolist(),
-                metrics={own.key.name: self._metric_result(own, group, n) for own in keys},
+                rank_interval=_rank_interval(int(observed[n]), drawn[:, n]) if len(drawn) else None,
+                chance_first=_chance_first(drawn, n) if len(drawn) else None,
+                rank_shares=(np.bincount(drawn[:, n] - 1, minlength=len(observed)) / max(len(drawn), 1)).tolist(),
+                metrics={ranked.key.name: self._metric_result(ranked, group, n) for ranked in keys},
             )
             for n in best_first(standing)
         ]
 
-    def _metric_result(self, own: TaskKey, group: Group | None, entry: int) -> MetricResult:
-        score, standing = self.judged(own, group)
-        gain = None if self.baseline is None else Gain(*score.gain(entry, self.baseline))
-        return MetricResult(float(score.observed[entry]), score.interval(entry), int(standing.ranks[0, entry]), gain)
+    def _metric_result(self, ranked: TaskKey, group: Group | None, entry: int) -> MetricResult:
+        score, standing = self.judged(ranked, group)
+        interval = score.interval(entry)
+        return MetricResult(
+            value=float(score.observed[entry]),
+            interval=interval,
+            why_no_interval=None if interval else score.why_no_interval(entry),
+            rank=int(standing.ranks[0, entry]),
+            gain=None if self.baseline is None else Gain(*score.gain(entry, self.baseline)),
+        )
 
-    def _combined(self, parts: Sequence[tuple[TaskKey, Group | None, float]], tie_group: Group | None) -> Standing:
-        standings = [self.judged(own, group)[1] for own, group, _ in parts]
-        standing = self.judge.several(standings, [weight for _, _, weight in parts])
-        breaking = [own for own in self.choice.tie_break if tie_group is None or self._has_score(own, tie_group)]
-        return break_ties(standing, [self.resampler.resample(own.task, own.key, tie_group) for own in breaking])
+    def _combined(self, terms: Sequence[Term], tie_group: Group | None) -> Standing:
+        standings = [self.judged(ranked, group)[1] for ranked, group, _ in terms]
+        standing = self.judge.several(standings, [weight for _, _, weight in terms])
+        breaking = [key for key in self.choice.tie_break if tie_group is None or self._has_score(key, tie_group)]
+        return break_ties(standing, [self.resampled(key, tie_group) for key in breaking])
 
-    def _has_score(self, own: TaskKey, group: Group) -> bool:
-        """A group may lack one, as a group of healthy cases lacks a Dice score."""
-        observed = self.resampler.of(own.task, group).observed(own.key)
-        if np.isnan(observed).all() or not np.isnan(observed).any():
-            return not np.isnan(observed).any()
-        return not np.isnan(self.resampler.resample(own.task, own.key, group).observed).any()
+    def _has_score(self, ranked: TaskKey, group: Group) -> bool:
+        """A group may lack one in some entry, as a group of healthy cases lacks a Dice score."""
+        return all(ranked.key.name in (entry.tasks[ranked.task].scores_in(group) or ()) for entry in self.entries)
 
-    def _shared_groups(self, task: str) -> list[Group]:
+    def shared_groups(self, task: str) -> list[Group]:
         first, *others = (
             {(group.column, group.name): set(group.cases) for group in entry.tasks[task].groups}
-            for entry in self.resampler.entries
+            for entry in self.entries
         )
-        return self.resampler.entries[0].tasks[task].groups if all(own == first for own in others) else []
+        if any(groups != first for groups in others):
+            return []
+        return min((entry.tasks[task].compared_groups for entry in self.entries), key=len)
 
-    def _ranking_groups(self, task: str) -> list[Group]:
-        shared, column = self._shared_groups(task), str(self.choice.within)
-        if not shared and any(entry.tasks[task].groups for entry in self.resampler.entries):
+    def _ranking_groups(self, ranked: TaskKey) -> list[Group]:
+        task, column = ranked.task, str(self.choice.within)
+        shared = self.shared_groups(task)
+        if not shared and any(entry.tasks[task].compared_groups for entry in self.entries):
             raise ChallengeError(f"The entries were scored with different groups.csv files for task {task}.")
         groups = [group for group in shared if group.column.casefold() == column.casefold()]
         if not groups:
@@ -105,8 +130,30 @@ class Standings:
                 f"Ranking within {column} needs that column in the groups.csv of task {task}, which had: {known}. "
                 "Add it and score again, or name the metrics, as --metric, to rank on all cases."
             )
-        return groups
+        scored = [group for group in groups if self._has_score(ranked, group)]
+        if not scored:
+            raise UsageError(
+                f"No group of {column} has {ranked.key.name} in every entry, so it cannot be ranked there."
+            )
+        return scored
+
+
+def observed_and_drawn(standing: Standing) -> tuple[Array, Array]:
+    """The ranks, without the resamples that had nothing to score."""
+    drawn = standing.ranks[1:]
+    return standing.ranks[0].astype(int), drawn[~np.isnan(drawn).any(axis=1)].astype(int)
 
 
 def best_first(standing: Standing) -> Array:
     return np.argsort(standing.ranks[0], kind="stable")
+
+
+def _rank_interval(observed: int, drawn: Array) -> list[int]:
+    low, high = np.quantile(drawn, 0.025, method="lower"), np.quantile(drawn, 0.975, method="higher")
+    return [min(int(low), observed), max(int(high), observed)]
+
+
+def _chance_first(drawn: Array, entry: int) -> float:
+    """Entries that tie for the first place share it."""
+    is_first = drawn == 1
+    return float((is_first[:, entry] / is_first.sum(axis=1)).mean())

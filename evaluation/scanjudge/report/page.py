@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from markupsafe import Markup
-
+from scanjudge.contract.offers import Report
 from scanjudge.core.errors import blame_plugin
+from scanjudge.engine.registry import built_in_kinds
+from scanjudge.engine.uncertainty import Uncertainty
 from scanjudge.pages.render import fragment, render
-from scanjudge.ranking.uncertainty import Uncertainty
-from scanjudge.results.entries import Entry
-from scanjudge.results.keys import FAILED, WEIGHTED, Key
+from scanjudge.results.keys import FAILED, Key
 from scanjudge.results.model import Group, ScoredTask
-from scanjudge.tasks.kind import Definition
 
 _MOST_CASE_COLUMNS = 40  # beyond that, the table of cases has the overall keys only
 
@@ -36,63 +33,57 @@ class ScoreRow:
 class TaskSection:
     task: ScoredTask
     title: str
-    part_title: str
-    scores: list[ScoreRow]
-    groups: list[tuple[Group, dict[str, ScoreRow]]]
-    columns: dict[str, dict[str, float | None]]  # key -> case -> value
-    distributions: dict[str, dict[str, dict[str, float]]]  # metric's key -> part -> case -> value
-    own: Markup
+    part_title: str = ""
+    scores: Sequence[ScoreRow] = ()
+    groups: Sequence[tuple[Group, dict[str, ScoreRow]]] = ()
+    columns: dict[str, dict[str, float | None]] = field(default_factory=dict)  # key -> case -> value
+    distributions: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # key -> part -> case -> value
+    of_kind: str = ""
 
 
 def write_report(
-    path: Path,
-    entry: Entry,
-    definitions: Mapping[str, Definition],
-    pictures: Mapping[str, Mapping[str, Any]],
-    notices: Sequence[str],
+    path: Path, tasks: Sequence[ScoredTask], uncertainties: Mapping[str, Uncertainty], notices: Sequence[str]
 ) -> None:
-    uncertainty = Uncertainty(entry, definitions)
+    """`uncertainties` has the tasks that were entered."""
     sections = [
-        _section(task, definitions[name], pictures.get(name, {}), uncertainty) for name, task in entry.tasks.items()
+        _section(task, uncertainties[task.id]) if task.entered else TaskSection(task, task.kind) for task in tasks
     ]
-    caveats = dict.fromkeys(facts.caveat for task in entry.tasks.values() for facts in task.metrics.values())
+    caveats = dict.fromkeys(facts.caveat for task in tasks for facts in task.metrics.values())
     render(path, "report.html", sections=sections, notices=notices, caveats=[text for text in caveats if text])
 
 
-def _section(
-    task: ScoredTask, definition: Definition, pictures: Mapping[str, Any], uncertainty: Uncertainty
-) -> TaskSection:
-    kind, overall = definition.kind, [key for key in task.keys if key.part is None]
+def _section(task: ScoredTask, uncertainty: Uncertainty) -> TaskSection:
+    scored = uncertainty.scored
+    kind, offer = scored.loaded.kind, scored.loaded.kind.offer(Report)
 
     def row(key: Key, group: Group | None = None) -> ScoreRow:
-        resampled, facts = uncertainty.of(task.id, key, group), task.metrics.get(key.metric)
-        interval = resampled.interval(0) if resampled and resampled.cases > 1 else None
-        why = "" if interval else "one case only" if resampled else "features not kept"
-        return ScoreRow(key, (group or task).scores[key.name], facts.unit if facts else "", interval, why)
+        value, unit = (group or task).scores[key.name], task.facts(key).unit
+        if key.metric == FAILED:
+            return ScoreRow(key, value, unit, None, "a count")
+        resampled = uncertainty.of(key, group)
+        if resampled is None:
+            return ScoreRow(key, value, unit, None, "features not kept")
+        return ScoreRow(key, value, unit, resampled.interval(0), f"none: {resampled.why_no_interval(0)}")
 
-    is_plugin = any(metric.plugin for metric in task.metrics.values())
+    is_plugin = kind.name not in built_in_kinds()
     with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():
-        own = fragment(kind.section, task=task, pictures=pictures) if task.entered else Markup()
-    columns = _columns(task)
+        of_kind = fragment(offer.section, task=task, pictures=offer.pictures(scored.scoring, scored.gathered))
+    columns = task.columns() if task.cases.values else {}
     shown = list(columns) if len(columns) <= _MOST_CASE_COLUMNS else [key for key in columns if key.part is None]
+    overall = [key for key in task.keys if key.part is None]
     return TaskSection(
         task=task,
         title=kind.title or kind.name,
-        part_title=kind.part_title,
+        part_title=offer.part_title,
         scores=[row(key) for key in task.keys],
         groups=[
-            (group, {key.name: row(key, group) for key in overall if key.name in group.scores}) for group in task.groups
+            (group, {key.name: row(key, group) for key in overall if key.name in group.scores})
+            for group in task.compared_groups
         ],
         columns={key.name: columns[key] for key in shown},
         distributions=_distributions(task, columns),
-        own=own,
+        of_kind=of_kind,
     )
-
-
-def _columns(task: ScoredTask) -> dict[Key, dict[str, float | None]]:
-    cases = list(task.cases.values)
-    keys = [key for key in task.keys if key.metric not in (FAILED, WEIGHTED) and not task.metrics[key.metric].whole_set]
-    return {key: dict(zip(cases, task.cases.column(key, cases), strict=True)) for key in keys if cases}
 
 
 def _distributions(

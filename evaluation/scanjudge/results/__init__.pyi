@@ -1,4 +1,3 @@
 from .keys import Key as Key
 from .model import Result as Result
 from .model import ScoredTask as ScoredTask
-from .model import TaskResult as TaskResult

@@ -33,8 +33,8 @@ class CaseTable:
     ) -> CaseTable:
         """From case -> part -> metric -> value, or from case -> metric -> value where there are no parts."""
         values = {
-            case: own if all(isinstance(value, dict) for value in own.values()) else {WHOLE: own}
-            for case, own in per_case.items()
+            case: row if all(isinstance(value, dict) for value in row.values()) else {WHOLE: row}
+            for case, row in per_case.items()
         }
         return cls(values, terms or {}, failed)
 
@@ -48,21 +48,27 @@ class CaseTable:
                 for metric, value in values.items():
                     yield case, part, metric, value
 
-    def column(self, key: Key, cases: Sequence[str]) -> list[float | None]:
-        """What each case adds to the mean that `key` names; None where the case is left out of it."""
-        if key.metric == FAILED:  # a count, as the mean of these
+    def named_parts(self, cases: Sequence[str]) -> list[str]:
+        parts = dict.fromkeys(part for case in cases for part in self.values.get(case, ()))
+        return [part for part in parts if part != WHOLE]
+
+    def counts(self, key: Key) -> bool:
+        """Whether any case counts for the key."""
+        rows = (row for table in (self.values, self.terms) for parts in table.values() for row in parts.items())
+        return any(key.part in (None, part) and key.metric in by_metric for part, by_metric in rows)
+
+    def column(self, metric: str, part: str | None, cases: Sequence[str]) -> list[float | None]:
+        """What each case adds to the mean of one part, or of all; None where the case is left out of it."""
+        if metric == FAILED:  # a count, as the mean of these
             failed = set(self.failed)
             return [float(len(cases) * (case in failed)) for case in cases]
-        if key.part is not None:
-            return [self.values[case].get(key.part, {}).get(key.metric) for case in cases]
-        of_parts = ([own[key.metric] for own in self.values[case].values() if key.metric in own] for case in cases)
+        of_cases = [self.values.get(case, {}) for case in cases]
+        if part is not None:
+            return [parts.get(part, {}).get(metric) for parts in of_cases]
+        of_parts = ([values[metric] for values in parts.values() if metric in values] for parts in of_cases)
         return [mean(values) if values else None for values in of_parts]
 
-    def mean_of(self, key: Key, cases: Sequence[str]) -> float | None:
-        counted = [value for value in self.column(key, cases) if value is not None]
-        return mean(counted) if counted else None
-
-    def terms_by_part(self, key: Key, cases: Sequence[str]) -> list[list[Term | None]]:
-        """For the key's part, or else for each part: every case's term."""
-        parts = [key.part] if key.part is not None else dict.fromkeys(p for own in self.terms.values() for p in own)
-        return [[self.terms.get(case, {}).get(part, {}).get(key.metric) for case in cases] for part in parts]
+    def terms_by_part(self, metric: str, cases: Sequence[str]) -> dict[str, list[Term | None]]:
+        of_cases = [self.terms.get(case, {}) for case in cases]
+        parts = dict.fromkeys(part for parts in of_cases for part, terms in parts.items() if metric in terms)
+        return {part: [parts_of.get(part, {}).get(metric) for parts_of in of_cases] for part in parts}

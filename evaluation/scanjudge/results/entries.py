@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from scanjudge.core.errors import BadFileError, ChallengeError, UsageError
@@ -13,6 +14,7 @@ from scanjudge.io.atomic import write_json
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.text import parse_json
 from scanjudge.results.folder import CASES, DETAILS, FEATURES, RESAMPLING, write_csv
+from scanjudge.results.formats import current_record, current_task
 from scanjudge.results.model import DETAILS_FORMAT, Result, ScoredTask
 
 Records = Mapping[str, Mapping[str, Record]]  # task -> name -> record
@@ -24,16 +26,12 @@ class NotStoredError(ChallengeError):
 
 @dataclass(frozen=True)
 class Entry:
-    """`unwritten` holds the resampling records of a run that is still going.
-
-    `stored_as` has the id that a task's files lie under, if it has been given another since.
-    """
+    """`stored_as` has the id that a task's files lie under, if it has been given another since."""
 
     name: str
     folder: Path | None
     tasks: Mapping[str, ScoredTask]
-    unwritten: Records = field(default_factory=dict)
-    format: int = DETAILS_FORMAT
+    is_converted: bool = False  # it was stored in an older format
     stored_as: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -48,9 +46,15 @@ class Entry:
             if not isinstance(details, dict) or details.get("format") not in range(1, DETAILS_FORMAT + 1):
                 raise BadFileError("file has a format that this version does not know")
             try:
-                return cls(name, folder, Result(details).tasks, format=details["format"])
+                entry = cls(name, folder, Result(details).tasks)
+                return entry if details["format"] == DETAILS_FORMAT else entry._converted()
             except (KeyError, TypeError, ValueError, AttributeError):
                 raise BadFileError("file is not a result of scanjudge") from None
+
+    def _converted(self) -> Entry:
+        entry = replace(self, is_converted=True)
+        tasks = {name: current_task(task, partial(entry.resampling, name)) for name, task in self.tasks.items()}
+        return replace(entry, tasks=tasks)
 
     def with_task_id(self, task_id: str) -> Entry:
         """For an entry of one task."""
@@ -67,11 +71,10 @@ class Entry:
             raise NotStoredError(message) from None
 
     def resampling(self, task: str, name: str, advice: str = "") -> Record:
-        """One of the records of `TaskResult.resampling`. `advice` says with which options it is kept."""
-        if name in self.unwritten.get(task, {}):
-            return self.unwritten[task][name]
+        """One of the records of `Gathered.records`. `advice` says with which options it is kept."""
         path = f"{RESAMPLING}/{self.stored_as.get(task, task)}/{name}.npz"
-        return self._stored(path, fingerprint(self.tasks[task].scores), advice)
+        record = self._stored(path, fingerprint(self.tasks[task].scores), advice)
+        return current_record(self.tasks[task], name, record) if self.is_converted else record
 
     def features(self, task: str, side: str, n: int, sha256: str) -> Record:
         advice = " with --features, and with the reference scans present"
@@ -83,7 +86,7 @@ def write_entry(folder: Path, result: Result, records: Records) -> None:
     write_json(folder / DETAILS, result.details)
     rows = [(task.id, *row) for task in result.tasks.values() for row in task.cases.rows()]
     write_csv(folder / CASES, [("task", "case", "region", "metric", "value"), *rows])
-    for task, own in records.items():
+    for task, of_task in records.items():
         key = fingerprint(result.tasks[task].scores)
-        for name, record in own.items():
+        for name, record in of_task.items():
             write_record(folder / RESAMPLING / task / f"{name}.npz", record, key)

@@ -139,10 +139,10 @@ def staging(folder: Path) -> Iterator[Path]:
 
 
 def _is_scratch(path: Path) -> bool:
-    """Release 0.2 did not mark its scratch folders, so those are known by what they hold."""
+    """A run that was killed may not have marked it yet."""
     if not re.fullmatch(rf"{re.escape(_SCRATCH)}\w{{8}}", path.name) or not os.access(path, os.R_OK):
         return False
-    return path.is_dir() and ((path / MARK).exists() or all(file.name in _RESULT_FILES for file in path.iterdir()))
+    return path.is_dir() and ((path / MARK).exists() or not any(path.iterdir()))
 
 
 def _publish(stage: Path, folder: Path) -> None:

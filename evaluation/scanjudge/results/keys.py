@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -43,10 +44,21 @@ class MetricFacts:
     key: str
     unit: str = ""
     best: float | None = None
+    worst: float | None = None
     whole_set: bool = False
     resamples: int = 1000
     caveat: str = ""
     plugin: str = ""
+
+    @property
+    def needs_stored_draws(self) -> bool:
+        """A plug-in's `reduce` is not at hand in `rank`, so it is resampled when the entry is scored."""
+        return self.whole_set and bool(self.plugin)
+
+    def bounds(self, key: Key) -> tuple[float, float]:
+        """The lowest and the highest value that the key can have."""
+        low, high = (self.worst, self.best) if key.higher_is_better else (self.best, self.worst)
+        return -math.inf if low is None else low, math.inf if high is None else high
 
 
 def matching(pattern: str, keys: Iterable[Key]) -> list[Key]:
@@ -63,7 +75,7 @@ def matching(pattern: str, keys: Iterable[Key]) -> list[Key]:
 def key_prefixes(kinds: Mapping[str, str], keys: Mapping[str, Sequence[Key]]) -> dict[str, str]:
     """Task id -> prefix of its keys: nothing, unless another task has the same kind or one of its keys."""
     tasks_of_kind = Counter(kinds.values())
-    tasks_with_key = Counter(name for own in keys.values() for name in {key.name for key in own})
+    tasks_with_key = Counter(name for of_task in keys.values() for name in {key.name for key in of_task})
     prefixes = {}
     for task, kind in kinds.items():
         collides = tasks_of_kind[kind] > 1 or any(tasks_with_key[key.name] > 1 for key in keys[task])

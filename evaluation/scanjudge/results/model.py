@@ -2,45 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from scanjudge.core.errors import Finding
-from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
 from scanjudge.results.cases import CaseTable
-from scanjudge.results.keys import Key, MetricFacts
+from scanjudge.results.keys import WEIGHTED, Key, MetricFacts
 from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
 DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
 
 
-@dataclass
-class TaskResult:
-    """What a task hands back. The keys of `scores` have no prefix yet."""
-
-    scores: dict[str, float] = field(default_factory=dict)
-    cases: CaseTable = field(default_factory=CaseTable)
-    settings: dict[str, Any] = field(default_factory=dict)  # those in force, which `rank` compares
-    weights: dict[str, str] = field(default_factory=dict)  # file -> SHA-256
-    references: dict[str, str] = field(default_factory=dict)  # case -> a digest of its ground truth
-    notices: list[Finding] = field(default_factory=list)
-    private_notices: list[Finding] = field(default_factory=list)  # stored, never logged: a participant reads the log
-    extras: dict[str, Any] = field(default_factory=dict)  # go into details.json as they are
-    resampling: dict[str, Record] = field(default_factory=dict)  # go into resampling/
-    pictures: dict[str, Any] = field(default_factory=dict)  # go to the kind's section of the report
-    left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
-    left_out_keys: Collection[str] = ()  # single keys that have no value, such as those of a region in no reference
-    case_names: Sequence[str] = ()  # for groups, where there are too many cases for `cases` to list
-    score_subset: Callable[[Sequence[str]], Mapping[str, float]] | None = None  # for groups; omits what is undefined
-
-
 @dataclass(frozen=True)
 class Provenance:
-    """`changed` has the dotted paths of the settings that are not at their defaults; release 0.1 did not store it."""
+    """`changed` has the dotted paths of the settings that are not at their defaults.
+
+    `references` has a digest for each case. One that says less about a reference is the start of one that says more.
+    """
 
     version: str = __version__
     settings: dict[str, Any] = field(default_factory=dict)
@@ -48,7 +29,7 @@ class Provenance:
     references: dict[str, str] = field(default_factory=dict)
     plugins: dict[str, str] = field(default_factory=dict)
     bundles: dict[str, int] = field(default_factory=dict)
-    changed: list[str] | None = None
+    changed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,7 +39,7 @@ class Group:
     column: str
     name: str
     cases: list[str]
-    scores: dict[str, float]
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,15 +54,50 @@ class ScoredTask:
     metrics: dict[str, MetricFacts] = field(default_factory=dict)
     cases: CaseTable = field(default_factory=CaseTable)
     groups: list[Group] = field(default_factory=list)
+    patient_column: str | None = None  # the column whose groups are patients
     weighted: dict[str, WeightedKey] = field(default_factory=dict)
     ranking: RankingRule | None = None
     published: dict[str, Any] = field(default_factory=dict)  # what metrics.json holds on request
     provenance: Provenance = field(default_factory=Provenance)
     notices: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # what a ranking must say of this result; not stored
     extras: dict[str, Any] = field(default_factory=dict)
 
     def key(self, name: str) -> Key:
         return next(key for key in self.keys if key.name == name)
+
+    def facts(self, key: Key) -> MetricFacts:
+        return self.metrics.get(key.metric) or MetricFacts(key.name)
+
+    def facts_behind(self, key: Key) -> list[MetricFacts]:
+        """Of the key's metric, or of each one in a weighted key."""
+        keys = map(self.key, self.weighted[key.name].weights) if key.metric == WEIGHTED else [key]
+        return [self.facts(term) for term in keys]
+
+    def columns(self) -> dict[Key, dict[str, float | None]]:
+        """Each case's value, for the keys that are means over cases."""
+        cases = list(self.cases.values)
+        keys = [key for key in self.keys if key.metric in self.metrics and not self.facts(key).whole_set]
+        return {key: dict(zip(cases, self.cases.column(key.metric, key.part, cases), strict=True)) for key in keys}
+
+    @property
+    def compared_groups(self) -> list[Group]:
+        """Without the patients, which are what is drawn and too many to show."""
+        return [group for group in self.groups if group.column != self.patient_column]
+
+    @cached_property
+    def _group_scores(self) -> dict[tuple[str, str], dict[str, float]]:
+        return {(group.column, group.name): group.scores for group in self.groups}
+
+    def scores_in(self, group: Group | None) -> dict[str, float] | None:
+        """Those of all cases, or of a group if it is one of this task's."""
+        return self.scores if group is None else self._group_scores.get((group.column, group.name))
+
+    @cached_property
+    def patients(self) -> dict[str, str]:
+        """Case -> its patient."""
+        groups = [group for group in self.groups if group.column == self.patient_column]
+        return {case: group.name for group in groups for case in group.cases}
 
     @property
     def whole_set_keys(self) -> list[str]:
@@ -91,6 +107,7 @@ class ScoredTask:
         optional = {
             "terms": self.cases.terms,
             "groups": [vars(group) for group in self.groups],
+            "patient_column": self.patient_column,
             "weighted_keys": {name: key.model_dump() for name, key in self.weighted.items()},
             "ranking": self.ranking and self.ranking.model_dump(),
             "published": self.published,
@@ -122,6 +139,7 @@ class ScoredTask:
             metrics={name: MetricFacts(**facts) for name, facts in rest.pop("metrics", {}).items()},
             cases=CaseTable.from_view(rest.pop("per_case"), rest.pop("terms", {}), rest.pop("failed_cases", ())),
             groups=[Group(**group) for group in rest.pop("groups", [])],
+            patient_column=rest.pop("patient_column", None),
             weighted={name: WeightedKey(**key) for name, key in rest.pop("weighted_keys", {}).items()},
             ranking=RankingRule(**ranking) if ranking else None,
             published=rest.pop("published", {}),
@@ -163,8 +181,8 @@ class Result:
             published = task.get("published", {})
             flat |= {name + SPREAD_ENDING: rounded(value) for name, value in published.get("spread", {}).items()}
             for case, values in published.get("per_case", {}).items():
-                own = flat.setdefault("per_case", {}).setdefault(case, {})
-                own |= {name: rounded(value) for name, value in values.items()}
+                of_case = flat.setdefault("per_case", {}).setdefault(case, {})
+                of_case |= {name: rounded(value) for name, value in values.items()}
         return {"metrics": flat} if self.nested else flat
 
     @property

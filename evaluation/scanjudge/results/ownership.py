@@ -20,7 +20,7 @@ GITIGNORE = ".gitignore"
 
 _SCORES = rb'\{\}\s*|\{\n(?: +(?:"[^\n]*": (?:-?\d+\.\d{1,4}|\d(?:\.\d+)?e\+\d+|\{)|\}),?\n)+\}\n'
 _PAGE = rb"(?s)<!doctype html>\n.*\n<footer>scanjudge [^<]*</footer>\n.*</html>\n?"
-# Releases up to 0.2 kept no list, and a run that writes only its scores keeps none. Those are known by their form.
+# A folder may have no list, as after a run that wrote only its scores. Our files are then known by their form.
 _FORMS = {
     "metrics.json": _SCORES,
     "scores.json": _SCORES,

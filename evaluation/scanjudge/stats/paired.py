@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
 from scanjudge.core.types import Array
+from scanjudge.stats.intervals import Support
 
 
-def wilcoxon(merit: Array, counts: Array) -> Array:
+def wilcoxon(merit: Array, counts: Array, scores: Array | None = None) -> Array:
     """p[resample, a, b] for "a is better than b", from merit[entry, case].
 
     The paired one-sided signed-rank test, by the normal approximation with corrections for ties and
     continuity; zero differences are dropped. A case drawn twice counts as two tied cases.
+
+    NaN marks a case that an entry's mean leaves out. It counts as the worse of the two entries' `scores`, which is the
+    same for both, and gives nothing to an entry that finds nothing.
     """
-    entries, by_case = len(merit), np.ascontiguousarray(counts.T)
+    entries, by_case = len(merit), np.ascontiguousarray(counts.T, float)
     p = np.ones((len(counts), entries, entries))
     for a, b in itertools.combinations(range(entries), 2):
-        difference = merit[a] - merit[b]
+        left_out = 0.0 if scores is None else min(scores[a], scores[b])
+        difference = np.nan_to_num(merit[a], nan=left_out) - np.nan_to_num(merit[b], nan=left_out)
         order = np.argsort(np.abs(difference))
         order = order[difference[order] != 0]
         if not order.size:
@@ -38,10 +44,20 @@ def wilcoxon(merit: Array, counts: Array) -> Array:
     return p
 
 
-def bootstrap_test(merit_draws: Array) -> Array:
-    """p[a, b] for "a is better than b": the share of joint resamples in which it is not."""
-    not_better = (np.round(merit_draws[:, :, None] - merit_draws[:, None, :], 10) <= 0).sum(axis=0)
-    p: Array = (1 + not_better) / (1 + len(merit_draws))
+def bootstrap_test(merit: Array, merit_draws: Array, supports: Sequence[Support]) -> Array:
+    """p[a, b] for "a is better than b": the share of joint resamples in which it is not.
+
+    Few cases give resamples that vary too little, so p is no lower than Student's test and a sign test would give.
+    """
+    draws = merit_draws[~np.isnan(merit_draws).any(axis=1)]
+    p = np.ones((len(merit), len(merit)))
+    for a, b in itertools.permutations(range(len(merit)), 2):
+        leads = np.round(draws[:, a] - draws[:, b], 10)
+        if leads.any():
+            support = min(supports[a], supports[b], key=lambda support: support.freedom)
+            share = (1 + (leads <= 0).sum()) / (1 + len(leads))
+            student = special.stdtr(support.freedom, (merit[b] - merit[a]) / max(support.standard_error(leads), 1e-12))
+            p[a, b] = max(share, student, 0.5**support.cases)
     return p
 
 

@@ -11,9 +11,9 @@ from scanjudge.core.types import Array
 
 
 def ranks(merit: Array) -> Array:
-    """Along the last axis; the highest merit is 1, and ties share the better rank."""
+    """Along the last axis; the highest merit is 1, and ties share the better rank. A row with NaN has no ranks."""
     # Equal entries can differ in the last bits after a matrix product.
-    ranked: Array = stats.rankdata(-np.round(merit, 10), method="min", axis=-1).astype(int)
+    ranked: Array = stats.rankdata(-np.round(merit, 10), method="min", axis=-1).astype(float)
     return ranked
 
 
@@ -30,5 +30,5 @@ def ranks_with_tie_breaks(merits: Sequence[Array]) -> Array:
     """As `ranks` of the first merit; each further one decides between the entries that are still tied."""
     ranked = ranks(merits[0])
     for merit in merits[1:]:
-        ranked = ranks(-(ranked * ranked.shape[-1] + ranks(merit)))
+        ranked = ranks(-(ranked * ranked.shape[-1] + np.nan_to_num(ranks(merit))))
     return ranked

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from scanjudge.contract.rules import ALL_CASES
 from scanjudge.core.console import announce
-from scanjudge.core.errors import Finding, SubmissionError
+from scanjudge.core.errors import SubmissionError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.engine.measure import notices_in
 from scanjudge.execution.runner import open_runner
 from scanjudge.submission.discover import discover
 from scanjudge.submission.manifest import read_manifest
@@ -35,8 +37,10 @@ def check(
         runner.run([job for _, job in jobs], "Checking") as done,
     ):
         passed = validation.sort_outcomes((task for task, _ in jobs), done)
-    records = [record for outcomes in passed.values() for _, record in outcomes]
-    announce([Finding(*notice) for record in records for notice in record.get("notices", ())], False)
+    announce([notice for outcomes in passed.values() for _, record in outcomes for notice in notices_in(record)], False)
     if problems := validation.all_problems(tolerate_failures=False):
         raise SubmissionError(problems)
-    return {task: validation.rules[task].case_count(found) for task, found in validation.entered.items()}
+    return {
+        task: len(validation.rules[task].cases if ALL_CASES in assignment.cases else assignment.cases)
+        for task, assignment in validation.entered.items()
+    }

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from scanjudge.contract.rules import distinct
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, raise_if_machine_fault
 from scanjudge.core.limits import Limits
 from scanjudge.io.archive import list_inner_zip, list_zip
@@ -16,7 +17,6 @@ from scanjudge.io.ids import tails
 from scanjudge.io.images import with_data_file
 from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
 from scanjudge.io.source import Source, user_id
-from scanjudge.tasks.rules import distinct
 
 _REFERENCE_FOLDERS = {"ground_truth", "ground-truth"}
 
@@ -176,7 +176,9 @@ def _without_extras(files: list[Source], found: Submission) -> list[Source]:
     files = [file for file in files if not any(map(is_litter, file.name.split("/")))]
     kept = [file for file in files if _REFERENCE_FOLDERS.isdisjoint(file.name.lower().split("/")[:-1])]
     if len(kept) < len(files):
-        found.notices.append(Finding("", f"{count(len(files) - len(kept), 'file')} in a ground-truth folder ignored"))
+        found.notices.append(
+            Finding.general(f"{count(len(files) - len(kept), 'file')} in a ground-truth folder ignored")
+        )
     return sorted(kept, key=lambda file: file.name)
 
 

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from scanjudge.contract.rules import Assignment, Claim, Rules
 from scanjudge.core.errors import BadFileError, Finding, LimitError, SubmissionError, count, excerpt
 from scanjudge.core.limits import Limits
+from scanjudge.engine.measure import verification
 from scanjudge.execution.jobs import Job, Outcome
 from scanjudge.io.names import split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.submission.discover import Submission
-from scanjudge.tasks.rules import Assignment, Claim, ImageRules, Rules, duplicate
 
 _OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
 
 def wanted_by(rules: Sequence[Rules]) -> Callable[[str], bool]:
-    return lambda name: any(task.could_take(name) or task.claims(name) for task in rules)
+    return lambda name: any(task.place.could_take(name, task) or task.claims(name) for task in rules)
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Validation:
             raise SubmissionError(problems, self.hide_cases)
 
     def verifications(self, task: str, limits: Limits) -> list[Job[Any]]:
-        return [self.rules[task].verification(case, files, limits) for case, files in self.entered[task].cases.items()]
+        return [verification(self.rules[task], case, files, limits) for case, files in self.entered[task].cases.items()]
 
     def sort_outcomes(self, tasks: Iterable[str], outcomes: Iterable[tuple[Job[Any], Outcome]]) -> dict[str, list[Any]]:
         """Record the refusals among `outcomes`, whose tasks are listed alike. Returns the rest, by task."""
@@ -66,7 +66,7 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
     validation = Validation({task.id: task for task in rules}, {}, [], list(submission.notices), hide_cases)
     routed, strays = _route(rules, submission.files, validation.problems)
     if not any(routed.values()) and not validation.problems:
-        raise SubmissionError([_nothing_found(rules, strays)], hide_cases)
+        raise SubmissionError([_nothing_found(rules, strays, submission.notices)], hide_cases)
     if unknown := [file.name for file in strays if split_name(file.name)[1] or split_unread(file.name)[1]]:
         cause = f"{count(len(unknown), 'file')} matched no case and went unscored"
         validation.notices.append(Finding("", cause, excerpt(unknown)))
@@ -79,16 +79,10 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
                     Finding("", f"no file was found for task {task.id}", _example(task), task.instructions()[0])
                 )
             continue
-        taken = task.without_extras(routed[task.id], limits)
-        assignment = validation.entered[task.id] = task.assign(taken)
-        if isinstance(task, ImageRules) and not any(task.case_names()):
-            assignment.problems += _namesakes_across_zips(taken)
-        if extras := sorted(file.name for file in set(routed[task.id]).difference(taken)):
-            cause = f"{count(len(extras), 'file')} went unscored, being a copy or no valid prediction"
-            assignment.notices.append(Finding("", cause, excerpt(extras)))
+        assignment = validation.entered[task.id] = task.place.assign(routed[task.id], task, limits)
         for case, files in list(assignment.cases.items()):
             try:
-                task.inspect(case, files, limits)
+                task.reader.inspect(files, task.expected(case, limits))
             except BadFileError as error:
                 past_limit |= isinstance(error, LimitError)
                 assignment.fail(case, [error.about(files[0].name)])
@@ -97,22 +91,17 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
     return validation
 
 
-def _namesakes_across_zips(files: Sequence[Source]) -> list[Finding]:
-    """A set without cases takes any names, but two runs of it must not be scored as one."""
-    by_stem = defaultdict[str, dict[str, Source]](dict)
-    for file in files:
-        zip_name = file.name.lower().rpartition(".zip/")[0]
-        by_stem[split_name(file.name)[0]][zip_name] = file
-    return [duplicate(stem, list(by_zip.values())) for stem, by_zip in by_stem.items() if len(by_zip) > 1]
-
-
 def _route(
     rules: Sequence[Rules], files: Sequence[Source], problems: list[Finding]
 ) -> tuple[dict[str, list[Source]], list[Source]]:
     routed: dict[str, list[Source]] = {task.id: [] for task in rules}
     strays = []
     for file in files:
-        claims = {task.id: claim for task in rules if (claim := task.claims(file.name)) or task.could_take(file.name)}
+        claims = {
+            task.id: claim
+            for task in rules
+            if (claim := task.claims(file.name)) or task.place.could_take(file.name, task)
+        }
         folders = file.name.casefold().split("/")[:-1]
         by_folder = [task for folder in folders for task in claims if task.casefold() == folder][-1:]
         if not by_folder and not set(folders).isdisjoint(task.id.casefold() for task in rules):
@@ -130,14 +119,17 @@ def _route(
 
 
 def _example(task: Rules) -> str:
-    name = task.example_name()
+    name = task.place.example_name(task)
     return f"a name that would match is {name}" if name else ""
 
 
-def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source]) -> Finding:
+def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source], ignored: Sequence[Finding]) -> Finding:
     found = f"found {excerpt(file.name for file in strays[:50])}" if strays else ""
     if any(file.name.lower().endswith(_OTHER_ARCHIVES) for file in strays):
         cause = "no predictions were found, only an archive that is not a zip or lies inside two"
         return Finding("", cause, found, "Put the files themselves in one .zip.")
+    if ignored:
+        cause = "no predictions were found outside a folder named `ground_truth`, which is ignored"
+        return Finding.general(cause, found, "Rename that folder if it holds your predictions.")
     detail = "; ".join(filter(None, (_example(rules[0]), found)))
     return Finding("", "no predictions were found", detail, rules[0].instructions()[0])

@@ -15,12 +15,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from scanjudge.kinds.segmentation.metric_records.distances import PenaltySettings
+from scanjudge.kinds.segmentation.metric_records.lesion_wise import LesionSettings, LesionSpec, lesion_counts
+from scanjudge.metrics.geometry.masks import LabelMap
 from scanjudge.metrics.instances import LesionMatches, ObjectPairs, grouped
-from scanjudge.metrics.masks import LabelMap
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.plugins import Pair, segmentation_metric
-from scanjudge.tasks.segmentation.metrics.distances import PenaltySettings
-from scanjudge.tasks.segmentation.metrics.lesion_wise import LesionSettings, LesionSpec, lesion_counts
 
 REFERENCE, PREDICTION = 0, 1
 

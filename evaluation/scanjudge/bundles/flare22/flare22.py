@@ -6,11 +6,11 @@ from functools import partial
 
 from pydantic import Field
 
-from scanjudge.metrics.masks import Mask
+from scanjudge.kinds.segmentation.metric_records import distances
+from scanjudge.metrics.geometry.masks import Mask
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import SurfaceDistances
 from scanjudge.plugins import Pair, Settings, segmentation_metric
-from scanjudge.tasks.segmentation.metrics import distances
 
 LEAST_DICE = 0.2
 _share = partial(segmentation_metric, higher_is_better=True, best=1.0, worst=0.0)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from scanjudge.kinds.segmentation.metric_records import distances, objects, voxels
 from scanjudge.plugins import LEFT_OUT, Metric, Pair, segmentation_metric
-from scanjudge.tasks.segmentation.metrics import distances, objects, voxels
 
 DETECTION_IOU = 0.25
 
@@ -19,7 +19,7 @@ def _over_present_classes(general: Metric) -> Metric:
             return general(pair, *settings)
         return LEFT_OUT if any(side.values.any() for side in pair.maps.runs) else 0.0
 
-    return replace(general, name=f"topcow_{general.name}", compute=compute)
+    return replace(general, name=f"topcow_{general.name}", measure=compute)
 
 
 DICE = _over_present_classes(voxels.dice)

@@ -28,7 +28,6 @@ def check(
     if location is None or not location.exists():
         raise UsageError("Name an existing folder or zip to check, as --input.")
     limits = Limits(max_voxels, max_files, max_bytes, max_depth)
-    for task, cases in scanjudge.check(
-        location, manifest, workers=workers, follow_links=follow_links, limits=limits
-    ).items():
+    accepted = scanjudge.check(location, manifest, workers=workers, follow_links=follow_links, limits=limits)
+    for task, cases in accepted.items():
         print(f"{task}: {count(cases, 'case')} acceptable")

@@ -11,7 +11,7 @@ from scanjudge.cli.options import option
 from scanjudge.cli.tables import print_scores
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
-from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.limits import DEFAULT_LIMITS
 
 
 def _intensity(text: str) -> str | list[float]:
@@ -52,23 +52,7 @@ def compare(
     max_depth: shared.MaxDepth = DEFAULT_LIMITS.max_depth,
 ) -> None:
     """Score a folder of generated volumes against a folder of real ones, and write a report."""
-    result = scanjudge.compare(
-        real,
-        generated,
-        output=output,
-        training=training,
-        intensity=_intensity(intensity),
-        metric=metric,
-        backbone=backbone,
-        features=features,
-        weights=weights,
-        offline=offline,
-        cache=cache,
-        workers=workers,
-        device=device,
-        batch_size=batch_size,
-        scheduler=scheduler,
-        limits=Limits(max_voxels, max_files, max_bytes, max_depth),
-    )
-    print_scores(result)
+    keywords = shared.as_keywords(locals())
+    keywords["intensity"] = _intensity(intensity)
+    print_scores(scanjudge.compare(**keywords))
     log.info("Wrote %s and %s", output / "metrics.json", output / "report.html")

@@ -8,7 +8,7 @@ from scanjudge.cli import options as shared
 from scanjudge.cli.options import option
 from scanjudge.cli.tables import print_scores
 from scanjudge.core.console import log
-from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.limits import DEFAULT_LIMITS
 
 
 def evaluate(
@@ -48,34 +48,11 @@ def evaluate(
     max_depth: shared.MaxDepth = DEFAULT_LIMITS.max_depth,
 ) -> None:
     """Score a submission and write metrics.json."""
+    keywords = shared.as_keywords(locals())
     from scanjudge.platforms import get_platform
 
-    result = scanjudge.evaluate(
-        input,
-        ground_truth,
-        output=output or get_platform(platform).output,
-        benchmark=benchmark,
-        layout=layout,
-        split=split,
-        platform=platform,
-        on_missing=on_missing,
-        hide_cases=hide_cases,
-        weights=weights,
-        offline=offline,
-        cache=cache,
-        workers=workers,
-        device=device,
-        batch_size=batch_size,
-        scheduler=scheduler,
-        report=report,
-        details=details,
-        features=features,
-        spread=spread,
-        per_case=per_case,
-        follow_links=follow_links,
-        limits=Limits(max_voxels, max_files, max_bytes, max_depth),
-    )
-    print_scores(result)
+    keywords["output"] = output or get_platform(platform).output
+    print_scores(scanjudge.evaluate(**keywords))
 
 
 def demo(
@@ -87,11 +64,12 @@ def demo(
 ) -> None:
     """Score the synthetic example challenge, and write its report."""
     from scanjudge import example
-    from scanjudge.core.extras import has_extra
-    from scanjudge.tasks.challenge import define, task_folders
+    from scanjudge.contract.offers import Preparing
+    from scanjudge.core.extras import has_extra, how_to_install
+    from scanjudge.engine.load import define, task_folders
 
-    offered = [define(folder).kind for folder in task_folders(example.GROUND_TRUTH)]
-    lacking = [kind for kind in offered if not all(map(has_extra, kind.extras))]
+    offered = [define(folder)[0] for folder in task_folders(example.GROUND_TRUTH)]
+    lacking = [kind for kind in offered if not all(map(has_extra, kind.offer(Preparing).pip_extras))]
     kinds = [kind.name for kind in offered if kind not in lacking]
     result = scanjudge.evaluate(
         example.SUBMISSION,
@@ -107,5 +85,4 @@ def demo(
     print_scores(result)
     log.info("Wrote %s and %s", output / "metrics.json", output / "report.html")
     for kind in lacking:
-        extras = ",".join(kind.extras)
-        log.warning('%s was left out. For it, run `pip install ".[%s]"` in the scanjudge folder.', kind.title, extras)
+        log.warning("%s was left out. For it, %s.", kind.title, how_to_install(*kind.offer(Preparing).pip_extras))

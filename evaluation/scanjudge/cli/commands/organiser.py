@@ -9,7 +9,7 @@ import scanjudge
 from scanjudge.cli import options as shared
 from scanjudge.cli.options import option
 from scanjudge.core.console import print_table
-from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.limits import DEFAULT_LIMITS
 
 
 def init(
@@ -40,19 +40,11 @@ def prepare(
     max_voxels: shared.MaxVoxels = DEFAULT_LIMITS.max_voxels,
 ) -> None:
     """Check the ground truth, fetch weights and store the references' features."""
+    keywords = shared.as_keywords(locals())
     from scanjudge.platforms import get_platform
 
-    scanjudge.prepare(
-        get_platform("files").locate(None, ground_truth)[1],
-        weights=weights,
-        offline=offline,
-        cache=cache,
-        workers=workers,
-        device=device,
-        batch_size=batch_size,
-        scheduler=scheduler,
-        limits=Limits(max_voxels),
-    )
+    keywords["ground_truth"] = get_platform("files").locate(None, ground_truth)[1]
+    scanjudge.prepare(**keywords)
     print("The ground truth is ready.")
 
 

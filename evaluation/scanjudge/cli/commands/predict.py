@@ -1,10 +1,11 @@
 """`predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import scanjudge
 from scanjudge.cli import options as shared
 from scanjudge.cli.options import option
 from scanjudge.cli.tables import print_scores
@@ -31,25 +32,6 @@ def predict(
     report: shared.Report = False,
 ) -> None:
     """Run a predictor.py on a benchmark and score it. This runs the model's code: it is not a sandbox."""
-    from scanjudge.inference.run import predict as run
-
-    result = run(
-        model,
-        benchmark,
-        data_root,
-        output,
-        revision=revision,
-        templates=layout,
-        split=split,
-        dataset=dataset or (),
-        seed=seed,
-        timeout_s=timeout,
-        load_timeout_s=load_timeout,
-        batch_size=batch_size,
-        on_missing=on_missing,
-        score=score,
-        workers=workers,
-        report=report,
-    )
-    if result:
+    keywords: dict[str, Any] = locals() | {"dataset": dataset or ()}
+    if result := scanjudge.predict(**keywords):
         print_scores(result)

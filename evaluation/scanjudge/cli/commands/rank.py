@@ -12,7 +12,6 @@ from scanjudge.core.errors import UsageError
 
 
 def rank(
-    context: typer.Context,
     results: Annotated[list[Path], typer.Argument(help="Result folders; an entry is named after its folder.")],
     metric: Annotated[
         list[str] | None,
@@ -20,9 +19,13 @@ def rank(
     ] = None,
     output: Annotated[Path | None, option("output", "Where ranking.json, .csv and .html go.", readable=False)] = None,
     method: Annotated[
-        str,
-        option("method", "aggregate-then-rank, rank-then-aggregate, test-then-rank, pooled-ranks or normalised-sum."),
-    ] = "aggregate-then-rank",
+        str | None,
+        option(
+            "method",
+            "aggregate-then-rank, rank-then-aggregate, test-then-rank, pooled-ranks or normalised-sum. "
+            "Default: the task's `ranking`, or else the first.",
+        ),
+    ] = None,
     tie_break: Annotated[list[str] | None, option("tie-break", "A key that decides between tied entries.")] = None,
     within: Annotated[str | None, option("within", "Rank within each group of this column of groups.csv.")] = None,
     alpha: Annotated[float, option("alpha", "Significance level of each one-sided test.")] = 0.05,
@@ -37,14 +40,11 @@ def rank(
     ] = None,
 ) -> None:
     """Rank several results, with the uncertainty of the ranking."""
-    from scanjudge.ranking.choice import DEFAULT_METHOD
-
-    source = context.get_parameter_source("method")
     ranking = scanjudge.rank(
         results,
         _weighted(metric) if metric else None,
         output=output,
-        method=DEFAULT_METHOD if source and source.name == "DEFAULT" else method,
+        method=method,
         tie_break=tie_break or (),
         within=within,
         alpha=alpha,
@@ -52,15 +52,15 @@ def rank(
         resamples=resamples,
         seed=seed,
         baseline=baseline,
-        exclude_datasets=exclude_dataset or (),
+        exclude_dataset=exclude_dataset or (),
     )
     rows = [
         (
             str(e["rank"]),
             e["name"],
             f"{e['score']:.4f}",
-            "{} to {}".format(*e["rank_interval"]),
-            f"{e['chance_first']:.0%}",
+            "{} to {}".format(*e["rank_interval"]) if e["rank_interval"] else "too few cases",
+            "" if e["chance_first"] is None else f"{e['chance_first']:.0%}",
         )
         for e in ranking["entries"]
     ]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import nn
 
+from scanjudge.core.batching import with_halving
 from scanjudge.core.errors import ScanjudgeError
 from scanjudge.core.types import Array
 from scanjudge.features.batches import Step
@@ -19,23 +22,25 @@ def open_device(name: str) -> torch.device:
     return device
 
 
-def torch_step(module: nn.Module, device_name: str) -> Step:
-    """When memory runs out, batches are halved from then on. The module gets copies, which it may change."""
-    device, most = open_device(device_name), 1 << 30
-    module = module.eval().to(device)
+@dataclass
+class _Runner:
+    module: nn.Module
+    device: torch.device
+    batch_size: int = 1 << 30
+
+    def __call__(self, batch: Array) -> Array:
+        try:
+            return with_halving(self, lambda: self._run(batch), len(batch))
+        except torch.OutOfMemoryError:
+            raise ScanjudgeError("The GPU has too little memory even for one image. Use --device cpu.") from None
 
     @torch.inference_mode()
-    def run(batch: Array) -> Array:
-        nonlocal most
-        while True:
-            try:
-                pieces = torch.from_numpy(batch).split(most)
-                return np.concatenate([module(piece.to(device, copy=True)).cpu().numpy() for piece in pieces])
-            except torch.OutOfMemoryError:
-                if min(most, len(batch)) == 1:
-                    raise ScanjudgeError(
-                        "The GPU has too little memory even for one image. Use --device cpu."
-                    ) from None
-                most = min(most, len(batch)) // 2
+    def _run(self, batch: Array) -> Array:
+        pieces = torch.from_numpy(batch).split(self.batch_size)
+        return np.concatenate([self.module(piece.to(self.device, copy=True)).cpu().numpy() for piece in pieces])
 
-    return Step(run, on_gpu=device.type == "cuda")
+
+def torch_step(module: nn.Module, device_name: str) -> Step:
+    """The module gets copies, which it may change."""
+    device = open_device(device_name)
+    return Step(_Runner(module.eval().to(device), device), on_gpu=device.type == "cuda")

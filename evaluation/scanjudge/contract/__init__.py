@@ -1,0 +1,1 @@
+"""All that a kind of task is written with. `scanjudge.plugins` exports it."""

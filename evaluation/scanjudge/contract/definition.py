@@ -1,0 +1,234 @@
+"""A task before it is loaded: its settings as they were given, and the metrics that it may choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from scanjudge.contract.inputs import PREDICTION, Inputs, reference_inputs
+from scanjudge.contract.metric import Metric
+from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.reader import Files
+from scanjudge.contract.rules import Rules
+from scanjudge.contract.selection import PER_REGION, Selection
+from scanjudge.contract.task import Task
+from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.limits import Limits
+from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
+from scanjudge.execution.plugin_code import Plugin
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import Layout, side_folder_of
+from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames
+from scanjudge.io.images import read_header
+from scanjudge.io.names import split_name
+from scanjudge.io.placement import ReferenceGrid, reference_notices
+
+Spec = TypeVar("Spec", bound=CommonSpec)
+Truth = TypeVar("Truth")
+References = dict[str, dict[str, Files]]  # case -> role -> files
+
+
+class _RegionMetrics(Settings):
+    metrics: MetricNames
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Without `metrics` in its settings, a task has its kind's usual ones, and those that its plug-in files add."""
+
+    folder: TaskFolder
+    kind: str
+    spec_class: type[CommonSpec]
+    available: Mapping[str, Metric]
+    kind_metrics: Sequence[str]  # the kind's
+    added_metrics: Sequence[str]
+    plugins: tuple[Plugin, ...]
+
+    @property
+    def inferred(self) -> bool:
+        return not self.folder.info.kind
+
+    @cached_property
+    def _settings_classes(self) -> list[type[Settings]]:
+        classes = list(dict.fromkeys(metric.settings for metric in self.available.values() if metric.settings))
+        names = {name for settings in classes for name in settings.model_fields}
+        if taken := sorted(names.intersection(self.spec_class.model_fields)):
+            raise ChallengeError(f"A metric's setting is called {taken[0]}, which {SPEC_FILE} already uses; rename it.")
+        return classes
+
+    @cached_property
+    def _metric_keys(self) -> list[str]:
+        return [name for settings in self._settings_classes for name in settings.model_fields]
+
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        return self.folder.files.spec([self.spec_class, *self._settings_classes]) | self.folder.overrides
+
+    @property
+    def _where(self) -> str:
+        return f"{SPEC_FILE} of task {self.folder.id}"
+
+    def spec(self, model: type[Spec], **defaults: object) -> Spec:
+        """The settings that belong to the kind rather than to one of its metrics."""
+        others = [*self._metric_keys, PER_REGION] if self._metric_keys else []
+        of_kind = {name: value for name, value in self._given.items() if name not in others}
+        return validated(model, defaults | of_kind, self._where, also_known=others)
+
+    def task(
+        self,
+        spec: Spec,
+        inputs: Inputs,
+        truth: Truth,
+        *,
+        parts: Sequence[str] = (),
+        metrics: Sequence[str] | None = None,
+        cases: Sequence[str] | None = None,
+    ) -> Task[Spec, Truth]:
+        """Finds the inputs' files, and reads their grids. `replace` then changes whatever the kind knows better.
+
+        `parts` have keys of their own. `metrics` replace the settings' list, and `cases` those of the first input.
+        """
+        added = [] if "metrics" in self._given else self.added_metrics
+        if added:
+            spec = spec.model_copy(update={"metrics": [*(spec.metrics or self.kind_metrics), *added]})
+        listed = spec.metrics or self.kind_metrics
+        selection = self.select(listed if metrics is None else [*metrics, *added], parts)
+        folder = _with_places(self.folder, inputs)
+        references = _find_references(folder, inputs)
+        folder.require_cases(len(references if cases is None else cases))
+        prediction = inputs[PREDICTION]
+        public: dict[str, Any] = {"cases": list(references if cases is None else cases)}
+        notices: list[Finding] = []
+        first, *others = reference_inputs(inputs).values()
+        if first.reader.on_grid:
+            public, notices = _read_grids(references, folder.limits)
+        elif any(declared.reader.on_grid for declared in (prediction, *others)):
+            raise ChallengeError(f"The kind {self.kind} reads images on a grid, so its first input must be one too.")
+        rules = Rules(
+            id=folder.id,
+            kind=self.kind,
+            required=folder.info.required,
+            reader=prediction.reader,
+            place=prediction.place,
+            **spec.model_dump(include={"on_missing", "hide_cases", "output_socket"}),
+            **public,
+        )
+        _require_worst_values(rules, selection.metrics)
+        return Task(
+            folder=folder,
+            spec=spec,
+            selection=selection,
+            keys=selection.keys(parts),
+            inputs=inputs,
+            references=references,
+            rules=rules,
+            truth=truth,
+            notices=notices,
+        )
+
+    def select(self, names: Sequence[str], parts: Collection[str] = ()) -> Selection:
+        """The metrics of these names with their settings, for a task with these regions."""
+        per_region = self._per_region(parts)
+        lists = {
+            part: validated(_RegionMetrics, {"metrics": given["metrics"]}, self._where).metrics
+            for part, given in per_region.items()
+            if "metrics" in given
+        }
+        part_metrics = {part: lists.get(part, list(names)) for part in parts} if lists else {}
+        in_use = {
+            metric.name: metric for listed in part_metrics.values() or [names] for metric in self._metrics(listed)
+        }
+        by_part = {part: self._settings(given, parts) for part, given in per_region.items()}
+        return Selection(tuple(in_use.values()), part_metrics, self._settings({}, parts), by_part)
+
+    def _metrics(self, names: Sequence[str]) -> list[Metric]:
+        for n, name in enumerate(names):
+            if name not in self.available:
+                raise ChallengeError(
+                    f"{self._where} is invalid: metrics.{n}: {name!r} is no metric"
+                    f"{did_you_mean(name, self.available)}. There are: {excerpt(self.available, 60)}."
+                )
+        if len(set(names)) < len(names):
+            raise ChallengeError(f"{self._where} is invalid: metrics lists a metric twice.")
+        return [self.available[name] for name in names]
+
+    def _settings(self, overrides: Mapping[str, Any], parts: Collection[str]) -> dict[type[Settings], Settings]:
+        given = merged(self._given, overrides, self._settings_classes)
+        given |= {name: respelt(given[name], parts) for name in self._metric_keys if isinstance(given.get(name), dict)}
+        return {
+            settings: validated(settings, {k: v for k, v in given.items() if k in settings.model_fields}, self._where)
+            for settings in self._settings_classes
+        }
+
+    def _per_region(self, parts: Collection[str]) -> dict[str, dict[str, Any]]:
+        given = self._given.get(PER_REGION) or {}
+        if not isinstance(given, dict) or not all(isinstance(block, dict) for block in given.values()):
+            raise ChallengeError(
+                f"{self._where} is invalid: {PER_REGION} should give settings for each region by name."
+            )
+        try:
+            by_part = {part: plain_keys(block) for part, block in respelt(given, parts).items()}
+        except ValueError as error:
+            raise ChallengeError(f"{self._where} is invalid: {PER_REGION}: {error}.") from None
+        for part, block in by_part.items():
+            if part not in parts:
+                fault = f"{part!r} is no region{did_you_mean(part, parts)}"
+            elif unknown := [name for name in block if name not in (*self._metric_keys, "metrics")]:
+                fault = f"{unknown[0]!r} is no metric's setting{did_you_mean(unknown[0], self._metric_keys)}"
+            else:
+                continue
+            raise ChallengeError(f"{self._where} is invalid: {PER_REGION}: {fault}.")
+        return by_part
+
+
+def _with_places(folder: TaskFolder, inputs: Inputs) -> TaskFolder:
+    """The first input's template is the layout unless one is stated, and the others' files are no cases."""
+    places = [declared.place for declared in reference_inputs(inputs).values()]
+    templates = [place.template for place in places if isinstance(place, PerCase) and place.holds_images]
+    if templates and places[0].holds_images:
+        first = templates.pop(0)
+        if first != PerCase().template and not (folder.layout or folder.info.layout):
+            folder = replace(folder, layout=Layout((), first))
+    reserved = tuple(template for template in templates if not side_folder_of(template))
+    return replace(folder, reserved=reserved) if reserved else folder
+
+
+def _find_references(folder: TaskFolder, inputs: Inputs) -> References:
+    references: References = {}
+    for position, (role, declared) in enumerate(reference_inputs(inputs).items()):
+        for case, files in declared.place.find(folder, list(references) if position else None).items():
+            references.setdefault(case, {})[role] = files
+    return references
+
+
+def _read_grids(references: References, limits: Limits) -> tuple[dict[str, Any], list[Finding]]:
+    """The fields of `Rules` that the first input's headers give, and notices about those headers."""
+    grids, other_grids, aliases, notices = {}, {}, {}, []
+    for case, by_role in references.items():
+        (file, *_), *_ = by_role.values()
+        with blame_ground_truth(file.name):
+            header = read_header(file, limits)
+            reference = ReferenceGrid.of(header)
+        grids[case] = reference.grid
+        if reference.other_grids:
+            other_grids[case] = reference.other_grids
+        if (stem := split_name(file.name)[0]) != case:
+            aliases[stem] = case
+        notices += reference_notices(file.name, header)
+    has_aliases = len(aliases) == len(references)
+    return {"cases": grids, "other_grids": other_grids, "aliases": aliases if has_aliases else {}}, notices
+
+
+def _require_worst_values(rules: Rules, metrics: Sequence[Metric]) -> None:
+    if rules.on_missing != "worst":
+        return
+    for metric in metrics:
+        if not metric.whole_set and metric.worst is None:
+            raise ChallengeError(f"on_missing is worst, but the metric {metric.name} declares no worst value.")
+        if metric.whole_set and metric.measure and not rules.reader.has_empty:
+            raise ChallengeError(
+                f"on_missing is worst, but the metric {metric.name} has `reduce`, and its kind has no empty prediction "
+                "to stand in for a failed case. Give the kind `empty`, or set `on_missing: reject`."
+            )

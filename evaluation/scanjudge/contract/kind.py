@@ -1,0 +1,69 @@
+"""A kind of task is one record: its inputs, what its metrics are given, and those metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args
+
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.evidence import Evidence
+from scanjudge.contract.inputs import Case, Inputs, WholeCase
+from scanjudge.contract.metric import Metric
+from scanjudge.contract.offers import Offer
+from scanjudge.contract.task import AnyScoring, AnyTask, Gathered
+from scanjudge.core.types import Record
+from scanjudge.ground_truth.task_files import CommonSpec
+from scanjudge.results.cases import WHOLE
+from scanjudge.results.entries import Entry
+
+Wanted = TypeVar("Wanted", bound=Offer)
+Subjects = Iterable[tuple[str, object]]  # each part's name, or `WHOLE`, with what the metrics are given
+
+
+def whole_case(case: Case, spec: CommonSpec) -> Subjects:
+    return [(WHOLE, WholeCase(case))]
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """For a kind whose metrics reduce arrays that they share, which its `gather` puts into the evidence."""
+
+    restore: Callable[[Entry, str], Evidence]  # that evidence again, from a stored result and the task's id
+    # With `keep`, no metric measures a single case: it gives what `gather` needs of each, as that case's facts.
+    keep: Callable[[Case, Any], Record] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """It has `inputs` or, if they depend on the ground truth, a `load` that hands them to `Definition.task`."""
+
+    name: str  # as `kind` has it in task.yaml
+    metrics: Sequence[Metric]
+    title: str = ""
+    spec: type[CommonSpec] = CommonSpec
+    inputs: Inputs | Callable[[Any], Inputs] | None = None  # or a function of the settings
+    load: Callable[[Definition], AnyTask] | None = None
+    subjects: Callable[[Case, Any], Subjects] = whole_case
+    gather: Callable[[AnyScoring, Gathered], None] = lambda scoring, gathered: None
+    sharing: Sharing | None = None
+    offers: Sequence[Offer] = ()
+
+    def __post_init__(self) -> None:
+        if (self.inputs is None) == (self.load is None):
+            raise ValueError(f"the kind {self.name} needs either `inputs` or `load`")
+
+    @property
+    def has_worst_values(self) -> bool:
+        """Whether its settings allow `on_missing: worst`."""
+        return "worst" in get_args(self.spec.model_fields["on_missing"].annotation)
+
+    def task(self, definition: Definition) -> AnyTask:
+        if self.load:
+            return self.load(definition)
+        assert self.inputs is not None
+        spec = definition.spec(self.spec)
+        return definition.task(spec, self.inputs(spec) if callable(self.inputs) else self.inputs, None)
+
+    def offer(self, wanted: type[Wanted]) -> Wanted:
+        return next((offer for offer in self.offers if isinstance(offer, wanted)), None) or wanted()

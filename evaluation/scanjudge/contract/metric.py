@@ -1,0 +1,173 @@
+"""A metric is one record: it measures a case, and reduces the measurements under weights.
+
+The schema, keys, starter file, report, ranking and docs' table derive from it.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+from scanjudge.contract.evidence import Evidence, Reduction, Scores
+from scanjudge.contract.reductions import Pooled, UnusableValueError, as_number, as_term, mean
+from scanjudge.core.errors import (
+    BadFileError,
+    Finding,
+    GroundTruthError,
+    PluginError,
+    ScanjudgeError,
+    blame_plugin,
+)
+from scanjudge.core.schema import Settings
+from scanjudge.core.types import Array
+from scanjudge.results.keys import FAILED, WEIGHTED, Key, MetricFacts
+
+
+class LeftOut(Enum):
+    LEFT_OUT = "left out"
+
+
+LEFT_OUT = LeftOut.LEFT_OUT  # returned for a case that does not count; None would hide a forgotten `return`
+THE_SET = "the whole set"
+
+
+class UndefinedScoreError(ScanjudgeError):
+    """A metric has no value on these cases."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """`measure`, `counts` and a callable `worst` get the kind's subject, such as a `Pair`, then any `settings`.
+
+    `measure` gives a number for the default `reduce`, and a tuple for any other. `reduce` gets those `Measurements`
+    or, without `measure`, the evidence that the kind's metrics share; then the weights and the settings.
+    """
+
+    name: str  # as `metrics` lists it in eval_spec.yaml
+    key: str  # as metrics.json has it
+    higher_is_better: bool
+    measure: Callable[..., Any] | None = None
+    reduce: Reduction = mean
+    kind: str = ""  # the kind of task that a plug-in's metric is for
+    unit: str = ""
+    best: float | None = None  # this and a number as `worst` also bound the intervals
+    worst: float | Callable[..., float] | None = None  # what a failed case gets under `on_missing: worst`
+    description: str = ""
+    settings: type[Settings] | None = None  # its fields are keys of eval_spec.yaml; metrics may share a class
+    counts: Callable[..., Mapping[str, float]] | None = None  # further values for the details, such as lesions found
+    resamples: int = 1000  # fewer for a metric that is costly to recompute
+    centred: bool = False  # repeated cases bias it, so its resamples are moved onto its score
+    caveat: str = ""  # shown wherever the metric has an interval or a rank
+    plugin: str = ""  # this and `found_in` are filled in by the registry
+    found_in: str = ""  # `module:attribute` of the metric or of its kind
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z_][a-z0-9_]*", self.name) or self.name in (FAILED, WEIGHTED):
+            raise ValueError(f"{self.name!r} cannot name a metric; use lower-case letters, digits and underscores")
+        if not re.fullmatch(r"\w[\w@+-]*", self.key):
+            raise ValueError(f"{self.key!r} cannot be a key; use letters, digits and underscores")
+        best, worst = self.best, self.facts.worst
+        if best is not None and worst is not None and (best > worst) != self.higher_is_better:
+            raise ValueError(f"{self.name}: best and worst contradict higher_is_better")
+
+    def __call__(self, *arguments: object) -> Any:
+        """A decorated function can still be called."""
+        assert self.measure
+        return self.measure(*arguments)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A worker looks the record up, since its functions may be lambdas, which cannot be pickled.
+        return _look_up, (self.found_in, self.name, self.plugin)
+
+    @property
+    def whole_set(self) -> bool:
+        """Whether it is anything but a mean of each case's number."""
+        return self.reduce is not mean
+
+    @property
+    def facts(self) -> MetricFacts:
+        worst = None if callable(self.worst) else self.worst
+        return MetricFacts(
+            self.key, self.unit, self.best, worst, self.whole_set, self.resamples, self.caveat, self.plugin
+        )
+
+    @property
+    def score_key(self) -> Key:
+        return Key(self.key, self.higher_is_better, self.name)
+
+    def value(self, case: str, subject: object, settings: Settings | None, failed: bool) -> Any:
+        """A finite number, a term for `reduce`, or `LEFT_OUT`. A failed case's subject has an empty prediction."""
+        function = self.worst if failed and not self.whole_set else self.measure
+        with self._blamed(case):
+            value = function(*self._arguments(subject, settings)) if callable(function) else function
+            if value is LEFT_OUT:
+                return value
+            return as_term(value) if self.whole_set else as_number(value)
+
+    def further_values(self, case: str, subject: object, settings: Settings | None) -> dict[str, float]:
+        if self.counts is None:
+            return {}
+        with self._blamed(case):
+            counts = self.counts(*self._arguments(subject, settings))
+            return {name: count if type(count) is int else as_number(count) for name, count in counts.items()}
+
+    def scores(self, evidence: Evidence, weights: Array, settings: Settings | None) -> Scores:
+        given = evidence.measurements(self.name) if self.measure or not self.whole_set else evidence.shared
+        with self._blamed(THE_SET):
+            return self.reduce(given, weights, settings)
+
+    def _arguments(self, subject: object, settings: Settings | None) -> tuple[object, ...]:
+        return (subject, settings) if self.settings else (subject,)
+
+    @contextmanager
+    def _blamed(self, case: str) -> Iterator[None]:
+        what = f"the metric {self.name} of {self.plugin}"
+        passing = (UnusableValueError, GroundTruthError, BadFileError)
+        try:
+            with blame_plugin(case, what, passing) if self.plugin else nullcontext():
+                yield
+        except UnusableValueError as error:
+            if not self.plugin:
+                raise UndefinedScoreError(f"{self.key} could not be computed, so nothing was scored.") from None
+            fault, value = error.args
+            raise PluginError(Finding(case, f"{what} {fault}", f"got {value!r:.100}")) from None
+
+
+def _look_up(found_in: str, name: str, plugin: str) -> Metric:
+    found = pkgutil.resolve_name(found_in)
+    record: Metric = found if isinstance(found, Metric) else next(m for m in found.metrics if m.name == name)
+    return replace(record, found_in=found_in, plugin=plugin)
+
+
+def metric(
+    kind: str,
+    *,
+    key: str,
+    higher_is_better: bool,
+    name: str | None = None,
+    reduce: Callable[[list[Any]], float] | None = None,
+    **facts: Any,
+) -> Callable[[Callable[..., Any]], Metric]:
+    """Makes a function a metric of that kind of task, named after it. `facts` are further fields of `Metric`.
+
+    With `reduce`, the function returns a tuple for each case, and `reduce` makes the score from a list of those.
+    """
+
+    def record(function: Callable[..., Any]) -> Metric:
+        summary = " ".join((function.__doc__ or "").strip().split("\n\n")[0].split())
+        return Metric(
+            name=(name or function.__name__).lower(),
+            key=key,
+            higher_is_better=higher_is_better,
+            kind=kind,
+            measure=function,
+            reduce=Pooled(reduce) if reduce else mean,
+            **{"description": summary, **facts},
+        )
+
+    return record

@@ -1,0 +1,135 @@
+"""What a kind may offer beside its scores. Each offer has a default, so a kind lists only those that it changes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scanjudge.contract.predicting import Scheduler
+from scanjudge.contract.task import AnyScoring, AnyTask, Context, Gathered
+from scanjudge.core.errors import Finding
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.results.entries import Entry
+from scanjudge.results.keys import Key
+
+Cell = str | float | None
+
+
+class Offer:
+    pass
+
+
+@dataclass(frozen=True)
+class Recognition(Offer):
+    """Asked where task.yaml names no kind."""
+
+    fits: Callable[[TaskFolder], bool] = lambda folder: False
+    is_case_file: Callable[[str], bool] = lambda name: False  # beside images, which always are
+
+
+@dataclass(frozen=True)
+class StarterLines:
+    """A kind's lines in the two files that `init` writes. Those on the metrics and their settings are added."""
+
+    spec: Sequence[str] = ()
+    task: Sequence[str] = ()
+    has_metrics: bool = False  # `spec` has the line on `metrics`
+
+
+def quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # JSON is YAML, and keeps any name as text
+
+
+@dataclass(frozen=True)
+class Starter(Offer):
+    lines: Callable[[AnyTask], StarterLines] = lambda task: StarterLines()
+
+
+@dataclass(frozen=True)
+class Audit(Offer):
+    """What `init`, `prepare` and the image's check do for the organiser."""
+
+    # Lazy predictions, whose scores the organiser is told. By default the empty one, or else the reference.
+    stand_ins: Sequence[str] | None = None
+    of_stand_in: Callable[[AnyScoring], list[Finding]] = lambda scoring: []  # what the first of those shows
+    of_references: Callable[[AnyTask, Context], list[Finding]] = lambda task, context: []
+    # Raises `ChallengeError` if the four decimals of metrics.json could not tell entries apart.
+    require_publishable: Callable[[AnyTask, Context], None] = lambda task, context: None
+    write_perfect: Callable[[AnyTask, Path], None] | None = None  # a submission; by default, copies of the references
+
+
+@dataclass(frozen=True)
+class Report(Offer):
+    section: Path | str = ""  # a Jinja file or text, given `task` and `pictures`
+    pictures: Callable[[AnyScoring, Gathered], Mapping[str, object]] = lambda scoring, gathered: {}
+    part_title: str = "part"  # what a key's part is: a region, a dataset
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What an image needs of a task, beside its task files and plug-ins."""
+
+    summary: str = ""  # for the image's list of contents
+    settings_files: Sequence[Path] = ()  # that anyone may read, such as a local model
+    companion_files: Sequence[Path] = ()  # hidden, and for references that are mounted later, such as prompts
+    prepared_files: Sequence[Path] = ()  # with any of these, an image can do without the task's other data
+    superseded_folders: Sequence[Path] = ()  # that only `prepare` reads, and whose store is up to date
+
+
+@dataclass(frozen=True)
+class Preparing(Offer):
+    """For a kind that runs networks. `prepare` stores what need not be computed for each submission."""
+
+    prepare: Callable[[AnyTask, Context], list[Finding]] = lambda task, context: []
+    shipment: Callable[[AnyTask], Shipment] = lambda task: Shipment()
+    pip_extras: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table that `rank` prints, shows and writes as `<name>.csv`."""
+
+    name: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Positive when the entry is better than the baseline."""
+
+    gain: float
+    interval: list[float] | None
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """One task of a ranking. `gain` is an entry's over the baseline, in a key that both have."""
+
+    task: str
+    entries: Sequence[Entry]  # the best first
+    baseline: Entry | None
+    excluded: Collection[str]  # the cases that the overall keys leave out
+    gain: Callable[[Entry, Key], Gain]
+
+
+@dataclass(frozen=True)
+class Additions:
+    tables: Sequence[Table] = ()
+    values: Mapping[str, Sequence[object]] = field(default_factory=dict)  # lists for ranking.json
+    notices: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Leaderboard(Offer):
+    additions: Callable[[Ranked], Additions] = lambda ranked: Additions()
+
+
+@dataclass(frozen=True)
+class Predicting(Offer):
+    """`scanjudge predict` needs it. `scheduler` is asked for late, so that it can import what it needs."""
+
+    scheduler: Callable[[], Scheduler] | None = None

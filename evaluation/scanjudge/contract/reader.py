@@ -1,0 +1,91 @@
+"""A reader takes one sort of content from a file, or refuses the file. `check` is `read` with the value thrown away."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from scanjudge.core.errors import Finding
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.io.grid import Grid
+from scanjudge.io.placement import ReferenceGrid
+from scanjudge.io.source import Source
+
+Files = tuple[Source, ...]
+Value = TypeVar("Value")
+
+
+class Public(BaseModel):
+    """A frozen value that the participants' manifest stores, so nothing in it may depend on the answers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a case before its files are read."""
+
+    case: str
+    limits: Limits = DEFAULT_LIMITS
+    grid: ReferenceGrid | None = None  # of its reference, if that is an image
+    cases: Sequence[str] = ()  # for a file that holds all cases
+    tolerant: bool = False  # some of those may fail, and take the worst values
+
+
+class Read(NamedTuple, Generic[Value]):
+    """A notice without a subject is about the case.
+
+    A value too large to hold may be a generator. It reads and refuses as it goes, and returns any further notices.
+    """
+
+    value: Value
+    notices: Sequence[Finding] = ()
+
+
+def read_to_end(value: object) -> None:
+    """A value that is a generator is only known to be sound at its end."""
+    if isinstance(value, Generator):
+        deque(value, maxlen=0)
+
+
+class Reader(Public, Generic[Value]):
+    """Its methods raise `BadFileError`. The engine knows whose file it is, and so whose fault."""
+
+    on_grid: ClassVar[bool] = False  # its files lie on the grid of the case's reference
+    reads_labels: ClassVar[bool] = False  # so a scan beside a reference cannot be mistaken for it
+    read_only: ClassVar[bool] = False  # metrics cannot change its values, and so need no copies of their own
+
+    def __class_getitem__(cls, value: object) -> type[Self]:
+        """The value's type is for the type checker. Pydantic would build a class for each, which slows start-up."""
+        return cls
+
+    def inspect(self, files: Files, expected: Expected) -> None:
+        """Check headers only, so that most faults are found at once. `read` must refuse the same."""
+
+    @abstractmethod
+    def read(self, files: Files, expected: Expected) -> Read[Value]: ...
+
+    @abstractmethod
+    def instructions(self, grids: Sequence[Grid]) -> list[str]:
+        """What each file must hold, as Markdown list items for the participants."""
+
+    @property
+    def has_empty(self) -> bool:
+        return type(self).empty is not Reader.empty
+
+    def empty(self, expected: Expected) -> Value | None:
+        """A prediction of nothing, which stands in for a failed case."""
+        return None
+
+    def digest(self, files: Files, value: Value) -> str:
+        """Stands for a reference: `rank` refuses results whose digests differ."""
+        return files[0].sha256()
+
+    def memory_bytes(self, expected: Expected) -> int:
+        """What reading and scoring one case adds to a worker's memory."""
+        return 1 << 26

@@ -1,0 +1,44 @@
+"""A reader for any other sort of file, such as landmarks in JSON: a function makes the value from its bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pydantic import Field
+
+from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.core.errors import BadFileError, blame_plugin
+from scanjudge.io.grid import Grid
+
+
+class Content(Reader[object]):
+    """`parse` raises `ValueError` to refuse a file. `nothing` is the prediction that stands in for a failed case.
+
+    A manifest brings no code, so it stores neither of them, and `check` has the names and sizes only.
+    """
+
+    parse: Callable[[bytes], object] = Field(bytes, exclude=True)
+    nothing: object = Field(None, exclude=True)
+    max_bytes: int = 1 << 31
+
+    def inspect(self, files: Files, expected: Expected) -> None:
+        if not 0 < files[0].size <= self.max_bytes:
+            raise BadFileError("file is empty or too large", f"{files[0].size} bytes, at most {self.max_bytes}")
+
+    def read(self, files: Files, expected: Expected) -> Read[object]:
+        data = files[0].read_bytes(self.max_bytes)
+        with blame_plugin(expected.case, f"the plug-in's {self.parse.__name__}()", passing=(BadFileError,)):
+            try:
+                return Read(self.parse(data))
+            except ValueError as error:
+                raise BadFileError("file cannot be read", str(error), "See the challenge's instructions.") from None
+
+    @property
+    def has_empty(self) -> bool:
+        return self.nothing is not None
+
+    def empty(self, expected: Expected) -> object:
+        return self.nothing
+
+    def instructions(self, grids: Sequence[Grid]) -> list[str]:
+        return []

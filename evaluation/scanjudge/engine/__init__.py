@@ -1,0 +1,1 @@
+"""Loads, measures, reduces and resamples a task of any kind."""

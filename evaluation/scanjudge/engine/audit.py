@@ -1,0 +1,72 @@
+"""What the organiser is told before any entry arrives: how lazy submissions would score."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from scanjudge.contract.inputs import EMPTY, Case
+from scanjudge.contract.offers import Audit
+from scanjudge.contract.reader import Files
+from scanjudge.contract.task import AnyTask, Context
+from scanjudge.core.errors import Finding, GroundTruthError, SubmissionError, excerpt
+from scanjudge.engine.load import LoadedTask
+from scanjudge.engine.score import gather
+from scanjudge.io.images import copy_image
+
+_IDENTICAL = "identical"  # the references themselves
+_TRIED_CASES = 5  # for any stand-in but the first, as those can be slow to score
+
+
+def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
+    """Reads every reference that is present. Raises for an unusable one, and warns of what is unwise."""
+    task, offer = loaded.task, loaded.kind.offer(Audit)
+    findings = offer.of_references(task, context)
+    usual = [EMPTY if task.rules.reader.has_empty else _IDENTICAL]
+    stand_ins = usual if offer.stand_ins is None else offer.stand_ins
+    for position, stand_in in enumerate(stand_ins if task.references else []):
+        names = _spread_out(list(task.references)) if position else list(task.references)
+        jobs = loaded.method.jobs([_stand_in(task, name, stand_in, context) for name in names])
+        try:
+            records = context.runner.records(jobs, f"Scoring an {stand_in} submission")
+        except SubmissionError as error:
+            raise GroundTruthError(error.problems[0]) from None
+        scoring, _, reducer = gather(loaded, context, {}, records)
+        scores = {metric.key: reducer.score(metric.score_key) for metric in task.metrics}
+        shown = excerpt((f"{key} {score:.4g}" for key, score in scores.items() if math.isfinite(score)), 12)
+        where = f", on {len(names)} of its cases" if len(names) < len(task.references) else ""
+        findings.append(Finding("", f"an {stand_in} submission would score {shown} in task {loaded.id}{where}"))
+        if not position:
+            findings += offer.of_stand_in(scoring)
+    offer.require_publishable(task, context)
+    return findings
+
+
+def write_perfect_submission(loaded: LoadedTask, target: Path) -> None:
+    """As a participant would send it. An organiser checks their image with it."""
+    target.mkdir(parents=True, exist_ok=True)
+    task = loaded.task
+    if write := loaded.kind.offer(Audit).write_perfect:
+        write(task, target)
+        return
+    for case in task.references:
+        file = _first_reference(task, case)[0]
+        if task.reference.place.holds_images:
+            copy_image(file, target, case)
+        else:
+            shutil.copyfile(file.path, target / (case + file.path.suffix))
+
+
+def _first_reference(task: AnyTask, case: str) -> Files:
+    return next(iter(task.references[case].values()))
+
+
+def _stand_in(task: AnyTask, name: str, stand_in: str, context: Context) -> Case:
+    return task.case(name, _first_reference(task, name) if stand_in == _IDENTICAL else (), context.limits, stand_in)
+
+
+def _spread_out(names: list[str]) -> list[str]:
+    return [names[n] for n in np.unique(np.linspace(0, len(names) - 1, _TRIED_CASES).round().astype(int))]

@@ -1,0 +1,247 @@
+"""Turns a ground-truth folder into tasks, each with its kind, its plug-ins and its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.kind import Kind
+from scanjudge.contract.metric import Metric
+from scanjudge.contract.offers import Preparing, Recognition, Shipment
+from scanjudge.contract.reductions import OfWholeSet
+from scanjudge.contract.rules import Rules
+from scanjudge.contract.selection import PER_REGION
+from scanjudge.contract.task import AnyTask, Context
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, excerpt
+from scanjudge.core.schema import did_you_mean, respelt, validated
+from scanjudge.engine.measure import Method
+from scanjudge.engine.registry import Registry
+from scanjudge.execution.plugin_code import Plugin
+from scanjudge.ground_truth.dataset import DATASET_FILE
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
+from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
+from scanjudge.ground_truth.rivals import require_one_reading
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
+from scanjudge.io.folders import children, find_file
+from scanjudge.io.names import is_image
+from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, key_prefixes, matching, require_distinct
+from scanjudge.results.model import Group
+from scanjudge.results.ranking_rule import WeightedKey
+
+_NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    """`keys` and `weighted` have `prefix` once `load_tasks` has seen the other tasks. `groups` have no scores yet."""
+
+    kind: Kind
+    definition: Definition
+    task: AnyTask
+    method: Method
+    plugins_used: Sequence[Plugin]
+    groups: Sequence[Group]
+    patient_column: str | None
+    notices: Sequence[Finding]
+    keys: Sequence[Key]
+    weighted: Mapping[str, WeightedKey]
+    prefix: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.task.rules.id
+
+    @property
+    def rules(self) -> Rules:
+        return self.task.rules
+
+    @property
+    def shipment(self) -> Shipment:
+        return self.kind.offer(Preparing).shipment(self.task)
+
+    def context(self, context: Context) -> Context:
+        """With a runner whose workers load this task's plug-ins."""
+        return replace(context, runner=replace(context.runner, plugins=self.definition.plugins))
+
+    def prefixed(self, prefix: str) -> LoadedTask:
+        weighted = {
+            prefix + name: rule.model_copy(update={"weights": {prefix + key: w for key, w in rule.weights.items()}})
+            for name, rule in self.weighted.items()
+        }
+        return replace(self, prefix=prefix, keys=[key.prefixed(prefix) for key in self.keys], weighted=weighted)
+
+
+def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
+    """The options are those of `find_task_folders`."""
+    registry = Registry.with_files()
+
+    def is_case_file(name: str) -> bool:
+        return is_image(name) or (
+            _may_be_data(name) and any(kind.offer(Recognition).is_case_file(name) for kind in registry.kinds())
+        )
+
+    return find_task_folders(root, is_case_file, **options)
+
+
+def kind_name(folder: TaskFolder, registry: Registry | None = None) -> str:
+    """What task.yaml says, or else the one kind that fits the files. None of the folder's plug-ins is run."""
+    if folder.info.kind:
+        return folder.info.kind
+    registry = registry or Registry.with_files()
+    with readable_ground_truth():
+        names = [path.name for path in children(folder.data) if _may_be_data(path.name)]
+        fitting = [
+            kind
+            for kind in registry.kinds()
+            if kind.offer(Recognition).fits(folder) or any(map(kind.offer(Recognition).is_case_file, names))
+        ]
+        settings = {*folder.raw_spec, *folder.overrides}
+    fitting = [kind for kind in fitting if settings <= _setting_names(kind, registry)] or fitting
+    if len(fitting) == 1:
+        return fitting[0].name
+    choices = [kind.name for kind in fitting]
+    doubt = f", which fit {' and '.join(choices)}" if choices else ""
+    raise ChallengeError(
+        f"The kind of task {folder.id} is unclear from its files{doubt}. Run `scanjudge init DIR --kind KIND`, "
+        f"or set `kind` in {TASK_FILE}, to one of: {excerpt(registry.kind_names())}."
+    )
+
+
+def _may_be_data(name: str) -> bool:
+    return not is_image(name) and not name.lower().endswith(_NO_DATA)
+
+
+def _setting_names(kind: Kind, registry: Registry) -> set[str]:
+    models = [kind.spec, *(metric.settings for metric in registry.metrics(kind.name).values() if metric.settings)]
+    return {PER_REGION, *(name for model in models for name in model.model_fields)}
+
+
+def hides_cases(folder: TaskFolder) -> bool | None:
+    setting = {name: value for name, value in folder.raw_spec.items() if name == "hide_cases"}
+    return validated(CommonSpec, setting, f"{SPEC_FILE} of task {folder.id}").hide_cases
+
+
+def define(folder: TaskFolder) -> tuple[Kind, Definition]:
+    """The task's kind and metrics, with its plug-ins loaded. No reference is read if task.yaml names the kind."""
+    with readable_ground_truth():
+        registry = Registry.with_files(folder.files.plugins)
+        kind = registry.kind(kind_name(folder, registry))
+    available = {name: _for_kind(metric, kind) for name, metric in registry.metrics(kind.name).items()}
+    of_kind = [metric.name for metric in kind.metrics]
+    files = {plugin.name for plugin in folder.files.plugins}
+    added = [name for name, metric in available.items() if metric.plugin in files and name not in of_kind]
+    return kind, Definition(folder, kind.name, kind.spec, available, of_kind, added, registry.plugins)
+
+
+def _for_kind(metric: Metric, kind: Kind) -> Metric:
+    """Where no single case is measured, a plug-in's function is given all cases at once."""
+    if metric.measure is None or kind.sharing is None or kind.sharing.keep is None:
+        return metric
+    if metric.whole_set:
+        raise ChallengeError(f"The metric {metric.name} cannot have `reduce`: it is given all cases at once.")
+    return replace(metric, measure=None, reduce=OfWholeSet(metric.measure, takes_settings=bool(metric.settings)))
+
+
+def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
+    """`on_missing` overrides the setting if the task's kind has worst values."""
+    kind, definition = define(folder)
+    if on_missing and kind.has_worst_values:
+        folder = replace(folder, overrides=folder.overrides | {"on_missing": on_missing})
+        definition = replace(definition, folder=folder)
+    notices = []
+    if definition.inferred:
+        notices.append(Finding("", f"task {folder.id} was inferred to be {kind.name} from its ground truth"))
+    with readable_ground_truth():
+        if find_file(folder.home, SPEC_FILE) and not folder.raw_spec:
+            notices.append(Finding("", f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default"))
+        task = _task(kind, definition)
+        if task.reference.place.holds_images and task.rules.cases:
+            require_one_reading(task.folder, of_label_maps=task.reference.reader.reads_labels)
+        notices += [*task.notices, *task.folder.unlisted()]
+        groups = read_groups(folder.data, folder.home)
+    if groups.columns and task.references and not task.rules.cases:
+        notices.append(Finding("", f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"))
+    keys = [*task.keys, FAILED_CASES] if task.rules.on_missing == "worst" else list(task.keys)
+    task = _with_respelt_weights(task, [key.name for key in keys])
+    weighted = task.spec.weighted_keys
+    keys += [_weighted_key(name, rule.weights, keys, folder.id) for name, rule in weighted.items()]
+    _check_ranking(task, keys, groups)
+    registry = Registry(definition.plugins)
+    return LoadedTask(
+        kind=kind,
+        definition=definition,
+        task=task,
+        method=Method(registry.found_in(kind.name), task.spec, task.selection),
+        plugins_used=registry.plugins_behind(kind.name, task.metrics),
+        groups=[Group(*members) for members in groups.members(list(task.rules.cases))],
+        patient_column=groups.patient_column(task.spec.patient_column),
+        notices=notices,
+        keys=keys,
+        weighted=weighted,
+    )
+
+
+def _task(kind: Kind, definition: Definition) -> AnyTask:
+    try:
+        return kind.task(definition)
+    except GroundTruthError as error:
+        if not definition.inferred:
+            raise
+        cause = f"{error.finding.cause} (the task was taken for {kind.name}; `scanjudge init` can set its kind)"
+        raise GroundTruthError(replace(error.finding, cause=cause)) from None
+
+
+def load_tasks(folders: Iterable[TaskFolder], on_missing: str | None = None) -> list[LoadedTask]:
+    tasks = [load_task(folder, on_missing) for folder in folders]
+    prefixes = key_prefixes({task.id: task.kind.name for task in tasks}, {task.id: task.keys for task in tasks})
+    tasks = [task.prefixed(prefixes[task.id]) for task in tasks]
+    require_distinct(key for task in tasks for key in task.keys)
+    return tasks
+
+
+def _unknown_key(setting: str, name: str, keys: Sequence[Key], task: str) -> ChallengeError:
+    names = [key.name for key in keys]
+    return ChallengeError(
+        f"{SPEC_FILE} of task {task}: {setting} names {name!r}, which is none of the task's keys"
+        f"{did_you_mean(name, names)}. They are: {excerpt(names, 20)}."
+    )
+
+
+def _with_respelt_weights(task: AnyTask, keys: Sequence[str]) -> AnyTask:
+    if not task.spec.weighted_keys:
+        return task
+    weighted = {
+        name: rule.model_copy(update={"weights": respelt(rule.weights, keys)})
+        for name, rule in task.spec.weighted_keys.items()
+    }
+    return replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted}))
+
+
+def _weighted_key(name: str, weights: Mapping[str, float], keys: Sequence[Key], task: str) -> Key:
+    by_name = {key.name: key for key in keys}
+    if unknown := sorted(weights.keys() - by_name.keys()):
+        raise _unknown_key(f"weighted_keys.{name}", unknown[0], keys, task)
+    rises_with_merit = {weight * by_name[key].sign > 0 for key, weight in weights.items() if weight}
+    if len(rises_with_merit) != 1 or "." in name:
+        raise ChallengeError(
+            f"{SPEC_FILE} of task {task}: weighted_keys.{name} needs a name without a dot, and weights that agree on "
+            "which way is better. Where higher and lower keys are mixed, give one sort negative weights."
+        )
+    return Key(name, rises_with_merit.pop(), WEIGHTED)
+
+
+def _check_ranking(task: AnyTask, keys: Sequence[Key], groups: Groups) -> None:
+    """Now, and not when the challenge has closed."""
+    rule = task.spec.ranking
+    for pattern in [*rule.metrics, *rule.tie_break] if rule else ():
+        if not matching(pattern, keys):
+            raise _unknown_key("ranking", pattern, keys, task.rules.id)
+    if rule and rule.within and groups.columns and groups.column(rule.within) is None:
+        raise ChallengeError(
+            f"{SPEC_FILE} of task {task.rules.id}: ranking.within names {rule.within!r}, which is no column of "
+            f"groups.csv{did_you_mean(rule.within, groups.columns)}."
+        )

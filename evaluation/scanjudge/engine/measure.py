@@ -1,0 +1,156 @@
+"""The work on one case: read its inputs, and give each of its subjects to each metric."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+from scanjudge.contract.inputs import PREDICTION, Case, Input, reference_inputs
+from scanjudge.contract.kind import Kind
+from scanjudge.contract.metric import LEFT_OUT, Metric
+from scanjudge.contract.reader import Files, read_to_end
+from scanjudge.contract.rules import Rules
+from scanjudge.contract.selection import Selection
+from scanjudge.contract.task import MeasuredCase
+from scanjudge.core.errors import BadFileError, Finding, PluginError, blame_submission
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Record
+from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.ground_truth.task_files import CommonSpec
+from scanjudge.io.records import fingerprint
+from scanjudge.results.cases import PartTerms, PartValues
+
+_FACT = "fact."  # a record keeps arrays at its top only, so each fact is an entry of its own
+_WORKER_BYTES = 3 << 27
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a task's cases are measured. A worker looks the kind up, since its functions may be lambdas."""
+
+    kind_found_in: str
+    spec: CommonSpec
+    selection: Selection
+
+    def jobs(self, cases: Sequence[Case]) -> list[Job[Any]]:
+        names = [metric.name for metric in self.selection.metrics]
+        settings = fingerprint(self.kind_found_in, self.spec.scoring(), names, self.selection.stored())
+        return [_job(measure, case, (case, self), settings) for case in cases]
+
+
+def verification(rules: Rules, name: str, files: Files, limits: Limits) -> Job[Any]:
+    """Reads a prediction exactly as measuring does, and throws the value away."""
+    case = Case({PREDICTION: Input(rules.reader, rules.place)}, {PREDICTION: files}, rules.expected(name, limits))
+    return _job(verify, case, case, "")
+
+
+def _job(function: Any, case: Case, plan: object, settings: str) -> Job[Any]:
+    readers = [declared.reader for declared in case.inputs.values()]
+    files = tuple(file for of_role in case.files.values() for file in of_role)
+    expected = case.expected
+    key = fingerprint(
+        settings,
+        [(type(reader).__name__, reader.model_dump_json()) for reader in readers],
+        [case.name, case.stand_in, case.failed, repr(expected.grid), expected.cases, expected.tolerant],
+        [file.name for file in files if expected.cases],  # a file for all cases may name one of them
+    )
+    memory_bytes = _WORKER_BYTES + sum(reader.memory_bytes(expected) for reader in readers)
+    return Job(function, case.name, files, plan, key, limits=expected.limits, memory_bytes=memory_bytes)
+
+
+def verify(job: Job[Case], _: Runtime) -> Record:
+    case = replace(job.plan)
+    read_to_end(case[PREDICTION])
+    return {"notices": [astuple(notice) for notice in case.notes.notices]}
+
+
+def notices_in(record: Record) -> list[Finding]:
+    return [Finding(*notice) for notice in record["notices"]]
+
+
+def measured_case(record: Record) -> MeasuredCase:
+    facts = {name.removeprefix(_FACT): fact for name, fact in record.items() if name.startswith(_FACT)}
+    return MeasuredCase(record["values"], record["terms"], record["digest"], notices_in(record), facts)
+
+
+def measure(job: Job[tuple[Case, Method]], _: Runtime) -> Record:
+    unread, method = job.plan
+    case = replace(unread)  # the job outlives its work, and must not keep the images
+    kind: Kind = pkgutil.resolve_name(method.kind_found_in)
+    case[PREDICTION]
+    values: PartValues = {}
+    terms: PartTerms = {}
+    if kind.sharing and kind.sharing.keep:
+        case.notes.facts |= kind.sharing.keep(case, method.spec)
+    else:
+        values, terms = _blaming_misfits(kind, case, method)
+    read_to_end(case[PREDICTION])
+    return {
+        "values": values,
+        "terms": terms,
+        "digest": "" if kind.sharing else case.digest(),
+        "notices": [astuple(notice) for notice in case.notes.notices],
+        **{_FACT + name: fact for name, fact in case.notes.facts.items()},
+    }
+
+
+def _blaming_misfits(kind: Kind, case: Case, method: Method) -> tuple[PartValues, PartTerms]:
+    """A metric may refuse a prediction. It also does so by failing on one that has another shape than the reference."""
+    if PREDICTION not in case.files:
+        return _measurements(kind, case, method)
+    with blame_submission(case.files[PREDICTION][0].name):
+        try:
+            return _measurements(kind, case, method)
+        except PluginError:
+            role, reference = next(iter(reference_inputs(case.inputs).items()))
+            if reference.reader != case.inputs[PREDICTION].reader or _shape(case[role]) == _shape(case[PREDICTION]):
+                raise
+            _measurements(kind, replace(case, files={**case.files, PREDICTION: case.files[role]}), method)
+            cause = "the prediction's shape does not fit its case"
+            raise BadFileError(cause, fix="See the challenge's instructions.") from None
+
+
+def _shape(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {name: _shape(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shape(item) for item in value]
+    return tuple(getattr(value, "shape", ()))
+
+
+def _measurements(kind: Kind, case: Case, method: Method) -> tuple[PartValues, PartTerms]:
+    values: PartValues = {}
+    terms: PartTerms = {}
+    selection = method.selection
+    metrics = [metric for metric in selection.metrics if metric.measure]
+    # What one metric could change, the next gets anew.
+    rounds = [metrics] if case.is_read_only else [[metric] for metric in metrics]
+    for of_round in rounds:
+        for part, subject in kind.subjects(case if case.is_read_only else case.private_copy(), method.spec):
+            chosen = [metric for metric in of_round if selection.applies(metric, part)]
+            numbers, tuples = _of_subject(case, part, subject, chosen, selection)
+            values[part] = values.get(part, {}) | numbers
+            if tuples:
+                terms[part] = terms.get(part, {}) | tuples
+    return values, terms
+
+
+def _of_subject(
+    case: Case, part: str, subject: object, metrics: Sequence[Metric], selection: Selection
+) -> tuple[Record, Record]:
+    """The numbers with any further values, and the terms."""
+    numbers: Record = {}
+    tuples: Record = {}
+    further: Record = {}
+    for metric in metrics:
+        settings = selection.settings_of(metric, part)
+        if metric.name not in case.notes.left_out.get(part, ()):
+            value = metric.value(case.name, subject, settings, case.failed)
+            if value is not LEFT_OUT:
+                (tuples if metric.whole_set else numbers)[metric.name] = value
+        if not case.failed:
+            further |= metric.further_values(case.name, subject, settings)
+    taken = {metric.name for metric in selection.metrics}
+    return numbers | {name: value for name, value in further.items() if name not in taken}, tuples

@@ -1,0 +1,120 @@
+"""The kinds of task and their metrics: those in the folder `kinds`, and those of plug-ins."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from scanjudge.contract.kind import Kind
+from scanjudge.contract.metric import Metric
+from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.core.schema import did_you_mean
+from scanjudge.execution.plugin_code import Plugin, installed_plugins
+
+
+@cache
+def built_in_kinds() -> list[str]:
+    return sorted(path.parent.name for path in Path(__file__).parent.parent.glob("kinds/*/kind.py"))
+
+
+@dataclass(frozen=True)
+class _Declared:
+    """A record, and the `module:attribute` that holds it."""
+
+    record: Kind | Metric
+    found_in: str
+    plugin: str = ""
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        records = self.record.metrics if isinstance(self.record, Kind) else [self.record]
+        return [replace(metric, found_in=self.found_in, plugin=self.plugin) for metric in records]
+
+
+@cache
+def _built_in(name: str) -> _Declared:
+    found_in = f"scanjudge.kinds.{name}.kind:KIND"
+    return _Declared(pkgutil.resolve_name(found_in), found_in)
+
+
+@dataclass(frozen=True)
+class Registry:
+    """What one task can use. One task's plug-ins are never seen by another."""
+
+    plugins: tuple[Plugin, ...]
+
+    @classmethod
+    def with_files(cls, plugins: Iterable[Plugin] = ()) -> Registry:
+        """The built-in kinds, the installed plug-ins, and these."""
+        return cls((*installed_plugins(), *plugins))
+
+    @cached_property
+    def _declared(self) -> list[_Declared]:
+        found: dict[int, _Declared] = {}
+        for plugin in self.plugins:
+            module = plugin.module()
+            for attribute, value in vars(module).items():
+                if isinstance(value, Kind | Metric):
+                    found.setdefault(id(value), _Declared(value, f"{module.__name__}:{attribute}", plugin.name))
+        return list(found.values())
+
+    def _plugin_kinds(self) -> list[_Declared]:
+        """A plug-in may also just import one of ours."""
+        kinds = [declared for declared in self._declared if isinstance(declared.record, Kind)]
+        return [
+            kind
+            for kind in kinds
+            if kind.record.name not in built_in_kinds() or kind.record is not _built_in(kind.record.name).record
+        ]
+
+    def kind_names(self) -> list[str]:
+        return [*built_in_kinds(), *(declared.record.name for declared in self._plugin_kinds())]
+
+    def _declaration(self, name: str) -> _Declared:
+        found = [declared for declared in self._plugin_kinds() if declared.record.name == name]
+        found += [_built_in(name)] if name in built_in_kinds() else []
+        if not found:
+            known = self.kind_names()
+            raise ChallengeError(
+                f"task.kind {name!r} is unknown{did_you_mean(name, known)}; there are {excerpt(known)}."
+            )
+        if len(found) > 1:
+            raise ChallengeError(f"The plug-in {found[0].plugin} defines the kind {name}, which exists; rename it.")
+        return found[0]
+
+    def kind(self, name: str) -> Kind:
+        kind = self._declaration(name).record
+        assert isinstance(kind, Kind)
+        return kind
+
+    def found_in(self, kind: str) -> str:
+        return self._declaration(kind).found_in
+
+    def kinds(self) -> Iterator[Kind]:
+        """Each is imported only when the caller gets to it."""
+        return map(self.kind, self.kind_names())
+
+    def metrics(self, kind: str) -> dict[str, Metric]:
+        """By name: the kind's metrics, then those that plug-ins add to it."""
+        of_kind = self.kind(kind).metrics
+        by_name = {metric.name: metric for metric in self._declaration(kind).metrics}
+        for declared in self._declared:
+            record = declared.record
+            if not isinstance(record, Metric) or record.kind != kind or any(record is metric for metric in of_kind):
+                continue
+            if record.name in by_name:
+                raise ChallengeError(
+                    f"The plug-in {declared.plugin} defines the metric {record.name}, which exists. "
+                    "Give it another name; it may keep the key."
+                )
+            (by_name[record.name],) = declared.metrics
+        return by_name
+
+    def plugins_behind(self, kind: str, metrics: Sequence[Metric]) -> list[Plugin]:
+        """Those that bear on a task's scores: all but installed plug-ins whose kinds and metrics it does not use."""
+        used = {self._declaration(kind).plugin, *(metric.plugin for metric in metrics)}
+        unused = {declared.plugin for declared in self._declared} - used
+        return [plugin for plugin in self.plugins if not plugin.installed_as or plugin.name not in unused]

@@ -1,0 +1,198 @@
+"""Any key under the bootstrap, drawn jointly for all entries. A score is reduced again for each draw."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from scanjudge.contract.evidence import Evidence, Part
+from scanjudge.core.errors import UsageError
+from scanjudge.core.types import Array, Record
+from scanjudge.engine.reduce import Reducer
+from scanjudge.io.records import fingerprint
+from scanjudge.results.entries import Entry
+from scanjudge.results.keys import WEIGHTED, Key, MetricFacts
+from scanjudge.results.model import Group, ScoredTask
+from scanjudge.stats.bootstrap import draw_counts, number_of
+from scanjudge.stats.intervals import FEWEST_CASES, UNBOUNDED, Bounds, Support, interval
+
+STORED_DRAWS, STORED_SEED = "plugin-draws", 0
+
+
+@dataclass(frozen=True)
+class ByCase:
+    """A mean's `values[entry, case]`, NaN where left out; `counts[resample, case]`; and each case's patient."""
+
+    values: Array
+    counts: Array
+    patients: Array | None
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """`observed[entry]` and `draws[resample, entry]`. A resample with nothing to score is NaN."""
+
+    key: Key
+    observed: Array
+    draws: Array
+    supports: Sequence[Support]
+    bounds: Bounds = UNBOUNDED
+    by_case: ByCase | None = None
+
+    def interval(self, entry: int) -> list[float] | None:
+        return interval(float(self.observed[entry]), self.draws[:, entry], self.supports[entry], self.bounds)
+
+    def why_no_interval(self, entry: int) -> str:
+        if self.supports[entry].cases < FEWEST_CASES:
+            return f"it rests on fewer than {FEWEST_CASES} cases or patients"
+        return "its few cases do not show how it varies"
+
+    def support(self, *entries: int) -> Support:
+        """That of the entry with the least."""
+        return min((self.supports[entry] for entry in entries), key=lambda support: (support.cases, support.freedom))
+
+    def gain(self, entry: int, baseline: int) -> tuple[float, list[float] | None]:
+        """By how much the entry is better than the baseline, and the paired interval of that."""
+        gain = float(self.key.sign * (self.observed[entry] - self.observed[baseline])) + 0.0
+        if entry == baseline:
+            return gain, [gain, gain]
+        paired = self.key.sign * (self.draws[:, entry] - self.draws[:, baseline]) + 0.0
+        return gain, interval(gain, paired, self.support(entry, baseline))
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """One task of several entries, on all its cases or on a group of them. All keys and entries share their draws."""
+
+    entries: Sequence[Entry]
+    task: str
+    reducers: Sequence[Reducer]
+    resamples: int
+    seed: int = 0
+    group: Group | None = None
+    _of_groups: dict[tuple[str, str], Resampling] = field(default_factory=dict, init=False)
+    _counts: dict[str, Array] = field(default_factory=dict, init=False)
+    _draws: dict[tuple[int, str], dict[Part, Array]] = field(default_factory=dict, init=False)
+
+    @property
+    def results(self) -> list[ScoredTask]:
+        return [entry.tasks[self.task] for entry in self.entries]
+
+    def of_group(self, group: Group | None) -> Resampling:
+        if group is None:
+            return self
+        if (group.column, group.name) not in self._of_groups:
+            reducers = [reducer.among(group.cases) for reducer in self.reducers]
+            self._of_groups[group.column, group.name] = replace(self, reducers=reducers, group=group)
+        return self._of_groups[group.column, group.name]
+
+    def resample(self, key: Key, entries: Sequence[int] | None = None) -> Resampled:
+        """For these entries, which must all have the key; by default for all."""
+        entries = range(len(self.entries)) if entries is None else entries
+        first = self.results[entries[0]]
+        if key.metric == WEIGHTED:
+            rule = first.weighted[key.name]
+            terms = [self.resample(first.key(name), entries) for name in rule.weights]
+            return _weighted_sum(key, terms, list(rule.weights.values()), rule.offset)
+        facts = first.facts(key)
+        observed = np.array([self._observed(entry, key) for entry in entries])
+        draws, supports = zip(*(self._of_entry(entry, key, facts) for entry in entries), strict=True)
+        by_case = None if facts.whole_set else self._by_case(key, entries)
+        return Resampled(key, observed, np.column_stack(draws), supports, facts.bounds(key), by_case)
+
+    def stored_draws(self, keys: Sequence[Key]) -> Record:
+        """Of a lone entry. They stand in for the code of a plug-in's `reduce`, which `rank` does not have."""
+        record: Record = {}
+        for key in keys:
+            resampled = self.resample(key)
+            record[self._stored_name(key)] = resampled.draws[:, 0]
+            record[f"{self._stored_name(key)} support"] = astuple(resampled.supports[0])
+        return record
+
+    def _stored_name(self, key: Key) -> str:
+        return fingerprint(key.name, self.group and (self.group.column, self.group.name))[:16]
+
+    def _observed(self, entry: int, key: Key) -> float:
+        scores = self.results[entry].scores_in(self.group)
+        return self.reducers[entry].score(key) if scores is None else scores.get(key.name, np.nan)
+
+    def _of_entry(self, entry: int, key: Key, facts: MetricFacts) -> tuple[Array, Support]:
+        reducer = self.reducers[entry]
+        if facts.needs_stored_draws and key.metric not in reducer.metrics:
+            record = self.entries[entry].resampling(self.task, STORED_DRAWS, " with --details")
+            name = self._stored_name(key)
+            if name not in record:
+                raise UsageError(f"{key.name} is a plug-in's score, which cannot be computed again on other cases.")
+            return record[name][: self.resamples], Support(*record[f"{name} support"])
+        support = self._support(reducer, key) if np.isfinite(self._observed(entry, key)) else Support.of([])
+        if support.cases < FEWEST_CASES:
+            return np.full(self.resamples, np.nan), support
+        if (entry, key.metric) not in self._draws:
+            self._draws[entry, key.metric] = reducer.draws(key.metric, self.counts(reducer.evidence))
+        draws = self._draws[entry, key.metric][key.part]
+        if facts.whole_set and reducer.metrics[key.metric].centred and not np.isnan(draws).all():
+            draws = np.clip(draws + self._observed(entry, key) - np.nanmean(draws), *facts.bounds(key))
+        return draws, support
+
+    def _support(self, reducer: Reducer, key: Key) -> Support:
+        score = reducer.scores(key.metric).get(key.part)
+        if score is None:
+            return Support.of([])
+        evidence, patients = reducer.evidence, self._patients(reducer.evidence)
+        strata = np.zeros(len(evidence.cases)) if evidence.strata is None else evidence.strata
+        masks = score.rests_on or [strata == name for name in np.unique(strata)]
+
+        def size(mask: Array) -> int:
+            return int(mask.sum()) if patients is None else np.unique(patients[mask]).size
+
+        support = Support.of([size(mask) for mask in masks], score.hit_or_miss)
+        return replace(support, cases=size(np.any(masks, axis=0)))
+
+    @cached_property
+    def _patient_of(self) -> dict[str, str]:
+        """The entries share their draws, so one that names the patients does so for all."""
+        return next(filter(None, (result.patients for result in self.results)), {})
+
+    def _patients(self, evidence: Evidence) -> Array | None:
+        """A case that names none is its own patient."""
+        if not self._patient_of:
+            return None
+        return np.array([self._patient_of.get(case, f"\n{case}") for case in evidence.cases])
+
+    def counts(self, evidence: Evidence) -> Array:
+        """How often each case is drawn. That depends on the seed, the task, the group and the cases' strata alone."""
+        strata = evidence.strata
+        shape = fingerprint(len(evidence.cases), None if strata is None else strata.tolist())
+        if shape not in self._counts:
+            names = (self.task, self.group.column, self.group.name) if self.group else (self.task,)
+            seed = [self.seed, *map(number_of, names)]
+            patients = self._patients(evidence)
+            self._counts[shape] = draw_counts(seed, self.resamples, len(evidence.cases), strata, patients)
+        return self._counts[shape]
+
+    def _by_case(self, key: Key, entries: Sequence[int]) -> ByCase | None:
+        first, *others = evidences = [self.reducers[entry].evidence for entry in entries]
+        if first.strata is not None or any(evidence.cases != first.cases for evidence in others):
+            return None
+        absent = np.full(len(first.cases), np.nan)
+        values = [evidence.measurements(key.metric).values.get(key.part, absent) for evidence in evidences]
+        return ByCase(np.array(values), self.counts(first), self._patients(first))
+
+
+def _weighted_sum(key: Key, terms: Sequence[Resampled], weights: Sequence[float], offset: float) -> Resampled:
+    def total(arrays: Sequence[Array]) -> Array:
+        return offset + np.tensordot(weights, np.array(arrays), axes=1)
+
+    by_case = None
+    cases = [term.by_case for term in terms if term.by_case]
+    if len(cases) == len(terms) and all(np.array_equal(np.isnan(c.values), np.isnan(cases[0].values)) for c in cases):
+        by_case = replace(cases[0], values=total([each.values for each in cases]))
+    ends = [sorted(weight * end for end in term.bounds) for term, weight in zip(terms, weights, strict=True) if weight]
+    low, high = offset + np.sum(ends, axis=0)
+    of_entries = zip(*(term.supports for term in terms), strict=True)
+    supports = [min(of_terms, key=lambda support: support.freedom) for of_terms in of_entries]
+    observed = total([term.observed for term in terms])
+    return Resampled(key, observed, total([term.draws for term in terms]), supports, (low, high), by_case)

@@ -1,0 +1,172 @@
+"""From a submission's measured cases to a task's result: its scores, those of its groups, and their provenance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from scanjudge.contract.evidence import Evidence
+from scanjudge.contract.inputs import EMPTY
+from scanjudge.contract.metric import THE_SET, UndefinedScoreError
+from scanjudge.contract.reader import Files
+from scanjudge.contract.task import AnyScoring, Context, Gathered, Scoring
+from scanjudge.core.errors import Finding, PluginError, excerpt
+from scanjudge.core.schema import changed_paths
+from scanjudge.core.types import Record
+from scanjudge.engine.load import LoadedTask
+from scanjudge.engine.measure import measured_case
+from scanjudge.engine.reduce import Reducer
+from scanjudge.ground_truth.bundles import is_shipped
+from scanjudge.results.cases import WHOLE, CaseTable
+from scanjudge.results.entries import NotStoredError
+from scanjudge.results.keys import WEIGHTED, Key, matching
+from scanjudge.results.model import Group, Provenance, ScoredTask
+from scanjudge.results.ranking_rule import RankingRule, WeightedKey
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A task's result, with all that it was made from."""
+
+    loaded: LoadedTask
+    scoring: AnyScoring
+    gathered: Gathered
+    reducer: Reducer
+    result: ScoredTask
+
+
+def score(
+    loaded: LoadedTask,
+    context: Context,
+    files: Mapping[str, Files],
+    records: Mapping[str, Record],
+    notices: Sequence[Finding] = (),
+) -> Scored:
+    """`records` are the outcomes of measuring `files`. Under `on_missing: worst`, any other case has failed."""
+    task = loaded.task
+    sent = {task.rules.place.case_of(name) for name in records}
+    failed = [case for case in task.references if case not in sent and task.rules.on_missing == "worst"]
+    stand_ins = [task.case(case, (), context.limits, EMPTY, failed=True) for case in failed]
+    records = {**records, **context.runner.records(loaded.method.jobs(stand_ins), "Giving the worst values")}
+    scoring, gathered, reducer = gather(loaded, context, files, records, failed)
+    gathered.notices[:0] = notices
+    return Scored(loaded, scoring, gathered, reducer, _result(loaded, gathered, reducer))
+
+
+def gather(
+    loaded: LoadedTask,
+    context: Context,
+    files: Mapping[str, Files],
+    records: Mapping[str, Record],
+    failed: Sequence[str] = (),
+) -> tuple[AnyScoring, Gathered, Reducer]:
+    task = loaded.task
+    measured = {name: measured_case(records[name]) for name in sorted(records)}
+    terms = {name: case.terms for name, case in measured.items() if case.terms}
+    gathered = Gathered(
+        table=CaseTable({name: case.values for name, case in measured.items()}, terms, failed),
+        settings=task.spec.scoring() | task.selection.stored(),
+        references={name: case.digest for name, case in measured.items()},
+        notices=[notice for case in measured.values() for notice in case.notices],
+    )
+    scoring = Scoring(task, context, files, measured)
+    loaded.kind.gather(scoring, gathered)
+    metrics = {metric.name: metric for metric in task.metrics}
+    settings = {name: task.selection.settings_of(metric, WHOLE) for name, metric in metrics.items()}
+    return scoring, gathered, Reducer(gathered.evidence or Evidence.of(gathered.table), metrics, settings)
+
+
+def not_entered(loaded: LoadedTask) -> ScoredTask:
+    return ScoredTask(loaded.id, loaded.kind.name, entered=False, notices=["this task was not entered."])
+
+
+def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredTask:
+    task = loaded.task
+    absent = {loaded.prefix + name for name in gathered.left_out_keys}
+    keys = [key for key in loaded.keys if key.metric not in gathered.left_out and key.name not in absent]
+    scores = {key.name: _headline(key, reducer) for key in keys if key.metric != WEIGHTED}
+    if declined := [name for name, value in scores.items() if math.isnan(value)]:
+        absent.update(declined)
+        cause = "keys that no case counts for are left out"
+        gathered.private_notices.append(Finding("", cause, excerpt(declined)))
+    scores = _with_weighted_keys(scores, loaded.weighted)
+    keys = [key for key in keys if key.name in scores]
+    notices = [*loaded.notices, *gathered.notices, *gathered.private_notices]
+    provenance = Provenance(
+        settings=gathered.settings,
+        weights=gathered.weight_files,
+        references=gathered.references,
+        plugins={plugin.name: plugin.sha256 for plugin in loaded.plugins_used},
+        bundles=task.folder.files.bundle_versions(),
+        changed=[*changed_paths(task.spec), *task.selection.changed()],
+    )
+    return ScoredTask(
+        id=loaded.id,
+        kind=loaded.kind.name,
+        keys=keys,
+        scores={key.name: scores[key.name] for key in keys},
+        metrics={metric.name: metric.facts for metric in task.metrics},
+        cases=gathered.table,
+        groups=[_group(group, keys, reducer, loaded.weighted) for group in loaded.groups],
+        patient_column=loaded.patient_column,
+        weighted={name: rule for name, rule in loaded.weighted.items() if name in scores},
+        ranking=_ranking(loaded, absent),
+        provenance=provenance,
+        notices=[str(notice) for notice in notices],
+        extras=gathered.extras,
+    )
+
+
+def _headline(key: Key, reducer: Reducer) -> float:
+    """NaN only for a part that a plug-in left out in every case, since that is no sign of merit."""
+    value = reducer.score(key)
+    if math.isfinite(value):
+        return value
+    metric, table = reducer.metrics[key.metric], reducer.evidence.table
+    if metric.measure and not table.counts(key):
+        had_subjects = any(key.part is None or key.part in parts for parts in table.values.values() if parts)
+        # Our own metrics leave out only what is empty on both sides.
+        if had_subjects and metric.plugin and not is_shipped(metric.plugin):
+            if key.part is not None:
+                return math.nan
+            cause = f"the metric {metric.name} of {metric.plugin} left every case out, so it has no score"
+            raise PluginError(Finding(THE_SET, cause))
+        if metric.best is not None:
+            return metric.best
+    raise UndefinedScoreError(f"{key.name} could not be computed, so nothing was scored.")
+
+
+def _with_weighted_keys(scores: Mapping[str, float], weighted: Mapping[str, WeightedKey]) -> dict[str, float]:
+    """Without whatever is undefined."""
+    defined = {name: value for name, value in scores.items() if math.isfinite(value)}
+    for name, rule in weighted.items():
+        if rule.weights.keys() <= defined.keys():
+            defined[name] = rule.offset + math.fsum(weight * defined[key] for key, weight in rule.weights.items())
+    return defined
+
+
+def _group(group: Group, keys: Sequence[Key], reducer: Reducer, weighted: Mapping[str, WeightedKey]) -> Group:
+    of_group, scores = reducer.among(group.cases), {}
+    for key in keys:
+        if key.metric != WEIGHTED:
+            # What works on all cases can fail on some of them, such as those of one class.
+            with suppress(PluginError, UndefinedScoreError, NotStoredError):
+                scores[key.name] = of_group.score(key)
+    return Group(group.column, group.name, group.cases, _with_weighted_keys(scores, weighted))
+
+
+def _ranking(loaded: LoadedTask, absent: Collection[str]) -> RankingRule | None:
+    """The task's rule, with each pattern replaced by the keys that it stands for."""
+    rule: RankingRule | None = loaded.task.spec.ranking
+    if rule is None:
+        return None
+
+    def names(pattern: str) -> Sequence[str]:
+        fitting = [key.name for key in matching(loaded.prefix + pattern, loaded.keys)]
+        return [name for name in fitting if name not in absent] or fitting
+
+    metrics = {name: weight for pattern, weight in rule.metrics.items() for name in names(pattern)}
+    tie_break = [name for pattern in rule.tie_break for name in names(pattern)]
+    return rule.model_copy(update={"metrics": metrics, "tie_break": tie_break})

@@ -1,0 +1,265 @@
+"""Which columns of a participant's table are the prediction.
+
+Names propose the columns to score. Every other column is then judged by its content: if it could be the prediction
+too, it must say the same. Only the table and the public rules are consulted, never the answers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scanjudge.core.errors import BadFileError, excerpt
+from scanjudge.core.schema import did_you_mean
+from scanjudge.core.types import Array
+from scanjudge.io.case_tables import INDEX_NAMES, named_id_columns, plain
+from scanjudge.io.tables import Columns, numbers_or_nan
+from scanjudge.kinds.classification.spec import YES_OR_NO, Scheme, class_numbers, plain_class
+from scanjudge.kinds.classification.units import could_be_output
+
+_PROBABILITY = "p|prob|probs|proba|probability|probabilities|score|likelihood"
+_WORD = f"(?:{_PROBABILITY}|class|pred|predict|predicted|prediction|predictions)"
+_ANY_PREDICTION = re.compile(rf"(y )?({_WORD} )*({_WORD}|label)")
+_PREFIX = re.compile(rf"^((y )?({_WORD} )+|(p|prob|x)(?=\d))")
+_SUFFIX = re.compile(rf" ({_PROBABILITY}|pred|prediction)$")
+_PYCARET = ("prediction label", "prediction score")  # the called class, and the probability of that class
+_LONE_NAMES = ("x", "0")  # what R and pandas call the values of a vector
+_AGE = re.compile(r"\bages?\b")  # it goes with most diseases, and is no model's output
+ROUNDING = 0.0051  # of a probability with two decimals
+
+
+@dataclass(frozen=True)
+class Values:
+    """`probability[column, row]` was read from the table's columns `used`. It has NaN for a cell that is at fault."""
+
+    probability: Array
+    used: list[int]
+    of_classes: bool = False
+
+    @property
+    def is_hard(self) -> bool:
+        return not _is_soft(self.probability)
+
+
+def columns_instruction(scheme: Scheme) -> str:
+    names = ", ".join(f"`{name}`" for name in scheme.targets)
+    if scheme.mode == "multi_label":
+        return f"Beside `case`, give a column of probabilities for each label: {names}."
+    if scheme.mode == "binary":
+        return (
+            f"Beside `case`, give a column `probability`, that of `{scheme.classes[1]}`, or a column `class`: {names}."
+        )
+    return f"Beside `case`, give a column of probabilities for each class, or one column `class`: {names}."
+
+
+def _words(name: str) -> str:
+    """R writes a dot for a space."""
+    return plain(re.sub(r"(?i)(?<=[^\W\d])\.|\.(?=[^\W\d])", " ", name))
+
+
+def _is_soft(probability: Array) -> bool:
+    return bool(((probability > 0) & (probability < 1)).any())
+
+
+def _probabilities(cells: Sequence[str]) -> Array:
+    numbers = numbers_or_nan(cells)
+    for row in np.flatnonzero(np.isnan(numbers)).tolist():
+        numbers[row] = float(YES_OR_NO.get(cells[row].lower(), "nan"))
+    return np.where((numbers >= 0) & (numbers <= 1), numbers, np.nan)
+
+
+def _says_the_same(scored: Array, other: Array) -> bool:
+    """Whether `other` repeats one column's probabilities, or holds the calls that a threshold makes of them."""
+    if _is_soft(other) or not _is_soft(scored):
+        return np.array_equal(scored, other, equal_nan=True)
+    highest_negative = np.nanmax(scored[other == 0], initial=-1)
+    lowest_positive = np.nanmin(scored[other == 1], initial=2)
+    if highest_negative <= 0.5 <= lowest_positive:
+        return True
+    may_be_of_the_called_class = np.nanmin(scored) >= 0.5
+    return bool(0 <= highest_negative < lowest_positive <= 1 and not may_be_of_the_called_class)
+
+
+class Sheet:
+    """A table's rows for the cases."""
+
+    def __init__(self, table: Columns, id_column: int, scheme: Scheme) -> None:
+        self.table = table
+        self.id_column = id_column
+        self.scheme = scheme
+        self.names = {n: _words(name) for n, name in enumerate(table.names) if n != id_column and self._holds_data(n)}
+        self._read: dict[int, Array] = {}
+        places = {plain_class(_words(name)): place for place, name in enumerate(scheme.targets)}
+        self.target_of: dict[int, int] = {}  # a column -> the class or label that it is named after
+        self.general: list[int] = []  # named as the whole prediction is
+        for n, name in self.names.items():
+            cores = [name, _PREFIX.sub("", name), _SUFFIX.sub("", name)]
+            is_lone = len(self.names) == 1 and name in _LONE_NAMES
+            found = [places[core] for core in map(plain_class, cores) if core in places]
+            if found and not (is_lone and scheme.one_of_several):
+                self.target_of[n] = found[0]
+            elif (
+                is_lone
+                or _words(scheme.labels[0]) in cores
+                or (_ANY_PREDICTION.fullmatch(name) and name != _PYCARET[1])
+            ):
+                self.general.append(n)
+
+    def values(self) -> Values:
+        """Probabilities win over classes that agree with them."""
+        instruction = columns_instruction(self.scheme)
+        values = min(self._named_readings, key=lambda reading: reading.is_hard, default=None)
+        if values is None:
+            raise BadFileError("a label has no column, or its name is misspelt", self._lacking(), instruction)
+        if rivals := self._rivals(values):
+            cause = "other columns could be the prediction too"
+            if not values.is_hard and self._single(rivals[0]).is_hard and len(self.scheme.columns) == 1:
+                cause = "the probabilities contradict the predicted classes, or another column holds the true ones"
+            detail = f"{self._listed(values.used)} against {self._listed(rivals)}"
+            raise BadFileError(cause, detail, f"Keep only the model's prediction. {instruction}")
+        return values
+
+    @property
+    def could_predict(self) -> bool:
+        """Whether any column could be a prediction, by its name or by its content."""
+        by_content = (self._holds_classes(n) or self._holds_probabilities(n) for n in self.names)
+        return bool(self.table.row_numbers) and (bool(self._named_readings) or any(by_content))
+
+    @property
+    def is_constant(self) -> bool:
+        return not any(map(self._varies, self.names))
+
+    def rivals_in_other_units(self, scored: Array) -> bool:
+        """Whether it could hold the model's output, where another table gives `scored[column, row]`."""
+        return any(self._in_other_unit(n, scored) for n in self.names if self._varies(n))
+
+    def _in_other_unit(self, column: int, scored: Array) -> bool:
+        """Only mere classes are in doubt: they may be the true ones."""
+        is_hard = [not _is_soft(probability) for probability in scored]
+        if not (all(is_hard) if self.scheme.one_of_several else any(is_hard)) or _AGE.search(self.names[column]):
+            return False
+        return could_be_output(self.table.cells[column], scored[is_hard], len(self.scheme.classes))
+
+    def _listed(self, columns: Iterable[int]) -> str:
+        return excerpt(repr(self.table.names[n]) for n in columns)
+
+    def _varies(self, column: int) -> bool:
+        return len(set(self.table.cells[column])) > 1
+
+    def _holds_data(self, column: int) -> bool:
+        """Row numbers do not, though the first few look like classes."""
+        name, cells = self.table.names[column], self.table.cells[column]
+        may_number_rows = plain(name) in INDEX_NAMES or named_id_columns([name])
+        return not (may_number_rows and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))
+
+    def _probability(self, column: int) -> Array:
+        if column not in self._read:
+            self._read[column] = _probabilities(self.table.cells[column])
+        return self._read[column]
+
+    def _names_a_probability(self, column: int) -> bool:
+        return re.search(rf"\b({_PROBABILITY})\b", self.names[column]) is not None
+
+    def _mostly(self, usable: Array, column: int) -> bool:
+        """A few faulty cells do not make a note of a prediction."""
+        return bool(2 * usable.sum() > sum(map(bool, self.table.cells[column])))
+
+    def _holds_classes(self, column: int) -> bool:
+        values = self._single(column)
+        return values.of_classes and self._mostly(~np.isnan(values.probability[0]), column)
+
+    def _holds_probabilities(self, column: int) -> bool:
+        return self._mostly(~np.isnan(self._probability(column)), column)
+
+    def _single(self, column: int) -> Values:
+        """One column as the whole prediction: classes, or the probabilities of a task's only column."""
+        if not self.scheme.one_of_several and self._is_probability(column):
+            return Values(self._probability(column)[None], [column])
+        numbers = class_numbers(self.table.cells[column], self.scheme.classes)
+        return Values(np.where(numbers < 0, np.nan, self.scheme.marks(numbers)), [column], of_classes=True)
+
+    def _is_probability(self, column: int) -> bool:
+        if not self.scheme.classes or (column in self.general and self._names_a_probability(column)):
+            return True
+        probability = self._probability(column)
+        return _is_soft(probability[~np.isin(probability, numbers_or_nan(self.scheme.classes))])
+
+    @cached_property
+    def _named_readings(self) -> list[Values]:
+        readings = []
+        softest_last = sorted(self.target_of, key=lambda n: _is_soft(self._probability(n)))
+        column_of = {self.target_of[n]: n for n in softest_last}
+        places = range(len(self.scheme.targets))
+        for wanted in dict.fromkeys((places, places[-len(self.scheme.columns) :])):
+            if all(place in column_of for place in wanted):
+                used = [column_of[place] for place in wanted]
+                readings.append(Values(np.array([self._probability(n) for n in used]), used))
+        if len(self.scheme.columns) == 1:
+            readings += self._of_pycaret()
+            readings += map(self._single, self.general)
+        elif self.scheme.one_of_several:
+            readings += [self._single(n) for n in self.general if not self._names_a_probability(n)]
+        return readings
+
+    def _of_pycaret(self) -> list[Values]:
+        columns = {name: n for n, name in self.names.items() if name in _PYCARET}
+        if len(columns) < len(_PYCARET):
+            return []
+        label, score = (columns[name] for name in _PYCARET)
+        called, confidence = self._single(label).probability[0], self._probability(score)
+        if not (np.isin(called, (0, 1)).all() and (confidence >= 0.5).all()):
+            return []
+        # Rounded, so that 1 - 0.7 lies on the edge of the bin that 0.3 lies on.
+        return [Values(np.where(called, confidence, (1 - confidence).round(12))[None], [score, label])]
+
+    def _lacking(self) -> str:
+        found = {self.scheme.targets[place] for place in self.target_of.values()}
+        lacking = [name for name in self.scheme.columns if name not in found]
+        if all(map(str.isdigit, lacking)):  # V1 may be the first class, and so 0
+            return f"none of {self._listed(self.names)} is named after the class {excerpt(lacking)}"
+        others = [self.table.names[n] for n in self.names if n not in self.target_of]
+        return excerpt(name + did_you_mean(name, others) for name in lacking)
+
+    def _rivals(self, values: Values) -> list[int]:
+        """The unused columns that could be the prediction, or part of it, and say something else."""
+        scored = values.probability[-len(self.scheme.columns) :]
+        rivals = []
+        spare = []
+        for n in self.names:
+            is_named = n in self.general or n in self.target_of
+            if n in values.used or not any(self.table.cells[n]) or not (is_named or self._varies(n)):
+                continue
+            if n not in self.target_of and self._holds_classes(n):
+                if not self._classes_agree(scored, self._single(n).probability):
+                    rivals.append(n)
+            elif self._holds_probabilities(n):
+                if not self._probabilities_agree(scored, n):
+                    spare.append(n)
+            elif (is_named and values.is_hard) or self._in_other_unit(n, scored):
+                rivals.append(n)
+        # Too few columns for a second prediction may still replace some labels, unless they are plainly other labels.
+        is_whole = len(spare) >= len(scored)
+        may_hide_truth = self.scheme.mode == "multi_label" and not all(map(_is_soft, scored))
+        return sorted(rivals + [n for n in spare if is_whole or may_hide_truth or self._mentions_a_target(n)])
+
+    def _mentions_a_target(self, column: int) -> bool:
+        return any(f" {_words(name)} " in f" {self.names[column]} " for name in self.scheme.targets)
+
+    def _classes_agree(self, scored: Array, marks: Array) -> bool:
+        if len(scored) == 1:
+            return _says_the_same(scored[0], marks[0])
+        if not _is_soft(scored):
+            return np.array_equal(scored, marks, equal_nan=True)
+        return not ((scored * marks).sum(axis=0) < scored.max(axis=0)).any()
+
+    def _probabilities_agree(self, scored: Array, column: int) -> bool:
+        other, target = self._probability(column), self.target_of.get(column)
+        if self.scheme.mode == "binary" and target == 0:
+            return bool(np.allclose(scored[0], 1 - other, rtol=0, atol=2 * ROUNDING, equal_nan=True))
+        if target is not None and len(scored) > 1:
+            return _says_the_same(scored[target], other)
+        return len(scored) == 1 and _says_the_same(scored[0], other)

@@ -1,0 +1,170 @@
+"""The kind's metrics. Each scores a whole set, so a group or a resample is that set under other weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from scanjudge.contract.evidence import OVERALL, Score, Scores
+from scanjudge.contract.metric import Metric
+from scanjudge.core.schema import Lower, Settings
+from scanjudge.core.types import Array
+from scanjudge.kinds.classification.answers import Answers
+from scanjudge.metrics.classification import Counts, KappaWeights, mean_of_defined
+
+
+class KappaSettings(Settings):
+    kappa_weights: Annotated[KappaWeights | None, Lower] = Field(
+        None, description="none, linear or quadratic; by default quadratic for an ordinal task, else none"
+    )
+
+
+class EceSettings(Settings):
+    ece_bins: int = Field(10, ge=2, le=1000, description="equal bins of confidence")
+
+
+def _by_column(answers: Answers, values: Array, sorts: Sequence[Array] = (), hit_or_miss: bool = False) -> Scores:
+    """`values[draw, column]` and their mean. They rest on each of `sorts[n][column, case]`, or else on all cases."""
+    names = answers.scheme.columns
+    scores = [Score(draws, [sort[n] for sort in sorts], hit_or_miss) for n, draws in enumerate(values.T)]
+    masks = [mask for score in scores if not np.isnan(score.draws).all() for mask in score.rests_on]
+    overall: Scores = {OVERALL: Score(mean_of_defined(values), masks, hit_or_miss)}
+    return overall if answers.scheme.mode == "binary" else {**overall, **dict(zip(names, scores, strict=True))}
+
+
+def _where_drawn(values: Array, weights: Array, sorts: Sequence[Array]) -> Array:
+    """NaN where the set has cases of a sort, and the resample has none."""
+    for sort in sorts:
+        values = np.where(sort.any(axis=1) & (weights @ sort.T == 0), np.nan, values)
+    return values
+
+
+def _positives(answers: Answers) -> list[Array]:
+    return [answers.columns.positive]
+
+
+def _both_classes(answers: Answers) -> list[Array]:
+    return [answers.columns.positive, ~answers.columns.positive]
+
+
+def _calls(answers: Answers) -> list[Array]:
+    """Or the positives of a column without any."""
+    calls = answers.columns.calls
+    return [np.where(calls.any(axis=1, keepdims=True), calls, answers.columns.positive)]
+
+
+def _auroc(answers: Answers, weights: Array, _: None) -> Scores:
+    return _by_column(answers, answers.columns.auroc(weights), _both_classes(answers))
+
+
+def _ap(answers: Answers, weights: Array, _: None) -> Scores:
+    return _by_column(answers, answers.columns.average_precision(weights), _positives(answers))
+
+
+def _of_counts(
+    score: Callable[[Counts], Array],
+    sorts_of: Callable[[Answers], list[Array]],
+    answers: Answers,
+    weights: Array,
+    _: None,
+) -> Scores:
+    counts = answers.columns.counts(weights)
+    sorts = sorts_of(answers)
+    values = _where_drawn(score(counts), weights, sorts)
+    scores = _by_column(answers, values, sorts, hit_or_miss=True)
+    if answers.choices:
+        return {**scores, OVERALL: scores[OVERALL]._replace(draws=counts.mean_of_occurring(values))}
+    return scores
+
+
+def _accuracy(answers: Answers, weights: Array, _: None) -> Scores:
+    if answers.choices:
+        return {OVERALL: Score(answers.choices.accuracy(weights), hit_or_miss=True)}
+    return _by_column(answers, answers.columns.counts(weights).accuracy(), hit_or_miss=True)
+
+
+def _balanced_accuracy(answers: Answers, weights: Array, _: None) -> Scores:
+    if answers.choices:
+        return {OVERALL: Score(answers.choices.balanced_accuracy(weights), list(answers.reference.T), hit_or_miss=True)}
+    return _of_counts(Counts.balanced_accuracy, _both_classes, answers, weights, None)
+
+
+def _kappa(answers: Answers, weights: Array, settings: KappaSettings) -> Scores:
+    if answers.choices:
+        kappa = answers.choices.kappa(settings.kappa_weights or answers.scheme.usual_kappa_weights, weights)
+        return {OVERALL: Score(kappa, list(answers.reference.T), hit_or_miss=True)}
+    return _by_column(answers, answers.columns.kappa(weights), _both_classes(answers), hit_or_miss=True)
+
+
+def _brier(answers: Answers, weights: Array, _: None) -> Scores:
+    if answers.choices:
+        return {OVERALL: Score(answers.choices.brier(weights))}
+    return _by_column(answers, answers.columns.brier(weights))
+
+
+def _ece(answers: Answers, weights: Array, settings: EceSettings) -> Scores:
+    if answers.choices:
+        return {OVERALL: Score(answers.choices.ece(settings.ece_bins, weights))}
+    return _by_column(answers, answers.columns.ece(settings.ece_bins, weights))
+
+
+def _crg(answers: Answers, weights: Array, _: None) -> Scores:
+    pooled = [sort.any(axis=0) for sort in _both_classes(answers)]
+    return {OVERALL: Score(answers.columns.counts(weights).crg(), pooled, hit_or_miss=True)}
+
+
+_merit = partial(Metric, higher_is_better=True, best=1.0, worst=0.0)
+_error = partial(Metric, higher_is_better=False, best=0.0)
+METRICS = (
+    _merit(name="auroc", key="AUROC", description="Area under the ROC curve", reduce=_auroc),
+    _merit(name="ap", key="AP", description="Average precision", reduce=_ap),
+    _merit(
+        name="f1",
+        key="F1",
+        description="Harmonic mean of precision and recall",
+        reduce=partial(_of_counts, Counts.f1, _positives),
+    ),
+    _merit(
+        name="precision",
+        key="Precision",
+        description="Share of the positive calls that are right",
+        reduce=partial(_of_counts, Counts.precision, _calls),
+    ),
+    _merit(
+        name="recall",
+        key="Recall",
+        description="Share of the positive cases that are called",
+        reduce=partial(_of_counts, Counts.recall, _positives),
+    ),
+    _merit(name="accuracy", key="Accuracy", description="Share of the calls that are right", reduce=_accuracy),
+    _merit(
+        name="balanced_accuracy",
+        key="BalancedAccuracy",
+        description="Mean recall of the classes",
+        reduce=_balanced_accuracy,
+    ),
+    _merit(
+        name="kappa",
+        key="Kappa",
+        description="Cohen's kappa: agreement beyond chance",
+        reduce=_kappa,
+        worst=-1.0,
+        settings=KappaSettings,
+    ),
+    _error(name="brier", key="Brier", description="Mean squared error of the probabilities", reduce=_brier, worst=2.0),
+    _error(
+        name="ece", key="ECE", description="Expected calibration error", reduce=_ece, worst=1.0, settings=EceSettings
+    ),
+    _merit(
+        name="crg",
+        key="CRG",
+        description="VLM3D's 1 / (5 - 2 sensitivity - 2 specificity), pooled over labels",
+        reduce=_crg,
+        worst=0.2,
+    ),
+)
+OF_PROBABILITIES = ("auroc", "ap", "brier", "ece")

@@ -1,0 +1,151 @@
+"""The organiser's table of labels. Where it does not say what its classes are, the organiser is asked."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanjudge.contract.places.one_file import OneFile
+from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.core.errors import BadFileError, ChallengeError
+from scanjudge.core.schema import did_you_mean
+from scanjudge.core.types import Array
+from scanjudge.io.case_tables import id_columns, plain, read_case_table
+from scanjudge.io.grid import Grid
+from scanjudge.io.records import fingerprint
+from scanjudge.io.tables import numbers_or_nan
+from scanjudge.kinds.classification.spec import (
+    MAX_CLASSES,
+    ClassificationSpec,
+    Scheme,
+    class_numbers,
+    plain_class,
+    plain_mode,
+    scheme_of,
+)
+
+_NO_VALUE = {"na", "nan", "null", "missing", "unknown", ""}  # by their letters alone: also N/A, <NA> and ?
+_FEW_CLASSES = 5  # up to so many numbers in a row are classes; more may be counts
+_CORRECT = "Correct it, or set `labels` (the columns that count) or `classes` in eval_spec.yaml."
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+LABELS_FILE = OneFile(names=("labels", "ground_truth"), suffixes=TABLE_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class References:
+    scheme: Scheme
+    cases: list[str]
+    positive: Array  # [column, case]
+
+    def only(self, cases: Collection[str] | None) -> References:
+        """Those cases, or all, sorted by id: the order of a table's rows may give its labels away."""
+        places = sorted(range(len(self.cases)), key=self.cases.__getitem__)
+        if cases is not None:
+            places = [place for place in places if self.cases[place] in cases]
+        return References(self.scheme, [self.cases[place] for place in places], self.positive.take(places, axis=1))
+
+    def digest(self) -> str:
+        labels = hashlib.sha256(np.packbits(self.positive).tobytes()).hexdigest()
+        return fingerprint(self.cases, self.scheme.columns, labels)
+
+
+class LabelTable(Reader[References]):
+    """A task `is_new` while no task file says that it is a classification, or `init` is about to write one."""
+
+    spec: ClassificationSpec
+    mode: str | None
+    is_new: bool
+
+    def read(self, files: Files, expected: Expected) -> Read[References]:
+        return Read(_references(files[0].read_bytes(1 << 31), self.spec, self.mode, self.is_new))
+
+    def instructions(self, grids: Sequence[Grid]) -> list[str]:
+        return []
+
+    def unmounted(self) -> References:
+        """Without cases, for labels that will be mounted later."""
+        labels = self.spec.labels or ["label"]
+        if len(labels) > 1 or self.spec.classes:
+            scheme = scheme_of(labels, self.spec.classes or (), self.mode)
+        else:
+            scheme = scheme_of(labels, ["0", "1"], None)
+        return References(scheme, [], np.zeros((len(scheme.columns), 0), bool))
+
+
+def _references(data: bytes, spec: ClassificationSpec, mode: str | None, is_new: bool) -> References:
+    table = read_case_table(data)
+    id_column = id_columns(table)[0]
+    cases = table.cells[id_column]
+    if wrong := [case for case, times in Counter(cases).items() if times > 1 or not case]:
+        raise BadFileError("a case id is empty or given twice", wrong[0], "Keep one row for each case.")
+    cells = {name: table.cells[place] for place, name in enumerate(table.names) if name and place != id_column}
+    by_name = {plain(name): column for name, column in cells.items()}
+    labels = spec.labels or list(cells)
+    for label in labels or [""]:
+        if plain(label) not in by_name:
+            raise BadFileError("a column of labels is missing", label + did_you_mean(label, cells))
+
+    def numbers_under(label: str, allowed: Sequence[str]) -> Array:
+        column = by_name[plain(label)]
+        numbers = class_numbers(column, allowed or ("0", "1"))
+        if (unknown := np.flatnonzero(numbers < 0)).size:
+            detail = f"{cases[unknown[0]]} has {column[unknown[0]]!r} under {label}"
+            raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, _CORRECT)
+        return numbers
+
+    mode = plain_mode(mode)
+    if len(labels) == 1 and mode != "multi_label":
+        scheme = scheme_of(labels, spec.classes or _classes_in(by_name[plain(labels[0])], mode, is_new), mode)
+        return References(scheme, cases, scheme.marks(numbers_under(labels[0], scheme.classes)))
+
+    scheme = scheme_of(labels, spec.classes or (), mode)
+    positive = np.array([numbers_under(label, ()) for label in scheme.classes or labels]) == 1
+    unclear = np.flatnonzero(positive.sum(axis=0) != 1)
+    if scheme.classes and unclear.size:
+        fix = "Correct it, or set `mode: multi_label` in task.yaml."
+        raise BadFileError("a case has no class or several", cases[unclear[0]], fix)
+    if cases and not (mode or scheme.classes or unclear.size):
+        raise ChallengeError(
+            "Every case has exactly one label, so the columns may be classes or separate labels. Set `mode` in "
+            "task.yaml, or give `scanjudge init` its --mode: multi_class or multi_label."
+        )
+    return References(scheme, cases, positive[-len(scheme.columns) :])
+
+
+def _classes_in(cells: Sequence[str], mode: str | None, is_new: bool) -> list[str]:
+    """In an order that the rows' order has no part in."""
+    spellings = {plain_class(cell): cell for cell in sorted(set(cells))}
+    for name, cell in spellings.items():
+        if "".join(filter(str.isalpha, name)) in _NO_VALUE and not any(map(str.isdigit, name)):
+            fix = "Give every case a class. If that is one, list it under `classes` in eval_spec.yaml."
+            raise BadFileError("a label is empty or marked as missing", repr(cell), fix)
+    if spellings.keys() <= {"0", "1"}:
+        return ["0", "1"]
+    if not 2 <= len(spellings) <= MAX_CLASSES:
+        raise BadFileError(f"its column of classes should hold from 2 to {MAX_CLASSES} different values")
+    classes = [spellings[name] for name in sorted(spellings)]
+    if len(classes) == 2:
+        raise _question(f"Either of {' and '.join(classes)} may be the positive class", ", the positive one second")
+    numbers = numbers_or_nan(classes)
+    if np.isnan(numbers).all():
+        if mode == "ordinal":
+            raise _question("The order of the classes matters here", ", from the lowest grade up")
+        return classes
+    if np.isnan(numbers).any():
+        raise _question("The labels mix numbers and words, which may mark a missing label")
+    numbers = np.sort(numbers)
+    has_gaps = not (numbers % 1).any() and not (numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
+    is_short_scale = not (numbers % 1).any() and len(numbers) <= _FEW_CLASSES
+    if has_gaps and mode != "multi_class":
+        raise _question("The labels may be counts, or a scale with steps that no case has, or mark a missing label")
+    if is_new and not (mode or is_short_scale):
+        raise _question("The labels may be classes, or counts and measurements, which this kind does not score")
+    return sorted(map(plain, classes), key=float)
+
+
+def _question(doubt: str, order: str = "") -> ChallengeError:
+    return ChallengeError(f"{doubt}. For a classification, list them under `classes` in eval_spec.yaml{order}.")

@@ -1,0 +1,156 @@
+"""The MedMNIST-C kind's record. Its cases are the datasets, and an entry sends each under one or more seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.inputs import PREDICTION, Input
+from scanjudge.contract.kind import Kind, Sharing
+from scanjudge.contract.offers import (
+    Audit,
+    Leaderboard,
+    Predicting,
+    Preparing,
+    Recognition,
+    Shipment,
+    Starter,
+    StarterLines,
+)
+from scanjudge.contract.task import Gathered, Scoring, Task
+from scanjudge.core.errors import Finding, MissingDataError, excerpt
+from scanjudge.core.types import Array, Record
+from scanjudge.io.folders import list_files
+from scanjudge.io.records import fingerprint
+from scanjudge.kinds.medmnist_c.datasets import (
+    CLEAN,
+    DATASETS,
+    SEVERITIES,
+    dataset_of,
+    dataset_of_label_file,
+    run_name,
+    seed_of,
+)
+from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of, restore
+from scanjudge.kinds.medmnist_c.labels import LABELS, LabelFiles, Labels, labels_in
+from scanjudge.kinds.medmnist_c.measure import keep, kept_predictions
+from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS
+from scanjudge.kinds.medmnist_c.place import RunFiles
+from scanjudge.kinds.medmnist_c.predicting import schedule
+from scanjudge.kinds.medmnist_c.ranking import additions
+from scanjudge.kinds.medmnist_c.report import REPORT
+from scanjudge.kinds.medmnist_c.runs import Run, aucs_left_out, breakdown, weak_denominators
+from scanjudge.kinds.medmnist_c.scores import ScoreArrays
+from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
+from scanjudge.metrics.corruption import one_hot
+from scanjudge.results.cases import CaseTable
+
+ByDataset = Mapping[str, Array]  # the labels
+_MANY_IMAGES = 2000  # beyond that, a plug-in's metric is resampled fewer times
+_FEWER_RESAMPLES = 100
+_STARTER = [
+    "thresholds: 0.5  # for the binary and multi-label datasets; or by dataset, as {breastmnist: 0.35}",
+    "scores: probabilities  # or logits",
+    "require_auc: false  # true refuses class labels, which give BE and rBE but no AUC",
+    "# seeds: [0, 1, 2]  # the seeds that every entry must bring",
+]
+
+
+def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
+    spec = definition.spec(MedMnistSpec)
+    label_files = LabelFiles(datasets=spec.datasets)
+    labels = {name: labels_in(file, name) for name, (file,) in label_files.find(definition.folder, None).items()}
+    absent = [name for name in spec.datasets or () if name not in labels]
+    if labels and absent:
+        task_id = definition.folder.id
+        raise MissingDataError(f"Task {task_id}: datasets names {excerpt(absent)}, whose labels are not there.")
+    reader = ScoreArrays(
+        images={name: len(array) for name, array in labels.items()},
+        logits=spec.scores == "logits",
+        require_auc=spec.needs_auc,
+        check_corruptions=spec.check_corruptions,
+    )
+    place = RunFiles(seeds=sorted(set(spec.seeds)) if spec.seeds else None)
+    task = definition.task(spec, {LABELS: Input(Labels(), label_files), PREDICTION: Input(reader, place)}, labels)
+    selection = task.selection
+    if sum(reader.images.values()) > _MANY_IMAGES:
+        metrics = [replace(m, resamples=min(m.resamples, _FEWER_RESAMPLES)) if m.plugin else m for m in task.metrics]
+        selection = replace(selection, metrics=tuple(metrics))
+    return replace(task, selection=selection, keys=selection.keys(list(labels)), notices=list(_label_notices(labels)))
+
+
+def _label_notices(labels: ByDataset) -> Iterator[Finding]:
+    if resized := [name for name, array in labels.items() if len(array) != DATASETS[name].test_images]:
+        cause = "labels differ in number from the official test set behind AlexNet's errors"
+        yield Finding.general(cause, excerpt(resized, 12))
+    if partial := [name for name, array in labels.items() if not DATASETS[name].truth(array).has_auc.all()]:
+        cause = "a class is absent from the labels, and is left out of balanced error and AUC"
+        yield Finding.general(cause, excerpt(partial))
+
+
+def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> None:
+    task = scoring.task
+    facts = {name: case.facts for name, case in scoring.measured.items()}
+    gathered.left_out = aucs_left_out(facts.values())
+    metrics = [name for name in METRIC_NAMES if name not in gathered.left_out]
+    runs = {name: Run.of(DATASETS[dataset_of(name)], facts[name], gathered.left_out) for name in facts}
+    datasets = []
+    breakdowns = {}
+    for name, labels in task.truth.items():
+        dataset = DATASETS[name]
+        seeds = {run: facts[run] for run in facts if dataset_of(run) == name}
+        breakdowns[name] = breakdown([runs[run] for run in seeds])
+        terms = {metric: np.mean([of_seed[metric] for of_seed in seeds.values()], axis=0) for metric in metrics}
+        truth = {POSITIVE: dataset.truth(labels).positive}
+        gathered.records[name] = {metric: values.astype(np.float32) for metric, values in terms.items()} | truth
+        kept = [kept_predictions(dataset, seed_of(run), labels, seeds[run]) for run in seeds if CLEAN in seeds[run]]
+        datasets.append(DatasetTerms.of(name, terms | truth, kept).with_linear_aucs())
+    gathered.evidence = evidence_of(datasets)
+    gathered.table = CaseTable({name: run.values() for name, run in runs.items()})
+    gathered.extras = {"datasets": breakdowns, "runs": {name: run.details() for name, run in runs.items()}}
+    gathered.references = {name: fingerprint(labels.tobytes().hex()) for name, labels in task.truth.items()}
+    thresholded = [name for name in task.truth if DATASETS[name].thresholded]
+    gathered.settings["thresholds"] = {name: task.spec.thresholds_of(DATASETS[name]) for name in thresholded}
+    weak = [name for name in task.truth if weak_denominators(DATASETS[name])]
+    if weak and any(metric.name == "rbe" for metric in task.metrics):
+        cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
+        gathered.notices.append(Finding.general(cause, excerpt(weak), "Rank on BE."))
+
+
+def write_perfect(task: Task[MedMnistSpec, ByDataset], target: Path) -> None:
+    for name, labels in task.truth.items():
+        dataset = DATASETS[name]
+        right = labels if dataset.thresholded else one_hot(labels, dataset.classes)
+        # Scores of exactly 0 and 1 would be class labels.
+        clean = np.where(right, 50.0, -1000.0) if task.spec.scores == "logits" else np.where(right, 1 - 1e-12, 0.0)
+        corrupted: Record = dict.fromkeys(dataset.alexnet, np.tile(clean, (SEVERITIES, 1)))
+        for seed in task.spec.seeds or (None,):
+            np.savez_compressed(target / run_name(name, seed), clean=clean, **corrupted)
+
+
+def _is_label_file(name: str) -> bool:
+    return dataset_of_label_file(name) is not None
+
+
+KIND = Kind(
+    name="medmnist_c",
+    title="MedMNIST-C",
+    spec=MedMnistSpec,
+    load=load,
+    metrics=METRICS,
+    sharing=Sharing(restore, keep),
+    gather=gather,
+    offers=[
+        Recognition(lambda folder: any(map(_is_label_file, list_files(folder.data))), _is_label_file),
+        Starter(lambda task: StarterLines(_STARTER)),
+        Audit(stand_ins=(), write_perfect=write_perfect),
+        Preparing(shipment=lambda task: Shipment(f"medmnist_c: {excerpt(task.truth, 12)}")),
+        Leaderboard(additions),
+        Predicting(lambda: schedule),
+        REPORT,
+    ],
+)

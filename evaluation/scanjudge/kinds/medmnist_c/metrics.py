@@ -1,0 +1,65 @@
+"""The four metrics. Each has a score for each dataset, and their mean overall."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from scanjudge.contract.evidence import OVERALL, Part, Score, Scores
+from scanjudge.contract.metric import Metric
+from scanjudge.contract.reductions import with_overall
+from scanjudge.core.types import Array
+from scanjudge.kinds.medmnist_c.evidence import Images
+from scanjudge.stats.intervals import UNBOUNDED, Bounds
+
+
+def _by_dataset(metric: str, bounds: Bounds, images: Images, weights: Array, settings: object) -> Scores:
+    """A dataset counts whole or not at all, as a group takes whole cases. A first-order AUC can pass its bounds."""
+    scores: dict[Part, Score] = {}
+    for dataset, _, span in images.spans():
+        draws = np.clip(dataset.total(metric, weights[:, span]), *bounds)
+        scores[dataset.name] = Score(draws, images.class_masks[dataset.name])
+    overall = with_overall(scores)
+    if scores:  # a mean over fewer datasets would be another score
+        overall[OVERALL].draws[np.isnan([score.draws for score in scores.values()]).any(axis=0)] = np.nan
+    return overall
+
+
+METRICS = (
+    Metric(
+        name="be",
+        key="BE",
+        higher_is_better=False,
+        reduce=partial(_by_dataset, "be", (0, np.inf)),
+        best=0.0,
+        description="The balanced error under each corruption, in percent of AlexNet's.",
+    ),
+    Metric(
+        name="rbe",
+        key="rBE",
+        higher_is_better=False,
+        reduce=partial(_by_dataset, "rbe", UNBOUNDED),
+        description="What each corruption adds to the balanced error, in percent of what it adds to AlexNet's.",
+        caveat="rBE can reward worse predictions. BE is the safer ranking.",
+    ),
+    Metric(
+        name="auc",
+        key="AUC",
+        higher_is_better=True,
+        reduce=partial(_by_dataset, "auc", (0, 1)),
+        best=1.0,
+        worst=0.0,
+        description="MedMNIST's AUC on the clean images.",
+    ),
+    Metric(
+        name="auc_corrupted",
+        key="AUC_corrupted",
+        higher_is_better=True,
+        reduce=partial(_by_dataset, "auc_corrupted", (0, 1)),
+        best=1.0,
+        worst=0.0,
+        description="MedMNIST's AUC, as a mean over corruptions and severities.",
+    ),
+)
+METRIC_NAMES = [metric.name for metric in METRICS]

@@ -1,0 +1,64 @@
+"""The segmentation kind's record, and its starter files."""
+
+from __future__ import annotations
+
+import pkgutil
+
+from scanjudge.contract.kind import Kind
+from scanjudge.contract.offers import Predicting, Recognition, Starter, StarterLines, quoted
+from scanjudge.kinds.segmentation.audit import AUDIT
+from scanjudge.kinds.segmentation.gather import gather
+from scanjudge.kinds.segmentation.loading import SegmentationTask, load
+from scanjudge.kinds.segmentation.measure import regions
+from scanjudge.kinds.segmentation.metrics import METRICS
+from scanjudge.kinds.segmentation.references import recognises
+from scanjudge.kinds.segmentation.report import REPORT
+from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
+
+
+def starter_lines(task: SegmentationTask) -> StarterLines:
+    dimensions = {grid.ndim for grid in task.rules.grids.values()}
+    mode = task.folder.info.mode or ("2d" if dimensions == {2} else "3d_volumetric" if dimensions == {3} else None)
+    task_lines = [f"mode: {mode}  # 3d_volumetric, 2d, 3d_instance or 2d_instance"] if mode else []
+    spec = task.spec
+    empty = "# both_empty: perfect  # Dice 1 and distance 0 for a region absent from both sides, otherwise left out"
+    ignore = f"ignore_label: {spec.ignore_label}" if spec.ignore_label else "# ignore_label: 255"
+    ignore += "  # the voxels that a reference marks so are left out of both sides"
+    if has_instance_maps(task.folder):
+        lines = ["# Instance maps: 0 is background, and every other value one object.", empty, ignore]
+        if task.folder.files.info.mode:  # it was stated before, so the task already has scores, whose keys must stay
+            return StarterLines(lines, task_lines)
+        return StarterLines([*lines, "metrics: [pq, dice]"], task_lines, has_metrics=True)
+    label_space = {0: "background"} | (spec.label_space or {})
+    unions = f"eval_regions: {quoted(spec.eval_regions)}"
+    example = f"# eval_regions: {{whole: {[label for label in label_space if label]}}}"
+    lines = [
+        "# Every value that a prediction may hold. Each label is scored, and its name goes into its keys: Dice_<name>.",
+        "label_space:",
+        *(f"  {label}: {quoted(name)}" for label, name in label_space.items()),
+        f"{unions if spec.eval_regions else example}  # unions, instead",
+        empty,
+        "# skip_empty_reference: [dice]  # these metrics leave out a region that the reference lacks",
+        ignore,
+    ]
+    if len(spec.regions()) == 1:
+        lines.append("# threshold: 0.5  # also accept probability maps, and cut them there")
+    return StarterLines(lines, task_lines)
+
+
+KIND = Kind(
+    name="segmentation",
+    title="Segmentation",
+    spec=SegmentationSpec,
+    load=load,
+    subjects=regions,
+    metrics=METRICS,
+    gather=gather,
+    offers=[
+        Recognition(fits=recognises),
+        Starter(starter_lines),
+        AUDIT,
+        REPORT,
+        Predicting(lambda: pkgutil.resolve_name("scanjudge.kinds.segmentation.predicting:schedule")),
+    ],
+)

@@ -1,0 +1,175 @@
+"""Makes a segmentation task from its files, and refuses settings that contradict each other or the references."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.inputs import PREDICTION, Input, Inputs
+from scanjudge.contract.metric import Metric
+from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.readers.label_maps import LabelRuns
+from scanjudge.contract.selection import PER_REGION
+from scanjudge.contract.task import Task
+from scanjudge.core.errors import ChallengeError, Finding, excerpt
+from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.kinds.segmentation.label_space import declared_ignore_label, declared_settings, inferred_settings
+from scanjudge.kinds.segmentation.metric_records.distances import SurfaceSettings
+from scanjudge.kinds.segmentation.references import reference_grid, require_distinct_cases
+from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, has_instance_maps
+
+SegmentationTask = Task[SegmentationSpec, None]
+DISTANCE_UNITS = ("mm", "pixels")
+VOLUME_UNITS = ("mL", "1000 pixels")
+
+
+class UnsupportedModeError(ChallengeError, NotImplementedError):
+    """A bundle whose mode cannot be scored."""
+
+
+def require_scorable(folder: TaskFolder) -> None:
+    if (mode := folder.info.mode) not in (None, *MODES):
+        raise UnsupportedModeError(
+            f"Task {folder.id} has the mode {mode}, which cannot be scored here; these can: {excerpt(MODES)}."
+        )
+
+
+def load(definition: Definition) -> SegmentationTask:
+    folder = definition.folder
+    require_scorable(folder)
+    require_distinct_cases(folder)
+    spec = _spec(definition)
+    if not spec.regions() and folder.references:
+        raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
+    label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
+    task = definition.task(spec, inputs(spec, label_space), None, parts=list(spec.regions()))
+    if fault := _contradiction(task):
+        raise ChallengeError(f"Task {folder.id}: {fault}.")
+
+    in_voxels = task.selection.stored()["distance_unit"] == "voxels"
+    needs_spacing = any(_needs_spacing(metric, in_voxels) for metric in task.metrics)
+    notices = list(task.notices)
+    grids = {
+        case: reference_grid(folder.references[case], grid, folder.info.mode, spec, needs_spacing, notices)
+        for case, grid in task.rules.grids.items()
+    }
+    task = replace(task, rules=task.rules.model_copy(update={"cases": grids}), notices=notices + _idle_settings(task))
+    return _with_true_units(task, in_voxels)
+
+
+def inputs(spec: SegmentationSpec, label_space: dict[int, str] | None) -> Inputs:
+    reference = LabelRuns(
+        geometry=spec.geometry, label_space=label_space, label_map=spec.label_map, ignore_label=spec.ignore_label
+    )
+    roi = {"roi": Input(LabelRuns(geometry=spec.geometry), PerCase("roi/{case}"))} if spec.roi else {}
+    return {"reference": Input(reference), **roi, PREDICTION: Input(prediction_reader(spec, label_space))}
+
+
+def prediction_reader(spec: SegmentationSpec, label_space: dict[int, str] | None) -> LabelRuns:
+    """The ignore label is background wherever it is predicted, so no refusal tells where a reference has it."""
+    label_map = spec.label_map
+    if spec.ignore_label and label_space is not None:
+        label_map = {old: 0 if new == spec.ignore_label else new for old, new in label_map.items()}
+        label_map[spec.ignore_label] = 0
+    return LabelRuns(geometry=spec.geometry, label_space=label_space, label_map=label_map, threshold=spec.threshold)
+
+
+def _spec(definition: Definition) -> SegmentationSpec:
+    """The settings, with what they leave to the ground truth: labels, regions, and regions of interest."""
+    folder, spec = definition.folder, definition.spec(SegmentationSpec)
+    if has_instance_maps(folder):
+        if len(spec.regions()) > 1:
+            raise ChallengeError(
+                f"Task {folder.id} scores instance maps, which have one region; its settings name several."
+            )
+        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {"foreground": [1]}}
+        if folder.dataset:
+            defaults["ignore_label"] = declared_ignore_label(folder.dataset, spec)
+    elif folder.dataset:
+        defaults = declared_settings(folder.dataset, spec)
+    else:
+        defaults = inferred_settings(folder, spec) if spec.label_space is None else {}
+    spec = definition.spec(SegmentationSpec, **defaults)
+    return spec.model_copy(update={"roi": True}) if spec.roi is None and folder.has_rois else spec
+
+
+def _contradiction(task: SegmentationTask) -> str | None:
+    spec, settings = task.spec, task.selection.stored()
+    names = [metric.name for metric in task.metrics]
+    tolerance, unit = settings["nsd_tolerance_mm"], settings["distance_unit"]
+    if task.references and isinstance(tolerance, dict) and set(tolerance) != set(spec.regions()):
+        return "nsd_tolerance_mm must give one value, or one for each region by name"
+    if (
+        task.references
+        and spec.threshold
+        and (has_instance_maps(task.folder) or len(set(spec.label_space or ()) - {0}) != 1)
+    ):
+        return "threshold turns a probability map into one label, so the task must have exactly one"
+    if unused := [name for name in spec.skip_empty_reference if name not in names]:
+        return f"skip_empty_reference names {unused[0]!r}, which is not in `metrics`{did_you_mean(unused[0], names)}"
+    if any(of_region["distance_unit"] != unit for of_region in settings.get(PER_REGION, {}).values()):
+        return "distance_unit must be the same in all regions, since their scores are averaged"
+    in_mm_only = [metric.name for metric in task.metrics if _has_distances(metric) and not _follows_unit(metric)]
+    if unit == "voxels" and in_mm_only:
+        return f"{in_mm_only[0]} measures in mm only, so it cannot be used with `distance_unit: voxels`"
+    return None
+
+
+def _reads(metric: Metric) -> Collection[str]:
+    return metric.settings.model_fields if metric.settings else ()
+
+
+def _has_distances(metric: Metric) -> bool:
+    return not {"penalty_mm", "nsd_tolerance_mm"}.isdisjoint(_reads(metric))
+
+
+def _follows_unit(metric: Metric) -> bool:
+    return metric.settings is not None and issubclass(metric.settings, SurfaceSettings)
+
+
+def _needs_spacing(metric: Metric, in_voxels: bool) -> bool:
+    return not in_voxels if _follows_unit(metric) else metric.unit in ("mm", "mL") or _has_distances(metric)
+
+
+def has_tolerance_in_mm(metric: Metric, task: SegmentationTask) -> bool:
+    return "nsd_tolerance_mm" in _reads(metric) and task.selection.stored()["distance_unit"] == "mm"
+
+
+def _with_true_units(task: SegmentationTask, in_voxels: bool) -> SegmentationTask:
+    grids = task.rules.grids
+    in_pixels = [] if task.spec.spacing_mm else [case for case, grid in grids.items() if not grid.has_spacing]
+
+    def unit(metric: Metric) -> str:
+        if metric.unit == "mm" and in_voxels and _follows_unit(metric):
+            return "voxels"
+        return {"mm": "pixels", "mL": "1000 pixels"}.get(metric.unit, metric.unit) if in_pixels else metric.unit
+
+    metrics = tuple(replace(metric, unit=unit(metric)) for metric in task.metrics)
+    physical = [m.key for m in metrics if m.unit in DISTANCE_UNITS + VOLUME_UNITS or has_tolerance_in_mm(m, task)]
+    if physical and len(in_pixels) not in (0, len(grids)):
+        raise ChallengeError(
+            f"Task {task.folder.id}: some references state a spacing and others do not ({excerpt(in_pixels)}), so "
+            f"{physical[0]} would mix millimetres and pixels. Set spacing_mm, or save each reference with its spacing."
+        )
+    return replace(task, selection=replace(task.selection, metrics=metrics))
+
+
+def _idle_settings(task: SegmentationTask) -> list[Finding]:
+    """A notice for the settings that the task's own file changes and no metric in use reads."""
+    selection, stated = task.selection, task.folder.files.own_spec
+    changed = {path.partition(".")[0] for settings in selection.settings.values() for path in changed_paths(settings)}
+
+    def read_by(metrics: Collection[Metric]) -> set[str]:
+        names = {name for metric in metrics for name in _reads(metric)}
+        # An instance map's objects are its ids, however they are connected.
+        has_ids = has_instance_maps(task.folder) and all(metric.name != "betti0" for metric in metrics)
+        return names - {"connectivity"} if has_ids else names
+
+    idle = sorted((changed & stated.keys()) - read_by(selection.metrics))
+    for region, settings in respelt(stated.get(PER_REGION) or {}, selection.part_settings).items():
+        unread = plain_keys(settings).keys() - {"metrics", *read_by(selection.metrics_of(region))}
+        idle += [f"{PER_REGION}.{region}.{name}" for name in sorted(unread)]
+    cause = f"settings of task {task.folder.id} have no effect, as no metric in use reads them"
+    return [Finding.general(cause, excerpt(idle), "Add the metric, or remove the setting.")] if idle else []

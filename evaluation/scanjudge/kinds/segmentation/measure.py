@@ -1,0 +1,145 @@
+"""What the metrics are given of one case: each region, with the voxels that are not scored made background."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from scanjudge.contract.inputs import PREDICTION, Case
+from scanjudge.contract.readers.label_maps import LabelRuns
+from scanjudge.core.axes import spanned_axes
+from scanjudge.core.errors import BadFileError, blame_ground_truth
+from scanjudge.io.grid import Grid
+from scanjudge.kinds.segmentation.pair import CaseMaps, Pair, Unscored
+from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.metrics.geometry.runs import Runs
+
+ALL_FOREGROUND = "all-foreground"
+Step = TypeVar("Step", int, float)
+
+
+@dataclass(frozen=True)
+class Voxel:
+    """The size of a case's voxels, by its header or the setting `spacing_mm`."""
+
+    grid: Grid
+    spec: SegmentationSpec
+
+    @property
+    def _is_set(self) -> bool:
+        return self.grid.known == "shape" and bool(self.spec.spacing_mm)
+
+    @property
+    def edges_kji_mm(self) -> tuple[float, ...]:
+        """Along the file's axes, slowest first, which for a picture is the order of its array."""
+        return self.spec.spacing_of(self.grid.ndim) if self._is_set else self.grid.spacing_mm[: self.grid.ndim][::-1]
+
+    @property
+    def spacing_kji_mm(self) -> tuple[float, ...]:
+        return _spanned(self.edges_kji_mm, self.grid)
+
+    @property
+    def volume_mm3(self) -> float:
+        """A sheared voxel holds less than its edges span."""
+        spanned = math.prod(self.edges_kji_mm if self._is_set else self.grid.spacing_mm[::-1])
+        return spanned * abs(float(np.linalg.det(self.grid.directions))) if self.grid.is_sheared else spanned
+
+
+def _spanned(along_kji: Sequence[Step], grid: Grid) -> tuple[Step, ...]:
+    """Without the entry for the axis of a single slice."""
+    along_ijk = along_kji[::-1]
+    return tuple(along_ijk[axis] for axis in spanned_axes(grid.shape[: len(along_ijk)]))[::-1]
+
+
+def regions(case: Case, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
+    maps = case_maps(case, spec)
+    facts = case.notes.facts
+    facts |= {"in_reference": [], "one_side_empty": [], "read_as": _readings(maps, case.grid)}
+    if maps.unscored.voxels:
+        facts["unscored"] = asdict(maps.unscored)
+    for region, labels in spec.regions().items():
+        pair = Pair(maps, region, tuple(labels))
+        in_reference = bool(pair.overlap.reference)
+        is_predicted = bool(pair.overlap.prediction)
+        if in_reference:
+            facts["in_reference"].append(region)
+        else:
+            case.notes.left_out[region] = spec.skip_empty_reference
+        if in_reference != is_predicted and not case.failed:
+            facts["one_side_empty"].append(region)
+        if in_reference or is_predicted or case.failed or not maps.skips_empty:
+            yield region, pair
+
+
+def case_maps(case: Case, spec: SegmentationSpec) -> CaseMaps:
+    """Also notes the case's digest: of the labels, the spacing and what is scored, whatever the file format."""
+    sides: list[Runs] = [case["reference"], case[PREDICTION]]
+    if case.stand_in == ALL_FOREGROUND:
+        sides[1] = _all_foreground(sides[1], spec)
+    unscored = Unscored()
+    if scored := _scored(case, spec):
+        before = [_labelled(side, spec) for side in sides]
+        sides = [side.only_where(scored) for side in sides]
+        dropped = [labelled - _labelled(side, spec) for labelled, side in zip(before, sides, strict=True)]
+        unscored = Unscored(scored.count(~scored.values), *dropped)
+    voxel = Voxel(case.grid, spec)
+    checksum = sides[0].checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in voxel.edges_kji_mm).encode()))
+    case.notes.digest = (
+        f"{_labelled(sides[0], spec)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"
+    )
+    reference, prediction = (replace(side, shape=_spanned(side.shape, case.grid)) for side in sides)
+    reader = case.inputs[PREDICTION].reader
+    return CaseMaps(
+        case.name,
+        (reference, prediction),
+        voxel.spacing_kji_mm,
+        instance_maps=isinstance(reader, LabelRuns) and reader.label_space is None,
+        unscored=unscored,
+        failed=case.failed,
+        thickness_mm=voxel.volume_mm3 / math.prod(voxel.spacing_kji_mm),
+        skips_empty=spec.both_empty == "skip",
+    )
+
+
+def _scored(case: Case, spec: SegmentationSpec) -> Runs | None:
+    """True at the voxels that count, or None if all do."""
+    reference: Runs = case["reference"]
+    scored = replace(reference, values=reference.values != spec.ignore_label) if spec.ignore_label else None
+    if "roi" in case:
+        inside: Runs = replace(case["roi"], values=case["roi"].values != 0)
+        if not inside.values.any():
+            with blame_ground_truth(case.files["roi"][0].name):
+                raise BadFileError("the region of interest is empty", fix="Mark the voxels to score with 1.")
+        scored = scored.only_where(inside) if scored else inside
+    return None if scored is None or scored.values.all() else scored
+
+
+def _labelled(runs: Runs, spec: SegmentationSpec) -> int:
+    chosen = runs.values != 0
+    return runs.count(chosen & (runs.values != spec.ignore_label) if spec.ignore_label else chosen)
+
+
+def _all_foreground(empty: Runs, spec: SegmentationSpec) -> Runs:
+    """The label that the most regions share, everywhere."""
+    ((label, _),) = Counter(label for labels in spec.regions().values() for label in labels).most_common(1)
+    return replace(empty, values=np.array([label], np.min_scalar_type(label)))
+
+
+def _readings(maps: CaseMaps, grid: Grid) -> list[str]:
+    """The rules by which the reference is scored as something other than its file's plain content."""
+    readings = []
+    if len(maps.spacing_kji_mm) == 2 and (grid.ndim == 3 or maps.thickness_mm != 1):
+        readings.append("one slice")
+    if grid.is_sheared:
+        readings.append("sheared voxels")
+    if maps.instance_maps:
+        reference = maps.sides[0].intervals
+        if reference.is_binary and reference.instances().labels.any():
+            readings.append("binary mask")
+    return readings

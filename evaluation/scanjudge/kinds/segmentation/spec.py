@@ -1,0 +1,60 @@
+"""eval_spec.yaml of a segmentation task. The settings of single metrics lie with their records."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from scanjudge.core.schema import Lower, Number, OneOrMore, Positive
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
+from scanjudge.io.placement import Geometry
+
+MODES = ("3d_volumetric", "2d", "2d_instance", "3d_instance")
+Label = Annotated[int, Field(ge=0, lt=2**31)]
+Region = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(min_length=1), OneOrMore]
+Spacing = Annotated[list[Positive], BeforeValidator(lambda mm: [mm] if isinstance(mm, str | int | float) else mm)]
+
+
+def has_instance_maps(folder: TaskFolder) -> bool:
+    return "instance" in (folder.info.mode or "")
+
+
+class SegmentationSpec(CommonSpec):
+    label_space: dict[Label, str] | None = None
+    eval_regions: Annotated[dict[str, Region], Field(min_length=1)] | None = None
+    label_map: dict[int, Label] = {}
+    ignore_label: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    roi: bool | None = None  # None: if there is such a folder
+    threshold: Annotated[Number, Field(gt=0, le=1)] | None = None
+    metrics: MetricNames = ["dice", "hd95"]
+    both_empty: Annotated[Literal["perfect", "skip"], Lower] = "skip"
+    skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
+    geometry: Annotated[Geometry, Lower] = "strict"
+    spacing_mm: Spacing | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        named = {*(self.label_space or {}), *(label for labels in self.regions().values() for label in labels)}
+        if self.ignore_label in named:
+            raise ValueError(f"ignore_label {self.ignore_label} is never scored; take it out of the labels and regions")
+        if self.ignore_label in self.label_map:
+            raise ValueError(f"label_map renames {self.ignore_label}, so no voxel would keep the ignore_label")
+        if self.threshold and not {0, 1}.isdisjoint(self.label_map):
+            raise ValueError("with a threshold, 0 and 1 are probabilities, which label_map cannot rename")
+        if self.label_space is not None:
+            if not self.eval_regions and len(self.regions()) != len(set(self.label_space) - {0}):
+                raise ValueError("label_space gives two labels the same name")
+            used = {label for labels in self.regions().values() for label in labels} | set(self.label_map.values())
+            if foreign := used - {0, self.ignore_label or 0, *self.label_space}:
+                raise ValueError(f"eval_regions or label_map uses label {min(foreign)}, which label_space lacks")
+        return self
+
+    def spacing_of(self, ndim: int) -> tuple[float, ...]:
+        """`spacing_mm`, in which a single value stands for every axis."""
+        steps = tuple(self.spacing_mm or [1.0])
+        return steps * ndim if len(steps) == 1 else steps
+
+    def regions(self) -> dict[str, list[int]]:
+        return self.eval_regions or {name: [label] for label, name in (self.label_space or {}).items() if label}

@@ -1,0 +1,24 @@
+"""eval_spec.yaml of a synthesis task. The settings of single metrics lie with their records."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from scanjudge.core.schema import Lower, Number
+from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give [low, high], with low below high")
+    return ends
+
+
+class SynthesisSpec(CommonSpec):
+    metrics: MetricNames = ["mae", "psnr", "ssim"]
+    value_range: Annotated[tuple[Number, Number], AfterValidator(_rising)] | None = None  # None: each reference's own
+    scale: Annotated[Number, Field(ge=1e-20, le=1e20)] = 1.0
+    roi: bool | None = None  # None: if there is such a folder
+    geometry: Annotated[Literal["strict", "trust_reference"], Lower] = "strict"

@@ -1,0 +1,1 @@
+"""Masks and surfaces in compact forms, and the compiled kernels that work on them."""

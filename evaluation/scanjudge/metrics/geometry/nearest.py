@@ -1,0 +1,182 @@
+"""Exact nearest-neighbour distances between sets of grid points.
+
+The bricks of a set are sorted by Morton code, so a tree of bounding boxes over them costs one pass to build, and
+each search starts from the answer to the one before. The points of a brick go through the tree together.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scanjudge.core.types import Array
+from scanjudge.metrics.compiled import inlined, kernel, leading_zeros, trailing_zeros
+from scanjudge.metrics.geometry.masks import BITS, ROW
+
+# The bricks' corners and bits, each node's box, each inner node's two children, and the root.
+# The first nodes are the bricks themselves.
+Tree = tuple[Array, Array, Array, Array, int]
+
+Triple = tuple[float, float, float]  # along z, y and x
+Box = tuple[Triple, Triple]  # the lowest and the highest corner
+
+_MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
+_MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
+
+
+@kernel
+def build_tree(codes: Array, corners: Array, bits: Array) -> Tree:
+    """Neighbours in the order are joined the earlier, the more leading bits their codes share."""
+    count = codes.size
+    boxes = np.empty((2 * count - 1, 6), np.float32)  # exact, and spares each search a conversion
+    children = np.empty((count - 1, 2), np.uint32)
+    waiting, rifts = np.empty(_MAX_DEPTH, np.int64), np.empty(_MAX_DEPTH, np.int64)
+    depth = joined = 0
+    for brick in range(count):
+        z, y, x = corners[brick] >> 2 * BITS, corners[brick] >> BITS & ROW - 1, corners[brick] & ROW - 1
+        solid = bits[brick]
+        plane = (solid | solid >> 16 | solid >> 32 | solid >> 48) & 0xFFFF
+        row = (plane | plane >> 4 | plane >> 8 | plane >> 12) & 0xF
+        boxes[brick, 0], boxes[brick, 3] = z + (trailing_zeros(solid) >> 4), z + (63 - leading_zeros(solid) >> 4)
+        boxes[brick, 1], boxes[brick, 4] = y + (trailing_zeros(plane) >> 2), y + (63 - leading_zeros(plane) >> 2)
+        boxes[brick, 2], boxes[brick, 5] = x + trailing_zeros(row), x + 63 - leading_zeros(row)
+        node, rift = brick, codes[brick] ^ codes[brick + 1] if brick + 1 < count else 1 << 62
+        while depth and rifts[depth - 1] <= rift:
+            depth -= 1
+            parent, sibling = count + joined, waiting[depth]
+            children[joined, 0], children[joined, 1] = sibling, node
+            for axis in range(3):
+                boxes[parent, axis] = min(boxes[sibling, axis], boxes[node, axis])
+                boxes[parent, axis + 3] = max(boxes[sibling, axis + 3], boxes[node, axis + 3])
+            node = parent
+            joined += 1
+        waiting[depth], rifts[depth] = node, rift
+        depth += 1
+    return corners, bits, boxes, children, waiting[0]
+
+
+@inlined
+def _point(corner: int, bit: int) -> Triple:
+    z, y, x = corner >> 2 * BITS, corner >> BITS & ROW - 1, corner & ROW - 1
+    return float(z + (bit >> 4)), float(y + (bit >> 2 & 3)), float(x + (bit & 3))
+
+
+@inlined
+def _squared(a: Triple, b: Triple, spacing: Triple) -> float:
+    return ((a[0] - b[0]) * spacing[0]) ** 2 + ((a[1] - b[1]) * spacing[1]) ** 2 + ((a[2] - b[2]) * spacing[2]) ** 2
+
+
+@inlined
+def _gap(low: float, high: float, other_low: float, other_high: float) -> float:
+    """Between two ranges. `max` would be slower, as it looks out for NaN."""
+    gap = other_low - high if other_low - high > low - other_high else low - other_high
+    return gap if gap > 0 else 0.0
+
+
+@inlined
+def _box(boxes: Array, node: int) -> Box:
+    low = np.float64(boxes[node, 0]), np.float64(boxes[node, 1]), np.float64(boxes[node, 2])
+    return low, (np.float64(boxes[node, 3]), np.float64(boxes[node, 4]), np.float64(boxes[node, 5]))
+
+
+@inlined
+def _squared_gap(a: Box, b: Box, spacing: Triple) -> float:
+    z, y = _gap(a[0][0], a[1][0], b[0][0], b[1][0]), _gap(a[0][1], a[1][1], b[0][1], b[1][1])
+    return _squared((z, y, _gap(a[0][2], a[1][2], b[0][2], b[1][2])), (0.0, 0.0, 0.0), spacing)
+
+
+@inlined
+def _lead(queries: Box, rivals: Box, known: Triple, spacing: Triple) -> float:
+    """By how much, at most, the squared distance from a query to a rival is below that to the known point.
+
+    That difference is a sum over the axes, and each term is convex, so it is largest at an end of its range.
+    """
+    lead = 0.0
+    for axis in range(3):
+        low, high, first, last = queries[0][axis], queries[1][axis], rivals[0][axis], rivals[1][axis]
+        at_low = (known[axis] - low) ** 2 - _gap(low, low, first, last) ** 2
+        at_high = (known[axis] - high) ** 2 - _gap(high, high, first, last) ** 2
+        lead += (at_low if at_low > at_high else at_high) * spacing[axis] ** 2
+    return lead
+
+
+@kernel
+def search(
+    corners: Array, bits: Array, tree: Tree, spacing: Triple, floor: float, ceiling: float, room: int
+) -> tuple[Array, Array, Array]:
+    """Measure from the `room` points of these bricks, none of them in the tree, to the tree's nearest point.
+
+    Returns the distances from `floor` to `ceiling`, their points as `64 * brick + bit`, and the bits of the points
+    that are further away. A search ends as soon as it is sure to fall outside that range.
+    """
+    tree_corners, tree_bits, boxes, children, root = tree
+    # Distances are squared from here on. The allowances keep rounding from deciding anything.
+    low, high = (floor * (1 - 1e-9)) ** 2, (ceiling * (1 + 1e-9)) ** 2 + 1e-300
+    enough = max(low, min(spacing) ** 2)  # nothing can be nearer than one step
+    distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros_like(bits)
+    stack, gaps = np.empty(_MAX_DEPTH, np.uint32), np.empty(_MAX_DEPTH)
+    # The brick's open queries: their places, their bits, and the best distance of each so far.
+    zs, ys, xs, bit_of, best = np.empty(64), np.empty(64), np.empty(64), np.empty(64, np.int64), np.empty(64)
+    # A point of the tree that every open query has been measured to, and its brick.
+    known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
+    n = 0
+    for brick in range(bits.size):
+        z, y, x = _point(corners[brick], 0)
+        furthest = z + 3 * (known[0] < z + 2), y + 3 * (known[1] < y + 2), x + 3 * (known[2] < x + 2)
+        left, count = bits[brick] if _squared(known, furthest, spacing) >= low else 0, 0
+        while left:
+            bit_of[count] = trailing_zeros(left)
+            zs[count], ys[count], xs[count] = query = _point(corners[brick], trailing_zeros(left))
+            best[count] = min(_squared(known, query, spacing), high)
+            count += best[count] > low
+            left &= left - 1
+
+        # The known point's brick goes on top of the root: it often ends the search, and always narrows it.
+        stack[0], stack[1], gaps[0], gaps[1], depth, tried = root, known_brick, 0.0, 0.0, 2, known_brick
+        while count:
+            # Record the queries that are settled, and take the box of the others.
+            still_open, worst, z0, y0, x0, z1, y1, x1 = 0, 0.0, np.inf, np.inf, np.inf, 0.0, 0.0, 0.0
+            for k in range(count):
+                z, y, x, squared, bit = zs[k], ys[k], xs[k], best[k], bit_of[k]
+                if depth and squared > enough:
+                    zs[still_open], ys[still_open], xs[still_open] = z, y, x
+                    best[still_open], bit_of[still_open], worst = squared, bit, max(worst, squared)
+                    z0, y0, x0, z1, y1, x1 = min(z0, z), min(y0, y), min(x0, x), max(z1, z), max(y1, y), max(x1, x)
+                    still_open += 1
+                elif squared == high or np.sqrt(squared) > ceiling:
+                    above[brick] |= 1 << bit
+                elif np.sqrt(squared) >= floor:
+                    distances[n], points[n] = np.sqrt(squared), 64 * brick + bit
+                    n += 1
+            count, last, box, no_lead = still_open, still_open - 1, ((z0, y0, x0), (z1, y1, x1)), -1e-9 * worst
+
+            # Go down to the next brick that might improve on an answer, and measure to its points.
+            while count and depth:
+                depth -= 1
+                node = stack[depth]
+                if gaps[depth] >= worst or (count > 1 and _lead(box, _box(boxes, node), known, spacing) < no_lead):
+                    continue
+                if node >= tree_bits.size:
+                    far, near = children[node - tree_bits.size, 0], children[node - tree_bits.size, 1]
+                    far_gap = _squared_gap(box, _box(boxes, far), spacing)
+                    near_gap = _squared_gap(box, _box(boxes, near), spacing)
+                    if far_gap < near_gap:
+                        far, near, far_gap, near_gap = near, far, near_gap, far_gap
+                    stack[depth], gaps[depth] = far, far_gap
+                    depth += (far_gap < worst) & (far != tried)
+                    stack[depth], gaps[depth] = near, near_gap
+                    depth += (near_gap < worst) & (near != tried)
+                    continue
+                left = tree_bits[node]
+                while left:
+                    rival = _point(tree_corners[node], trailing_zeros(left))
+                    left &= left - 1
+                    if count > _MANY and _lead(box, (rival, rival), known, spacing) < no_lead:
+                        continue
+                    for k in range(last):
+                        squared = _squared(rival, (zs[k], ys[k], xs[k]), spacing)
+                        best[k] = squared if squared < best[k] else best[k]
+                    squared = _squared(rival, (zs[last], ys[last], xs[last]), spacing)
+                    if squared < best[last]:
+                        best[last], known, known_brick = squared, rival, node
+                break
+    return distances[:n], points[:n], above
