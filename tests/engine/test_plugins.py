@@ -8,13 +8,13 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
-from scanjudge.tasks.resampling import Resampling
 
 import scanjudge
 from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, SubmissionError
 from scanjudge.contract.metric import Metric
-from scanjudge.stats.bootstrap import interval
+from scanjudge.stats.bootstrap import draw_counts, number_of
+from scanjudge.stats.intervals import Support, interval
 from support import (
     CHEST_AFFINE,
     SHARED,
@@ -101,9 +101,9 @@ def test_a_metric_of_the_whole_set_is_recomputed_in_each_resample(tmp_path):
     truth = lesion_task(tmp_path, "bias.py", ["volume_bias"])
     results, ranking = through_every_command(tmp_path, truth, "VolumeBias")
     assert results["near"].scores["VolumeBias"] == pytest.approx(4 / (5 + 6 + 7 + 8))
-    counts = Resampling([], "t", 1000, group=None).rng().integers(4, size=(1000, 4))
-    by_hand = 4 / (5 + counts).sum(axis=1)
-    assert ranking["entries"][0]["metrics"]["VolumeBias"]["interval"] == pytest.approx(interval(by_hand, 4))
+    counts = draw_counts([0, number_of("t")], 1000, 4)
+    by_hand = interval(4 / 26, 4 / (counts @ [5, 6, 7, 8]), Support.of([4]), (0, math.inf))
+    assert ranking["entries"][0]["metrics"]["VolumeBias"]["interval"] == pytest.approx(by_hand)
     again = scanjudge.rank([tmp_path / "far", tmp_path / "near"], "VolumeBias", seed=3)
     assert (again["seed"], again["entries"]) == (0, ranking["entries"])
     assert any("uses seed 0" in notice for notice in again["notices"])

@@ -97,13 +97,13 @@ class Case:
         reader = self.inputs[role].reader
         if role != PREDICTION:
             with blame_ground_truth(self.files[role][0].name):
-                return reader.read(self.files[role], self.expected).value
+                return reader.read_with_blame(self.files[role], self.expected).value
         if role not in self.files:
             return reader.empty(self.expected)
         files = self.files[role]
         blamed = files[0].name if len(files) == 1 else ""
         with blame_submission(blamed):
-            value, notices = reader.read(files, self.expected)
+            value, notices = reader.read_with_blame(files, self.expected)
         self._note(notices)
         return self._streamed(value, blamed) if isinstance(value, Generator) else value
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from scanjudge.core.errors import Finding
+from scanjudge.core.errors import BadFileError, Finding, blame_plugin
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.io.grid import Grid
 from scanjudge.io.placement import ReferenceGrid
@@ -53,6 +54,16 @@ def read_to_end(value: object) -> None:
         deque(value, maxlen=0)
 
 
+@contextmanager
+def plugin_reading(case: str, what: str) -> Iterator[None]:
+    """A `ValueError` refuses the file, as parsers raise that. Any other failure is the plug-in's."""
+    with blame_plugin(case, f"the plug-in's {what}", passing=(BadFileError,)):
+        try:
+            yield
+        except ValueError as error:
+            raise BadFileError("file cannot be read", str(error), "See the challenge's instructions.") from None
+
+
 class Reader(Public, Generic[Value]):
     """Its methods raise `BadFileError`. The engine knows whose file it is, and so whose fault."""
 
@@ -69,6 +80,13 @@ class Reader(Public, Generic[Value]):
 
     @abstractmethod
     def read(self, files: Files, expected: Expected) -> Read[Value]: ...
+
+    def read_with_blame(self, files: Files, expected: Expected) -> Read[Value]:
+        """What the engine calls, so that a plug-in's reader is named if it fails."""
+        if type(self).read.__module__.startswith("scanjudge."):
+            return self.read(files, expected)
+        with plugin_reading(expected.case, f"reader {type(self).__name__}"):
+            return self.read(files, expected)
 
     @abstractmethod
     def instructions(self, grids: Sequence[Grid]) -> list[str]:

@@ -134,7 +134,7 @@ class Rules(Public):
         """Whether the file could be scored as that case's prediction."""
         try:
             self.reader.inspect((file,), self.expected(case, limits))
-            self.reader.read((file,), self.expected(case, limits))
+            self.reader.read_with_blame((file,), self.expected(case, limits))
         except (BadFileError, SubmissionError):
             return False
         return True

@@ -127,7 +127,7 @@ def _restored(base: type, stored: object, where: str) -> Public:
 
 
 def instructions(rules: Sequence[Rules]) -> str:
-    lines = ["# How to submit", "", "Put all your files in one zip. Keep a task's files in one folder, and send nothing else."]
+    lines = ["# How to submit", "", "Put all your files in one zip, with those of a task in one folder."]
     if len(rules) > 1:
         lines.append(_SAME_NAMES)
     for task in rules:

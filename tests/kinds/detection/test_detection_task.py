@@ -175,7 +175,9 @@ def test_groups_the_report_and_a_ranking(folders, tmp_path):
 
     save(folders[0] / "c.nii.gz", spots())
     scanjudge.evaluate(*folders, workers=1, output=tmp_path / "good", details=True)
-    first, second = scanjudge.rank([tmp_path / "fair", tmp_path / "good"], ["AP", "AUROC", "Sensitivity_0FP"])["entries"]
+    first, second = scanjudge.rank([tmp_path / "fair", tmp_path / "good"], ["AP", "AUROC", "Sensitivity_0FP"])[
+        "entries"
+    ]
     assert (first["name"], first["metrics"]["AP"]["value"]) == ("good", pytest.approx(2 / 3))
     assert second["metrics"]["AP"]["interval"] is None  # only two cases have a lesion
     low, high = second["metrics"]["AUROC"]["interval"]

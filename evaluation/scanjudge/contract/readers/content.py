@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from pydantic import Field
 
-from scanjudge.contract.reader import Expected, Files, Read, Reader
-from scanjudge.core.errors import BadFileError, blame_plugin
+from scanjudge.contract.reader import Expected, Files, Read, Reader, plugin_reading
+from scanjudge.core.errors import BadFileError
 from scanjudge.io.grid import Grid
 
 
@@ -27,11 +27,8 @@ class Content(Reader[object]):
 
     def read(self, files: Files, expected: Expected) -> Read[object]:
         data = files[0].read_bytes(self.max_bytes)
-        with blame_plugin(expected.case, f"the plug-in's {self.parse.__name__}()", passing=(BadFileError,)):
-            try:
-                return Read(self.parse(data))
-            except ValueError as error:
-                raise BadFileError("file cannot be read", str(error), "See the challenge's instructions.") from None
+        with plugin_reading(expected.case, f"{self.parse.__name__}()"):
+            return Read(self.parse(data))
 
     @property
     def has_empty(self) -> bool:
