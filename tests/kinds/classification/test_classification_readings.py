@@ -17,6 +17,7 @@ CASES = [f"c{n}" for n in range(6)]
 TRUTH, P, CALLS = [0, 0, 0, 1, 1, 1], [0.1, 0.2, 0.7, 0.4, 0.8, 0.9], [0, 0, 1, 0, 1, 1]
 Q, CONFIDENCE = [round(1 - p, 1) for p in P], [0.9, 0.8, 0.7, 0.6, 0.8, 0.9]
 SCORES = pytest.approx({"AUROC": 8 / 9, "F1": 2 / 3, "BalancedAccuracy": 2 / 3})
+LOGITS = [-2.2, -1.4, 0.8, -0.4, 1.4, 2.2]
 GRADES, GUESSES = list("aabbcc"), list("abbbca")
 
 
@@ -42,6 +43,10 @@ BINARY, MULTI_CLASS, MULTI_LABEL = {"cancer": TRUTH}, {"grade": GRADES}, {"a": T
         (BINARY, {"class": [0] * 6, "probability": [0.01] * 3 + [0.99] * 3}),
         (BINARY, {"Label": TRUTH, "Score": [0.55, 0.6, 0.6, 0.9, 0.9, 0.8]}),
         (BINARY, {"p_0": Q, "p_1": P, "y_true": TRUTH}),
+        (BINARY, {"label": TRUTH, "output": LOGITS}),
+        (BINARY, {"label": TRUTH, "diagnosis": ["ill" if call else "well" for call in CALLS]}),
+        (BINARY, {"label": TRUTH, "resnet": [call + 1 for call in CALLS]}),
+        (MULTI_LABEL, {**MULTI_LABEL, "out1": LOGITS[::-1], "out2": LOGITS[::-1]}),
         (MULTI_CLASS, {"grade": GRADES, "resnet": GUESSES}),
         (MULTI_CLASS, {"label": GRADES, **spread(GUESSES)}),
         (MULTI_CLASS, {"class": GRADES, **spread(GUESSES, "out")}),
@@ -70,6 +75,9 @@ def test_a_second_reading_is_refused(tmp_path, labels, sent, form):
         {".pred_class": CALLS, ".pred_No": Q, ".pred_Yes": P},
         {"predict": CALLS, "p0": Q, "p1": P},
         {"cancer_prob": P},
+        {"probability": P, "threshold": [0.5] * 6, "fold": [0] * 6, "logit": LOGITS},
+        {"X0": Q, "X1": P},
+        {"x": P},
     ],
 )
 def test_columns_with_one_reading_are_scored(tmp_path, sent):
@@ -81,6 +89,8 @@ def test_columns_with_one_reading_are_scored(tmp_path, sent):
     ("labels", "sent", "accuracy"),
     [
         (MULTI_CLASS, {"Label": GUESSES, "Score": CONFIDENCE}, 4 / 6),
+        (BINARY, {"class": CALLS, "logit": LOGITS, "fold": [0] * 6, "name": ["ab"[call] for call in CALLS]}, 4 / 6),
+        (MULTI_CLASS, {"0": GUESSES}, 4 / 6),
         (MULTI_CLASS, {"pred": GUESSES, **spread(GUESSES)}, 4 / 6),
         (MULTI_LABEL, {"a": P, "b": P, "a_pred": CALLS, "effusion": Q}, 5 / 6),
     ],
@@ -169,6 +179,64 @@ def test_a_table_of_true_labels_does_not_replace_the_prediction(tmp_path, sent, 
         evaluate(tmp_path, columns(BINARY), name)
 
 
+def test_a_row_counter_does_not_beat_ids_of_another_name(tmp_path):
+    challenge(tmp_path, "id,y\n1,0\n2,1\n3,1\n")
+    with pytest.raises(SubmissionError, match="'id' and 'patient'"):
+        evaluate(tmp_path, "id,patient,prob\n1,3,0.9\n2,1,0.1\n3,2,0.8\n")
+    assert evaluate(tmp_path, "row,id,prob\n1,3,0.9\n2,1,0.1\n3,2,0.8\n").scores["AUROC"] == 1
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("name", ["risk", "age", "weight"])
+def test_numbers_that_go_with_the_classes_could_be_the_output(tmp_path, name, apart):
+    rng, truth = np.random.default_rng(0), np.arange(200) % 2
+    numbers = rng.integers(30, 70, 200) + 15 * truth * (name != "weight")
+    challenge(tmp_path, columns({"label": truth}))
+    if apart:
+        write(tmp_path / "input/more.csv", columns({name: numbers}))
+    sent = columns({"label": truth} if apart else {"label": truth, name: numbers})
+    if name == "risk":
+        with pytest.raises(SubmissionError, match=r"labels.csv, more.csv" if apart else "'label' against 'risk'"):
+            evaluate(tmp_path, sent, "labels.csv")
+    else:
+        assert evaluate(tmp_path, sent, "labels.csv").scores["F1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [
+        ("pred.csv", columns({"logit": LOGITS})),
+        ("pred.csv", columns({"probability": [0.5] * 6})),
+        ("pred.txt", columns({"probability": P})),
+        ("pred.json", json.dumps(dict(ROWS))),
+    ],
+)
+def test_true_labels_do_not_replace_a_prediction_of_another_form(tmp_path, name, sent):
+    challenge(tmp_path, columns(BINARY))
+    write(tmp_path / "input" / name, sent)
+    with pytest.raises(SubmissionError, match=rf"several tables \(labels.csv, {name}\)"):
+        evaluate(tmp_path, columns(BINARY), "labels.csv")
+
+
+def test_excels_unicode_text_is_read(tmp_path):
+    challenge(tmp_path, columns(BINARY))
+    text = "case\tprobability\r\n" + "".join(f"{case}\t{p}\r\n" for case, p in ROWS)
+    assert evaluate(tmp_path, text.encode("utf-16"), "mine.txt").scores == SCORES
+
+
+def test_numbered_columns_are_not_guessed_to_be_numbered_classes(tmp_path):
+    challenge(tmp_path, columns({"y": [0, 1, 2] * 2}))
+    with pytest.raises(SubmissionError, match="none of 'V1', 'V2', 'V3' is named after the class 0, 1, 2"):
+        evaluate(tmp_path, columns({"V1": P, "V2": Q, "V3": [0] * 6}))
+
+
+@pytest.mark.parametrize(("cell", "groups"), [("NA", ["EU"]), ('"NA"', ["EU", "NA"])])
+def test_rs_missing_value_is_no_group(tmp_path, cell, groups):
+    rows = [f'"{case}",{name}' for case, name in zip(CASES, ['"EU"', cell] * 3, strict=True)]
+    write(challenge(tmp_path, columns(BINARY)) / "groups.csv", "\n".join(['"case","centre"', *rows]))
+    assert [group.name for group in evaluate(tmp_path, columns({"score": P})).tasks["t"].groups] == groups
+
+
 def test_a_workbook_has_one_sheet_of_predictions(tmp_path):
     truth, book = challenge(tmp_path, columns(BINARY)), openpyxl.Workbook()
 
@@ -181,7 +249,7 @@ def test_a_workbook_has_one_sheet_of_predictions(tmp_path):
 
     assert scores_with({"probability": P}) == SCORES
     assert scores_with({"age": range(50, 56)}) == SCORES
-    with pytest.raises(SubmissionError, match="sheet 2 of sent.xlsx, sheet 4 of"):
+    with pytest.raises(SubmissionError, match=r"sheet 2 of sent\.xlsx, sheet 4 of"):
         scores_with(BINARY)
 
 
@@ -197,6 +265,8 @@ def test_notes_and_the_same_prediction_again_are_no_second_table(tmp_path):
     challenge(tmp_path, columns(BINARY))
     write(tmp_path / "input/ages.csv", columns({"age": range(50, 56)}))
     write(tmp_path / "input/log.csv", "epoch,loss\n1,0.3\n")
+    write(tmp_path / "input/README.txt", "Second try.\nc1 was hard.\n")
+    write(tmp_path / "input/a_sample.csv", columns({"probability": [0.5] * 6}))
     write(tmp_path / "input/copy.csv", columns({"score": P}))
     assert evaluate(tmp_path, columns({"probability": P}), "model.csv").scores == SCORES
 
