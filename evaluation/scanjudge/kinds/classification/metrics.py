@@ -113,8 +113,9 @@ def _ece(answers: Answers, weights: Array, settings: EceSettings) -> Scores:
 
 
 def _crg(answers: Answers, weights: Array, _: None) -> Scores:
-    pooled = [sort.any(axis=0) for sort in _both_classes(answers)]
-    return {OVERALL: Score(answers.columns.counts(weights).crg(), pooled, hit_or_miss=True)}
+    """It rests on the rarer sort alone: near 1, one more miss costs it five times what it costs balanced accuracy."""
+    rarer = min((sort.any(axis=0) for sort in _both_classes(answers)), key=np.count_nonzero)
+    return {OVERALL: Score(answers.columns.counts(weights).crg(), [rarer], hit_or_miss=True)}
 
 
 _merit = partial(Metric, higher_is_better=True, best=1.0, worst=0.0)
