@@ -19,7 +19,15 @@ from scanjudge.results.keys import MetricFacts
 from scanjudge.results.model import ScoredTask
 from scanjudge.stats.intervals import Support
 
-_KINDS = ("classification", "ct_generation", "detection", "medmnist_c", "segmentation", "synthesis")
+# Each kind of those releases, with its reader and the fields of a manifest that are now that reader's.
+_READERS = {
+    "classification": ("PredictionTable", ("scheme", "needs_probabilities")),
+    "ct_generation": ("CtVolume", ("intensity", "check_hounsfield", "as_simpleitk")),
+    "detection": ("DetectionMap", ("geometry", "connectivity")),
+    "medmnist_c": ("ScoreArrays", ("images", "logits", "require_auc")),
+    "segmentation": ("LabelRuns", ("geometry", "label_space", "label_map", "threshold")),
+    "synthesis": ("Volume", ("geometry",)),
+}
 _RENAMED_BUNDLES = {"brats2024_met": "brats2025_met"}  # its first version had the rules of 2025
 _LESION_COUNTS = ("lesion_tp", "lesion_fp", "lesion_fn")
 _COUNTS_BEHIND = {
@@ -57,7 +65,7 @@ def current_task(task: ScoredTask, read_record: Callable[[str], Record]) -> Scor
 
 def _facts(task: ScoredTask) -> dict[str, MetricFacts]:
     """Format 1 has no worst values, and release 0.1 no facts at all. The kinds lie above this layer."""
-    if task.kind not in _KINDS:
+    if task.kind not in _READERS:
         return task.metrics
     kind = pkgutil.resolve_name(f"scanjudge.kinds.{task.kind}.kind:KIND")
     built_in = {metric.name: metric.facts for metric in kind.metrics}
@@ -176,20 +184,11 @@ def _reordered(record: Record, rows: list[int]) -> Record:
     return {name: value[rows] if isinstance(value, np.ndarray) else value for name, value in record.items()}
 
 
-_READERS = {
-    "classification": ("PredictionTable", ("scheme", "needs_probabilities")),
-    "ct_generation": ("CtVolume", ("intensity", "check_hounsfield", "as_simpleitk")),
-    "detection": ("DetectionMap", ("geometry", "connectivity")),
-    "segmentation": ("LabelRuns", ("geometry", "label_space", "label_map", "threshold")),
-    "synthesis": ("Volume", ("geometry",)),
-}
-
-
 def manifest_entry(stored: Record) -> Record:
     """A task of a participants' manifest, which had the fields of its reader and place among its own."""
     entry = dict(stored)
     kind = entry.get("kind")
-    place = {"type": "PerCase"}
+    place: Record = {"type": "PerCase"}
     fields: tuple[str, ...]
     if entry.pop("checked_as", None):
         name, fields = "Content", ("max_bytes",)
@@ -199,10 +198,13 @@ def manifest_entry(stored: Record) -> Record:
         name, fields = _READERS[kind]
     else:
         raise BadFileError("it has a kind of task that this version does not know", fix="Ask for a new manifest.")
-    reader = {"type": name} | {field: entry.pop(field) for field in fields if field in entry}
+    reader: Record = {"type": name} | {field: entry.pop(field) for field in fields if field in entry}
     if kind == "classification":
         reader["task"] = entry.get("id")
         place = {"type": "PredictionFiles"}
+    elif kind == "medmnist_c":
+        entry["cases"] = list(reader.get("images", ()))
+        place = {"type": "RunFiles", "seeds": entry.pop("seeds", None)}
     elif unpaired := entry.pop("unpaired", None):
         place = {"type": "Unpaired", **unpaired}
     return entry | {"reader": reader, "place": place}
