@@ -122,7 +122,6 @@ def test_resampling_undoes_a_finer_cropped_and_turned_grid(tmp_path):
     values, (notice,) = on_grid(*pair, "resample")
     assert np.array_equal(values, PREDICTION)
     assert "resampled" in notice.cause
-    assert np.all(on_grid(*pair, "resample", fill=-1000).values_ijk[:6] == -1000)
     for geometry in ("strict", "trust_reference"):
         with pytest.raises(BadFileError, match="shape differs"):
             on_grid(*pair, geometry)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scanjudge.core.console import log, track
 from scanjudge.core.errors import SubmissionError, UsageError
@@ -15,6 +15,9 @@ from scanjudge.execution.jobs import AnyJob, Executor, Outcome, Runtime
 from scanjudge.execution.local import LocalExecutor
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.resources import check_device
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def open_runner(
     device: str = "cpu",
     batch_size: int | None = None,
     cache: str | Path | None = None,
-    scheduler: Any = None,
+    scheduler: str | Path | Client | None = None,
 ) -> Iterator[Runner]:
     check_device(device)
     for name, value in (("workers", workers), ("batch_size", batch_size)):

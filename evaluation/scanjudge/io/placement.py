@@ -49,13 +49,14 @@ class Placement:
     def keeps_file_order(self) -> bool:
         return self.order == Reordering() and self.corner is None and self.resampled_from is None
 
-    def apply(self, values_ijk: Array, fill: float = 0) -> Array:
+    def apply(self, values_ijk: Array) -> Array:
+        """Voxels that a cropped or resampled image does not cover are 0."""
         if self.resampled_from:
-            return simpleitk.resample_nearest(values_ijk, self.resampled_from, self.grid, fill)
+            return simpleitk.resample_nearest(values_ijk, self.resampled_from, self.grid)
         values_ijk = self.order.apply(values_ijk)
         if self.corner is None:
             return values_ijk
-        whole = np.full(self.grid.shape, fill, values_ijk.dtype, order="F")
+        whole = np.zeros(self.grid.shape, values_ijk.dtype, order="F")
         whole[tuple(slice(at, at + size) for at, size in zip(self.corner, values_ijk.shape, strict=True))] = values_ijk
         return whole
 
@@ -69,19 +70,17 @@ class OnGrid(NamedTuple):
 
 
 def read_on_grid(
-    source: Source, reference: ReferenceGrid, limits: Limits = DEFAULT_LIMITS, what: str = "image", fill: float = 0
+    source: Source, reference: ReferenceGrid, limits: Limits = DEFAULT_LIMITS, what: str = "image"
 ) -> OnGrid:
     """A single-channel image with the reference's shape, in its stored type unless its header scales it.
 
-    `what` names the content in messages. Voxels that a cropped or resampled image does not cover get `fill`.
+    `what` names the content in messages.
     """
     with open_image(source, limits) as opened:
         image = opened.one_channel(what)
         placement = place(image.header, reference)
         values = image.scaled(image.stored()[0])
-    if fill and not placement.keeps_file_order:
-        values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-    return OnGrid(placement.apply(values, fill), placement.notices)
+    return OnGrid(placement.apply(values), placement.notices)
 
 
 def place(header: Header, reference: ReferenceGrid) -> Placement:

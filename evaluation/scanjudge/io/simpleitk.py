@@ -57,7 +57,7 @@ def nifti_grid(header: bytes, shape: tuple[int, int, int], ndim: int) -> Grid | 
             return None
 
 
-def resample_nearest(values_ijk: Array, grid: Grid, target: Grid, fill: float) -> Array:
+def resample_nearest(values_ijk: Array, grid: Grid, target: Grid) -> Array:
     """Both images are handed over in voxel units, with the map between them as the transform."""
     to_source = np.linalg.inv(grid.affine) @ target.affine
     with library() as sitk:
@@ -66,7 +66,6 @@ def resample_nearest(values_ijk: Array, grid: Grid, target: Grid, fill: float) -
         resampler.SetSize(target.shape)
         resampler.SetTransform(sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist()))
         resampler.SetInterpolator(sitk.sitkNearestNeighbor)
-        resampler.SetDefaultPixelValue(fill)
         resampled = resampler.Execute(sitk.GetImageFromArray(values_ijk.T, isVector=False))
         values_kji: Array = sitk.GetArrayFromImage(resampled)
     return values_kji.T

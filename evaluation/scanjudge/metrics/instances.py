@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Literal
@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
+from scanjudge.metrics.geometry.masks import LabelMap, Mask, components
 from scanjudge.metrics.overlap import Overlap, volume_ml
 from scanjudge.metrics.surface import Convention, Surface, SurfaceDistances
 
@@ -221,8 +221,8 @@ class LesionMatches:
             return _Match(lesion, overlap, (), self._objects.select(near).mask())  # touching surfaces do not add up
         return _Match(lesion, overlap, tuple(large.tolist()), rest)
 
-    def _distances(self, convention: Convention, connectivity: Connectivity) -> Iterator[SurfaceDistances]:
-        surface = partial(Surface.of, spacing_mm=self._spacing_mm, convention=convention, connectivity=connectivity)
+    def _distances(self, convention: Convention) -> Iterator[SurfaceDistances]:
+        surface = partial(Surface.of, spacing_mm=self._spacing_mm, convention=convention)
         for labels, matches in itertools.groupby(self._matches, lambda match: match.shared):
             shared = [surface(self._objects.select(labels).mask())] if labels else []
             for match in matches:
@@ -230,34 +230,24 @@ class LesionMatches:
                 yield SurfaceDistances(surface(match.lesion), predicted, self._spacing_mm, convention)
 
     def _mean(self, matched: list[float], worst: float, best: float) -> float:
+        """A miss or a false positive enters as `worst`. With no entry at all, the result is `best`."""
         entries = len(matched) + self._unmatched
         return (math.fsum(matched) + worst * self._unmatched) / entries if entries else best
 
     def dice(self) -> float:
         return self._mean([match.overlap.dice for match in self._matches], worst=0.0, best=1.0)
 
-    def surface_score(
-        self,
-        score: Callable[[SurfaceDistances], float],
-        convention: Convention,
-        *,
-        worst: float,
-        best: float,
-        connectivity: Connectivity = 6,
-    ) -> float:
-        """A miss or a false positive enters as `worst`. With no entry at all, the result is `best`."""
-        return self._mean([*map(score, self._distances(convention, connectivity))], worst, best)
-
     def hd95(self, penalty_mm: float) -> float:
         """Area-weighted, as in every BraTS script."""
-        return self.surface_score(SurfaceDistances.hd95, "area_weighted", worst=penalty_mm, best=0.0)
+        return self._mean([found.hd95() for found in self._distances("area_weighted")], worst=penalty_mm, best=0.0)
 
     def scores(self, penalty_mm: float) -> LesionScores:
         return LesionScores(self.dice(), self.hd95(penalty_mm), self.tp, self.fp, self.fn)
 
     def nsd(self, tolerance_mm: float) -> float:
         """As in BraTS 2024: on border voxels, the plain mean of the two directions' shares within the tolerance."""
-        return self.surface_score(lambda s: sum(s.directed_shares(tolerance_mm)) / 2, "pooled", worst=0.0, best=1.0)
+        shares = [sum(found.directed_shares(tolerance_mm)) / 2 for found in self._distances("pooled")]
+        return self._mean(shares, worst=0.0, best=1.0)
 
 
 def match_lesions(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanjudge.metrics.geometry.packed import AnyMask
@@ -59,21 +59,10 @@ class Overlap:
         return volume_ml(abs(self.prediction - self.reference), spacing_mm)
 
     def pooled_terms(self, spacing_mm: Sequence[float]) -> tuple[float, float]:
-        """What the case adds to `pool_dice`: the volume in both masks, and the sum of the two masks' volumes."""
+        """What the case adds to a pooled Dice: the volume in both masks, and the sum of the two masks' volumes."""
         return volume_ml(self.shared, spacing_mm), volume_ml(self.reference + self.prediction, spacing_mm)
 
 
 def volume_ml(voxels: float, spacing_mm: Sequence[float]) -> float:
     """A 2D image counts as 1 mm thick."""
     return voxels * math.prod(spacing_mm) / 1000
-
-
-def root_mean_square(values: Iterable[float]) -> float:
-    squares = [value**2 for value in values]
-    return math.sqrt(math.fsum(squares) / len(squares))
-
-
-def pool_dice(cases: Iterable[Sequence[float]]) -> float:
-    """One Dice for a set, from each case's `pooled_terms`. If every mask is empty, it is 1."""
-    shared, total = (math.fsum(column) for column in zip(*cases, strict=True))
-    return 2 * shared / total if total else 1.0

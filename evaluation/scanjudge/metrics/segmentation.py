@@ -205,7 +205,7 @@ def volume_rmse_ml(
     An empty mask has the volume 0, and a case with two empty masks counts. Empty lists raise ValueError.
     """
     cases = _cases(references, predictions, spacings_mm)
-    return overlap.root_mean_square(voxels.volume_difference_ml(spacing) for voxels, spacing in cases)
+    return math.sqrt(math.fsum(voxels.volume_difference_ml(size) ** 2 for voxels, size in cases) / len(references))
 
 
 def pooled_dice(
@@ -216,7 +216,8 @@ def pooled_dice(
     Sizes are volumes, so a case with larger voxels weighs more. If every mask is empty, the result is 1.
     """
     cases = _cases(references, predictions, spacings_mm)
-    return overlap.pool_dice(voxels.pooled_terms(spacing) for voxels, spacing in cases)
+    shared, total = map(math.fsum, zip(*(voxels.pooled_terms(size) for voxels, size in cases), strict=True))
+    return 2 * shared / total if total else 1.0
 
 
 def hd(

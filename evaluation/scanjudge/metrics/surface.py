@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from scanjudge.metrics.geometry.masks import Connectivity, Mask
 from scanjudge.metrics.geometry.packed import AnyMask
 
 Convention = Literal["directed", "pooled", "area_weighted"]
-CONVENTIONS = ("directed", "pooled", "area_weighted")
+CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 
 _BATCH = 1 << 15  # bricks in one search, which bounds its memory
 _FAR = 1e100  # stands for infinity, between which and a distance nothing can be interpolated

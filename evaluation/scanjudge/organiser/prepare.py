@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from scanjudge.contract.offers import Preparing
 from scanjudge.contract.task import Context
@@ -15,6 +15,9 @@ from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.audit import audit
 from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.execution.runner import open_runner
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def prepare(
     workers: int | None = None,
     device: str = "auto",
     batch_size: int | None = None,
-    scheduler: Any = None,
+    scheduler: str | Path | Client | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[str]:
     """Returns the warnings. A task whose references will be mounted later gets its weights only."""
