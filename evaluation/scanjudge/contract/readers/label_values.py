@@ -13,13 +13,11 @@ from scanjudge.metrics.geometry.runs import Runs, as_labels
 
 ROUNDING = 1e-3
 _LARGEST_ID = 2**53
-_NOT_WHOLE = Finding(
-    "",
+_NOT_WHOLE = Finding.general(
     "values are not whole labels; they look like probabilities",
     fix="Threshold or take the argmax first, and resample labels by nearest neighbour.",
 )
-_NOT_PROBABILITIES = Finding(
-    "",
+_NOT_PROBABILITIES = Finding.general(
     "values are neither whole labels nor probabilities, which lie from 0 to 1",
     fix="If they are logits, apply the sigmoid first.",
 )

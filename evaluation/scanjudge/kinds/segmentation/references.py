@@ -25,8 +25,8 @@ from scanjudge.metrics.geometry.runs import Runs
 _MOST_INFERRED_LABELS = 1000
 _MOST_ALIKE_CLASSES = 32  # teeth
 _ANY_SIZE = Limits(max_voxels=1 << 62)  # for a second look at a header that has passed
-_UNUSED_SPACING = Finding(
-    "", "spacing_mm is ignored for references whose header states a spacing", fix="It is meant for pictures."
+_UNUSED_SPACING = Finding.general(
+    "spacing_mm is ignored for references whose header states a spacing", fix="It is meant for pictures."
 )
 
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
 from scanjudge.contract.metric import metric
-
-if TYPE_CHECKING:
-    from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.kinds.segmentation.pair import Pair
 
 # A task file's values arrive as text, which a Literal does not convert.
 Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if n in ("6", "18", "26") else n)]

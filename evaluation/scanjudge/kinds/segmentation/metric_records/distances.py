@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from scanjudge.core.errors import ChallengeError
 from scanjudge.core.schema import Lower, NonNegative, Positive, Settings
 from scanjudge.kinds.segmentation.metric_records.common import Connectivity, distance, share
-
-if TYPE_CHECKING:
-    from scanjudge.kinds.segmentation.pair import Pair
-    from scanjudge.metrics.surface import SurfaceDistances
+from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.metrics.surface import SurfaceDistances
 
 
 class SurfaceSettings(Settings):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,12 +11,8 @@ from scanjudge.contract.metric import LEFT_OUT, LeftOut
 from scanjudge.core.schema import NonNegative, Settings
 from scanjudge.kinds.segmentation.metric_records.common import distance, share
 from scanjudge.kinds.segmentation.metric_records.distances import PenaltySettings, ToleranceSettings
-
-if TYPE_CHECKING:
-    from scanjudge.kinds.segmentation.pair import Pair
-    from scanjudge.metrics.instances import LesionMatches
-
-LESION_PENALTY_MM = 374.0  # BraTS 2023
+from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.metrics.instances import BRATS_PENALTY_MM, LesionMatches, match_lesions
 
 
 class LesionSpec(Settings):
@@ -37,8 +33,6 @@ class LesionNsdSettings(LesionSettings, ToleranceSettings):
 
 
 def _lesions(pair: Pair, settings: LesionSettings) -> LesionMatches:
-    from scanjudge.metrics.instances import match_lesions
-
     rule = settings.lesion
     smallest = rule.min_volume_mm3 / pair.maps.thickness_mm
     return pair.once(
@@ -61,7 +55,7 @@ def _counts(pair: Pair, settings: LesionSettings) -> dict[str, float]:
 
 
 def _worst_distance(pair: Pair, settings: PenaltySettings) -> float:
-    return max(settings.penalty_mm or LESION_PENALTY_MM, pair.diagonal_mm)
+    return max(settings.penalty_mm or BRATS_PENALTY_MM, pair.diagonal_mm)
 
 
 @share(key="LesionDice", settings=LesionSettings, counts=_counts)
@@ -73,7 +67,7 @@ def lesion_dice(pair: Pair, settings: LesionSettings) -> float | LeftOut:
 @distance(key="LesionHD95", settings=LesionDistanceSettings, worst=_worst_distance, counts=_counts)
 def lesion_hd95(pair: Pair, settings: LesionDistanceSettings) -> float | LeftOut:
     """The mean area-weighted HD95 over lesions, as in BraTS 2023; a missed or false lesion counts as the penalty."""
-    return _score(pair, settings, lambda lesions: lesions.hd95(settings.penalty_mm or LESION_PENALTY_MM))
+    return _score(pair, settings, lambda lesions: lesions.hd95(settings.penalty_mm or BRATS_PENALTY_MM))
 
 
 @share(key="LesionNSD", settings=LesionNsdSettings, counts=_counts)

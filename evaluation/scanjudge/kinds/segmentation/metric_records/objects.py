@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from scanjudge.contract.metric import LEFT_OUT, LeftOut
 from scanjudge.core.schema import Lower, NonNegative, Number, Settings
 from scanjudge.kinds.segmentation.metric_records.common import Connectivity, miscount, share, volume
-
-if TYPE_CHECKING:
-    from scanjudge.kinds.segmentation.pair import Pair
-    from scanjudge.metrics.instances import DetectionScores, PanopticScores
+from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.metrics import topology
+from scanjudge.metrics.instances import DetectionScores, PanopticScores, detection, panoptic
 
 _Iou = Annotated[Number, Field(ge=0, le=1)]
 
@@ -36,8 +35,6 @@ class PanopticSettings(ConnectivitySettings):
 
 
 def _detection(pair: Pair, settings: MatchingSettings) -> DetectionScores:
-    from scanjudge.metrics.instances import detection
-
     matching = settings.matching
     return pair.once(
         ("detection", settings),
@@ -57,8 +54,6 @@ def _detection_counts(pair: Pair, settings: MatchingSettings) -> dict[str, float
 
 
 def _panoptic(pair: Pair, settings: PanopticSettings) -> PanopticScores:
-    from scanjudge.metrics.instances import panoptic
-
     return pair.once(
         ("panoptic", settings), lambda: panoptic(*pair.objects(settings.connectivity), settings.pq_min_iou)
     )
@@ -115,16 +110,12 @@ def rq(pair: Pair, settings: PanopticSettings) -> float:
 @miscount(key="Betti0", settings=ConnectivitySettings)
 def betti0(pair: Pair, settings: ConnectivitySettings) -> float:
     """The absolute difference of the numbers of connected pieces."""
-    from scanjudge.metrics.topology import betti0_error
-
-    return betti0_error(*pair.masks, settings.connectivity)
+    return topology.betti0_error(*pair.masks, settings.connectivity)
 
 
 @share(key="clDice")
 def cldice(pair: Pair) -> float:
     """The harmonic mean of the share of each mask's skeleton that lies in the other mask."""
-    from scanjudge.metrics import topology
-
     # Thinning depends on the order of the axes: a volume is thinned as nibabel gives it, a picture as Pillow does.
     return topology.cldice(*pair.masks, pair.shape[::-1], reverse_axes=len(pair.shape) == 3)
 

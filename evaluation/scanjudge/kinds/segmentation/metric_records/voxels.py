@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scanjudge.contract.evidence import Measurements, Score, Scores
+from scanjudge.contract.evidence import Measurements, Part, Score, Scores
 from scanjudge.contract.reductions import weighted_mean, with_overall
 from scanjudge.core.types import Array
 from scanjudge.kinds.segmentation.metric_records.common import grid_volume_ml, share, volume, volume_ml
+from scanjudge.kinds.segmentation.pair import Pair
 from scanjudge.metrics.curves import ratio
-
-if TYPE_CHECKING:
-    from scanjudge.kinds.segmentation.pair import Pair
 
 
 def _volumes(pair: Pair) -> dict[str, float]:
@@ -24,7 +21,7 @@ def _volumes(pair: Pair) -> dict[str, float]:
     }
 
 
-def _columns(measurements: Measurements, width: int) -> dict[str, Array]:
+def _columns(measurements: Measurements, width: int) -> dict[Part, Array]:
     """Each region's terms as [place in the term, case], with NaN for a case that is left out."""
     return {
         region: np.array([term or [np.nan] * width for term in terms], float).T
