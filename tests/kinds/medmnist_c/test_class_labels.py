@@ -13,6 +13,7 @@ import medmnist_fixtures as fixtures
 import scanjudge
 from scanjudge import SubmissionError, alexnet_errors, list_corruptions
 from scanjudge.cli.commands import app
+from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_task
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.metrics import be, rbe
@@ -296,7 +297,7 @@ def test_the_papers_table_for_entries_with_different_seeds(results):
 
 
 def test_the_table_follows_the_excluded_datasets(results):
-    ranking = scanjudge.rank([results / "three", results / "labels"], resamples=20, exclude_datasets=["bloodmnist"])
+    ranking = scanjudge.rank([results / "three", results / "labels"], resamples=20, exclude_dataset=["bloodmnist"])
     (shown,) = ranking["tables"]
     rows = {row[0]: dict(zip(shown["columns"], row, strict=True)) for row in shown["rows"]}
     assert rows["three"]["BE"] == pytest.approx(100 * GOLDEN["derived"]["mean_over_seeds"]["breastmnist"]["be"])
@@ -321,6 +322,6 @@ def test_entries_need_the_same_datasets_and_the_ranked_key(results):
 def test_the_perfect_submission_is_perfect(spec, tmp_path):
     truth = write_task(tmp_path / "truth", "medmnist_c", **spec)
     fixtures.write(truth, None, ["bloodmnist", "breastmnist", "chestmnist"], seeds=())
-    load_task(TaskFolder(truth, truth)).task.write_perfect_submission(tmp_path / "input")
+    write_perfect_submission(load_task(TaskFolder(truth, truth)), tmp_path / "input")
     result = scanjudge.evaluate(tmp_path / "input", truth, workers=1)
     assert headline(result) == pytest.approx({"BE": 0, "rBE": 0, "AUC": 1, "AUC_corrupted": 1})

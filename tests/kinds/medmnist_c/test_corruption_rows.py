@@ -41,10 +41,17 @@ def by_batch(size):
     return lambda blocks: [block[n : n + size] for n in range(0, IMAGES, size) for block in blocks[1:]]
 
 
+def with_noise(size):
+    return lambda blocks: np.clip(np.random.default_rng(2).normal(blocks[[0] * 5], size), 0, 1)
+
+
 CONTRADICTIONS = {
     "float16": (lambda blocks: blocks[[0] * 5].astype(np.float16), "repeat the clean ones"),
     "one decimal": (lambda blocks: blocks[[0] * 5].round(1), "repeat the clean ones"),
     "run five times": (lambda blocks: blocks[0] * (1 - 1e-5 * blocks[1:]), "repeat the clean ones"),
+    "a little noise": (with_noise(1e-4), "repeat the clean ones"),
+    "more noise": (with_noise(5e-3), "repeat the clean ones"),
+    "the clean classes": (lambda blocks: blocks[[0] * 5].argmax(axis=2), "repeat the clean ones"),
     "each clean row five times": (lambda blocks: blocks[[0] * 5].swapaxes(0, 1), "ordered by image"),
     "by image": (by_batch(1), "ordered by image"),
     "by batch": (by_batch(32), "ordered by image or by batch"),
@@ -128,3 +135,23 @@ def test_a_second_npz_array_or_run_is_named(tmp_path):
     (entry.folder / "predictions.npz").rename(entry.folder / "breastmnist_seed0.npz")
     with pytest.raises(SubmissionError, match=r"with and without a seed.*breastmnist.npz"):
         entry.be()
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.35])
+def test_the_clean_calls_at_any_threshold_are_refused_beside_the_clean_scores(threshold, tmp_path):
+    entry = Entry(tmp_path)
+    entry.write(lambda blocks: blocks[[0] * 5, :, 1] > threshold)
+    with pytest.raises(SubmissionError, match="repeat the clean ones"):
+        entry.be()
+    entry.write(lambda blocks: blocks[[0] * 5], lambda scores: scores[:, 1] > threshold)
+    with pytest.raises(SubmissionError, match="repeat the clean ones"):
+        entry.be()
+
+
+@pytest.mark.parametrize("dataset", ["breastmnist", "bloodmnist"])
+def test_honest_calls_are_scored_beside_the_clean_scores(dataset, tmp_path):
+    entry = Entry(tmp_path, dataset)
+    entry.write()
+    honest = entry.be()
+    entry.write(lambda blocks: blocks[1:].argmax(axis=2))
+    assert entry.be() == honest

@@ -38,7 +38,7 @@ from scanjudge.kinds.medmnist_c.datasets import (
 from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of, restore
 from scanjudge.kinds.medmnist_c.labels import LABELS, LabelFiles, Labels, labels_in
 from scanjudge.kinds.medmnist_c.measure import keep, kept_predictions
-from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS
+from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS, fitted
 from scanjudge.kinds.medmnist_c.place import RunFiles
 from scanjudge.kinds.medmnist_c.predicting import schedule
 from scanjudge.kinds.medmnist_c.ranking import additions
@@ -50,8 +50,6 @@ from scanjudge.metrics.corruption import one_hot
 from scanjudge.results.cases import CaseTable
 
 ByDataset = Mapping[str, Array]  # the labels
-_MANY_IMAGES = 2000  # beyond that, a plug-in's metric is resampled fewer times
-_FEWER_RESAMPLES = 100
 _STARTER = [
     "thresholds: 0.5  # for the binary and multi-label datasets; or by dataset, as {breastmnist: 0.35}",
     "scores: probabilities  # or logits",
@@ -76,10 +74,7 @@ def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
     )
     place = RunFiles(seeds=sorted(set(spec.seeds)) if spec.seeds else None)
     task = definition.task(spec, {LABELS: Input(Labels(), label_files), PREDICTION: Input(reader, place)}, labels)
-    selection = task.selection
-    if sum(reader.images.values()) > _MANY_IMAGES:
-        metrics = [replace(m, resamples=min(m.resamples, _FEWER_RESAMPLES)) if m.plugin else m for m in task.metrics]
-        selection = replace(selection, metrics=tuple(metrics))
+    selection = replace(task.selection, metrics=tuple(fitted(metric, reader.images) for metric in task.metrics))
     return replace(task, selection=selection, keys=selection.keys(list(labels)), notices=list(_label_notices(labels)))
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -10,8 +13,12 @@ from scanjudge.contract.evidence import OVERALL, Part, Score, Scores
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.reductions import with_overall
 from scanjudge.core.types import Array
+from scanjudge.kinds.medmnist_c.datasets import DATASETS
 from scanjudge.kinds.medmnist_c.evidence import Images
 from scanjudge.stats.intervals import UNBOUNDED, Bounds
+
+_MANY_IMAGES = 2000
+_FEWER_RESAMPLES = 100
 
 
 def _by_dataset(metric: str, bounds: Bounds, images: Images, weights: Array, settings: object) -> Scores:
@@ -63,3 +70,13 @@ METRICS = (
     ),
 )
 METRIC_NAMES = [metric.name for metric in METRICS]
+
+
+def fitted(metric: Metric, images: Mapping[str, int]) -> Metric:
+    """For a task with so many images in each dataset. BE's worst value lets an interval allow for unseen errors."""
+    if metric.name == "be" and images:
+        all_wrong = [fmean(100 / error for error in DATASETS[name].alexnet.values()) for name in images]
+        return replace(metric, worst=max(all_wrong))
+    if metric.plugin and sum(images.values()) > _MANY_IMAGES:
+        return replace(metric, resamples=min(metric.resamples, _FEWER_RESAMPLES))
+    return metric
