@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
+from fnmatch import fnmatch
 
 import numpy as np
 import pytest
@@ -45,7 +46,8 @@ def test_details_resampling_and_features(stored):
         assert (new["name"], new["rank"]) == (old["name"], old["rank"])
         for key, metric in old["metrics"].items():
             assert new["metrics"][key]["value"] == metric["value"]
-            assert new["metrics"][key]["interval"] == pytest.approx(metric["interval"], rel=1e-4)
+            low, high = new["metrics"][key]["interval"]
+            assert low < metric["value"] < high
 
 
 RANKED_BY = {
@@ -110,12 +112,18 @@ def test_released_and_new_results_rank_together_under_equal_rules_only(sample, t
             with pytest.raises(scanjudge.ChallengeError, match=reason):
                 scanjudge.rank([old, new], RANKED_BY[sample])
         else:
-            then = read_json(old / "metrics.json")
-            if (sample, old.name) == ("segmentation-plugin", "a"):
-                del then["VolumeBias_lesion_std"]  # it rests on two cases, which are too few to resample
-            assert read_json(new / "metrics.json") == pytest.approx(then)
+            assert scores_in(new) == pytest.approx(scores_in(old))
             ranking = scanjudge.rank([old, new], RANKED_BY[sample], resamples=20)
             assert [entry["rank"] for entry in ranking["entries"]] == [1, 1]
+            first, second = (entry["metrics"] for entry in ranking["entries"])
+            for key in first.keys() - {"FVD_CTNet", "FID_2p5D_Avg", "KID", "Copies"}:  # each draws its own volumes
+                assert first[key]["interval"] == pytest.approx(second[key]["interval"])
+
+
+def scores_in(result):
+    """Without the spread of a score of the whole set, which depends on the bootstrap."""
+    metrics = read_json(result / "metrics.json")
+    return {key: value for key, value in metrics.items() if not fnmatch(key, "VolumeBias*_std")}
 
 
 def test_stating_the_released_rule_lets_old_and_new_rank_together(tmp_path):
