@@ -53,7 +53,7 @@ def init(tmp_path, **options):
         ({"labelsTr/{}_0001_0000": MASK, "imagesTr/{}_0001_0000": MR}, None, "registration"),
         ({"{}": MR, "{}_mask": MASK}, "synthesis", "p1, p1_mask: several files seem to be one case's"),
         ({"{}": MASK, "roi/{}": MASK}, None, "fit segmentation and synthesis"),
-        ({"{}": CT, "roi/{}": MASK}, None, "fit synthesis and ct_generation"),
+        ({"{}": CT, "roi/{}": MASK}, None, "fit ct_generation and synthesis"),
     ],
 )
 def test_init_and_evaluate_ask_and_write_nothing(files, kind, message, tmp_path):
@@ -104,7 +104,7 @@ def test_tasks_may_share_the_names_of_their_cases(tmp_path):
 def test_a_table_of_labels_beside_scans_is_a_second_kind_and_its_rows_are_the_cases(tmp_path):
     truth = tree(tmp_path / "truth", {"{}_scan": CT})
     (truth / "labels.csv").write_text("case,ill\na,1\nb,0\nc,1\n")
-    with pytest.raises(ChallengeError, match="fit ct_generation and classification"):
+    with pytest.raises(ChallengeError, match="fit classification and ct_generation"):
         init(tmp_path)
     init(tmp_path, kind="Classification")
     assert not (truth / "manifest_test.json").exists()

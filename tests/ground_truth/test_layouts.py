@@ -73,11 +73,13 @@ def test_a_layout_given_as_text(layout, toy):
 
 def test_every_case_needs_its_region_of_interest(tmp_path):
     (folder,) = task_folders(tree(tmp_path, "c1.nii", "c2.nii", "roi/c1_mask.nii"))
-    assert folder.rois(False) == {}
     with pytest.raises(ChallengeError, match="c2: a region of interest is missing"):
-        folder.rois()
+        folder.files_at("roi/{case}", "", ["c1", "c2"])
     (folder,) = task_folders(tree(tmp_path, "roi/c2.mha"))
-    assert [file.name for file in folder.rois().values()] == ["roi/c1_mask.nii", "roi/c2.mha"]
+    assert [file.name for file in folder.files_at("roi/{case}", "", ["c1", "c2"]).values()] == [
+        "roi/c1_mask.nii",
+        "roi/c2.mha",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -167,4 +169,4 @@ def test_ids_of_objects_are_not_inferred_to_be_classes(counts, tmp_path):
     ("counts", "side"), [([60], lambda label: label), ([40] * 3, lambda _: 3), ([32], lambda _: 3)]
 )
 def test_organs_parcels_and_teeth_are(counts, side, tmp_path):
-    assert len(load_task(squares(tmp_path, counts, side)).rules.label_space) == counts[0] + 1
+    assert len(load_task(squares(tmp_path, counts, side)).rules.reader.label_space) == counts[0] + 1
