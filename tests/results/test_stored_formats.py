@@ -46,8 +46,11 @@ def test_details_resampling_and_features(stored):
         assert (new["name"], new["rank"]) == (old["name"], old["rank"])
         for key, metric in old["metrics"].items():
             assert new["metrics"][key]["value"] == metric["value"]
-            low, high = new["metrics"][key]["interval"]
-            assert low < metric["value"] < high
+            if key == "FID_2p5D_XY":  # of two volumes
+                assert "fewer than 3 cases" in new["metrics"][key]["why_no_interval"]
+            else:
+                low, high = new["metrics"][key]["interval"]
+                assert low < metric["value"] < high
 
 
 RANKED_BY = {
@@ -116,7 +119,8 @@ def test_released_and_new_results_rank_together_under_equal_rules_only(sample, t
             ranking = scanjudge.rank([old, new], RANKED_BY[sample], resamples=20)
             assert [entry["rank"] for entry in ranking["entries"]] == [1, 1]
             first, second = (entry["metrics"] for entry in ranking["entries"])
-            for key in first.keys() - {"FVD_CTNet", "FID_2p5D_Avg", "KID", "Copies"}:  # each draws its own volumes
+            for key in first.keys() - {"VolumeBias"}:  # a plug-in's draws are stored, and not made again
+                assert first[key]["interval"] is not None
                 assert first[key]["interval"] == pytest.approx(second[key]["interval"])
 
 

@@ -209,3 +209,6 @@ class InChild:
         if self._child:
             self._child.kill()
         self._child = None
+
+
+Host = InChild | InProcess

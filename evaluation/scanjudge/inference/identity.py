@@ -51,9 +51,11 @@ class ModelFiles:
         return sizes
 
     def _names(self) -> list[str]:
-        names, seen = [], set(self._excluded) | {self._folder}
+        names: list[str] = []
+        seen = self._excluded | {self._folder}
         for folder, folders, files in os.walk(self._folder, followlinks=True):
-            here, wanted = Path(folder), []
+            here = Path(folder)
+            wanted = []
             for name in sorted(set(folders) - _NO_PART_OF_A_MODEL):
                 place = (here / name).resolve()
                 if place not in seen and not os.path.exists(place / "pyvenv.cfg"):  # noqa: PTH110  (it never raises)

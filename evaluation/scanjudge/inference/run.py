@@ -20,7 +20,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
 from scanjudge.ground_truth.splits import check_split
-from scanjudge.inference.hosts import InChild, InProcess, OutOfMemoryError
+from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
@@ -84,7 +84,7 @@ def predict(
             ]
         try:
             for series, ledger in zip(schedule.series, ledgers, strict=True):
-                host: InChild | InProcess
+                host: Host
                 if isinstance(model, Path):
                     host = InChild(model, series.load_arguments, timeout, load_timeout, batch_size)
                 else:
@@ -125,7 +125,7 @@ def _schedule(kind: Kind, definition: Definition, request: Request) -> Schedule:
         return scheduler()(definition, request)
 
 
-def predict_series(model: InChild | InProcess, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
+def predict_series(model: Host, series: Series, ledger: Ledger, go_on_after_failure: bool) -> None:
     """Runs the cases that the ledger lacks."""
     try:
         reads = model.reads()
@@ -175,7 +175,7 @@ def _gives_the_same_again(model: Model, saved: Iterable[ModelCase], folder: Path
     return rows.shape == result.shape and np.allclose(rows, result, rtol=_ROUNDING, atol=1e-12)
 
 
-def _predict_case(model: InChild | InProcess, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
+def _predict_case(model: Host, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
     """Yields after each call of the model."""
     results = []
     for result in case.results(model):

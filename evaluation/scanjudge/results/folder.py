@@ -14,7 +14,6 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
@@ -85,8 +84,7 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
     """Refuses a folder in which one of these names is taken by something that we did not write."""
     with writing_to(folder):
         written = Written.read(folder)
-        unlisted = [name for name in names if name not in written.digests]
-        taken = [name for name in unlisted if os.path.lexists(folder / name) and not written.has(name)]
+        taken = [name for name in names if name not in written.digests and written.is_foreign(name)]
     if taken:
         raise UsageError(
             f"The output folder {folder} holds {excerpt(taken)}, with content that scanjudge did not write. "
@@ -98,7 +96,7 @@ def _keep_edited(written: Written, names: Iterable[str]) -> None:
     """A file of ours that someone has changed takes a name that is never replaced."""
     for name in names:
         path = written.folder / name
-        if name in written.digests and path.exists() and not written.has(name):
+        if name in written.digests and written.is_foreign(name):
             stem = name.partition(".")[0]
             targets = (path.with_stem(f"{stem}.edited-{number}") for number in itertools.count(1))
             target = next(target for target in targets if not os.path.lexists(target))
@@ -167,17 +165,15 @@ def _stage_gitignore(stage: Path, written: Written, hidden: Collection[str]) -> 
     """False if the folder has a .gitignore of the user's."""
     lines = [f"/{spelling}" for name in hidden for spelling in (name, _previous(name))]
     lines += [f"/{name.replace('.', '.edited-*.')}" for name in hidden if "." in name]
-    current = written.folder / GITIGNORE
-    if os.path.lexists(current) and not written.has(GITIGNORE):
-        log.warning(
-            "Notice: %s is your own. See that it keeps out %s, which show ground truth.", current, excerpt(hidden)
-        )
+    if written.is_foreign(GITIGNORE):
+        notice = "Notice: %s is your own. See that it keeps out %s, which show ground truth."
+        log.warning(notice, written.folder / GITIGNORE, excerpt(hidden))
         return False
     write_text(stage / GITIGNORE, "\n".join(["# These give ground truth away.", *lines, f"/{MARK}", f"/{GITIGNORE}\n"]))
     return True
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(

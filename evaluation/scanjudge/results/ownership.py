@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,7 +30,7 @@ _FORMS = {
     "report.html": _PAGE,
     "ranking.html": _PAGE,
     "ranking.json": rb'(?s)\{\n  "format": \d+,\n.*\n  "kendall_tau": .*\n\}\n',
-    "ranking.csv": rb"rank,name,score,rank_low,rank_high,chance_first,[^\n]*\n(?:\d+,[^\n]*,[-+.e\d]+\n)*+",
+    "ranking.csv": rb"rank,name,score,rank_low,rank_high,chance_first,[^\n]*\n(?:\d+,[^\n]*,[-+.e\d]*\n)*+",
 }
 
 
@@ -62,6 +63,10 @@ class Written:
         if _sha256(path) in (self.digests.get(name), self.digests.get(first_name)):
             return True
         return name not in self.digests and self._has_our_form(path, first_name)
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether anything else has that name."""
+        return os.path.lexists(self.folder / name) and not self.has(name)
 
     def _has_our_form(self, path: Path, first_name: str) -> bool:
         if first_name in _FORMS:
