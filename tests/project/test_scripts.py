@@ -151,3 +151,12 @@ def test_the_pins_follow_pyproject_and_agree():
             assert (
                 requirement.name == "scanjudge" or pinned[canonicalize_name(requirement.name)] in requirement.specifier
             )
+
+
+def test_torch_is_bounded_to_the_version_that_is_pinned():
+    """No later one is known to have the tracer that exports the networks."""
+    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["ct"]
+    (torch,) = [requirement for requirement in map(Requirement, wanted) if requirement.name == "torch"]
+    major, minor, _ = pins("requirements-ct.txt")["torch"].split(".")
+    assert f"{major}.{minor}.99" in torch.specifier
+    assert f"{major}.{int(minor) + 1}.0" not in torch.specifier
