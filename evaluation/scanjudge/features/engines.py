@@ -65,6 +65,6 @@ def _checked(run: Callable[[Array], Any], what: str) -> Callable[[Array], Array]
         else:
             widths.add(rows.shape[1])
             return rows
-        raise PluginError(Finding("", f"{what} {fault}", f"got {rows.shape} for {batch.shape}"))
+        raise PluginError(Finding.general(f"{what} {fault}", f"got {rows.shape} for {batch.shape}"))
 
     return checked_run

@@ -31,14 +31,14 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
     if repo and (supplied := store.supplied_path(Published(OPEN_CLIP_CONFIG, repo))):
         folder = supplied.parent
 
-    def own(name: str, optional: bool = True) -> WeightFile | None:
+    def of_model(name: str, optional: bool = True) -> WeightFile | None:
         if folder is None:
             return store.find(Published(name, repo, revision, optional=optional, unique_name=False))
         path = folder / name
         return WeightFile.checked(f"{repo or folder.name}/{name}", path, revision) if path.is_file() else None
 
-    config = own(OPEN_CLIP_CONFIG, optional=False)
-    weights = config and (own(_OPEN_CLIP_WEIGHTS[0]) or own(_OPEN_CLIP_WEIGHTS[1], optional=False))
+    config = of_model(OPEN_CLIP_CONFIG, optional=False)
+    weights = config and (of_model(_OPEN_CLIP_WEIGHTS[0]) or of_model(_OPEN_CLIP_WEIGHTS[1], optional=False))
     if not (config and weights):
         raise ChallengeError(
             f"The folder of {spec.model} needs {OPEN_CLIP_CONFIG} and {' or '.join(_OPEN_CLIP_WEIGHTS)}."
@@ -58,7 +58,7 @@ def open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str,
     if name := text.get("hf_model_name"):
         files["text/config.json"] = store.get(Published("config.json", name, unique_name=False))
     if name := text.get("hf_tokenizer_name"):
-        tokenizer = {part: file for part in _TOKENIZER_FILES if (file := own(part))} or {
+        tokenizer = {part: file for part in _TOKENIZER_FILES if (file := of_model(part))} or {
             part: file
             for part in _TOKENIZER_FILES
             if (file := store.find(Published(part, name, optional=True, unique_name=False)))

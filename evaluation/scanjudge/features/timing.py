@@ -38,11 +38,11 @@ def time_volume(job: Job[measure.VolumePlan], runtime: Runtime) -> Record:
     samplers: list[_Sampler] = []
     sampled: measure.Loaded = {}
     for metric, steps in measure.loaded_steps(job.plan, runtime).items():
-        own = {name: _Sampler(step.run) for name, step in steps.items()}
+        by_part = {name: _Sampler(step.run) for name, step in steps.items()}
         sampled[job.plan.networks[metric], runtime.device] = {
-            name: replace(step, run=own[name]) for name, step in steps.items()
+            name: replace(step, run=by_part[name]) for name, step in steps.items()
         }
-        samplers += own.values()
+        samplers += by_part.values()
     start = perf_counter()
     measure.volume_features(measure.take_volume(job)[0], job.plan, runtime, sampled, case=job.case)
     seconds = perf_counter() - start + sum(sampler.skipped_s for sampler in samplers)

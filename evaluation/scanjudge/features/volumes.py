@@ -148,7 +148,7 @@ def _misfit(values: Array, window: tuple[float, float]) -> Finding | None:
     else:
         return None
     detail = f"values run from {low:.4g} to {high:.4g}, the window from {window[0]:g} to {window[1]:g}"
-    return Finding("", cause, detail, "Write the volume on the references' scale.")
+    return Finding.general(cause, detail, "Write the volume on the references' scale.")
 
 
 def _percentile_window(values: Array, low: float, high: float) -> tuple[float, float]:

@@ -107,7 +107,7 @@ class WeightStore:
         if file := self._at_hand(published):
             if not file.sha256.startswith(published.sha256):
                 cause = f"the supplied {published.label} is not the published file, so the scores are not comparable"
-                self.notices.append(Finding("", cause))
+                self.notices.append(Finding.general(cause))
             return file
         path = self._stored(published)
         if path is None:

@@ -144,15 +144,17 @@ def _latent(piece: _Piece, plane: Tensor) -> Tensor:
 
 def image_tensors(path: Path) -> dict[str, Tensor]:
     prefix, shapes = "visual_transformer.", _image_shapes()
-    own = {
+    visual = {
         name.removeprefix(prefix): value
         for name, value in read_tensors(path).items()
         if name.startswith((prefix, "to_"))
     }
     # A third of the file serves training only. An unknown tensor within the layers, though, means another network.
-    layers = {name for name in own if name.startswith("enc_") and "context_norm" not in name and "null_kv" not in name}
-    require_shapes({name: own[name] for name in own if name in shapes or name in layers}, shapes, path)
-    return {name: own[name] for name in shapes}
+    layers = {
+        name for name in visual if name.startswith("enc_") and "context_norm" not in name and "null_kv" not in name
+    }
+    require_shapes({name: visual[name] for name in visual if name in shapes or name in layers}, shapes, path)
+    return {name: visual[name] for name in shapes}
 
 
 def build(files: Mapping[str, Path]) -> dict[str, Part]:
@@ -199,8 +201,8 @@ def embed_texts(files: Mapping[str, Path], device: str, texts: Sequence[str]) ->
     words = len(tensors.get("text_transformer.embeddings.word_embeddings.weight", ()))
     bert = BertModel(BertConfig(vocab_size=words or CONTEXT), add_pooling_layer=False)  # the defaults are BERT-base
     tower = nn.ModuleDict({"text_transformer": bert, "to_text_latent": nn.Linear(TEXT_WIDTH, WIDTH, bias=False)})
-    own = {name: value for name, value in tensors.items() if name.partition(".")[0] in tower}
-    fill(tower, own, files["weights"], unused=("text_transformer.pooler.",)).to(open_device(device))
+    of_tower = {name: value for name, value in tensors.items() if name.partition(".")[0] in tower}
+    fill(tower, of_tower, files["weights"], unused=("text_transformer.pooler.",)).to(open_device(device))
     token_ids, cut = tokenise(files["vocabulary"], texts, words)
     states = [bert(torch.tensor([ids], device=device)).last_hidden_state[0, 0] for ids in token_ids]
     return functional.normalize(tower["to_text_latent"](torch.stack(states)), dim=-1).cpu().numpy(), cut
