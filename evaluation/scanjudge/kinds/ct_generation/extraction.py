@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.execution.plugin_code import Plugin, installed_plugins
 from scanjudge.execution.resources import usable_cpus
+from scanjudge.execution.runner import Runner
 from scanjudge.features import exports, measure
 from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP, Network
 from scanjudge.features.open_clip_files import built_in_name, hub_repository
@@ -28,9 +29,6 @@ from scanjudge.io.images import open_image
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.spec import CtSpec
-
-if TYPE_CHECKING:
-    from scanjudge.execution.runner import Runner
 
 _DEFAULT_LIMIT_S = 3600
 FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
@@ -88,7 +86,8 @@ class Extraction:
     def weight_hashes(self) -> dict[str, str]:
         """For the provenance."""
         files = {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
-        return files | {f"backbone {own.name}": own.plugin.sha256 for own in self.networks.values() if own.plugin}
+        networks = self.networks.values()
+        return files | {f"backbone {network.name}": network.plugin.sha256 for network in networks if network.plugin}
 
     def export(self) -> list[Finding]:
         """Stores each network in the form that scores on a CPU without torch. Returns which could not be."""
@@ -116,7 +115,8 @@ class Extraction:
                 times = [outcome.record for _, outcome in outcomes]
         finally:
             measure.release()
-        workers, volume_s = len({time["worker"] for time in times}), fmean(time["seconds"] for time in times)
+        workers = len({time["worker"] for time in times})
+        volume_s = fmean(time["seconds"] for time in times)
         total_s = math.ceil(len(jobs) / workers) * volume_s
         cause = f"scoring {count(len(jobs), 'volume')} takes about {_duration(total_s)} on this machine"
         detail = f"{volume_s:.3g} s a volume, on {count(workers, 'worker')} using {times[0]['device']}"

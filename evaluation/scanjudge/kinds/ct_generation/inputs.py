@@ -19,13 +19,13 @@ from scanjudge.features.volumes import EXTENT_MM, Reading, Volume
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
 from scanjudge.io.images import open_image
-from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, ends_as_truth, names_labels, split_name
+from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, names_labels, split_name
 from scanjudge.io.planes import LPS
 from scanjudge.io.source import Source
 
 REFERENCE = "reference"
 READING_BYTES = 1 << 30
-_REAL = re.compile(r"(?i)(?<![a-z])(real|gt|truth|targets?|labels(t[rs])?)(?![a-z])")
+_REAL = re.compile(r"(?i)(?<![a-z])(real|gts?|(ground)?truth|ref(erence)?s?|targets?|labels(t[rs])?)(?![a-z])")
 
 
 class CtVolume(Reader[Volume]):
@@ -181,15 +181,11 @@ def masks_among(files: Collection[Source], reading: Reading) -> list[Finding]:
     return [Finding(excerpt(names), cause, fix="Move masks out of the folder, and rename any scan.")]
 
 
-def _names_real_scans(step: str) -> bool:
-    return ends_as_truth(step) or bool(_REAL.search(step))
-
-
 def _references_among(files: Sequence[Source]) -> list[Finding]:
     """By their names alone, since a refusal must not tell which scans are in the test set."""
     steps = {file.name: {*file.name.split("/")[:-1], split_name(file.name)[0]} for file in files}
     common = set.intersection(*steps.values())
-    names = [name for name in steps if any(map(_names_real_scans, steps[name] - common))]
+    names = [name for name in steps if any(map(_REAL.search, steps[name] - common))]
     cause = "a file that is named as a real scan would count among the generated volumes"
     return [Finding(excerpt(names), cause, fix="Send the generated volumes only, or rename it.")] if names else []
 
