@@ -12,7 +12,10 @@ import pytest
 import scanjudge
 from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, SubmissionError
+from scanjudge.contract.evidence import OVERALL, Evidence
 from scanjudge.contract.metric import Metric
+from scanjudge.contract.reductions import Pooled
+from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.stats.bootstrap import draw_counts, number_of
 from scanjudge.stats.intervals import Support, interval
 from support import (
@@ -302,19 +305,25 @@ def test_a_metric_that_leaves_every_case_out_has_no_score(tmp_path):
 def test_what_is_no_finite_real_number_is_refused_by_name(value, role):
     number = eval(value)
     functions = {
-        "value": {"compute": lambda _: number},
-        "term": {"compute": lambda _: (1, number), "reduce": len},
-        "reduction": {"compute": lambda _: (1,), "reduce": lambda _: number},
+        "value": {"measure": lambda _: number},
+        "term": {"measure": lambda _: (1, number), "reduce": Pooled(len)},
+        "reduction": {"measure": lambda _: (1,), "reduce": Pooled(lambda _: number)},
     }
     metric = Metric(name="mine", key="Mine", higher_is_better=True, plugin="mine.py", **functions[role])
     if (role, value) == ("term", "np.ones(1)"):  # a term may hold lists
         assert metric.value("c1", None, None, False) == [1, [1]]
         return
     with pytest.raises(ChallengeError, match="the metric mine of"):
-        metric.reduced([[metric.value("c1", None, None, False)]])
+        reduced(metric, metric.value("c1", None, None, False))
+
+
+def reduced(metric, term):
+    evidence = Evidence.of(CaseTable({"c1": {WHOLE: {}}}, {"c1": {WHOLE: {metric.name: term}}}))
+    return metric.scores(evidence, np.ones((1, 1)), None)[OVERALL].draws[0]
 
 
 def test_reduce_cannot_change_the_terms():
-    metric = Metric(name="mine", key="Mine", higher_is_better=True, plugin="mine.py", reduce=lambda t: t[0][0][0].pop())
-    terms = [[[[[1.0, 2.0]]]]]
-    assert [metric.reduced(terms), metric.reduced(terms)] == [2, 2]
+    popping = Pooled(lambda terms: terms[0][0][0].pop())
+    metric = Metric(name="mine", key="Mine", higher_is_better=True, plugin="mine.py", measure=tuple, reduce=popping)
+    term = [[[1.0, 2.0]]]
+    assert [reduced(metric, term), reduced(metric, term)] == [2, 2]

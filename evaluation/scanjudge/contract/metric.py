@@ -16,7 +16,6 @@ from typing import Any
 from scanjudge.contract.evidence import Evidence, Reduction, Scores
 from scanjudge.contract.reductions import Pooled, UnusableValueError, as_number, as_term, mean
 from scanjudge.core.errors import (
-    BadFileError,
     Finding,
     GroundTruthError,
     PluginError,
@@ -127,7 +126,7 @@ class Metric:
     @contextmanager
     def _blamed(self, case: str) -> Iterator[None]:
         what = f"the metric {self.name} of {self.plugin}"
-        passing = (UnusableValueError, GroundTruthError, BadFileError)
+        passing = (UnusableValueError, GroundTruthError)
         try:
             with blame_plugin(case, what, passing) if self.plugin else nullcontext():
                 yield

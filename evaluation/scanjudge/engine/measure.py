@@ -97,7 +97,7 @@ def measure(job: Job[tuple[Case, Method]], _: Runtime) -> Record:
 
 
 def _blaming_misfits(kind: Kind, case: Case, method: Method) -> tuple[PartValues, PartTerms]:
-    """A metric may refuse a prediction. It also does so by failing on one that has another shape than the reference."""
+    """A metric that fails on a prediction of another shape than the reference, and not on that, refuses it."""
     if PREDICTION not in case.files:
         return _measurements(kind, case, method)
     with blame_submission(case.files[PREDICTION][0].name):

@@ -105,7 +105,10 @@ class Ids:
 
     def __init__(self, cases: Iterable[str]) -> None:
         self.cases = list(cases)
-        self._exact = {case: place for place, case in enumerate(self.cases)}
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {case: place for place, case in enumerate(self.cases)}
 
     @cached_property
     def _ids(self) -> list[str]:
