@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 
 from scanjudge.core.errors import BadFileError
-from scanjudge.io.case_tables import read_case_table
-from scanjudge.io.tables import numeric_table, read_table
+from scanjudge.io.case_tables import read_case_table, read_case_tables
+from scanjudge.io.tables import numbers_or_nan, numeric_table, read_table
 from scanjudge.io.text import decode, parse_yaml
 
 WORDS = ["No", "nodule,", "9", "mm;", "left", "lobe.", "patient's", '"solid"', "1,5", "a|b", "10:30", "x\ny"]
@@ -49,7 +49,7 @@ def test_numbers_come_back_exactly(separator, mark):
         assert np.array_equal(numeric_table(written([*above, *rows], separator)).numbers, numbers)
         table = read_table(written([*above, header, *rows], separator), spaces=True)
         assert table.numeric().names == header
-        assert np.array_equal(table.under(has_case).numbers(range(width + 1)), numbers)
+        assert np.array_equal([numbers_or_nan(cells) for cells in table.under(has_case).cells], numbers.T)
 
 
 @pytest.mark.parametrize("width", [1, 2])
@@ -72,13 +72,13 @@ def test_workbook():
     book.save(file)
     columns = read_table(file.getvalue()).under(has_case)
     assert (columns.cells[0], columns.row_numbers) == (["a", "7"], [4, 6])
-    assert columns.numbers([1]).tolist() == [[0.25], [1]]
+    assert numbers_or_nan(columns.cells[1]).tolist() == [0.25, 1]
 
 
 @pytest.mark.parametrize("cell", ["", "nan", "1e999", "1_0", "50%", "1,234.5", '"1\n2"'])
 def test_a_cell_that_is_no_number_is_named(cell):
     with pytest.raises(BadFileError, match="row 3, column 2 is"):
-        read_table(f"case;p\na;0,5\nb;{cell}\n".encode()).under(has_case).numbers([1])
+        numeric_table(f"n;p;q\n0;0,5;1\n1;{cell};1\n".encode())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -123,4 +123,4 @@ def test_a_table_that_is_too_wide_is_refused():
     short_rows = written([names, *([n, 1] for n in range(6000))], ",")
     for data, most in ((workbook([names]), 999), (written([names], ","), 999), (short_rows, 1000), (b"a," * 20_000, 9)):
         with pytest.raises(BadFileError, match="too many columns"):
-            read_case_table(data, most)
+            read_case_tables(data, most)

@@ -66,7 +66,7 @@ def test_a_choice_among_classes_matches_scikit_learn(seed):
         f1 = counts.mean_of_occurring(counts.f1())[draw]
         assert f1 == close(sk.f1_score(y, called, average="macro"))
         assert choices.brier(weights)[draw] == close(sk.brier_score_loss(y, p, labels=classes))
-        assert choices.calibration(15, weights).error()[draw] == close(plain_ece(y == called, p.max(axis=1), 15))
+        assert choices.ece(15, weights)[draw] == close(plain_ece(y == called, p.max(axis=1), 15))
         for ours, theirs in {"none": None, "linear": "linear", "quadratic": "quadratic"}.items():
             expected = sk.cohen_kappa_score(y, called, labels=classes, weights=theirs)
             assert choices.kappa(ours, weights)[draw] == close(expected)

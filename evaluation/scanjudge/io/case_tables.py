@@ -49,8 +49,8 @@ def read_case_tables(data: bytes, most_columns: int = MAX_COLUMNS) -> dict[int, 
     return found
 
 
-def read_case_table(data: bytes, most_columns: int = MAX_COLUMNS) -> Columns:
-    found = read_case_tables(data, most_columns)
+def read_case_table(data: bytes) -> Columns:
+    found = read_case_tables(data)
     first, *others = found
     if rivals := [number for number in others if found[number] != found[first]]:
         raise BadFileError("workbook has several sheets of cases", f"sheets {first} and {rivals[0]}", "Keep one.")

@@ -46,15 +46,6 @@ class Columns:
         cells = [[column[row] for row in rows] for column in self.cells]
         return Columns(self.names, [self.row_numbers[row] for row in rows], cells)
 
-    def numbers(self, columns: Sequence[int]) -> Array:
-        """Those columns as float64 (row, column). A cell that is not a finite number is refused by name."""
-        table = np.empty((len(self.row_numbers), len(columns)))
-        for target, column in zip(table.T, columns, strict=True):
-            target[:] = numbers_or_nan(self.cells[column])
-            if (bad := np.flatnonzero(np.isnan(target))).size:
-                raise _no_number(self.cells[column][bad[0]], self.row_numbers[bad[0]], column + 1)
-        return table
-
 
 class NumericTable(NamedTuple):
     names: list[str]  # none if there is no header
@@ -72,7 +63,8 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """The rows that hold anything."""
         reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
-        number, quotes_are_sound = 0, False
+        number = 0
+        quotes_are_sound = False
         try:
             for number, raw in enumerate(reader, 1):
                 if reader.line_num > number and not quotes_are_sound:
@@ -140,7 +132,9 @@ class Table:
 
     def numeric(self) -> NumericTable:
         """A table of numbers only, below any titles and a header."""
-        rows, heading, one_column = self.rows(), list[str](), self._has_one_column()
+        rows = self.rows()
+        heading: list[str] = []
+        one_column = self._has_one_column()
         for first in rows:
             if _starts_the_numbers(first.cells, one_column):
                 break
@@ -293,14 +287,10 @@ def _number_or_nan(cell: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
-def _no_number(cell: str, row: int, column: int) -> BadFileError:
-    detail = f"row {row}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
-    return BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
-
-
 def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
     margin = next(column for column, cell in enumerate(first.cells) if cell)  # empty columns on the left
-    width, flat = _filled_width(first.cells) - margin, []
+    width = _filled_width(first.cells) - margin
+    flat = []
     for number, cells in itertools.chain([first], others):
         if cells[0].startswith("#"):
             continue
@@ -308,7 +298,8 @@ def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
         for column, cell in enumerate(cells, 1):
             flat.append(_number_or_nan(cell))
             if math.isnan(flat[-1]):
-                raise _no_number(cell, number, column)
+                detail = f"row {number}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
+                raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
         if len(cells) != width:
             detail = f"row {number} has {len(cells)} cells, the first has {width}"
             raise BadFileError("table has an empty cell or rows of different lengths", detail, _FILL)

@@ -93,14 +93,6 @@ class Calibration:
         index = np.searchsorted(np.arange(1, bins) / bins, confidence)
         return cls(*(_binned(index, bins, each) for each in (weights, weights * confidence, weights * hit)))
 
-    def error(self) -> Array:
-        """ECE: the gap between mean confidence and share of hits, averaged over bins by cases; lower is better."""
-        return ratio(self.gap(), self.cases.sum(axis=1))
-
-    def gap(self) -> Array:
-        gap: Array = np.abs(self.confidence - self.hits).sum(axis=1)
-        return gap
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -156,9 +148,12 @@ class Columns:
         return weights if self.failed is None else weights * ~self.failed
 
     def calibration_error(self, calibration: Calibration, weights: Array) -> Array:
-        """`calibration` is that of the answered cases. Each of the others adds the widest gap, 1."""
+        """ECE: the gap between mean confidence and share of hits, averaged over bins by cases; lower is better.
+
+        `calibration` is that of the answered cases. Each of the others adds the widest gap, 1.
+        """
         failed = 0 if self.failed is None else weights @ self.failed
-        return ratio(calibration.gap() + failed, weights.sum(axis=1))
+        return ratio(np.abs(calibration.confidence - calibration.hits).sum(axis=1) + failed, weights.sum(axis=1))
 
     def brier(self, weights: Array) -> Array:
         """The mean squared difference between probability and outcome, from 0 to 1; lower is better."""

@@ -226,7 +226,7 @@ def test_excels_unicode_text_is_read(tmp_path):
 
 def test_numbered_columns_are_not_guessed_to_be_numbered_classes(tmp_path):
     challenge(tmp_path, columns({"y": [0, 1, 2] * 2}))
-    with pytest.raises(SubmissionError, match="none of 'V1', 'V2', 'V3' is named after the class 0, 1, 2"):
+    with pytest.raises(SubmissionError, match="class 0, 1, 2 is not named by 'V1', 'V2', 'V3'"):
         evaluate(tmp_path, columns({"V1": P, "V2": Q, "V3": [0] * 6}))
 
 

@@ -351,3 +351,9 @@ def test_the_keys_are_known_before_the_labels_are_mounted(tmp_path):
 def test_labels_may_be_spelt_as_other_tools_write_them(tmp_path, yes, no):
     challenge(tmp_path, BINARY.replace(",1", f",{yes}").replace(",0", f",{no}"))
     assert evaluate(tmp_path, SOUND).scores == SOUND_SCORES
+
+
+@pytest.mark.parametrize(("cases", "resamples"), [(50_000, 1000), (50_001, 100)])
+def test_many_cases_get_fewer_resamples(tmp_path, cases, resamples):
+    (loaded,) = load_tasks(task_folders(challenge(tmp_path, table(["y"], np.arange(cases) % 2))))
+    assert {metric.facts.resamples for metric in loaded.task.metrics} == {resamples}

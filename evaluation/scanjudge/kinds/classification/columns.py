@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -100,19 +99,16 @@ class Sheet:
             cores = [name, _PREFIX.sub("", name), _SUFFIX.sub("", name)]
             is_lone = len(self.names) == 1 and name in _LONE_NAMES
             found = [places[core] for core in map(plain_class, cores) if core in places]
+            is_prediction = _ANY_PREDICTION.fullmatch(name) and name != _PYCARET[1]
             if found and not (is_lone and scheme.one_of_several):
                 self.target_of[n] = found[0]
-            elif (
-                is_lone
-                or _words(scheme.labels[0]) in cores
-                or (_ANY_PREDICTION.fullmatch(name) and name != _PYCARET[1])
-            ):
+            elif is_lone or is_prediction or _words(scheme.labels[0]) in cores:
                 self.general.append(n)
 
     def values(self) -> Values:
         """Probabilities win over classes that agree with them."""
         instruction = columns_instruction(self.scheme)
-        values = min(self._named_readings, key=lambda reading: reading.is_hard, default=None)
+        values = min(self._named_readings(), key=lambda reading: reading.is_hard, default=None)
         if values is None:
             raise BadFileError("a label has no column, or its name is misspelt", self._lacking(), instruction)
         if rivals := self._rivals(values):
@@ -127,7 +123,7 @@ class Sheet:
     def could_predict(self) -> bool:
         """Whether any column could be a prediction, by its name or by its content."""
         by_content = (self._holds_classes(n) or self._holds_probabilities(n) for n in self.names)
-        return bool(self.table.row_numbers) and (bool(self._named_readings) or any(by_content))
+        return bool(self.table.row_numbers) and (bool(self._named_readings()) or any(by_content))
 
     @property
     def is_constant(self) -> bool:
@@ -152,7 +148,8 @@ class Sheet:
 
     def _holds_data(self, column: int) -> bool:
         """Row numbers do not, though the first few look like classes."""
-        name, cells = self.table.names[column], self.table.cells[column]
+        name = self.table.names[column]
+        cells = self.table.cells[column]
         may_number_rows = plain(name) in INDEX_NAMES or named_id_columns([name])
         return not (may_number_rows and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))
 
@@ -188,7 +185,6 @@ class Sheet:
         probability = self._probability(column)
         return _is_soft(probability[~np.isin(probability, numbers_or_nan(self.scheme.classes))])
 
-    @cached_property
     def _named_readings(self) -> list[Values]:
         readings = []
         softest_last = sorted(self.target_of, key=lambda n: _is_soft(self._probability(n)))
@@ -210,7 +206,8 @@ class Sheet:
         if len(columns) < len(_PYCARET):
             return []
         label, score = (columns[name] for name in _PYCARET)
-        called, confidence = self._single(label).probability[0], self._probability(score)
+        called = self._single(label).probability[0]
+        confidence = self._probability(score)
         if not (np.isin(called, (0, 1)).all() and (confidence >= 0.5).all()):
             return []
         # Rounded, so that 1 - 0.7 lies on the edge of the bin that 0.3 lies on.
@@ -220,7 +217,7 @@ class Sheet:
         found = {self.scheme.targets[place] for place in self.target_of.values()}
         lacking = [name for name in self.scheme.columns if name not in found]
         if all(map(str.isdigit, lacking)):  # V1 may be the first class, and so 0
-            return f"none of {self._listed(self.names)} is named after the class {excerpt(lacking)}"
+            return f"class {excerpt(lacking)} is not named by {self._listed(self.names)}"
         others = [self.table.names[n] for n in self.names if n not in self.target_of]
         return excerpt(name + did_you_mean(name, others) for name in lacking)
 
@@ -257,7 +254,8 @@ class Sheet:
         return not ((scored * marks).sum(axis=0) < scored.max(axis=0)).any()
 
     def _probabilities_agree(self, scored: Array, column: int) -> bool:
-        other, target = self._probability(column), self.target_of.get(column)
+        other = self._probability(column)
+        target = self.target_of.get(column)
         if self.scheme.mode == "binary" and target == 0:
             return bool(np.allclose(scored[0], 1 - other, rtol=0, atol=2 * ROUNDING, equal_nan=True))
         if target is not None and len(scored) > 1:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from scanjudge.contract.evidence import OVERALL, Score, Scores
+from scanjudge.contract.evidence import OVERALL, Reduction, Score, Scores
 from scanjudge.contract.metric import Metric
 from scanjudge.core.schema import Lower, Settings
 from scanjudge.core.types import Array
 from scanjudge.kinds.classification.answers import Answers
 from scanjudge.metrics.classification import Counts, KappaWeights, mean_of_defined
+
+_Sorts = Callable[[Answers], list[Array]]  # the cases that a score averages apart, each as [column, case]
 
 
 class KappaSettings(Settings):
@@ -34,13 +36,6 @@ def _by_column(answers: Answers, values: Array, sorts: Sequence[Array] = (), hit
     masks = [mask for score in scores if not np.isnan(score.draws).all() for mask in score.rests_on]
     overall: Scores = {OVERALL: Score(mean_of_defined(values), masks, hit_or_miss)}
     return overall if answers.scheme.mode == "binary" else {**overall, **dict(zip(names, scores, strict=True))}
-
-
-def _where_drawn(values: Array, weights: Array, sorts: Sequence[Array]) -> Array:
-    """NaN where the set has cases of a sort, and the resample has none."""
-    for sort in sorts:
-        values = np.where(sort.any(axis=1) & (weights @ sort.T == 0), np.nan, values)
-    return values
 
 
 def _positives(answers: Answers) -> list[Array]:
@@ -65,16 +60,12 @@ def _ap(answers: Answers, weights: Array, _: None) -> Scores:
     return _by_column(answers, answers.columns.average_precision(weights), _positives(answers))
 
 
-def _of_counts(
-    score: Callable[[Counts], Array],
-    sorts_of: Callable[[Answers], list[Array]],
-    answers: Answers,
-    weights: Array,
-    _: None,
-) -> Scores:
+def _of_counts(score: Callable[[Counts], Array], sorts_of: _Sorts, answers: Answers, weights: Array, _: None) -> Scores:
     counts = answers.columns.counts(weights)
     sorts = sorts_of(answers)
-    values = _where_drawn(score(counts), weights, sorts)
+    values = score(counts)
+    for sort in sorts:  # a resample may lack a sort of case that the set has
+        values[sort.any(axis=1) & (weights @ sort.T == 0)] = np.nan
     scores = _by_column(answers, values, sorts, hit_or_miss=True)
     if answers.choices:
         return {**scores, OVERALL: scores[OVERALL]._replace(draws=counts.mean_of_occurring(values))}
@@ -114,58 +105,30 @@ def _ece(answers: Answers, weights: Array, settings: EceSettings) -> Scores:
 
 def _crg(answers: Answers, weights: Array, _: None) -> Scores:
     """It rests on the rarer sort alone: near 1, one more miss costs it five times what it costs balanced accuracy."""
-    rarer = min((sort.any(axis=0) for sort in _both_classes(answers)), key=np.count_nonzero)
+    rarer = min((np.asarray(sort.any(axis=0)) for sort in _both_classes(answers)), key=np.count_nonzero)
     return {OVERALL: Score(answers.columns.counts(weights).crg(), [rarer], hit_or_miss=True)}
 
 
-_merit = partial(Metric, higher_is_better=True, best=1.0, worst=0.0)
-_error = partial(Metric, higher_is_better=False, best=0.0)
+def _metric(name: str, key: str, description: str, reduce: Reduction, **facts: Any) -> Metric:
+    usual: dict[str, Any] = {"higher_is_better": True, "best": 1.0, "worst": 0.0}
+    return Metric(name=name, key=key, description=description, reduce=reduce, **usual | facts)
+
+
+_f1 = partial(_of_counts, Counts.f1, _positives)
+_precision = partial(_of_counts, Counts.precision, _calls)
+_recall = partial(_of_counts, Counts.recall, _positives)
+_LOWER = {"higher_is_better": False, "best": 0.0}
 METRICS = (
-    _merit(name="auroc", key="AUROC", description="Area under the ROC curve", reduce=_auroc),
-    _merit(name="ap", key="AP", description="Average precision", reduce=_ap),
-    _merit(
-        name="f1",
-        key="F1",
-        description="Harmonic mean of precision and recall",
-        reduce=partial(_of_counts, Counts.f1, _positives),
-    ),
-    _merit(
-        name="precision",
-        key="Precision",
-        description="Share of the positive calls that are right",
-        reduce=partial(_of_counts, Counts.precision, _calls),
-    ),
-    _merit(
-        name="recall",
-        key="Recall",
-        description="Share of the positive cases that are called",
-        reduce=partial(_of_counts, Counts.recall, _positives),
-    ),
-    _merit(name="accuracy", key="Accuracy", description="Share of the calls that are right", reduce=_accuracy),
-    _merit(
-        name="balanced_accuracy",
-        key="BalancedAccuracy",
-        description="Mean recall of the classes",
-        reduce=_balanced_accuracy,
-    ),
-    _merit(
-        name="kappa",
-        key="Kappa",
-        description="Cohen's kappa: agreement beyond chance",
-        reduce=_kappa,
-        worst=-1.0,
-        settings=KappaSettings,
-    ),
-    _error(name="brier", key="Brier", description="Mean squared error of the probabilities", reduce=_brier, worst=2.0),
-    _error(
-        name="ece", key="ECE", description="Expected calibration error", reduce=_ece, worst=1.0, settings=EceSettings
-    ),
-    _merit(
-        name="crg",
-        key="CRG",
-        description="VLM3D's 1 / (5 - 2 sensitivity - 2 specificity), pooled over labels",
-        reduce=_crg,
-        worst=0.2,
-    ),
+    _metric("auroc", "AUROC", "Area under the ROC curve", _auroc),
+    _metric("ap", "AP", "Average precision", _ap),
+    _metric("f1", "F1", "Harmonic mean of precision and recall", _f1),
+    _metric("precision", "Precision", "Share of the positive calls that are right", _precision),
+    _metric("recall", "Recall", "Share of the positive cases that are called", _recall),
+    _metric("accuracy", "Accuracy", "Share of the calls that are right", _accuracy),
+    _metric("balanced_accuracy", "BalancedAccuracy", "Mean recall of the classes", _balanced_accuracy),
+    _metric("kappa", "Kappa", "Cohen's kappa: agreement beyond chance", _kappa, worst=-1.0, settings=KappaSettings),
+    _metric("brier", "Brier", "Mean squared error of the probabilities", _brier, worst=2.0, **_LOWER),
+    _metric("ece", "ECE", "Expected calibration error", _ece, worst=1.0, settings=EceSettings, **_LOWER),
+    _metric("crg", "CRG", "VLM3D's 1 / (5 - 2 sensitivity - 2 specificity), pooled over labels", _crg, worst=0.2),
 )
 OF_PROBABILITIES = ("auroc", "ap", "brier", "ece")

@@ -29,7 +29,7 @@ def could_be_output(cells: Sequence[str], marks: Array, classes: int) -> bool:
         return False
     numbers = numbers[known]
     positive = marks[:, known] == 1
-    if any(_threshold_gives(numbers, column) for column in positive):
+    if classes <= 2 and any(_threshold_gives(numbers, column) for column in positive):
         return False
     looks_like_logits = numbers.min() < 0 < numbers.max()
     return bool(looks_like_logits) or _separates(numbers, positive)
