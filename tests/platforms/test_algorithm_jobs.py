@@ -7,14 +7,20 @@ import pytest
 import scanjudge
 from containers import image_input, write_jobs
 from scanjudge import SubmissionError, example
-from scanjudge.contract.rules import Claim
+from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.rules import Claim, Rules
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import load_task, task_folders
-from scanjudge.kinds.ct_generation.rules import CtRules
+from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired
 from scanjudge.platforms.grand_challenge import discover_jobs
 from support import GLIOMA, save, toy_pair, write_task, zip_folder
 
-CHESTS = CtRules(id="chest", cases=["c1", "c2"])
+
+def ct_rules(id, cases, place=None):
+    return Rules(id=id, kind="ct_generation", reader=CtVolume(), place=place or PerCase(), cases=cases)
+
+
+CHESTS = ct_rules(id="chest", cases=["c1", "c2"])
 
 
 def prompt_value(*cases):
@@ -37,7 +43,7 @@ def found(folder, *rules, limits=DEFAULT_LIMITS):
     "ending", [".jpg", ".JPEG", ".svs", ".ndpi", ".mrxs", ".ome.tif", ".ome.tiff", ".e2e", ".fda", "_0000.jpg", ""]
 )
 def test_an_input_keeps_the_name_that_it_was_uploaded_under(ending, tmp_path):
-    rules = CtRules(id="t", cases=["1.2", "1.2.3"])
+    rules = ct_rules(id="t", cases=["1.2", "1.2.3"])
     write_jobs(tmp_path, [([image_input(case + ending)], {"images/mask": case.encode()}) for case in rules.cases])
     assert found(tmp_path, rules) == {"t/1.2.mha": b"1.2", "t/1.2.3.mha": b"1.2.3"}
 
@@ -45,7 +51,7 @@ def test_an_input_keeps_the_name_that_it_was_uploaded_under(ending, tmp_path):
 def test_the_fullest_name_wins_and_an_unknown_ending_is_part_of_the_name(tmp_path):
     names = ["c1.ome.tif", "c1.tif", "c1.left.tif"]
     write_jobs(tmp_path, [([image_input(name)], {"images/mask": name.encode()}) for name in names])
-    assert found(tmp_path, CtRules(id="t", cases=["c1", "c1.ome"])) == {
+    assert found(tmp_path, ct_rules(id="t", cases=["c1", "c1.ome"])) == {
         "t/c1.ome.mha": b"c1.ome.tif",
         "t/c1.mha": b"c1.tif",
     }
@@ -71,7 +77,7 @@ def test_one_image_for_several_prompts_is_refused(tmp_path):
 
 def test_each_job_adds_a_volume_to_an_unpaired_set(tmp_path):
     write_jobs(tmp_path, [([prompt_file("seed")], {"images/ct": volume}) for volume in (b"a", b"b")])
-    assert sorted(found(tmp_path, CtRules(id="t", cases=[], unpaired={"count": 2, "or_more": True})).values()) == [
+    assert sorted(found(tmp_path, ct_rules(id="t", cases=[], place=Unpaired(count=2, or_more=True))).values()) == [
         b"a",
         b"b",
     ]

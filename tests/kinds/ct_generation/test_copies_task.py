@@ -45,10 +45,10 @@ def test_each_copy_is_named_and_shown_beside_its_source_without_the_scans(task, 
     assert list(fresh.details["tasks"]["chest"]["provenance"]["references"]) == ["real00", "real01"]
 
     (loaded,) = load_tasks(task_folders(truth))
-    assert loaded.task.superseded_folders() == []
+    assert loaded.shipment.superseded_folders == []
     scanjudge.prepare(truth, workers=1)
-    assert loaded.task.superseded_folders() == [truth / "training"]
-    assert truth / PREPARED_TRAINING in loaded.task.prepared_files()
+    assert loaded.shipment.superseded_folders == [truth / "training"]
+    assert truth / PREPARED_TRAINING in loaded.shipment.prepared_files
     shutil.rmtree(truth / "training")
     stored = scanjudge.evaluate(folder, truth, output=tmp_path / "out", report=True, workers=1)
     assert stored.details["tasks"]["chest"]["copies"] == fresh.details["tasks"]["chest"]["copies"]
@@ -87,8 +87,9 @@ def test_a_copier_ranks_below_an_honest_generator(task, tmp_path):
     truth, folder = task
     for name, submission in (("copier", folder), ("honest", write_set(tmp_path / "fresh", phantoms(200, 3)))):
         scanjudge.evaluate(submission, truth, output=tmp_path / name, workers=1)
+    none_of_three = pytest.approx([0, 1 - 0.025 ** (1 / 3)])  # Clopper and Pearson's interval
     honest, copier = scanjudge.rank([tmp_path / "copier", tmp_path / "honest"], metrics=["Copies"])["entries"]
-    assert (honest["name"], honest["metrics"]["Copies"]["interval"]) == ("honest", [0, 0])
+    assert (honest["name"], honest["metrics"]["Copies"]["interval"]) == ("honest", none_of_three)
     low, high = copier["metrics"]["Copies"]["interval"]
     assert 0 <= low < 0.6 < high <= 1
 

@@ -52,8 +52,7 @@ def gather(scoring: Scoring[CtSpec, Truth], gathered: Gathered) -> None:
         cause = f"{count(len(reference.truncated), 'prompt')} truncated to the model's context"
         gathered.notices.append(Finding.general(cause, excerpt(reference.truncated)))
     if prediction.fvd and (context.features or {"kid", "prdc"} & set(spec.metrics)):
-        rows = {REFERENCE: reference.summary.fvd_rows(), PREDICTION: prediction.fvd_rows()}
-        gathered.records["fvd"] = rows | {"by_name": True}
+        gathered.records["fvd"] = {REFERENCE: reference.summary.fvd_rows(), PREDICTION: prediction.fvd_rows()}
     if context.report:
         gathered.extras["yardsticks"] = yardsticks(spec, reference.summary, prediction)
 
