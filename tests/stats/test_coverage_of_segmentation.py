@@ -58,3 +58,12 @@ def test_intervals_cover_the_true_value(name, holders):
     coverage = sum(low <= TRUE_VALUES[name] <= high for low, high in filter(None, intervals)) / TRIALS
     print(f"{metric.key}, region in {holders} of {len(CASES)} cases: {coverage:.3f}")
     assert coverage >= 0.92
+
+
+def test_a_resample_that_misses_the_region_has_no_pooled_dice():
+    """Under `both_empty: perfect`, a case without the region still has a term."""
+    metric = next(metric for metric in METRICS if metric.name == "pooled_dice")
+    terms = {"a": {"lesion": {metric.name: [1, 8]}}, "b": {"lesion": {metric.name: [0, 0]}}}
+    reducer = Reducer(Evidence(["a", "b"], CaseTable(terms=terms)), {metric.name: metric}, {metric.name: None})
+    draws = reducer.draws(metric.name, np.array([[1, 1], [2, 0], [0, 2]]))["lesion"]
+    np.testing.assert_array_equal(draws, [2 * 1 / 8, 2 * 2 / 16, np.nan])
