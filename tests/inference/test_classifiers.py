@@ -32,7 +32,7 @@ def write_dataset(root, dataset, save=np.savez_compressed):
         labels = (labels + np.arange(own.classes)) % 2
     (root / dataset).mkdir(parents=True)
     scores = {}
-    for part in own.parts:
+    for part in own.conditions:
         times = 1 if part == "clean" else 5
         votes = rng.integers(1, 256, (times * IMAGES, own.classes))
         images = np.zeros((len(votes), 224, 224, 3 if dataset == RETINA else 1), np.uint8)

@@ -23,10 +23,11 @@ _FEWER_RESAMPLES = 100
 
 def _by_dataset(metric: str, bounds: Bounds, images: Images, weights: Array, settings: object) -> Scores:
     """A dataset counts whole or not at all, as a group takes whole cases. A first-order AUC can pass its bounds."""
+    hit_or_miss = metric == "be"  # an image tends to be right under all corruptions, or wrong under all
     scores: dict[Part, Score] = {}
     for dataset, _, span in images.spans():
         draws = np.clip(dataset.total(metric, weights[:, span]), *bounds)
-        scores[dataset.name] = Score(draws, images.class_masks[dataset.name])
+        scores[dataset.name] = Score(draws, images.class_masks[dataset.name], hit_or_miss)
     overall = with_overall(scores)
     if scores:  # a mean over fewer datasets would be another score
         overall[OVERALL].draws[np.isnan([score.draws for score in scores.values()]).any(axis=0)] = np.nan
