@@ -107,7 +107,7 @@ class Benchmark:
         """
         from scanjudge.inference.run import predict
 
-        layout = {} if templates is None else {"layout": templates}
+        layout: dict[str, Any] = {} if templates is None else {"layout": templates}
         root = data_root or self.data_root or self.folder
         with tempfile.TemporaryDirectory(prefix="scanjudge-") as scratch:
             folder = output or scratch
