@@ -62,7 +62,7 @@ def _sensitivity(measurements: Measurements, weights: Array, settings: Sensitivi
     rates = settings.false_positives_per_case
     at_rates = [cases.sensitivity(rate, weights) for rate in rates]
     score = partial(Score, rests_on=[cases.has_lesion], hit_or_miss=True)
-    by_rate = {part_of_rate(rate): score(draws) for rate, draws in zip(rates, at_rates, strict=True)}
+    by_rate: Scores = {part_of_rate(rate): score(draws) for rate, draws in zip(rates, at_rates, strict=True)}
     return {OVERALL: score(np.mean(at_rates, axis=0)), **by_rate}
 
 
