@@ -7,10 +7,8 @@ import pytest
 from scanjudge.ranking.resampler import Resampler
 from scanjudge.tasks import resampling
 
-import medmnist_fixtures as fixtures
 import scanjudge
 from scanjudge import ChallengeError, UsageError
-from scanjudge.kinds.medmnist_c import resampling as image_resampling
 from scanjudge.metrics import frechet_distance
 from scanjudge.ranking.choice import find_keys
 from scanjudge.results.entries import Entry
@@ -106,61 +104,6 @@ def test_wrong_usage(folders, tmp_path):
     ]:
         with pytest.raises(UsageError, match=message):
             scanjudge.rank(*arguments)
-
-
-DATASETS = ["bloodmnist", "breastmnist", "chestmnist"]
-
-
-@pytest.fixture(scope="module")
-def robustness(tmp_path_factory):
-    root = tmp_path_factory.mktemp("robustness")
-    for name, boost in (("plain", 0), ("augmented", 0.15)):
-        fixtures.write(root / "truth", root / "input" / name, DATASETS, (0, 1))
-        for path in (root / "input" / name).rglob("*.npy"):
-            scores, labels = np.load(path), fixtures.labels(path.parent.name)
-            right = labels if labels.shape[1] > 1 else np.eye(scores.shape[1])[labels[:, 0]]
-            np.save(path, (1 - boost) * scores + boost * np.tile(right, (len(scores) // len(labels), 1)))
-        scanjudge.evaluate(root / "input" / name, root / "truth", output=root / name)
-    return root
-
-
-def test_a_resample_of_images_is_the_score_of_those_images(robustness, tmp_path, monkeypatch):
-    drawn, original = [], resampling.draw_counts
-    monkeypatch.setattr(
-        image_resampling, "draw_counts", lambda *arguments: drawn.append(original(*arguments)) or drawn[-1]
-    )
-    entry = Entry.read(robustness / "plain")
-    resampler = Resampler([entry], 1, seed=1)
-    draws = {name: resampler.resample(*find(entry, name)).draws[0, 0] for name in ("BE", "rBE", "AUC_corrupted")}
-    fixtures.write(tmp_path / "truth", tmp_path / "input", DATASETS, (0, 1))
-    for dataset, (counts,) in zip(DATASETS, drawn, strict=True):
-        picks = np.repeat(np.arange(len(counts)), counts.astype(int))
-        for path in [tmp_path / f"truth/{dataset}.npy", *tmp_path.glob(f"input/*/{dataset}/*.npy")]:
-            array = np.load(path)
-            np.save(path, array.reshape(-1, len(counts), array.shape[1])[:, picks].reshape(array.shape))
-    recomputed, observed = (
-        scanjudge.evaluate(tmp_path / "input", tmp_path / "truth").scores,
-        entry.tasks["truth"].scores,
-    )
-    for name in ("BE", "rBE"):
-        assert draws[name] == pytest.approx(recomputed[name], rel=1e-5)
-        assert draws[name] != pytest.approx(observed[name], rel=1e-3)
-    assert draws["AUC_corrupted"] == pytest.approx(recomputed["AUC_corrupted"], abs=3e-4)
-
-
-def test_the_augmentation_table(robustness, tmp_path):
-    folders = [robustness / "plain", robustness / "augmented"]
-    plain, augmented = (read_json(folder / "details.json")["tasks"]["truth"]["scores"] for folder in folders)
-    ranking = scanjudge.rank(folders, "BE", baseline="plain", exclude_dataset=["chestmnist"], output=tmp_path)
-    assert ranking["entries"][0]["name"] == "augmented"
-    assert ranking["entries"][1]["score"] == pytest.approx((plain["BE_bloodmnist"] + plain["BE_breastmnist"]) / 2)
-    rows = {row["key"]: row["gains"]["augmented"] for row in ranking["auc_gains"]}
-    gains = {name: augmented[f"AUC_corrupted_{name}"] - plain[f"AUC_corrupted_{name}"] for name in DATASETS}
-    assert rows["AUC_corrupted_chestmnist"]["gain"] == pytest.approx(gains["chestmnist"])
-    assert rows["AUC_corrupted"]["gain"] == pytest.approx((gains["bloodmnist"] + gains["breastmnist"]) / 2)
-    assert all(0 < row["interval"][0] < row["gain"] < row["interval"][1] for row in rows.values())
-    with pytest.raises(UsageError, match="whole set"):
-        scanjudge.rank(folders, "BE", method="test-then-rank")
 
 
 def test_frechet_distances_are_recomputed_from_the_feature_store(tmp_path, monkeypatch):

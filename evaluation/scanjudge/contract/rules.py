@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import SerializeAsAny, field_validator
 
-from scanjudge.contract.reader import Expected, Files, Public, Reader
+from scanjudge.contract.reader import Expected, Files, Public, Reader, read_to_end
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
@@ -134,7 +134,7 @@ class Rules(Public):
         """Whether the file could be scored as that case's prediction."""
         try:
             self.reader.inspect((file,), self.expected(case, limits))
-            self.reader.read_with_blame((file,), self.expected(case, limits))
+            read_to_end(self.reader.read_with_blame((file,), self.expected(case, limits)).value)
         except (BadFileError, SubmissionError):
             return False
         return True

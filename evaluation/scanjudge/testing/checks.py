@@ -139,7 +139,7 @@ def blame_is_right(trial: Trial) -> None:
 
 def outside_code_cannot_change_what_others_see(trial: Trial) -> None:
     plain = trial.score(trial.entry)
-    metrics = trial.spec.get("metrics") or trial.task.inherited.get("metrics", [])
+    metrics = trial.spec.get("metrics") or trial.task.inherited.get("metrics") or list(plain.metrics)
     plugin = {"vandal.py": _VANDAL.format(kind=trial.task.kind).encode()}
     # It runs before all the other metrics, and again after the first has made what they share.
     for place in trial.some({0, 1}):
