@@ -78,8 +78,13 @@ def interval(score: float, draws: Array, support: Support, bounds: Bounds = UNBO
         high = score + _stretched(quantile * error, score - lowest)
     else:
         return None
-    for shift in _shifts(score, draws, quantile * error) if varies else ():
-        low, high = min(low, score - quantile * error + shift), max(high, score + quantile * error + shift)
+    if varies:
+        margin = quantile * error
+        for_skew, for_bias = _shifts(score, draws, margin)
+        for shift in (for_skew, for_bias):
+            low, high = min(low, score - margin + shift), max(high, score + margin + shift)
+        if for_bias < 0 and not support.doubt:  # noise has inflated the score, so the truth is hardly far above it
+            high = score + margin
     return [min(max(low, lowest), score), max(min(high, highest), score)]
 
 
@@ -88,8 +93,8 @@ def _shifts(score: float, draws: Array, margin: float) -> list[float]:
     spread = float(draws.std())
     skew = float(np.mean(((draws - draws.mean()) / spread) ** 3))
     for_skew = margin * skew * (2 * _NORMAL_QUANTILE**2 + 1) / (6 * _NORMAL_QUANTILE)
-    # Noise inflates a score such as ECE by the square root of its variance, and a resample doubles that variance.
-    for_bias = (score - float(draws.mean())) / (math.sqrt(2) - 1)
+    # Noise inflates a score such as ECE. The draws show 0.41 of that on average, and less where it is largest.
+    for_bias = 4 * (score - float(draws.mean()))
     chance = 3 / math.sqrt(draws.size)  # what so many draws show by chance, in standard deviations
     return [for_skew * (abs(skew) > chance * math.sqrt(6)), for_bias * (abs(score - draws.mean()) > chance * spread)]
 
