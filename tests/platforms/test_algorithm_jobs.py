@@ -1,14 +1,13 @@
 """Grand Challenge's algorithm phases: each form in which a job names its case and gives its output."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import scanjudge
 from containers import image_input, write_jobs
 from scanjudge import SubmissionError, example
 from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.rules import Claim, Rules
+from scanjudge.contract.readers.content import Content
+from scanjudge.contract.rules import Rules
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import load_task, task_folders
 from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired
@@ -123,14 +122,12 @@ def test_faulty_zips(contents, limits, message, zipped, tmp_path):
 
 
 def test_a_json_value_goes_to_the_task_that_claims_it(tmp_path):
-    values = SimpleNamespace(
-        id="values", output_socket=None, claims=lambda name: Claim.EXACT if name == "c1.json" else Claim.NONE
-    )
+    values = Rules(id="values", kind="numbers", reader=Content(), place=PerCase("{case}.json"), cases=["c1"])
     outputs = {"images/mask": b"mask", "likelihood.json": b"0.0"}
     write_jobs(tmp_path / "one", [([image_input("c1.nii.gz")], outputs)])
     assert found(tmp_path / "one", CHESTS, values) == {"chest/c1.mha": b"mask", "values/c1.json": b"0.0"}
 
     write_jobs(tmp_path / "two", [([image_input("c1.nii.gz")], outputs | {"age.json": b"61"})])
     assert "output_socket" in str(discover_jobs(tmp_path / "two", [values], DEFAULT_LIMITS).problems[0])
-    values.output_socket = "age"
+    values = values.model_copy(update={"output_socket": "age"})
     assert found(tmp_path / "two", values) == {"values/c1.json": b"61"}
