@@ -8,35 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from scanjudge.contract import offers
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind, Sharing
-from scanjudge.contract.offers import (
-    Audit,
-    Leaderboard,
-    Predicting,
-    Preparing,
-    Recognition,
-    Shipment,
-    Starter,
-    StarterLines,
-)
 from scanjudge.contract.task import Gathered, Scoring, Task
 from scanjudge.core.errors import Finding, MissingDataError, excerpt
 from scanjudge.core.types import Array, Record
 from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
-from scanjudge.kinds.medmnist_c.datasets import (
-    CLEAN,
-    DATASETS,
-    SEVERITIES,
-    dataset_of,
-    dataset_of_label_file,
-    run_name,
-    seed_of,
-)
+from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of, run_name, seed_of
 from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of, restore
-from scanjudge.kinds.medmnist_c.labels import LABELS, LabelFiles, Labels, labels_in
+from scanjudge.kinds.medmnist_c.labels import LABELS, Labels, is_label_file, labels_in
 from scanjudge.kinds.medmnist_c.measure import keep, kept_predictions
 from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS, fitted
 from scanjudge.kinds.medmnist_c.place import RunFiles
@@ -60,7 +43,7 @@ _STARTER = [
 
 def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
     spec = definition.spec(MedMnistSpec)
-    label_files = LabelFiles(datasets=spec.datasets)
+    label_files = RunFiles(datasets=spec.datasets)
     labels = {name: labels_in(file, name) for name, (file,) in label_files.find(definition.folder, None).items()}
     absent = [name for name in spec.datasets or () if name not in labels]
     if labels and absent:
@@ -127,10 +110,6 @@ def write_perfect(task: Task[MedMnistSpec, ByDataset], target: Path) -> None:
             np.savez_compressed(target / run_name(name, seed), clean=clean, **corrupted)
 
 
-def _is_label_file(name: str) -> bool:
-    return dataset_of_label_file(name) is not None
-
-
 KIND = Kind(
     name="medmnist_c",
     title="MedMNIST-C",
@@ -140,12 +119,12 @@ KIND = Kind(
     sharing=Sharing(restore, keep),
     gather=gather,
     offers=[
-        Recognition(lambda folder: any(map(_is_label_file, list_files(folder.data))), _is_label_file),
-        Starter(lambda task: StarterLines(_STARTER)),
-        Audit(stand_ins=(), write_perfect=write_perfect),
-        Preparing(shipment=lambda task: Shipment(f"medmnist_c: {excerpt(task.truth, 12)}")),
-        Leaderboard(additions),
-        Predicting(lambda: schedule),
+        offers.Recognition(lambda folder: any(map(is_label_file, list_files(folder.data))), is_label_file),
+        offers.Starter(lambda task: offers.StarterLines(_STARTER)),
+        offers.Audit(stand_ins=(), write_perfect=write_perfect),
+        offers.Preparing(shipment=lambda task: offers.Shipment(f"medmnist_c: {excerpt(task.truth, 12)}")),
+        offers.Leaderboard(additions),
+        offers.Predicting(lambda: schedule),
         REPORT,
     ],
 )

@@ -8,11 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from scanjudge.contract.reader import Expected, Files, Read, Reader
-from scanjudge.contract.rules import Assignment, Claim, Place, Rules
 from scanjudge.core.errors import BadFileError, blame_ground_truth
-from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
-from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.arrays import read_npy
 from scanjudge.io.folders import list_files
 from scanjudge.io.grid import Grid
@@ -31,35 +28,26 @@ class Labels(Reader[Array]):
         return []
 
 
-class LabelFiles(Place):
-    """`<dataset>[_<size>].npy` or `.npz`. Unless `datasets` are chosen, no array may be a stray."""
+def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
+    """Of the `chosen` datasets, or else every label file. Unless datasets are chosen, no array may be a stray."""
+    names = [name for name in list_files(root) if name.lower().endswith((".npy", ".npz"))]
+    if chosen:
+        names = [name for dataset in chosen for name in _label_files(names, dataset)]
+    found: dict[str, Source] = {}
+    for name in names:
+        with blame_ground_truth(name):
+            if dataset := dataset_of_label_file(name):
+                file = label_source(Source(name, root.absolute() / name))
+                first = found.setdefault(dataset, file)
+                if first != file and not np.array_equal(labels_in(first, dataset), labels_in(file, dataset)):
+                    raise BadFileError("another file gives other labels for the same dataset")
+            elif not _holds_corrupted_images(name):
+                raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
+    return {dataset: (found[dataset],) for dataset in sorted(found)}
 
-    datasets: list[str] | None = None
 
-    def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
-        names = [name for name in list_files(folder.data) if name.lower().endswith((".npy", ".npz"))]
-        if self.datasets:
-            names = [name for dataset in self.datasets for name in _label_files(names, dataset)]
-        found: dict[str, Source] = {}
-        for name in names:
-            with blame_ground_truth(name):
-                if dataset := dataset_of_label_file(name):
-                    file = label_source(Source(name, folder.data.absolute() / name))
-                    first = found.setdefault(dataset, file)
-                    if first != file and not np.array_equal(labels_in(first, dataset), labels_in(file, dataset)):
-                        raise BadFileError("another file gives other labels for the same dataset")
-                elif not _holds_corrupted_images(name):
-                    raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
-        return {dataset: (found[dataset],) for dataset in sorted(found)}
-
-    def claims(self, name: str, rules: Rules) -> Claim:
-        return Claim.NONE
-
-    def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
-        return Assignment()
-
-    def instruction(self, rules: Rules) -> str:
-        return "Labels are not submitted."
+def is_label_file(name: str) -> bool:
+    return dataset_of_label_file(name) is not None
 
 
 def _label_files(names: list[str], dataset: str) -> list[str]:

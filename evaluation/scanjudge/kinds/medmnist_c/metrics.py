@@ -34,6 +34,12 @@ def _by_dataset(metric: str, bounds: Bounds, images: Images, weights: Array, set
     return overall
 
 
+def _auc(key: str, gist: str) -> Metric:
+    name = key.lower()
+    reduce = partial(_by_dataset, name, (0, 1))
+    return Metric(name=name, key=key, higher_is_better=True, reduce=reduce, best=1.0, worst=0.0, description=gist)
+
+
 METRICS = (
     Metric(
         name="be",
@@ -51,24 +57,8 @@ METRICS = (
         description="What each corruption adds to the balanced error, in percent of what it adds to AlexNet's.",
         caveat="rBE can reward worse predictions. BE is the safer ranking.",
     ),
-    Metric(
-        name="auc",
-        key="AUC",
-        higher_is_better=True,
-        reduce=partial(_by_dataset, "auc", (0, 1)),
-        best=1.0,
-        worst=0.0,
-        description="MedMNIST's AUC on the clean images.",
-    ),
-    Metric(
-        name="auc_corrupted",
-        key="AUC_corrupted",
-        higher_is_better=True,
-        reduce=partial(_by_dataset, "auc_corrupted", (0, 1)),
-        best=1.0,
-        worst=0.0,
-        description="MedMNIST's AUC, as a mean over corruptions and severities.",
-    ),
+    _auc("AUC", "MedMNIST's AUC on the clean images."),
+    _auc("AUC_corrupted", "MedMNIST's AUC, as a mean over corruptions and severities."),
 )
 METRIC_NAMES = [metric.name for metric in METRICS]
 

@@ -15,6 +15,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.names import ARRAY_SUFFIXES, names_labels, split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, dataset_of, list_corruptions, run_name
+from scanjudge.kinds.medmnist_c.labels import find_labels
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays, could_be_scored, mentions
 
 _DATASET = re.compile(rf"({'|'.join(DATASETS)})(?:_c(?![a-z]))?(?:_(?:28|64|128|224)(?!\d))?")
@@ -34,10 +35,11 @@ class Slot(NamedTuple):
 class RunFiles(Place):
     """It assigns `<dataset>[_seed<k>]`: one .npz, or else a file for each condition, in the dataset's order."""
 
+    datasets: list[str] | None = None  # whose labels are looked for
     seeds: list[int] | None = None
 
     def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
-        return {}
+        return find_labels(folder.data, self.datasets)
 
     def case_of(self, assigned: str) -> str:
         return dataset_of(assigned)
