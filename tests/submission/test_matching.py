@@ -103,6 +103,7 @@ def test_a_file_from_another_folder_stands_in_for_no_prediction(folder, score):
     "folders",
     [
         ("fold_0/validation", "fold_1/validation", "fold_10/validation"),
+        ("HGG", "LGG", "late additions"),
         ("site_A", "site_B", "site_B"),
         ("out/c1", "out/c2", "out"),
         ("c1_run", "c2_run", "c3_run"),

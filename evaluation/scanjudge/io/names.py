@@ -24,7 +24,8 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
 _LABEL_WORDS = r"seg|segmentation|labels?|labelmap|mask|gt|truth|ground_?truth"
 _OUTPUT_WORDS = rf"{_LABEL_WORDS}|pred|prediction|predicted|output|result"
 _ROLE_WORDS = (
-    rf"({_OUTPUT_WORDS}|ground|ref|reference|target|manual|auto|real|fake|sct|synthetic|generated|roi)s?(t[rs])?"
+    rf"({_OUTPUT_WORDS}|ground|true|ref|reference|target|annotation|expert|manual|auto|real|fake|sct|synthetic"
+    r"|generated|roi)s?(t[rs])?"
 )
 
 

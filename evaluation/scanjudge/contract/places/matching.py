@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,8 +15,6 @@ from scanjudge.io.names import DETACHED_SUFFIXES, is_image, is_picture, names_ou
 from scanjudge.io.scans import has_intensities
 from scanjudge.io.source import Source
 
-_SERIAL = re.compile(r"[0-9a-f-]{8,}|\d+|(?<![^\W_])[a-z](?![^\W_])|[\W_]")  # an id, a number or a lone letter
-
 
 class Match(NamedTuple):
     case: str = ""
@@ -26,20 +23,10 @@ class Match(NamedTuple):
     spelling: Spelling = Spelling()
 
 
-def folder_pattern(name: str, *known: str) -> tuple[str, ...]:
-    """A file's folders, without the `known` names and whatever only counts: `fold_0` is like `fold_1`.
-
-    A zip is mere packaging, unless its name says what it holds.
-    """
-    *folders, leaf = folded(name).split("/")
-    pattern = []
-    for folder in folders:
-        if leaf.startswith(folder) or (folder.endswith(".zip") and not role_words(folder)):
-            continue
-        for word in known:
-            folder = re.sub(rf"(?<![^\W_]){re.escape(folded(word))}(?![^\W_])", "", folder)
-        pattern.append(_SERIAL.sub("", folder))
-    return tuple(filter(None, pattern))
+def folder_pattern(name: str, *known: str) -> frozenset[str]:
+    """What a file's folders say that it is, such as `pred` or `masks`. The `known` names, or `HGG`, say nothing."""
+    folders = name.rpartition("/")[0]
+    return frozenset(role_words(folders) - role_words(" ".join(known)))
 
 
 def match(name: str, stem: str, rules: Rules) -> Match:
@@ -87,7 +74,8 @@ class Matcher:
         if self._uses[self._patterns[file]] == 1 and not found.claim and not has_role:
             # A lone `c1_followup` beside a whole set of exact names is a case that the task does not have.
             exact = (Spelling(), self._patterns[file][1])
-            if found.spelling.adds_a_word and self._uses[exact] == len(rules.cases) > 1:
+            folders = {other.name.rpartition("/")[0] for other in self._by_case[found.case]}
+            if found.spelling.adds_a_word and len(folders) == 1 and self._uses[exact] == len(rules.cases) > 1:
                 return True
         if not rules.place.holds_images:
             return False
@@ -126,7 +114,7 @@ class Matcher:
                 assignment.fail(case, [Finding(case, "prediction is missing", fix=fix)])
         if len(examples) > 1:
             cause = "files are named in different ways, so one may stand in for a missing prediction"
-            fix = "Send the predictions only, named alike and in one folder."
+            fix = "Send the predictions only, all named alike."
             assignment.problems.append(Finding.general(cause, excerpt(examples.values()), fix))
         if unscored := sorted(file.name for file in self._matches if file not in readings):
             cause = f"{count(len(unscored), 'file')} went unscored, being a copy or no valid prediction"
