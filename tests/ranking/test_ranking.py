@@ -4,13 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
-from scanjudge.ranking.resampler import Resampler
-from scanjudge.tasks import resampling
 
 import scanjudge
 from scanjudge import ChallengeError, UsageError
+from scanjudge.engine import resample
+from scanjudge.engine.reduce import Reducer
 from scanjudge.metrics import frechet_distance
-from scanjudge.ranking.choice import find_keys
 from scanjudge.results.entries import Entry
 from support import CHEST_AFFINE, chests, read_json, run, save, write_ct_task, write_result
 
@@ -21,15 +20,6 @@ DICE = {"bold": [0.9] * 11 + [0.0], "steady": np.linspace(0.84, 0.86, 12), "weak
 @pytest.fixture
 def folders(tmp_path):
     return [write_result(tmp_path / name, dice) for name, dice in DICE.items()]
-
-
-def find(entry, name):
-    (found,) = find_keys([entry], name)
-    return found.task, found.key
-
-
-def table(ranking):
-    return [(entry["name"], entry["rank"], pytest.approx(entry["score"])) for entry in ranking["entries"]]
 
 
 def test_the_three_methods(folders):
@@ -121,14 +111,15 @@ def test_frechet_distances_are_recomputed_from_the_feature_store(tmp_path, monke
         assert best["metrics"][key]["gain"]["interval"][0] > 0
 
     picks = [[0, 1, 2, 3, 4, 5], [0, 0, 0, 2, 5, 5]]
-    monkeypatch.setattr(resampling, "draw_counts", lambda *_: np.array([np.bincount(row) for row in picks], float))
+    monkeypatch.setattr(resample, "draw_counts", lambda *_: np.array([np.bincount(row) for row in picks], float))
     entry = Entry.read(tmp_path / "good")
     sides = [
         [np.load(tmp_path / f"good/features/truth/{side}/{n}.npz")["XZ"] for n in range(6)]
         for side in ("reference", "prediction")
     ]
     by_hand = np.array([frechet_distance(*(np.concatenate([side[n] for n in row]) for side in sides)) for row in picks])
-    resampled = Resampler([entry], 2).resample(*find(entry, "FID_2p5D_XZ"))
+    key = entry.tasks["truth"].key("FID_2p5D_XZ")
+    resampled = resample.Resampling([entry], "truth", [Reducer.restored(entry, "truth")], 2).resample(key)
     assert resampled.observed[0] == pytest.approx(by_hand[0])
     assert resampled.draws[:, 0] == pytest.approx(by_hand - by_hand.mean() + by_hand[0])
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
 from scanjudge.core.schema import settings_file
+from scanjudge.features.settings import ClipSpec
 from scanjudge.io.folders import find_file
 from scanjudge.io.ids import UNKNOWN, Ids, case_id
 from scanjudge.io.tables import Table, read_table
 from scanjudge.io.text import parse_json, read_text
-from scanjudge.kinds.ct_generation.spec import ClipSpec
 
 PROMPT_FILES = ("prompts.csv", "prompts.tsv", "prompts.json", "prompts.xlsx", "data_input.xlsx")
 _NAME_COLUMNS = ("names", "inputimagename", "name", "case", "caseid", "volumename", "filename", "file", "id")

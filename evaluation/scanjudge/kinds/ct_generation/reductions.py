@@ -16,7 +16,7 @@ from scanjudge.metrics.frechet import Gaussian, chunked_distance, gaussian_dista
 
 
 def _has_pairs(*times: Array) -> bool:
-    return min(map(np.count_nonzero, times)) > 1
+    return all(np.count_nonzero(of_side) > 1 for of_side in times)
 
 
 def fvd(sets: Sets, weights: Array, settings: object) -> Scores:
@@ -98,6 +98,7 @@ def ms_ssim(sets: Sets, weights: Array, settings: object) -> Scores:
     likeness = sets.likeness()
     sampled = sets.prediction.mask(likeness["cases"])
     positions = sets.prediction.positions(likeness["cases"])
-    pairs = likeness["pairs"][np.ix_(positions, positions)]
-    draws = [mean_over_pairs(pairs, times) if _has_pairs(times) else np.nan for times in weights[:, sampled]]
+    pairs = likeness["pairs"]
+    of_sample = weights[:, sampled] @ np.eye(len(pairs))[positions]  # in the table's order, which no name bears on
+    draws = [mean_over_pairs(pairs, times) if _has_pairs(times) else np.nan for times in of_sample]
     return {OVERALL: Score(np.array(draws), [sampled])}

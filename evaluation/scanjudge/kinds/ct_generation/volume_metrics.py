@@ -39,7 +39,8 @@ class Scores(dict[str, float]):
 
     def __init__(self, scores: dict[str, float], notices: list[str], copies: dict[int, int]) -> None:
         super().__init__(scores)
-        self.notices, self.copies = notices, copies
+        self.notices = notices
+        self.copies = copies
 
 
 class VolumeMetrics:
@@ -163,7 +164,7 @@ class VolumeMetrics:
 def _scores(spec: CtSpec, gathered: Gathered) -> dict[str, float]:
     assert gathered.evidence
     weights = np.ones((1, len(gathered.evidence.cases)))
-    scores = {}
+    scores: dict[str, float] = {}
     for metric in metrics.in_use(spec, has_prompts=False):
         if metric.name not in gathered.left_out:
             by_part = metric.scores(gathered.evidence, weights, None)
