@@ -22,6 +22,10 @@ def folders(tmp_path):
     return [write_result(tmp_path / name, dice) for name, dice in DICE.items()]
 
 
+def table(ranking):
+    return [(entry["name"], entry["rank"], pytest.approx(entry["score"])) for entry in ranking["entries"]]
+
+
 def test_the_three_methods(folders):
     assert table(scanjudge.rank(folders, "Dice")) == [("steady", 1, 0.85), ("bold", 2, 0.825), ("weak", 3, 0.55)]
     assert table(scanjudge.rank(folders, "HD95")) == [("steady", 1, 1.5), ("bold", 2, 1.75), ("weak", 3, 4.5)]

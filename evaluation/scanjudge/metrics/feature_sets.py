@@ -45,8 +45,14 @@ class Kernels:
         pairs = ((real, real), (generated, generated), (real, generated))
         return cls(*((a @ b.T / real.shape[1] + 1) ** 3 for a, b in pairs))
 
-    def distance(self, reference_times: Array | None = None, prediction_times: Array | None = None) -> float:
-        between = np.average(np.average(self.between, axis=0, weights=reference_times), weights=prediction_times)
+    def distance(self, reference_times: Array, prediction_times: Array, *, paired: bool = False) -> float:
+        """Each row counts as often as its `times` say. A `paired` case drawn twice meets itself twice."""
+        total = reference_times.sum()
+        if paired:
+            with_itself = np.average(self.between.diagonal(), weights=reference_times)
+            between = (with_itself + (total - 1) * mean_over_pairs(self.between, reference_times)) / total
+        else:
+            between = reference_times @ self.between @ prediction_times / (total * prediction_times.sum())
         return (
             mean_over_pairs(self.within_reference, reference_times)
             + mean_over_pairs(self.within_prediction, prediction_times)
@@ -61,7 +67,8 @@ def kid(reference: ArrayLike, prediction: ArrayLike) -> float:
     less twice the mean over mixed pairs. It uses the whole sets, where torch-fidelity averages over subsets. It is
     unbiased, so it can be negative. Fewer than two samples raise.
     """
-    return Kernels.of(reference, prediction).distance()
+    kernels = Kernels.of(reference, prediction)
+    return kernels.distance(*map(np.ones, kernels.between.shape))
 
 
 class Prdc(NamedTuple):

@@ -74,8 +74,11 @@ def kid(sets: Sets, weights: Array, settings: object) -> Scores:
     if min(len(real), len(generated)) < 2:
         return {}
     kernels = Kernels.of(real, generated)
-    draws = zip(real_weights, generated_weights, strict=True)
-    return {OVERALL: Score(np.array([kernels.distance(*times) if _has_pairs(*times) else np.nan for times in draws]))}
+    draws = [
+        kernels.distance(*times, paired=sets.spec.paired) if _has_pairs(*times) else np.nan
+        for times in zip(real_weights, generated_weights, strict=True)
+    ]
+    return {OVERALL: Score(np.array(draws))}
 
 
 def prdc(name: str, sets: Sets, weights: Array, settings: object) -> Scores:
