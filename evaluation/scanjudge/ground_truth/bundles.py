@@ -55,7 +55,7 @@ class TaskFiles:
 
     home: Path
     task_file: TaskFile
-    own_spec: dict[str, Any]
+    stated_spec: dict[str, Any]
     base: TaskFiles | None
 
     @classmethod
@@ -89,7 +89,7 @@ class TaskFiles:
     def spec(self, models: Iterable[type[BaseModel]] = ()) -> dict[str, Any]:
         """The settings in force. `models` tell which of them are blocks, to be merged key by key."""
         models = list(models)
-        return merged(self.base.spec(models), self.own_spec, models) if self.base else self.own_spec
+        return merged(self.base.spec(models), self.stated_spec, models) if self.base else self.stated_spec
 
     def plugin_files(self) -> list[Path]:
         paths = []

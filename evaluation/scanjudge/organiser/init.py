@@ -113,7 +113,7 @@ def _already_follows(root: Path, bundle: Path) -> bool:
             return False
         present, wanted = TaskFiles.read(root), TaskFiles.read(bundle)
     extends_it = present.base is not None and present.base.home == bundle
-    if extends_it or (present.task_file, present.own_spec) == (wanted.task_file, wanted.own_spec):
+    if extends_it or (present.task_file, present.stated_spec) == (wanted.task_file, wanted.stated_spec):
         return True
     raise UsageError(
         f"{declared[0]} already has task files, which `init` never replaces, and they do not follow the benchmark "

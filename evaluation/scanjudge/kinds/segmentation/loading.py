@@ -158,7 +158,7 @@ def _with_true_units(task: SegmentationTask, in_voxels: bool) -> SegmentationTas
 
 def _idle_settings(task: SegmentationTask) -> list[Finding]:
     """A notice for the settings that the task's own file changes and no metric in use reads."""
-    selection, stated = task.selection, task.folder.files.own_spec
+    selection, stated = task.selection, task.folder.files.stated_spec
     changed = {path.partition(".")[0] for settings in selection.settings.values() for path in changed_paths(settings)}
 
     def read_by(metrics: Collection[Metric]) -> set[str]:
