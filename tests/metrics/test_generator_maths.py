@@ -55,7 +55,9 @@ def test_a_resample_never_pairs_a_row_with_itself():
     assert mean_over_pairs(table, np.array([2, 1, 0])) == 1
     real, generated = np.random.default_rng(0).normal(size=(2, 6, 3))
     without_last = np.array([1, 1, 1, 1, 1, 0])
-    assert Kernels.of(real, generated).distance(without_last, None) == pytest.approx(kid(real[:5], generated))
+    assert Kernels.of(real, generated).distance(without_last, np.ones(len(generated))) == pytest.approx(
+        kid(real[:5], generated)
+    )
 
 
 @pytest.mark.parametrize(
