@@ -50,9 +50,8 @@ from scanjudge.results.model import SPREAD_ENDING, Result, ScoredTask
 from scanjudge.submission.validation import Validation, validate_headers
 
 PathLike = str | Path
-_EXAMPLE = Finding("", "this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
-_PUBLIC_CASES = Finding(
-    "",
+_EXAMPLE = Finding.general("this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
+_PUBLIC_CASES = Finding.general(
     "metrics.json lists each case's name and values, and participants can read that file",
     fix="Turn per_case off if the test set must stay hidden.",
 )
@@ -163,7 +162,7 @@ def evaluate(
             if folder:
                 task.kind.offer(Audit).require_publishable(task.task, contexts[task.id])
         scored = _measure(entered, validation, context, contexts)
-        announce([Finding("", f"task {task.id} was not entered") for task in tasks if task.id not in scored], False)
+        announce([Finding.general(f"task {task.id} was not entered") for task in tasks if task.id not in scored], False)
         if trusted:
             announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
 
@@ -259,7 +258,7 @@ def _published(uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:
         published["spread"] = uncertainty.spread()
         if lacking := [name for name in result.whole_set_keys if name not in published["spread"]]:
             fix = "They need more cases, or --features."
-            notices.append(Finding("", "some keys have no standard deviation", excerpt(lacking), fix))
+            notices.append(Finding.general("some keys have no standard deviation", excerpt(lacking), fix))
     if spec.per_case if outputs.per_case is None else outputs.per_case:
         published["per_case"] = uncertainty.per_case()
         notices.append(_PUBLIC_CASES)

@@ -38,7 +38,7 @@ def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
         scores = {metric.key: reducer.score(metric.score_key) for metric in task.metrics}
         shown = excerpt((f"{key} {score:.4g}" for key, score in scores.items() if math.isfinite(score)), 12)
         where = f", on {len(names)} of its cases" if len(names) < len(task.references) else ""
-        findings.append(Finding("", f"an {stand_in} submission would score {shown} in task {loaded.id}{where}"))
+        findings.append(Finding.general(f"an {stand_in} submission would score {shown} in task {loaded.id}{where}"))
         if not position:
             findings += offer.of_stand_in(scoring)
     offer.require_publishable(task, context)

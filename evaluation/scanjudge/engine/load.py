@@ -154,17 +154,21 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
         definition = replace(definition, folder=folder)
     notices = []
     if definition.inferred:
-        notices.append(Finding("", f"task {folder.id} was inferred to be {kind.name} from its ground truth"))
+        notices.append(Finding.general(f"task {folder.id} was inferred to be {kind.name} from its ground truth"))
     with readable_ground_truth():
         if find_file(folder.home, SPEC_FILE) and not folder.raw_spec:
-            notices.append(Finding("", f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default"))
+            notices.append(
+                Finding.general(f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default")
+            )
         task = _task(kind, definition)
         if task.reference.place.holds_images and task.rules.cases:
             require_one_reading(task.folder, of_label_maps=task.reference.reader.reads_labels)
         notices += [*task.notices, *task.folder.unlisted()]
         groups = read_groups(folder.data, folder.home)
     if groups.columns and task.references and not task.rules.cases:
-        notices.append(Finding("", f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"))
+        notices.append(
+            Finding.general(f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases")
+        )
     keys = [*task.keys, FAILED_CASES] if task.rules.on_missing == "worst" else list(task.keys)
     task = _with_respelt_weights(task, [key.name for key in keys])
     weighted = task.spec.weighted_keys

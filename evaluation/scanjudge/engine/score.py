@@ -90,7 +90,7 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
     if declined := [name for name, value in scores.items() if math.isnan(value)]:
         absent.update(declined)
         cause = "keys that no case counts for are left out"
-        gathered.private_notices.append(Finding("", cause, excerpt(declined)))
+        gathered.private_notices.append(Finding.general(cause, excerpt(declined)))
     scores = _with_weighted_keys(scores, loaded.weighted)
     keys = [key for key in keys if key.name in scores]
     notices = [*loaded.notices, *gathered.notices, *gathered.private_notices]

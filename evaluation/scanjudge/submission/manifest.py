@@ -102,7 +102,7 @@ def read_manifest(place: Path) -> Sequence[Rules]:
 
 def _rules(entry: dict[str, Any], where: str) -> Rules:
     if entry.pop(_PARTLY_CHECKED, False):
-        announce([Finding("", _IN_PART.format(printable(str(entry.get("id")))))], hide_cases=False)
+        announce([Finding.general(_IN_PART.format(printable(str(entry.get("id")))))], hide_cases=False)
     if entry.get("kind") in built_in_kinds():
         Registry(()).kind(entry["kind"])  # which defines its readers and places
     else:

@@ -69,14 +69,14 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
         raise SubmissionError([_nothing_found(rules, strays, submission.notices)], hide_cases)
     if unknown := [file.name for file in strays if split_name(file.name)[1] or split_unread(file.name)[1]]:
         cause = f"{count(len(unknown), 'file')} matched no case and went unscored"
-        validation.notices.append(Finding("", cause, excerpt(unknown)))
+        validation.notices.append(Finding.general(cause, excerpt(unknown)))
 
     past_limit = False
     for task in rules:
         if not routed[task.id]:
             if task.required:
                 validation.problems.append(
-                    Finding("", f"no file was found for task {task.id}", _example(task), task.instructions()[0])
+                    Finding.general(f"no file was found for task {task.id}", _example(task), task.instructions()[0])
                 )
             continue
         assignment = validation.entered[task.id] = task.place.assign(routed[task.id], task, limits)
@@ -127,9 +127,9 @@ def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source], ignored: Se
     found = f"found {excerpt(file.name for file in strays[:50])}" if strays else ""
     if any(file.name.lower().endswith(_OTHER_ARCHIVES) for file in strays):
         cause = "no predictions were found, only an archive that is not a zip or lies inside two"
-        return Finding("", cause, found, "Put the files themselves in one .zip.")
+        return Finding.general(cause, found, "Put the files themselves in one .zip.")
     if ignored:
         cause = "no predictions were found outside a folder named `ground_truth`, which is ignored"
         return Finding.general(cause, found, "Rename that folder if it holds your predictions.")
     detail = "; ".join(filter(None, (_example(rules[0]), found)))
-    return Finding("", "no predictions were found", detail, rules[0].instructions()[0])
+    return Finding.general("no predictions were found", detail, rules[0].instructions()[0])
