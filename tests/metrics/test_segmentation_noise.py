@@ -5,7 +5,7 @@ import pytest
 from test_segmentation_metrics import border_distances, encode, groups_of, lesion_rows, objects_of
 from test_segmentation_properties import brute_force, random_pair
 
-from scanjudge.contract.readers.label_values import LabelRules, checked_labels
+from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.core.errors import BadFileError
 from scanjudge.metrics import instances, surface
 from scanjudge.metrics import segmentation as metrics
@@ -63,8 +63,8 @@ def test_slabs_with_the_widest_connectivity():
 def test_noise_is_checked_in_parts_and_kept_in_the_smallest_type(dtype):
     stored = np.random.default_rng(0).integers(0, 5, (12, 9, 10))
     stored[:2], stored[-1, -1, -1] = 0, 9  # it turns into noise late, and needs a wider type later still
-    rules = LabelRules((0, 1, 2, 3, 300), {4: 1, 9: 300})
-    found = Runs.from_array(stored.astype(dtype), lambda part: checked_labels(part, rules))
+    reader = LabelRuns(label_space=dict.fromkeys((1, 2, 3, 300), ""), label_map={4: 1, 9: 300})
+    found = Runs.from_array(stored.astype(dtype), reader.checked)
     expected = np.select([stored == 4, stored == 9], [1, 300], stored)
     assert found.edges is None
     assert found.values.dtype == np.uint16
@@ -77,7 +77,7 @@ def test_noise_is_checked_in_parts_and_kept_in_the_smallest_type(dtype):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, ">u2", ">i2", np.int32])
 def test_label_map_of_many_values(dtype):
     stored = np.random.default_rng(0).integers(0, 100, (300, 300)).astype(dtype)
-    found = checked_labels(Runs(stored.shape, None, stored.ravel()), LabelRules(None, {-1: 5, 3: 7, 7: 3, 1000: 1}))
+    found = LabelRuns(label_map={-1: 5, 3: 7, 7: 3, 1000: 1}).checked(Runs(stored.shape, None, stored.ravel()))
     assert (found.to_array() == np.select([stored == 3, stored == 7], [7, 3], stored.astype(int))).all()
 
 
@@ -88,7 +88,7 @@ def test_one_wrong_value_at_the_end_of_noise(value, message):
     stored = np.random.default_rng(0).integers(0, 3, (12, 9, 10)).astype(np.float32)
     stored[-1, -1, -1] = value
     with pytest.raises(BadFileError, match=message):
-        Runs.from_array(stored, lambda part: checked_labels(part, LabelRules((0, 1, 2), {})))
+        Runs.from_array(stored, LabelRuns(label_space={1: "a", 2: "b"}).checked)
 
 
 def test_keeping_part_of_runs_and_of_noise(monkeypatch):

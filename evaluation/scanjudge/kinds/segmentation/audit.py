@@ -40,7 +40,7 @@ def _review_references(scoring: SegmentationScoring) -> list[Finding]:
 
 def _require_publishable(task: SegmentationTask, context: Context) -> None:
     """A microscope's voxels are so small that real errors round to 0, and lie within the default tolerance."""
-    voxels = [Voxel(grid, task.spec) for grid in task.rules.grids.values()]
+    voxels = [Voxel.of(grid, task.spec) for grid in task.rules.grids.values()]
     finest_mm = min((min(voxel.spacing_kji_mm) for voxel in voxels), default=1.0)
     has_default_tolerance = "nsd_tolerance_mm" not in task.selection.changed()
     for metric in task.metrics:

@@ -8,10 +8,9 @@ from scanjudge.contract.kind import Kind
 from scanjudge.contract.offers import Predicting, Recognition, Starter, StarterLines, quoted
 from scanjudge.kinds.segmentation.audit import AUDIT
 from scanjudge.kinds.segmentation.gather import gather
-from scanjudge.kinds.segmentation.loading import SegmentationTask, load
+from scanjudge.kinds.segmentation.loading import SegmentationTask, load, recognises
 from scanjudge.kinds.segmentation.measure import regions
 from scanjudge.kinds.segmentation.metrics import METRICS
-from scanjudge.kinds.segmentation.references import recognises
 from scanjudge.kinds.segmentation.report import REPORT
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 

@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
-from scanjudge.core.errors import ChallengeError
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanjudge.contract.definition import Definition
+from scanjudge.contract.readers.label_maps import LabelRuns
+from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_truth
+from scanjudge.core.types import Array
 from scanjudge.ground_truth.dataset import IGNORE, Dataset
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.kinds.segmentation.references import labels_present
-from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
+from scanjudge.metrics.geometry.runs import Runs
 
 _WHITES = (1, 255, 65535)  # what a binary mask holds in 1, 8 and 16 bits
+_MOST_INFERRED_LABELS = 1000
+_MOST_ALIKE_CLASSES = 32  # teeth
 
 
-def declared_ignore_label(dataset: Dataset, stated: SegmentationSpec) -> int | None:
+def completed_spec(definition: Definition) -> SegmentationSpec:
+    """The settings, with what they leave to the ground truth: labels, regions, and regions of interest."""
+    folder, spec = definition.folder, definition.spec(SegmentationSpec)
+    if has_instance_maps(folder):
+        if len(spec.regions()) > 1:
+            raise ChallengeError(
+                f"Task {folder.id} scores instance maps, which have one region; its settings name several."
+            )
+        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {"foreground": [1]}}
+        if folder.dataset:
+            defaults["ignore_label"] = _declared_ignore_label(folder.dataset, spec)
+    elif folder.dataset:
+        defaults = _declared_settings(folder.dataset, spec)
+    else:
+        defaults = _inferred_settings(folder, spec) if spec.label_space is None else {}
+    spec = definition.spec(SegmentationSpec, **defaults)
+    return spec.model_copy(update={"roi": True}) if spec.roi is None and folder.has_rois else spec
+
+
+def _declared_ignore_label(dataset: Dataset, stated: SegmentationSpec) -> int | None:
     """dataset.json's, unless the task files state another, or give its value a meaning of their own."""
     if "ignore_label" in stated.model_fields_set or dataset.ignore_label is None:
         return stated.ignore_label
@@ -28,9 +57,9 @@ def declared_ignore_label(dataset: Dataset, stated: SegmentationSpec) -> int | N
     return label
 
 
-def declared_settings(dataset: Dataset, stated: SegmentationSpec) -> dict[str, object]:
+def _declared_settings(dataset: Dataset, stated: SegmentationSpec) -> dict[str, object]:
     """Defaults for the settings that dataset.json bears on, made to agree with those that are `stated`."""
-    ignored = declared_ignore_label(dataset, stated)
+    ignored = _declared_ignore_label(dataset, stated)
     declared = dict(dataset.structures)
     if dataset.ignore_label:
         declared[IGNORE] = [dataset.ignore_label]
@@ -53,9 +82,9 @@ def declared_settings(dataset: Dataset, stated: SegmentationSpec) -> dict[str, o
     return settings
 
 
-def inferred_settings(folder: TaskFolder, stated: SegmentationSpec) -> dict[str, object]:
+def _inferred_settings(folder: TaskFolder, stated: SegmentationSpec) -> dict[str, object]:
     in_regions = {label for labels in stated.regions().values() for label in labels}
-    in_references = labels_present(folder.references, stated, folder.info.mode, folder.limits)
+    in_references = _labels_present(folder, stated)
     labels = (in_references | in_regions) - {0, stated.ignore_label or 0}
     whites = [value for value in _WHITES if value in labels and value - 1 not in labels]
     if len(whites) > 1 and not in_regions.issuperset(whites):
@@ -66,3 +95,62 @@ def inferred_settings(folder: TaskFolder, stated: SegmentationSpec) -> dict[str,
             "scored, or `label_space` if they are classes."
         )
     return {"label_space": {0: "background"} | {label: str(label) for label in sorted(labels)}}
+
+
+@dataclass(frozen=True)
+class _Census:
+    """One reference's labels other than 0, in order, with the voxels and the runs of each."""
+
+    labels: Array
+    voxels: Array
+    runs: Array
+
+    @classmethod
+    def of(cls, label_map: Runs) -> _Census:
+        edges, values = label_map.encoded()
+        labels, which, runs = np.unique(values, return_inverse=True, return_counts=True)
+        voxels, kept = np.bincount(which, np.diff(edges)), labels != 0
+        return cls(labels[kept], voxels[kept], runs[kept])
+
+    def has_stray_greys(self) -> bool:
+        """JPEG and smooth resizing leave many values, most of them in single pixels, around a few true greys."""
+        scattered = self.voxels < 2 * self.runs
+        return bool(scattered.sum() >= 8 and scattered.mean() > 0.6 and self.labels[-1] >= 100 and not scattered.all())
+
+    def has_many_alike(self) -> bool:
+        """Organs differ in size a thousandfold, and cells do not."""
+        if self.labels.size <= _MOST_ALIKE_CLASSES:
+            return False
+        small, large = np.percentile(self.voxels, [10, 90])
+        return bool(large < 20 * small)
+
+
+def _number_objects(references: Sequence[_Census]) -> bool:
+    """Whether the values look like the ids of objects. Classes are the same from case to case, and ids are not."""
+    label_sets = {tuple(census.labels.tolist()) for census in references}
+    if len(label_sets) == 1 and len(references) > 2:
+        return False
+    counted_from_one = all(labels == tuple(range(1, len(labels) + 1)) for labels in label_sets)
+    count_varies = len(label_sets) >= 4 and max(map(len, label_sets)) >= 8
+    return (counted_from_one and count_varies) or any(census.has_many_alike() for census in references)
+
+
+def _labels_present(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
+    """The classes of a task whose settings name none. Refuses values that are unlikely to be classes."""
+    labels, counted = set[int](), []
+    for file in folder.references.values():
+        with blame_ground_truth(file.name):
+            counted.append(_Census.of(LabelRuns(label_map=spec.label_map).runs(file, None, folder.limits).value))
+            labels.update(counted[-1].labels.tolist())
+            if len(labels) > _MOST_INFERRED_LABELS:
+                raise BadFileError("it has too many values for a label map; for instance maps, set the task's mode")
+            if counted[-1].has_stray_greys():
+                cause = "it has many stray grey values, as JPEG or smooth resizing leaves; threshold the masks"
+                raise BadFileError(cause, fix="Or list the true labels as label_space, and the rest in label_map.")
+    if not (folder.info.mode or spec.eval_regions) and _number_objects(counted):
+        raise ChallengeError(
+            "The references' values look like the ids of objects, which cannot be scored as classes. In task.yaml, or "
+            "with `scanjudge init DIR --mode MODE`, set the mode to 2d_instance or 3d_instance. If they are classes, "
+            "set it to 2d or 3d_volumetric."
+        )
+    return labels

@@ -5,24 +5,33 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.inputs import PREDICTION, Input, Inputs
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.readers.label_maps import LabelRuns
+from scanjudge.contract.readers.label_maps import LabelRuns, check_segment_names
 from scanjudge.contract.selection import PER_REGION
 from scanjudge.contract.task import Task
-from scanjudge.core.errors import ChallengeError, Finding, excerpt
+from scanjudge.core.axes import spanned_axes
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.limits import Limits
 from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.kinds.segmentation.label_space import declared_ignore_label, declared_settings, inferred_settings
+from scanjudge.ground_truth.rivals import holds_labels, require_one_reading
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
+from scanjudge.io.images import read_header
+from scanjudge.io.names import split_name
+from scanjudge.io.source import Source
+from scanjudge.kinds.segmentation.label_space import completed_spec
 from scanjudge.kinds.segmentation.metric_records.distances import SurfaceSettings
-from scanjudge.kinds.segmentation.references import reference_grid, require_distinct_cases
 from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, has_instance_maps
 
 SegmentationTask = Task[SegmentationSpec, None]
 DISTANCE_UNITS = ("mm", "pixels")
 VOLUME_UNITS = ("mL", "1000 pixels")
+_ANY_SIZE = Limits(max_voxels=1 << 62)  # for a second look at a header that has passed
 
 
 class UnsupportedModeError(ChallengeError, NotImplementedError):
@@ -36,11 +45,28 @@ def require_scorable(folder: TaskFolder) -> None:
         )
 
 
+def recognises(folder: TaskFolder) -> bool:
+    if {"eval_regions", "label_space"} & set(folder.raw_spec):
+        return True
+    if not folder.references:
+        return False
+    _require_distinct_cases(folder)
+    first = next(iter(folder.references.values()))
+    with blame_ground_truth(first.name):
+        return holds_labels(first, folder.limits)
+
+
+def _require_distinct_cases(folder: TaskFolder) -> None:
+    """Before any file is taken for a label map, since a scan beside its mask would be blamed for its values."""
+    if folder.layout_in_use is None:
+        require_one_reading(folder, of_label_maps=True)
+
+
 def load(definition: Definition) -> SegmentationTask:
     folder = definition.folder
     require_scorable(folder)
-    require_distinct_cases(folder)
-    spec = _spec(definition)
+    _require_distinct_cases(folder)
+    spec = completed_spec(definition)
     if not spec.regions() and folder.references:
         raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
@@ -48,15 +74,11 @@ def load(definition: Definition) -> SegmentationTask:
     if fault := _contradiction(task):
         raise ChallengeError(f"Task {folder.id}: {fault}.")
 
+    grids = {case: _scored_grid(folder.references[case], grid, task) for case, grid in task.rules.grids.items()}
+    task = replace(task, rules=task.rules.model_copy(update={"cases": grids}))
     in_voxels = task.selection.stored()["distance_unit"] == "voxels"
-    needs_spacing = any(_needs_spacing(metric, in_voxels) for metric in task.metrics)
-    notices = list(task.notices)
-    grids = {
-        case: reference_grid(folder.references[case], grid, folder.info.mode, spec, needs_spacing, notices)
-        for case, grid in task.rules.grids.items()
-    }
-    task = replace(task, rules=task.rules.model_copy(update={"cases": grids}), notices=notices + _idle_settings(task))
-    return _with_true_units(task, in_voxels)
+    notices = [*task.notices, *_grid_notices(task, in_voxels), *_idle_settings(task)]
+    return _with_true_units(replace(task, notices=notices), in_voxels)
 
 
 def inputs(spec: SegmentationSpec, label_space: dict[int, str] | None) -> Inputs:
@@ -76,23 +98,51 @@ def prediction_reader(spec: SegmentationSpec, label_space: dict[int, str] | None
     return LabelRuns(geometry=spec.geometry, label_space=label_space, label_map=label_map, threshold=spec.threshold)
 
 
-def _spec(definition: Definition) -> SegmentationSpec:
-    """The settings, with what they leave to the ground truth: labels, regions, and regions of interest."""
-    folder, spec = definition.folder, definition.spec(SegmentationSpec)
-    if has_instance_maps(folder):
-        if len(spec.regions()) > 1:
-            raise ChallengeError(
-                f"Task {folder.id} scores instance maps, which have one region; its settings name several."
-            )
-        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {"foreground": [1]}}
-        if folder.dataset:
-            defaults["ignore_label"] = declared_ignore_label(folder.dataset, spec)
-    elif folder.dataset:
-        defaults = declared_settings(folder.dataset, spec)
-    else:
-        defaults = inferred_settings(folder, spec) if spec.label_space is None else {}
-    spec = definition.spec(SegmentationSpec, **defaults)
-    return spec.model_copy(update={"roi": True}) if spec.roi is None and folder.has_rois else spec
+def _scored_grid(file: Source, grid: Grid, task: SegmentationTask) -> Grid:
+    """Refuses a reference whose header contradicts the task."""
+    mode, spec = task.folder.info.mode, task.spec
+    with blame_ground_truth(file.name):
+        if grid.ndim == 2:  # whatever its header has for a third axis, it counts as 1 mm thick
+            grid = replace(grid, spacing_mm=(*grid.spacing_mm[:2], 1.0))
+        elif mode and mode.startswith("2d") and grid.shape[2] == 1:
+            grid = replace(grid, ndim=2)
+        if mode and int(mode[0]) not in (grid.ndim, len(spanned_axes(grid.shape[: grid.ndim]))):
+            raise BadFileError(f"image is {grid.ndim}D, but the task's mode is {mode}")
+        if spec.spacing_mm:
+            _check_spacing_setting(grid, spec.spacing_of(grid.ndim))
+        if spec.label_space and split_name(file.name)[1].endswith(("nrrd", "nhdr")):
+            check_segment_names(read_header(file, _ANY_SIZE), spec.label_space, spec.label_map)
+    return grid
+
+
+def _check_spacing_setting(grid: Grid, spacing: tuple[float, ...]) -> None:
+    """`spacing_mm` holds for pictures, whatever a TIFF states. Any other header must not contradict it."""
+    if grid.known == "shape":
+        if len(spacing) != grid.ndim:
+            raise BadFileError("spacing_mm has neither one value nor one per axis of this image")
+        return
+    stated = grid.spacing_mm[: grid.ndim]
+    agrees = len(spacing) == grid.ndim and np.allclose(sorted(spacing), sorted(stated), rtol=RELATIVE_TOLERANCE)
+    if not agrees and set(spacing) != {1}:  # which is the default, written out
+        detail = f"the header has {size_text(stated)} mm, and spacing_mm {size_text(spacing)}"
+        fix = "spacing_mm is for pictures. Remove it, or correct the header."
+        raise BadFileError("spacing_mm contradicts the reference's header", detail, fix)
+
+
+def _grid_notices(task: SegmentationTask, in_voxels: bool) -> list[Finding]:
+    needs_spacing = any(_needs_spacing(metric, in_voxels) for metric in task.metrics)
+    notices = []
+    for case, grid in task.rules.grids.items():
+        name = task.folder.references[case].name
+        if grid.is_sheared:
+            notices.append(Finding(name, "the grid is sheared, and distances ignore the shear"))
+        if needs_spacing and not (grid.has_spacing or task.spec.spacing_mm):
+            cause = "the reference states no spacing, so distances are in pixels"
+            notices.append(Finding(name, cause, fix="Set spacing_mm."))
+    if task.spec.spacing_mm and any(grid.known != "shape" for grid in task.rules.grids.values()):
+        cause = "spacing_mm is ignored for references whose header states a spacing"
+        notices.append(Finding.general(cause, fix="It is meant for pictures."))
+    return notices
 
 
 def _contradiction(task: SegmentationTask) -> str | None:
@@ -101,11 +151,8 @@ def _contradiction(task: SegmentationTask) -> str | None:
     tolerance, unit = settings["nsd_tolerance_mm"], settings["distance_unit"]
     if task.references and isinstance(tolerance, dict) and set(tolerance) != set(spec.regions()):
         return "nsd_tolerance_mm must give one value, or one for each region by name"
-    if (
-        task.references
-        and spec.threshold
-        and (has_instance_maps(task.folder) or len(set(spec.label_space or ()) - {0}) != 1)
-    ):
+    has_one_label = not has_instance_maps(task.folder) and len(set(spec.label_space or ()) - {0}) == 1
+    if task.references and spec.threshold and not has_one_label:
         return "threshold turns a probability map into one label, so the task must have exactly one"
     if unused := [name for name in spec.skip_empty_reference if name not in names]:
         return f"skip_empty_reference names {unused[0]!r}, which is not in `metrics`{did_you_mean(unused[0], names)}"

@@ -28,27 +28,18 @@ Step = TypeVar("Step", int, float)
 class Voxel:
     """The size of a case's voxels, by its header or the setting `spacing_mm`."""
 
-    grid: Grid
-    spec: SegmentationSpec
+    edges_kji_mm: tuple[float, ...]  # along the file's axes, slowest first, which for a picture is its array's order
+    spacing_kji_mm: tuple[float, ...]
+    volume_mm3: float
 
-    @property
-    def _is_set(self) -> bool:
-        return self.grid.known == "shape" and bool(self.spec.spacing_mm)
-
-    @property
-    def edges_kji_mm(self) -> tuple[float, ...]:
-        """Along the file's axes, slowest first, which for a picture is the order of its array."""
-        return self.spec.spacing_of(self.grid.ndim) if self._is_set else self.grid.spacing_mm[: self.grid.ndim][::-1]
-
-    @property
-    def spacing_kji_mm(self) -> tuple[float, ...]:
-        return _spanned(self.edges_kji_mm, self.grid)
-
-    @property
-    def volume_mm3(self) -> float:
-        """A sheared voxel holds less than its edges span."""
-        spanned = math.prod(self.edges_kji_mm if self._is_set else self.grid.spacing_mm[::-1])
-        return spanned * abs(float(np.linalg.det(self.grid.directions))) if self.grid.is_sheared else spanned
+    @classmethod
+    def of(cls, grid: Grid, spec: SegmentationSpec) -> Voxel:
+        is_set = grid.known == "shape" and spec.spacing_mm
+        edges = spec.spacing_of(grid.ndim) if is_set else grid.spacing_mm[: grid.ndim][::-1]
+        volume = math.prod(edges if is_set else grid.spacing_mm[::-1])
+        if grid.is_sheared:  # such a voxel holds less than its edges span
+            volume *= abs(float(np.linalg.det(grid.directions)))
+        return cls(edges, _spanned(edges, grid), volume)
 
 
 def _spanned(along_kji: Sequence[Step], grid: Grid) -> tuple[Step, ...]:
@@ -88,7 +79,7 @@ def case_maps(case: Case, spec: SegmentationSpec) -> CaseMaps:
         sides = [side.only_where(scored) for side in sides]
         dropped = [labelled - _labelled(side, spec) for labelled, side in zip(before, sides, strict=True)]
         unscored = Unscored(scored.count(~scored.values), *dropped)
-    voxel = Voxel(case.grid, spec)
+    voxel = Voxel.of(case.grid, spec)
     checksum = sides[0].checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in voxel.edges_kji_mm).encode()))
     case.notes.digest = (
         f"{_labelled(sides[0], spec)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"

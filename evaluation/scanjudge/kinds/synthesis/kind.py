@@ -9,8 +9,7 @@ from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines,
 from scanjudge.contract.places.per_case import PerCase
 from scanjudge.contract.readers.images import Mask, Volume
 from scanjudge.contract.task import Gathered, Scoring, Task
-from scanjudge.kinds.synthesis.metrics import METRICS
-from scanjudge.kinds.synthesis.pair import image_pair
+from scanjudge.kinds.synthesis.metrics import METRICS, image_pair
 from scanjudge.kinds.synthesis.ranges import require_publishable, unfit_range
 from scanjudge.kinds.synthesis.report import REPORT
 from scanjudge.kinds.synthesis.spec import SynthesisSpec

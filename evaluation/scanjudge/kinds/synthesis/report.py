@@ -11,7 +11,7 @@ from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Gathered, Scoring
 from scanjudge.io.grid import Grid, Reordering
 from scanjudge.io.planes import LPS, Plane, orthogonal_planes
-from scanjudge.kinds.synthesis.pair import ImagePair, image_pair
+from scanjudge.kinds.synthesis.metrics import ImagePair, image_pair
 from scanjudge.kinds.synthesis.spec import SynthesisSpec
 
 
