@@ -20,11 +20,9 @@ class Model(Protocol):
 
     def predict(self, image: Array) -> Array:
         """The result for one float32 image, channels first."""
-        ...
 
     def predict_each(self, images: Array) -> Array:
         """The stacked results for a stack of images. These may have any type: they become float32 batch by batch."""
-        ...
 
 
 class ModelCase(Protocol):
@@ -38,19 +36,15 @@ class ModelCase(Protocol):
 
     def images_key(self) -> str:
         """Changes whenever the images do."""
-        ...
 
     def calls(self, model: Model) -> int:
         """How many results there will be."""
-        ...
 
     def results(self, model: Model) -> Iterator[Array]:
         """The model's result for each call. Raises `BadFileError` for one that could not be scored."""
-        ...
 
     def file_content(self, results: Sequence[Array]) -> bytes:
         """The file that a participant would send."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -37,14 +37,12 @@ class ScoreReport:
     @classmethod
     def of(cls, result: Result) -> ScoreReport:
         (task,) = result.tasks.values()
-        headline = {
-            key.name if key.metric == WEIGHTED else key.metric: task.scores[key.name]
-            for key in task.keys
-            if key.part is None
-        }
+        headline = {}
         macro: dict[str, dict[str, float]] = {}
         for key in task.keys:
-            if key.part is not None:
+            if key.part is None:
+                headline[key.name if key.metric == WEIGHTED else key.metric] = task.scores[key.name]
+            else:
                 macro.setdefault(key.part, {})[key.metric] = task.scores[key.name]
         return cls(task.id, macro, task.cases.view(), headline, result.metrics, result.notices)
 

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar, cast
-
-import numpy as np
+from typing import Any, cast
 
 from scanjudge.core.batching import is_out_of_memory, with_halving
 from scanjudge.core.console import announce, log
-from scanjudge.core.errors import BadFileError, Finding, UsageError, excerpt
+from scanjudge.core.errors import BadFileError, Finding, excerpt
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.inference import medotter
-from scanjudge.inference.classifying import EachImage
+from scanjudge.inference.identity import Reads, Watcher
 from scanjudge.inference.loading import ENTRY_POINT, load_from
-from scanjudge.inference.predictors import Predictor, PredictorError, batch_size_from_environment, to_array
-from scanjudge.inference.reads import Reads, Watcher
+from scanjudge.inference.predictors import EachImage, Predictor, PredictorError, batch_size_from_environment, to_array
 
 _KILLED_FOR_MEMORY = (-9, 137)
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([0-~])")
-_Reply = TypeVar("_Reply")
+_loaded: list[InProcess] = []  # in the child
 
 
 class OutOfMemoryError(BadFileError):
@@ -56,28 +53,19 @@ def _call(predictor: Predictor, image: Array) -> Array:
     return array
 
 
-def _batch_size(option: int | None) -> int:
-    try:
-        return option or batch_size_from_environment()
-    except ValueError as wrong:
-        raise UsageError(f"{wrong}.") from None
-
-
 @dataclass(frozen=True)
 class InProcess:
     predictor: Predictor
     chosen_batch_size: int | None = None
+    reads: Callable[[], Reads] = dict
 
     @property
     def batch_size(self) -> int:
-        return _batch_size(self.chosen_batch_size)
+        return self.chosen_batch_size or batch_size_from_environment()
 
     @cached_property
     def _each_image(self) -> EachImage:
         return EachImage(self.predictor, self.batch_size)
-
-    def reads(self) -> Reads:
-        return {}
 
     def predict(self, image: Array) -> Array:
         return _call(self.predictor, image)
@@ -89,13 +77,9 @@ class InProcess:
         """The predictor is the caller's."""
 
 
-_loaded: list[InProcess] = []  # in the child
-_watcher = cache(Watcher)
-
-
 def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int | None, Reads, list[Finding]]:
     """Returns the predictor's batch size, if it has one, what it has read, and notices."""
-    watcher = _watcher()
+    watcher = Watcher()
     try:
         predictor = load_from(folder, arguments)
         size = getattr(predictor, "batch_size", None)
@@ -103,22 +87,14 @@ def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int |
         raise
     except (Exception, SystemExit) as error:
         raise _failure(error) from None
-    _loaded.append(InProcess(predictor))
+    _loaded.append(InProcess(predictor, reads=watcher.reads))
     watcher.is_loaded = True
     notices = [medotter.NOTICE] if medotter.stand_ins() else []
     return size if isinstance(size, int) and size > 0 else None, watcher.reads(), notices
 
 
-def _reads_in_child() -> Reads:
-    return _watcher().reads()
-
-
-def _predict_in_child(image: Array) -> Array:
-    return _loaded[0].predict(image)
-
-
-def _predict_each_in_child(stored: Array, axes: Sequence[int]) -> Array:
-    return _loaded[0].predict_each(stored.transpose(axes))
+def _in_child(method: str, *arguments: Array) -> object:
+    return getattr(_loaded[0], method)(*arguments)
 
 
 @dataclass
@@ -136,7 +112,7 @@ class InChild:
 
     @property
     def batch_size(self) -> int:
-        return _batch_size(self.chosen_batch_size or self._reported_size)
+        return self.chosen_batch_size or self._reported_size or batch_size_from_environment()
 
     @batch_size.setter
     def batch_size(self, size: int) -> None:
@@ -145,20 +121,18 @@ class InChild:
 
     def reads(self) -> Reads:
         """So far. It loads the model."""
-        return self._with_retries(_reads_in_child)
+        return cast(Reads, self._with_retries("reads"))
 
     def predict(self, image: Array) -> Array:
-        return self._with_retries(partial(_predict_in_child, image))
+        return cast(Array, self._with_retries("predict", image))
 
     def predict_each(self, images: Array) -> Array:
-        # Pickle would reorder a transposed array byte by byte, so it travels as it lies in memory.
-        order = np.argsort([-stride for stride in images.strides], kind="stable")
-        return self._with_retries(partial(_predict_each_in_child, images.transpose(order), np.argsort(order).tolist()))
+        return cast(Array, self._with_retries("predict_each", images))
 
-    def _ask(self, call: Callable[[], _Reply], timeout_s: float) -> _Reply:
+    def _ask(self, call: Callable[[], object], timeout_s: float) -> Any:
         assert self._child
         try:
-            return cast(_Reply, self._child.call(call, timeout_s=timeout_s))
+            return self._child.call(call, timeout_s=timeout_s)
         except TimeoutError:
             self.close()
             raise BadFileError(
@@ -188,17 +162,17 @@ class InChild:
             cause = "the model changed before it was loaded again, so the predictions would be two models'"
             raise PredictorError([Finding(ENTRY_POINT, cause, excerpt(changed), "Run again.")])
 
-    def _with_retries(self, call: Callable[[], _Reply]) -> _Reply:
+    def _with_retries(self, method: str, *arguments: Array) -> object:
         try:
-            return with_halving(self, partial(self._attempt, call))
+            return with_halving(self, partial(self._attempt, method, *arguments))
         except OutOfMemoryError as error:
             raise OutOfMemoryError(f"{error.cause}, even at batch size 1", error.detail, error.fix) from None
 
-    def _attempt(self, call: Callable[[], _Reply]) -> _Reply:
+    def _attempt(self, method: str, *arguments: Array) -> object:
         try:
             if self._child is None:
                 self._start()
-            return self._ask(call, self.timeout_s)
+            return self._ask(partial(_in_child, method, *arguments), self.timeout_s)
         except OutOfMemoryError as error:
             self.close()
             if "batch size 1" in error.detail:  # the predictor has done its own halving

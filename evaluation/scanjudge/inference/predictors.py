@@ -1,4 +1,4 @@
-"""What a predictor is, and two to start from."""
+"""What a predictor is, two to start from, and the one that runs a classifier."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from scanjudge.core.batching import is_out_of_memory, with_halving
-from scanjudge.core.errors import Finding, SubmissionError
+from scanjudge.core.errors import Finding, SubmissionError, UsageError
 from scanjudge.core.types import Array
 
 DEFAULT_BATCH_SIZE = 8
@@ -48,7 +48,7 @@ class ZeroPredictor(Predictor):
 def batch_size_from_environment() -> int:
     text = os.environ.get("BATCH_SIZE", "").strip() or str(DEFAULT_BATCH_SIZE)
     if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"BATCH_SIZE must be a positive whole number, got {text!r}")
+        raise UsageError(f"BATCH_SIZE must be a positive whole number, got {text!r}.")
     return int(text)
 
 
@@ -125,6 +125,34 @@ class BatchedSlicePredictor(Predictor):
             return copy.deepcopy(value, {id(self): self})
         except (TypeError, RuntimeError):  # such as an open file
             return value
+
+
+class EachImage(BatchedSlicePredictor):
+    """Runs a classifier in batches. Its "image" is a stack of images, and its result has one row for each."""
+
+    def __init__(self, classifier: Any, batch_size: int) -> None:
+        super().__init__(batch_size)
+        self._classifier = classifier
+
+    def units(self, image: Array) -> Iterable[Any]:
+        return image
+
+    def infer_batch(self, batch: list[Any]) -> Iterable[Any]:
+        images = np.array(batch, np.float32, order="C")
+        if callable(getattr(self._classifier, "predict_batch", None)):
+            results = self._classifier.predict_batch(images)
+            if not isinstance(results, list | tuple):
+                results = np.atleast_1d(to_array(results))
+            if len(images) == 1 and len(results) > 1:
+                results = [results]  # squeeze() has taken the batch's axis too
+            if len(results) != len(images):
+                raise ValueError(f"predict_batch returned {len(results)} results for {len(images)} images")
+        else:
+            results = map(self._classifier.predict, images)
+        return [to_array(result).flatten() for result in results]  # a copy: the model may use its buffer again
+
+    def combine(self, image: Array, outputs: Sequence[Any]) -> Array:
+        return np.stack(outputs)
 
 
 def to_array(value: Any) -> Array:

@@ -7,13 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
-
 from scanjudge.contract.predicting import ModelCase
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
-from scanjudge.inference.identity import ModelFiles
-from scanjudge.inference.reads import Reads
+from scanjudge.inference.identity import Identity, ModelFiles, Reads
 from scanjudge.io.atomic import replacing, write_json
 from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
@@ -25,11 +22,8 @@ _STATE = ".scanjudge-predictions.json"
 _UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
 
 
-class _State(BaseModel):
+class _State(Identity):
     format: Literal[1] = 1
-    model: str | None = None
-    written_by_model: list[str] = []
-    running_with: dict[str, str] | None = None  # until a run ends in good order: the files that the model only reads
     reads: Reads | None = None
     cases: dict[str, str] = {}  # case -> fingerprint of its images and its saved file
     files: dict[str, str] = {}  # what we wrote in this folder -> its SHA-256
@@ -60,29 +54,19 @@ class Ledger:
             path.unlink()
         keep_from_git(folder)
         self._state = _State.of(folder)
-        if not self._has_the_same_files():
+        self._images_keys: dict[str, str] = {}
+        if not (model and model.recognises(self._state)):
             self.start_again()
         self.save()
-
-    def _has_the_same_files(self) -> bool:
-        if self._model is None:
-            return False
-        if self._state.running_with is None:
-            return self._state.model == self._model.key(self._state.written_by_model)
-        # That run was killed, and the model may have written to its folder since the last save.
-        self._state.written_by_model = self._model.others_than(self._state.running_with)
-        return self._state.running_with == self._model.only_read(self._state.written_by_model)
 
     def knows(self, reads: Reads) -> bool:
         """Whether the maker of the saved predictions read all this too."""
         # By content alone: a temporary file has a new name each time.
         return self._state.reads is None or set(reads.values()) <= set(self._state.reads.values())
 
-    def images_key(self, case: ModelCase) -> str:
-        return case.images_key() if self._model else ""
-
-    def has(self, case: ModelCase, images_key: str) -> bool:
-        """If not, whatever was saved for the case is stale, and leaves the folder."""
+    def has(self, case: ModelCase) -> bool:
+        """If not, whatever was saved for the case is stale, and leaves the folder. Ask this before `add`."""
+        images_key = self._images_keys[case.name] = case.images_key() if self._model else ""
         path = self.folder / case.file_name
         if not path.is_file():
             return False
@@ -97,23 +81,19 @@ class Ledger:
                 self._set_aside([case.file_name])
         return False
 
-    def add(self, case: ModelCase, images_key: str, content: bytes, reads: Reads) -> None:
+    def add(self, case: ModelCase, content: bytes, reads: Reads) -> None:
         with writing_to(self.folder):
             with replacing(self.folder / case.file_name) as file:
                 file.write(content)
-            self._state.files[case.file_name] = hashlib.sha256(content).hexdigest()
-            self._state.cases[case.name] = fingerprint(images_key, self._state.files[case.file_name])
+            sha256 = self._state.files[case.file_name] = hashlib.sha256(content).hexdigest()
+            self._state.cases[case.name] = fingerprint(self._images_keys[case.name], sha256)
             self._state.reads = (self._state.reads or {}) | reads
             self.save()
 
     def save(self, *, running: bool = True) -> None:
-        state = self._state
-        state.model = state.running_with = None
         if self._model:
-            state.written_by_model = self._model.written(state.written_by_model)
-            state.model = self._model.key(state.written_by_model)
-            state.running_with = self._model.only_read(state.written_by_model) if running else None
-        write_json(self.folder / _STATE, state.model_dump())
+            self._model.update(self._state, running)
+        write_json(self.folder / _STATE, self._state.model_dump())
 
     def start_again(self) -> None:
         """The saved predictions take the place of those that were set aside before."""

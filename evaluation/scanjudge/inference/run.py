@@ -133,20 +133,24 @@ def predict_series(model: Host, series: Series, ledger: Ledger, go_on_after_fail
         raise PredictorError([error.about(ENTRY_POINT)]) from None
     if not ledger.knows(reads):
         ledger.start_again()
-    keys = {case.name: ledger.images_key(case) for case in series.cases}
-    saved = {case.name: case for case in series.cases if ledger.has(case, keys[case.name])}
+    saved = {case.name: case for case in series.cases if ledger.has(case)}
     # Repeating a call also shows what the model reads as it predicts.
     if saved and not (_gives_the_same_again(model, saved.values(), ledger.folder) and ledger.knows(model.reads())):
         ledger.start_again()
         saved = {}
 
     def steps() -> Iterator[object]:
+        """One for each call of the model."""
         for case in series.cases:
             if case.name in saved:
                 yield from range(case.calls(model))
                 continue
             try:
-                yield from _predict_case(model, case, ledger, keys[case.name])
+                results = []
+                for result in case.results(model):
+                    results.append(result)
+                    yield None
+                ledger.add(case, case.file_content(results), model.reads())
             except BadFileError as error:
                 if not go_on_after_failure or isinstance(error, OutOfMemoryError):  # that is the machine's fault
                     raise PredictorError([error.about(case.name)]) from error.__cause__
@@ -173,12 +177,3 @@ def _gives_the_same_again(model: Model, saved: Iterable[ModelCase], folder: Path
         return case.file_content([result]) == path.read_bytes()
     rows = np.load(path)[: len(result)]
     return rows.shape == result.shape and np.allclose(rows, result, rtol=_ROUNDING, atol=1e-12)
-
-
-def _predict_case(model: Host, case: ModelCase, ledger: Ledger, images_key: str) -> Iterator[None]:
-    """Yields after each call of the model."""
-    results = []
-    for result in case.results(model):
-        results.append(result)
-        yield None
-    ledger.add(case, images_key, case.file_content(results), model.reads())

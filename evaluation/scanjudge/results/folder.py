@@ -42,14 +42,24 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Keeps other runs out of `folder`, and sets its earlier results aside. A run may claim its own folder again."""
+    """Keeps other runs out. Earlier results become `*.previous*`, so that a failure leaves none that looks current."""
     with locked(folder):
-        set_aside(folder)
+        with writing_to(folder):
+            written = Written.read(folder)
+            names = [name for name in _RESULT_FILES if written.has(name)]
+            require_free(folder, map(_previous, names))
+            _keep_edited(written, [*_RESULT_FILES, *map(_previous, names)])
+            for name in names:
+                previous = folder / _previous(name)
+                if previous.is_dir():
+                    shutil.rmtree(previous)
+                (folder / name).replace(previous)
         yield
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """A run may lock its own folder again."""
     with writing_to(folder):
         folder.resolve().mkdir(parents=True, exist_ok=True)
     claim = folder.resolve(), threading.get_ident()
@@ -102,20 +112,6 @@ def _keep_edited(written: Written, names: Iterable[str]) -> None:
             target = next(target for target in targets if not os.path.lexists(target))
             path.rename(target)
             log.warning("Notice: %s was changed after it was written, so it is kept as %s.", path, target.name)
-
-
-def set_aside(folder: Path) -> None:
-    """Rename an earlier run's files to `*.previous*`, so that a failure leaves nothing that looks current."""
-    with writing_to(folder):
-        written = Written.read(folder)
-        names = [name for name in _RESULT_FILES if written.has(name)]
-        require_free(folder, map(_previous, names))
-        _keep_edited(written, [*_RESULT_FILES, *map(_previous, names)])
-        for name in names:
-            previous = folder / _previous(name)
-            if previous.is_dir():
-                shutil.rmtree(previous)
-            (folder / name).replace(previous)
 
 
 @contextmanager
