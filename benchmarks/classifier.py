@@ -28,6 +28,7 @@ from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.resume import Ledger
 from scanjudge.inference.run import predict_series
 from scanjudge.io.source import Source
+from scanjudge.kinds.medmnist_c.datasets import DATASETS
 from scanjudge.kinds.medmnist_c.images import ImageFile
 from scanjudge.kinds.medmnist_c.predicting import Condition
 from scanjudge.kinds.medmnist_c.values import Expectation
@@ -75,7 +76,7 @@ def with_our_reader(folder: Path) -> None:
 
 def with_predict(folder: Path) -> None:
     images = ImageFile.read_header(Source.of(folder / "pixelate.npz"))
-    part = Condition("pixelate", images, Expectation("breastmnist", len(images) // 5, logits=False))
+    part = Condition("pixelate", images, Expectation(DATASETS["breastmnist"], len(images) // 5, logits=False))
     ledger = Ledger(folder / "predictions", folder / "previous", ModelFiles(folder / "model", ()))
     with closing(InChild(folder / "model", {}, timeout_s=600, load_timeout_s=600, chosen_batch_size=None)) as model:
         predict_series(model, Series([part]), ledger, go_on_after_failure=False)

@@ -1,6 +1,4 @@
 from .copies import find_copies as find_copies
-from .corruption import be as be
-from .corruption import rbe as rbe
 from .diversity import ms_ssim as ms_ssim
 from .diversity import ms_ssim_diversity as ms_ssim_diversity
 from .feature_sets import kid as kid
@@ -12,6 +10,8 @@ from .intensity import psnr as psnr
 from .intensity import ssim as ssim
 from .robustness import auc as auc
 from .robustness import balanced_error as balanced_error
+from .robustness import be as be
+from .robustness import rbe as rbe
 from .segmentation import assd as assd
 from .segmentation import betti0_error as betti0_error
 from .segmentation import cldice as cldice

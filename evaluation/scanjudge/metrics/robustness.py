@@ -1,18 +1,24 @@
-"""Balanced error and AUC as MedMNIST-C and MedMNIST define them.
+"""Balanced error, AUC, BE and rBE, as MedMNIST and MedMNIST-C (Di Salvo et al., arXiv:2406.17536) define them.
 
-Both are built from one value per image and column, averaged separately over each column's positive and
-negative images. Those values are what a bootstrap over images resamples.
+Error and AUC are built from one value per image and column, averaged separately over each column's positive and
+negative images. Those values are what a bootstrap resamples. BE and rBE are means of ratios, and nothing is clipped.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.curves import SortedScores
+
+SEVERITIES = 5
+CLEAN = "clean"
+Thresholds = float | Sequence[float]  # one for all labels, or one for each
+ByCondition = Mapping[str, ArrayLike]
 
 
 class Truth:
@@ -45,7 +51,7 @@ class Truth:
         of_negatives = np.einsum("ci,ci->c", terms, ~self.positive)
         return float((of_positives / self._group_sizes[0] + of_negatives / self._group_sizes[1]).sum())
 
-    def error_terms(self, scores: Array, thresholds: float | Sequence[float] = 0.5) -> Array:
+    def error_terms(self, scores: Array, thresholds: Thresholds = 0.5) -> Array:
         """Terms whose `total` is the balanced error of `scores[column, image]`."""
         if self.thresholded:
             # In float64: a float32 score of 0.3 is above a threshold of 0.3, on every NumPy version.
@@ -78,7 +84,7 @@ def _prepared(labels: ArrayLike, scores: ArrayLike) -> tuple[Truth, Array]:
     return truth, truth.columns(scores)
 
 
-def balanced_error(labels: ArrayLike, scores: ArrayLike, thresholds: float | Sequence[float] = 0.5) -> float:
+def balanced_error(labels: ArrayLike, scores: ArrayLike, thresholds: Thresholds = 0.5) -> float:
     """One minus the mean recall of the classes present, from 0 to 1; lower is better.
 
     Labels are (N,) or (N, 1) classes, or (N, K) binary labels that are scored separately and averaged.
@@ -97,3 +103,69 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     """
     truth, columns = _prepared(labels, scores)
     return truth.total(truth.auc_terms(columns)) / 2
+
+
+def error_ratios(errors: Mapping[str, float], baseline: Mapping[str, float]) -> dict[str, float]:
+    """`e(c) / a(c)` for each of the baseline's corruptions."""
+    return {name: errors[name] / baseline[name] for name in baseline if name != CLEAN}
+
+
+def relative_error_ratios(errors: Mapping[str, float], baseline: Mapping[str, float]) -> dict[str, float]:
+    """`(e(c) - e(clean)) / (a(c) - a(clean))` for each of the baseline's corruptions."""
+    return {
+        name: (errors[name] - errors[CLEAN]) / (baseline[name] - baseline[CLEAN]) for name in baseline if name != CLEAN
+    }
+
+
+def be(
+    labels: ArrayLike, predictions: ByCondition, baseline: Mapping[str, float], thresholds: Thresholds = 0.5
+) -> float:
+    """100 times the mean over corruptions of `e(c) / a(c)`. Lower is better, and the baseline scores 100.
+
+    `e(c)` is the `balanced_error` of `predictions[c]`, averaged over the severities, and `a(c)` is `baseline[c]`, as
+    `scanjudge.alexnet_errors` gives it. For N labels, `predictions[c]` has 5N rows of probabilities or class labels:
+    all images at severity 1, then all at severity 2, and so on. Every corruption of the baseline must be given.
+    """
+    conditions = [name for name in baseline if name != CLEAN]
+    return 100 * fmean(error_ratios(_errors(labels, predictions, conditions, thresholds), baseline).values())
+
+
+def rbe(
+    labels: ArrayLike, predictions: ByCondition, baseline: Mapping[str, float], thresholds: Thresholds = 0.5
+) -> float:
+    """100 times the mean over corruptions of `(e(c) - e(clean)) / (a(c) - a(clean))`. Lower is better.
+
+    The arguments are those of `be`, with N rows under `clean` as well. The baseline scores 100, and a constant
+    predictor 0. Where the baseline does better on a corruption than on clean images, worse predictions lower it.
+    """
+    errors = _errors(labels, predictions, list(baseline), thresholds)
+    return 100 * fmean(relative_error_ratios(errors, baseline).values())
+
+
+def _errors(
+    labels: ArrayLike, predictions: ByCondition, conditions: Sequence[str], thresholds: Thresholds
+) -> dict[str, float]:
+    if missing := [condition for condition in conditions if condition not in predictions]:
+        raise ValueError(f"predictions lacks {', '.join(missing)}")
+    labels, errors = np.asarray(labels), {}
+    for condition in conditions:
+        rows, blocks = np.asarray(predictions[condition]), 1 if condition == CLEAN else SEVERITIES
+        if rows.shape[:1] != (blocks * len(labels),):
+            raise ValueError(f"predictions[{condition!r}] has the shape {rows.shape}, not {blocks * len(labels)} rows")
+        scores = _as_scores(rows, labels)
+        errors[condition] = fmean(balanced_error(labels, block, thresholds) for block in np.split(scores, blocks))
+    return errors
+
+
+def _as_scores(rows: Array, labels: Array) -> Array:
+    """Class labels of a task with more than two classes become one column per class."""
+    if rows.size > len(rows) or labels.max() < 2:
+        return rows
+    if not np.all((rows >= 0) & (rows == np.floor(rows))):
+        raise ValueError("with more than two classes, a single column must hold class labels: 0, 1, 2 and so on")
+    never_right = int(labels.max()) + 1
+    return one_hot(np.minimum(rows, never_right), never_right + 1)
+
+
+def one_hot(class_labels: Array, classes: int) -> Array:
+    return np.eye(classes, dtype=np.float32)[class_labels.reshape(-1).astype(np.intp)]

@@ -132,9 +132,5 @@ def _follows_other_images(clean: Array, first: Array, second: Array) -> bool:
     """Severity 1 is about as close to the clean images as to severity 2. All three are centred."""
     if min(np.abs(scores).max() for scores in (clean, first, second)) <= _SATURATED:
         return False
-    with_second, with_clean = _correlation(first, second), _correlation(first, clean)
-    return _is_significant((first * second).sum(axis=1)) and with_second > max(0.5, 3 * abs(with_clean))
-
-
-def _correlation(a: Array, b: Array) -> float:
-    return float(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b))
+    with_second, with_clean = np.corrcoef([first.ravel(), second.ravel(), clean.ravel()])[0, 1:]
+    return _is_significant((first * second).sum(axis=1)) and bool(with_second > max(0.5, 3 * abs(with_clean)))

@@ -10,9 +10,11 @@ from pathlib import Path
 from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
-from scanjudge.metrics.corruption import CLEAN as CLEAN
-from scanjudge.metrics.corruption import SEVERITIES as SEVERITIES
+from scanjudge.metrics.robustness import CLEAN as CLEAN
+from scanjudge.metrics.robustness import SEVERITIES as SEVERITIES
 from scanjudge.metrics.robustness import Truth
+
+_TINY_DENOMINATOR = 0.02
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class Dataset:
     def baseline(self) -> dict[str, float]:
         """AlexNet's error on each condition."""
         return {CLEAN: self.alexnet_clean, **self.alexnet}
+
+    @property
+    def weak_denominators(self) -> dict[str, float]:
+        """The corruptions on which AlexNet is hardly worse than on clean images, or better."""
+        differences = {name: error - self.alexnet_clean for name, error in self.alexnet.items()}
+        return {name: difference for name, difference in differences.items() if difference < _TINY_DENOMINATOR}
 
     @property
     def thresholded(self) -> bool:

@@ -26,10 +26,10 @@ from scanjudge.kinds.medmnist_c.place import RunFiles
 from scanjudge.kinds.medmnist_c.predicting import schedule
 from scanjudge.kinds.medmnist_c.ranking import additions
 from scanjudge.kinds.medmnist_c.report import REPORT
-from scanjudge.kinds.medmnist_c.runs import Run, aucs_left_out, breakdown, weak_denominators
+from scanjudge.kinds.medmnist_c.runs import aucs_left_out, breakdown, run_details, run_rows
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
-from scanjudge.metrics.corruption import one_hot
+from scanjudge.metrics.robustness import one_hot
 from scanjudge.results.cases import CaseTable
 
 ByDataset = Mapping[str, Array]  # the labels
@@ -75,25 +75,25 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
     facts = {name: case.facts for name, case in scoring.measured.items()}
     gathered.left_out = aucs_left_out(facts.values())
     metrics = [name for name in METRIC_NAMES if name not in gathered.left_out]
-    runs = {name: Run.of(DATASETS[dataset_of(name)], facts[name], gathered.left_out) for name in facts}
+    runs = {name: run_details(DATASETS[dataset_of(name)], facts[name], gathered.left_out) for name in facts}
     datasets = []
     breakdowns = {}
     for name, labels in task.truth.items():
         dataset = DATASETS[name]
         seeds = {run: facts[run] for run in facts if dataset_of(run) == name}
-        breakdowns[name] = breakdown([runs[run] for run in seeds])
+        breakdowns[name] = breakdown(dataset, [runs[run] for run in seeds])
         terms = {metric: np.mean([of_seed[metric] for of_seed in seeds.values()], axis=0) for metric in metrics}
         truth = {POSITIVE: dataset.truth(labels).positive}
         gathered.records[name] = {metric: values.astype(np.float32) for metric, values in terms.items()} | truth
         kept = [kept_predictions(dataset, seed_of(run), labels, seeds[run]) for run in seeds if CLEAN in seeds[run]]
         datasets.append(DatasetTerms.of(name, terms | truth, kept).with_linear_aucs())
     gathered.evidence = evidence_of(datasets)
-    gathered.table = CaseTable({name: run.values() for name, run in runs.items()})
-    gathered.extras = {"datasets": breakdowns, "runs": {name: run.details() for name, run in runs.items()}}
+    gathered.table = CaseTable({name: run_rows(run) for name, run in runs.items()})
+    gathered.extras = {"datasets": breakdowns, "runs": runs}
     gathered.references = {name: fingerprint(labels.tobytes().hex()) for name, labels in task.truth.items()}
     thresholded = [name for name in task.truth if DATASETS[name].thresholded]
     gathered.settings["thresholds"] = {name: task.spec.thresholds_of(DATASETS[name]) for name in thresholded}
-    weak = [name for name in task.truth if weak_denominators(DATASETS[name])]
+    weak = [name for name in task.truth if DATASETS[name].weak_denominators]
     if weak and any(metric.name == "rbe" for metric in task.metrics):
         cause = "rBE divides by a negative or tiny AlexNet difference, where worse predictions can score better"
         gathered.notices.append(Finding.general(cause, excerpt(weak), "Rank on BE."))

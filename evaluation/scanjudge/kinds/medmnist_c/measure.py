@@ -14,9 +14,8 @@ from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dat
 from scanjudge.kinds.medmnist_c.evidence import Predictions
 from scanjudge.kinds.medmnist_c.labels import LABELS
 from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES
-from scanjudge.kinds.medmnist_c.remarks import Remark
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
-from scanjudge.kinds.medmnist_c.values import Scores
+from scanjudge.kinds.medmnist_c.values import Remark, Scores
 
 _ONE_CLASS = "every clean image is given the same class"
 _ONE_CLASS_FIX = "Check the model's input range, and that the scores are not just the winner's confidence."

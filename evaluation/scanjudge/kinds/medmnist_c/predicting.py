@@ -48,7 +48,7 @@ class Condition:
 
     @property
     def name(self) -> str:
-        return f"{self.expected.dataset}/{self.condition}"
+        return f"{self.expected.dataset.name}/{self.condition}"
 
     @property
     def file_name(self) -> str:
@@ -61,7 +61,7 @@ class Condition:
         return math.ceil(len(self.images) / _stack_size(model))
 
     def results(self, model: Model) -> Iterator[Array]:
-        dataset = DATASETS[self.expected.dataset]
+        dataset = self.expected.dataset
         for images in self._stacks(_stack_size(model)):
             rows = model.predict_each(images)
             if not dataset.takes_columns(rows.shape[1]):
@@ -173,25 +173,19 @@ def _conditions(root: Path, name: str, spec: MedMnistSpec, score: bool) -> list[
             if labels is not None and len(labels) != len(images):
                 raise BadFileError("images and labels differ in number", f"{len(images)} and {len(labels)}")
             if condition == CLEAN:
-                clean_images, clean_labels = images, labels
-            else:
-                _require_same_images(images, clean_images)
+                clean_labels = labels
+                shape = (SEVERITIES * len(images), *images.shape[1:])
+                expected = Expectation(dataset, len(images), spec.scores == "logits", spec.needs_auc, False)
+            elif images.shape != shape:
+                detail = f"found {size_text(images.shape)}, expected {size_text(shape)}"
+                raise BadFileError("file does not hold each clean image at five severities", detail)
+            elif labels is not None and clean_labels is not None:
                 _require_same_labels(labels, clean_labels)
-        expected = Expectation(name, len(clean_images), spec.scores == "logits", spec.needs_auc, False)
         conditions.append(Condition(condition, images, expected))
     return conditions
 
 
-def _require_same_images(corrupted: ImageFile, clean: ImageFile) -> None:
-    expected = (SEVERITIES * len(clean), *clean.shape[1:])
-    if corrupted.shape != expected:
-        detail = f"found {size_text(corrupted.shape)}, expected {size_text(expected)}"
-        raise BadFileError("file does not hold each clean image at five severities", detail)
-
-
-def _require_same_labels(corrupted: Array | None, clean: Array | None) -> None:
-    if corrupted is None or clean is None:
-        return
+def _require_same_labels(corrupted: Array, clean: Array) -> None:
     if (rows := np.flatnonzero((corrupted != np.tile(clean, (SEVERITIES, 1))).any(axis=1))).size:
         detail = f"in {count(len(rows), 'row')}, the first being row {rows[0]}"
         fix = (

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 from scanjudge.contract.reader import Expected, Files, Read, Reader
@@ -14,12 +14,15 @@ from scanjudge.io.grid import Grid
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.consistency import Agreement, require_consistent
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of
-from scanjudge.kinds.medmnist_c.remarks import Remark, notices
 from scanjudge.kinds.medmnist_c.tables import score_table
-from scanjudge.kinds.medmnist_c.values import Expectation, Scores, interpreted
+from scanjudge.kinds.medmnist_c.values import Expectation, Remark, Scores, interpreted
 
 _TEXT_BYTES_PER_VALUE = 64  # 18 digits and an exponent, in UTF-16
 _SLACK_BYTES = 1 << 20
+_ADVICE = {
+    Remark.CLASS_LABELS: "Send one score per class to get it.",
+    Remark.REPEATS_CLEAN: "Run the model on the corrupted images.",
+}
 Conditions = Generator[tuple[str, Scores], None, list[Finding]]
 
 
@@ -32,7 +35,8 @@ class ScoreArrays(Reader[Conditions]):
     check_corruptions: bool = True
 
     def expectation(self, dataset: str) -> Expectation:
-        return Expectation(dataset, self.images[dataset], self.logits, self.require_auc, self.check_corruptions)
+        images = self.images[dataset]
+        return Expectation(DATASETS[dataset], images, self.logits, self.require_auc, self.check_corruptions)
 
     def read(self, files: Files, expected: Expected) -> Read[Conditions]:
         return Read(_each_condition(files, self.expectation(dataset_of(expected.case))))
@@ -53,41 +57,39 @@ class ScoreArrays(Reader[Conditions]):
 
 def _each_condition(files: Files, expected: Expectation) -> Conditions:
     """Each condition's scores, the clean ones first. Ends by raising `SubmissionError` if any was refused."""
-    dataset = DATASETS[expected.dataset]
     problems: list[Finding] = []
-    remarks = {}
-    readers: list[tuple[str, Callable[[str, Expectation], Scores]]]
+    remarked: dict[Remark, list[str]] = {remark: [] for remark in Remark}
     agreements: dict[str, Agreement] = {}
-    with ExitStack() as stack:
-        if len(files) == 1:
-            with blame_submission(files[0].name):
-                bundle = stack.enter_context(open_npz(files[0], _most_npz_bytes(expected)))
-            readers = [
-                (f"{files[0].name} [{condition}]", partial(_from_npz, bundle)) for condition in dataset.conditions
-            ]
-        else:
-            readers = [(file.name, partial(_from_file, file)) for file in files]
-        for condition, (subject, read) in zip(dataset.conditions, readers, strict=True):
+    opening = _opened(files[0], expected) if len(files) == 1 else nullcontext()
+    with blame_submission(files[0].name), opening as bundle:
+        for n, condition in enumerate(expected.dataset.conditions):
             try:
-                scores = read(condition, expected)
+                scores = _from_npz(bundle, condition, expected) if bundle else _from_file(files[n], condition, expected)
             except BadFileError as error:
-                problems.append(error.about(subject))
+                problems.append(error.about(f"{files[0].name} [{condition}]" if bundle else files[n].name))
             if problems:
                 continue
             if condition == CLEAN:
                 clean = scores
             else:
                 agreements[condition] = Agreement.of(clean.probabilities, scores.probabilities)
-                if agreements[condition].repeats_clean:
-                    scores = scores.remarking(Remark.REPEATS_CLEAN)
-            remarks[condition] = scores.remarks
+            for remark in scores.remarks:
+                remarked[remark].append(condition)
             yield condition, scores
     if problems:
         raise SubmissionError(problems)
     if expected.check_corruptions:
-        with blame_submission(files[0].name if len(files) == 1 else f"{files[0].name} and its corruptions"):
+        with blame_submission(files[0].name if bundle else f"{files[0].name} and its corruptions"):
             require_consistent(agreements)
-    return notices(dataset, remarks)
+    repeated = [name for name, agreement in agreements.items() if agreement.repeats_clean]
+    if len(repeated) < len(agreements):  # a mild corruption may well change no class label, but always some score
+        repeated = [name for name in repeated if name not in remarked[Remark.CLASS_LABELS]]
+    remarked[Remark.REPEATS_CLEAN] = repeated
+    return [
+        Finding.general(remark.value, excerpt(names, 4), _ADVICE.get(remark, ""))
+        for remark, names in remarked.items()
+        if names
+    ]
 
 
 def could_be_scored(file: Source, condition: str | None, expected: Expectation) -> bool:
@@ -96,7 +98,7 @@ def could_be_scored(file: Source, condition: str | None, expected: Expectation) 
         if condition:
             _from_file(file, condition, expected)
         else:
-            with open_npz(file, _most_npz_bytes(expected)) as bundle:
+            with _opened(file, expected) as bundle:
                 _from_npz(bundle, CLEAN, expected)
     except BadFileError:
         return False
@@ -111,9 +113,9 @@ def mentions(name: str, condition: str) -> bool:
     return f"_{condition}_" in f"_{plain(name)}_"
 
 
-def _most_npz_bytes(expected: Expectation) -> int:
-    dataset = DATASETS[expected.dataset]
-    return 16 * dataset.classes * sum(map(expected.rows, dataset.conditions)) + _SLACK_BYTES
+def _opened(file: Source, expected: Expectation) -> AbstractContextManager[Npz]:
+    values = expected.dataset.classes * sum(map(expected.rows, expected.dataset.conditions))
+    return open_npz(file, 16 * values + _SLACK_BYTES)
 
 
 def _from_npz(bundle: Npz, condition: str, expected: Expectation) -> Scores:
@@ -125,7 +127,7 @@ def _from_npz(bundle: Npz, condition: str, expected: Expectation) -> Scores:
     if not names:
         raise BadFileError("scores are missing", fix=fix)
     for name in bundle.names:
-        if mentions(name, condition) and plain(name) not in DATASETS[expected.dataset].conditions:
+        if mentions(name, condition) and plain(name) not in expected.dataset.conditions:
             with suppress(BadFileError):  # then it is no prediction
                 read(name)
                 names.append(name)
@@ -138,9 +140,9 @@ def _from_file(file: Source, condition: str, expected: Expectation) -> Scores:
     with file.open() as reader:
         if reader.peek(len(NPY_MAGIC)) == NPY_MAGIC or not file.name.lower().endswith(".csv"):
             return interpreted(read_npy(reader, partial(expected.check_shape, condition)), condition, expected)
-    classes = DATASETS[expected.dataset].classes
+    classes = expected.dataset.classes
     most = _TEXT_BYTES_PER_VALUE * (classes + 1) * SEVERITIES * expected.images + _SLACK_BYTES
-    table = score_table(file.read_bytes(most), expected.rows(condition), classes)
-    expected.check_shape(condition, table.scores.shape)
-    scores = interpreted(table.scores, condition, expected)
-    return scores if table.indexed else scores.remarking(Remark.NO_INDEX)
+    values, indexed = score_table(file.read_bytes(most), expected.rows(condition), classes)
+    expected.check_shape(condition, values.shape)
+    scores = interpreted(values, condition, expected)
+    return scores if indexed else Scores(scores.probabilities, (*scores.remarks, Remark.NO_INDEX))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +13,8 @@ from scanjudge.io.tables import NumericTable, numeric_table
 _CLASS_0 = re.compile(r"(p|prob[a-z]*|(.*[ _])?class)[ _]?0", re.IGNORECASE)
 
 
-class ScoreTable(NamedTuple):
-    scores: Array
-    indexed: bool
-
-
-def score_table(data: bytes, rows: int, classes: int) -> ScoreTable:
-    """`rows` and `classes` are what the table should have. They only serve to recognise a header and an index."""
+def score_table(data: bytes, rows: int, classes: int) -> tuple[Array, bool]:
+    """The scores, and whether they had an index. The expected `rows` and `classes` tell a header and an index."""
     table = numeric_table(data)
     numbers = table.numbers
     if len(numbers) == rows + 1 and np.array_equal(numbers[0], np.arange(numbers.shape[1])):
@@ -32,7 +26,7 @@ def score_table(data: bytes, rows: int, classes: int) -> ScoreTable:
     _check_header(table, scores.shape[1])
     if scores.shape[1] == 2:
         _require_two_classes(scores, table.names[-2:])
-    return ScoreTable(scores, indexed)
+    return scores, indexed
 
 
 def _is_index(column: Array, classes: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +10,26 @@ import numpy as np
 from scanjudge.core.errors import BadFileError, count
 from scanjudge.core.types import Array
 from scanjudge.io.grid import size_text
-from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dataset
-from scanjudge.kinds.medmnist_c.remarks import Remark
-from scanjudge.metrics.corruption import one_hot
+from scanjudge.kinds.medmnist_c.datasets import CLEAN, SEVERITIES, Dataset
+from scanjudge.metrics.robustness import one_hot
 
 _ROUNDING = 1e-6
 _TWO_DECIMALS = 0.0051  # by how much a score may be off that was rounded for a table
 _COLUMNS = "Send one score per class, or the class labels alone. An index column belongs in a CSV only."
 
 
+class Remark(Enum):
+    """What is worth telling a participant about an array that was accepted."""
+
+    CLASS_LABELS = "class labels give BE and rBE, but an AUC needs scores and is left out"
+    REPEATS_CLEAN = "a corruption's array repeats the clean one at every severity, which makes its rBE 0"
+    NO_INDEX = "a table has no index column, so its rows were taken to be in the test set's order"
+    NO_SUM = "the two classes' scores do not sum to 1, and only the last column counts"
+    NARROW_LOGITS = "scores lie within [0, 1] like probabilities, but were read as logits"
+
+
 class Expectation(NamedTuple):
-    dataset: str
+    dataset: Dataset
     images: int
     logits: bool
     require_auc: bool = False
@@ -29,14 +39,14 @@ class Expectation(NamedTuple):
         return self.images * (1 if condition == CLEAN else SEVERITIES)
 
     def check_shape(self, condition: str, shape: tuple[int, ...]) -> None:
-        dataset, rows = DATASETS[self.dataset], self.rows(condition)
-        detail = f"found {size_text(shape) or 'one number'}, expected {rows}x{dataset.classes}"
+        rows = self.rows(condition)
+        detail = f"found {size_text(shape) or 'one number'}, expected {rows}x{self.dataset.classes}"
         if shape[:1] != (rows,):
             fix = (
                 "Clean scores have one row per test image; a corruption has five blocks of that many, severity 1 first."
             )
             raise BadFileError("array has the wrong number of rows", detail, fix)
-        if len(shape) > 2 or not dataset.takes_columns(shape[1] if shape[1:] else 1):
+        if len(shape) > 2 or not self.dataset.takes_columns(shape[1] if shape[1:] else 1):
             raise BadFileError("array has the wrong number of columns", detail, _COLUMNS)
 
 
@@ -46,13 +56,10 @@ class Scores(NamedTuple):
     probabilities: Array
     remarks: tuple[Remark, ...] = ()
 
-    def remarking(self, remark: Remark) -> Scores:
-        return Scores(self.probabilities, (*self.remarks, remark))
-
 
 def interpreted(array: Array, condition: str, expected: Expectation) -> Scores:
     """All of one condition's rows, whose shape has been checked."""
-    dataset, values = DATASETS[expected.dataset], checked_rows(array, expected)
+    dataset, values = expected.dataset, checked_rows(array, expected)
     if _is_class_column(values, dataset) or _zeros_and_ones(values):
         if expected.require_auc:
             cause = "array holds class labels, and this challenge needs scores for its AUC"
@@ -67,7 +74,7 @@ def interpreted(array: Array, condition: str, expected: Expectation) -> Scores:
 
 def checked_rows(array: Array, expected: Expectation) -> Array:
     """Any number of rows as floats (row, column), after the checks that each row can fail by itself."""
-    dataset, values = DATASETS[expected.dataset], array.reshape(len(array), -1)
+    dataset, values = expected.dataset, array.reshape(len(array), -1)
     if values.dtype != np.float32:
         with np.errstate(over="ignore", invalid="ignore"):
             values = values.astype(np.float64, copy=False)
@@ -125,7 +132,7 @@ def _refuse_a_class_beside_a_score(values: Array) -> None:
 def _from_logits(values: Array, condition: str, expected: Expectation) -> Scores:
     from scipy.special import expit, softmax
 
-    independent = DATASETS[expected.dataset].multi_label or values.shape[1] == 1
+    independent = expected.dataset.multi_label or values.shape[1] == 1
     remarks: tuple[Remark, ...] = ()
     if _within_zero_and_one(values):
         # Under a heavy corruption true logits can shrink to so narrow a range. On clean images they do not.
