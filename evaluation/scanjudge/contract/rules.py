@@ -15,9 +15,8 @@ from scanjudge.contract.reader import Expected, Files, Public, Reader, read_to_e
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.case_names import CaseNames
 from scanjudge.io.grid import Grid
-from scanjudge.io.ids import Ids
+from scanjudge.io.ids import CaseNames, Ids
 from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import takewhile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import product, takewhile
+from typing import NamedTuple
 
 from scanjudge.io.names import (
     ARRAY_SUFFIXES,
@@ -14,6 +15,7 @@ from scanjudge.io.names import (
     UNREAD_PICTURE_SUFFIXES,
     UNREAD_VOLUME_SUFFIXES,
     role_words,
+    without_ending,
     words,
 )
 
@@ -25,6 +27,9 @@ _ENDING = re.compile(rf"(?<=[^/])(?:\.ome)?(?:{'|'.join(map(re.escape, _ENDINGS)
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _JOINED = re.compile(r"^(label|mask|seg|gt|pred|img|image)(?=\d)")
 _CHANNEL = "0000"  # nnU-Net's first, which numbers no case
+_WORD = re.compile(r"[^\W_]+?(?:(?<=\d)(?=[^\W\d_]{3})|(?![^\W_]))")  # `c1pred` is two words, and `c1a` is one
+_NO_ENDS = ("", "")
+_TOOL_ENDS = {("", "_seg"): ("", "_0000")}  # MONAI's and nnU-Net's count as one spelling
 
 
 def tidy(text: str) -> str:
@@ -54,21 +59,19 @@ def _common_start(names: Collection[str]) -> str:
     return "".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def shared_ends(names: Collection[str]) -> list[tuple[str, str]]:
-    """Each prefix and suffix of whole words that all `names` have, the shortest first. A lone name has none."""
+def _cores(names: Sequence[str]) -> Iterator[tuple[tuple[str, str], list[str]]]:
+    """Each prefix and suffix of whole words that all `names` have, the shortest first, and the names without them."""
+    yield _NO_ENDS, list(names)
     if len(names) < 2:
-        return [("", "")]
+        return
     start = _common_start(names)
     end = _common_start([name[::-1] for name in names])[::-1]
     prefixes = ["", *(start[: n + 1] for n, letter in enumerate(start) if letter in SEPARATORS)]
     suffixes = ["", *(end[n:] for n, letter in enumerate(end) if letter in SEPARATORS)]
     shortest = min(map(len, names))
-    ends = [(prefix, suffix) for prefix in prefixes for suffix in suffixes if len(prefix + suffix) < shortest]
-    return sorted(ends, key=lambda pair: len(pair[0] + pair[1]))
-
-
-def between(name: str, ends: tuple[str, str]) -> str:
-    return name.removeprefix(ends[0]).removesuffix(ends[1])
+    for prefix, suffix in sorted(product(prefixes, suffixes), key=lambda ends: len("".join(ends))):
+        if 0 < len(prefix + suffix) < shortest:
+            yield (prefix, suffix), [name.removeprefix(prefix).removesuffix(suffix) for name in names]
 
 
 def may_replace(ends: tuple[str, str], case_ends: tuple[str, str]) -> bool:
@@ -159,11 +162,84 @@ class Ids:
         if any(place != UNKNOWN for place in places):
             return places
         names = [in_words(text.replace("\\", "/").rpartition("/")[2]) for text in texts]
-        paths = [in_words(path) for path in self._paths]
-        for case_ends in shared_ends(paths):
-            cores = index(enumerate(between(path, case_ends) for path in paths))
-            for ends in filter(partial(may_replace, case_ends=case_ends), shared_ends(names)):
-                found = [cores.get(between(name, ends), UNKNOWN) for name in names]
-                if any(place != UNKNOWN for place in found):
+        for case_ends, cases in _cores([in_words(path) for path in self._paths]):
+            by_core = index(enumerate(cases))
+            for ends, cores in _cores(names):
+                found = [by_core.get(core, UNKNOWN) for core in cores]
+                if may_replace(ends, case_ends) and any(place != UNKNOWN for place in found):
                     return found
         return places
+
+
+class Spelling(NamedTuple):
+    """How a name differs from its case's. Files that were written together are spelt alike."""
+
+    added: tuple[str, str] = _NO_ENDS
+    dropped: tuple[str, str] = _NO_ENDS
+    is_alias: bool = False
+
+    @property
+    def adds_a_word(self) -> bool:
+        """After the case's name, as `c1_followup` does. `c1 (1)` and `c1 copy` are how a second file is saved."""
+        before, after = self.added
+        return not before and "copy" not in after and re.fullmatch(r"[-_][^\W_]+", after) is not None
+
+
+class CaseNames:
+    """A spelling that fits several cases fits none. `aliases` are other names of cases."""
+
+    def __init__(self, task: str, cases: Iterable[str], aliases: Mapping[str, str]) -> None:
+        self._cases = list(cases)
+        names = {**aliases, **{case: case for case in self._cases}}
+        self._case_of = {f"{task}_{name}": case for name, case in names.items()} | names
+        self._aliases = set(aliases) - set(self._cases)
+        self._ids = Ids(self._case_of)
+
+    def named(self, stem: str) -> tuple[str, Spelling] | None:
+        """The case of this very name."""
+        name = self._ids.find(stem)
+        return None if name is None else (self._case_of[name], Spelling(is_alias=name in self._aliases))
+
+    @cached_property
+    def _bare(self) -> dict[str, int]:
+        places = {case: place for place, case in enumerate(self._cases)}
+        return index((places[case], without_ending(in_words(name))) for name, case in self._case_of.items())
+
+    def has_usual_ending(self, stem: str) -> bool:
+        """Whether only an ending such as `_seg` or `_0000` sets this name apart from a case's."""
+        return self._bare.get(without_ending(in_words(stem)), UNKNOWN) != UNKNOWN
+
+    @cached_property
+    def _by_core(self) -> list[tuple[tuple[str, str], dict[str, int]]]:
+        """The cases without more and more of what they all share."""
+        cores = _cores([in_words(case) for case in self._cases])
+        return [*((ends, index(enumerate(names))) for ends, names in cores), (_NO_ENDS, self._bare)]
+
+    @cached_property
+    def _longest(self) -> int:
+        return max((len(in_words(name)) for name in self._case_of), default=0)
+
+    def _parts(self, name: str) -> Iterator[tuple[int, int]]:
+        """The start and end of each run of whole words that is short enough to be a case."""
+        words = [word.span() for word in _WORD.finditer(name)]
+        starts = sorted({0, *(start for start, _ in words)})
+        ends = {len(name), *(end for _, end in words), *(n + 1 for n, letter in enumerate(name) if letter in ")]")}
+        for start in starts:
+            yield from ((start, end) for end in range(start + 1, start + self._longest + 1) if end in ends)
+
+    def within(self, stem: str) -> tuple[str, Spelling] | None:
+        """The case whose name is the longest run of whole words in `stem`."""
+        name = in_words(stem)
+        parts = list(self._parts(name))
+        for dropped, cores in self._by_core:
+            found = [
+                (end - start, cores[core], (name[:start], name[end:]))
+                for start, end in parts
+                if (core := name[start:end]) in cores and may_replace((name[:start], name[end:]), dropped)
+            ]
+            if found:
+                length, place, added = max(found)
+                if place == UNKNOWN or any(size == length and other != place for size, other, _ in found):
+                    return None
+                return self._cases[place], Spelling(_TOOL_ENDS.get(added, added), dropped)
+        return None

@@ -80,13 +80,9 @@ def words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def role_words(text: str) -> set[str]:
+def role_words(text: str) -> frozenset[str]:
     """Those that tell a prediction from its reference, and never one case from another."""
-    return {word for word in words(text) if re.fullmatch(_ROLE_WORDS, word)}
-
-
-def ends_as_truth(stem: str) -> bool:
-    return re.search(r"(?i)(?<![^\W_])(gts?|(ground)?truth|ref(erence)?s?)(\.zip)?$", stem) is not None
+    return frozenset(word for word in words(text) if re.fullmatch(_ROLE_WORDS, word))
 
 
 def is_picture(name: str) -> bool:

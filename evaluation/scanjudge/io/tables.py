@@ -26,6 +26,7 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
 _MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _QUOTES = "Close each quote, and double one that is part of the text."
+_QUOTE_SEPARATORS = "Put quotes around a cell that contains the separator, and write no row names or index."
 _FILL = "Write a number in every cell."
 
 
@@ -122,7 +123,8 @@ class Table:
             if len(cells) != width:
                 # In a workbook such a cell is a note in the margin. In text it may be half of its neighbour.
                 if has_row_names or (any(cells[width:]) and not self.is_workbook):
-                    raise _longer_than_header(first[0].number if len(cells) < width else number)
+                    row = first[0].number if len(cells) < width else number
+                    raise BadFileError("a row has more cells than the header", f"row {row}", _QUOTE_SEPARATORS)
                 if len(flat) > most_cells(len(self.text.content)):
                     raise too_wide("most rows lack most of them")
                 cells = (cells + [""] * width)[:width]
@@ -161,11 +163,6 @@ def most_cells(file_bytes: int) -> int:
 
 def too_wide(detail: str) -> LimitError:
     return LimitError("table has too many columns", detail, "Keep only the columns that are needed.")
-
-
-def _longer_than_header(row: int) -> BadFileError:
-    fix = "Put quotes around a cell that contains the separator, and write no row names or index."
-    return BadFileError("a row has more cells than the header", f"row {row}", fix)
 
 
 def read_table(data: bytes, *, spaces: bool = False) -> Table:

@@ -71,9 +71,6 @@ def discover(
     files = [file for file in _without_extras(files, found) if not may_be_opened(file.name) or admit(file)]
     loose = _Package("", join_data_files([file for file in files if not _is_zip(file.name)], admit))
     packages = [loose, *_zips([file for file in files if _is_zip(file.name)], limits, found)]
-    if len(packages) == 1:
-        found.files = loose.files
-        return found
     # A zip of something else, such as code, may have links and the like.
     in_use = [package for package in packages if any(map(is_wanted, package.names()))]
     found.problems += [problem for package in in_use or packages for problem in package.problems]
@@ -123,8 +120,8 @@ def _merged(packages: list[_Package], is_wanted: Callable[[str], bool], name_zip
     for package in packages:
         new = []
         for file in package.files:
-            namesakes = [*by_tail[file.name], *(by_name[tail] for tail in tails(file.name) if tail in by_name)]
-            if not (is_wanted(file.name) and any(len(distinct([file, other])) == 1 for other in set(namesakes))):
+            namesakes = {*by_tail[file.name], *(by_name[tail] for tail in tails(file.name) if tail in by_name)}
+            if not any(is_wanted(file.name) and len(distinct([file, other])) == 1 for other in namesakes):
                 new.append(file)
         for file in new:
             by_name[file.name] = file
@@ -176,9 +173,8 @@ def _without_extras(files: list[Source], found: Submission) -> list[Source]:
     files = [file for file in files if not any(map(is_litter, file.name.split("/")))]
     kept = [file for file in files if _REFERENCE_FOLDERS.isdisjoint(file.name.lower().split("/")[:-1])]
     if len(kept) < len(files):
-        found.notices.append(
-            Finding.general(f"{count(len(files) - len(kept), 'file')} in a ground-truth folder ignored")
-        )
+        ignored = count(len(files) - len(kept), "file")
+        found.notices.append(Finding.general(f"{ignored} in a ground-truth folder ignored"))
     return sorted(kept, key=lambda file: file.name)
 
 

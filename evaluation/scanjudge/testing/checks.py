@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from scanjudge.testing.variants import damaged, incomplete, renamed, reordered, 
 
 _VANDAL = """
 from scanjudge.plugins import metric
-from scanjudge.testing.vandal import vandal
+from scanjudge.testing.checks import vandal
 VANDAL = metric({kind!r}, key="Vandal", higher_is_better=True)(vandal)
 """
 
@@ -237,3 +237,24 @@ def _out_of_memory(owner: object, name: str, after_calls: int) -> AbstractContex
         return function(*arguments, **keywords)
 
     return mock.patch.object(owner, name, failing)
+
+
+def vandal(subject: object, depth: int = 5) -> float:
+    """A plug-in's metric that overwrites whatever its subject's public names lead to."""
+    if not depth or subject is None or isinstance(subject, str | bytes | int | float | np.generic | type):
+        return 0.0
+    if isinstance(subject, np.ndarray):
+        with suppress(ValueError):  # it is read-only
+            subject[...] = subject == 0
+    elif isinstance(subject, Mapping | list | tuple | set):
+        for item in list(subject.values() if isinstance(subject, Mapping) else subject):
+            vandal(item, depth - 1)
+        if isinstance(subject, dict | list | set):
+            subject.clear()
+    else:
+        for name in dir(subject):
+            if not name.startswith("_"):
+                with suppress(Exception):  # such as a method that needs arguments
+                    value = getattr(subject, name)
+                    vandal(value() if callable(value) and depth == 5 else value, depth - 1)
+    return 0.0

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.case_tables import INDEX_NAMES, named_id_columns, plain
 from scanjudge.io.tables import Columns, numbers_or_nan
 from scanjudge.kinds.classification.spec import YES_OR_NO, Scheme, class_numbers, plain_class
-from scanjudge.kinds.classification.units import could_be_output
+from scanjudge.metrics.curves import ratio
 
 _PROBABILITY = "p|prob|probs|proba|probability|probabilities|score|likelihood"
 _WORD = f"(?:{_PROBABILITY}|class|pred|predict|predicted|prediction|predictions)"
@@ -28,31 +30,16 @@ _SUFFIX = re.compile(rf" ({_PROBABILITY}|pred|prediction)$")
 _PYCARET = ("prediction label", "prediction score")  # the called class, and the probability of that class
 _LONE_NAMES = ("x", "0")  # what R and pandas call the values of a vector
 _AGE = re.compile(r"\bages?\b")  # it goes with most diseases, and is no model's output
+_BY_CHANCE = 0.05
 ROUNDING = 0.0051  # of a probability with two decimals
 
 
-@dataclass(frozen=True)
-class Values:
+class Values(NamedTuple):
     """`probability[column, row]` was read from the table's columns `used`. It has NaN for a cell that is at fault."""
 
     probability: Array
     used: list[int]
     of_classes: bool = False
-
-    @property
-    def is_hard(self) -> bool:
-        return not _is_soft(self.probability)
-
-
-def columns_instruction(scheme: Scheme) -> str:
-    names = ", ".join(f"`{name}`" for name in scheme.targets)
-    if scheme.mode == "multi_label":
-        return f"Beside `case`, give a column of probabilities for each label: {names}."
-    if scheme.mode == "binary":
-        return (
-            f"Beside `case`, give a column `probability`, that of `{scheme.classes[1]}`, or a column `class`: {names}."
-        )
-    return f"Beside `case`, give a column of probabilities for each class, or one column `class`: {names}."
 
 
 def _words(name: str) -> str:
@@ -83,6 +70,35 @@ def _says_the_same(scored: Array, other: Array) -> bool:
     return bool(0 <= highest_negative < lowest_positive <= 1 and not may_be_of_the_called_class)
 
 
+def _could_be_output(cells: Sequence[str], marks: Array, classes: int) -> bool:
+    """In another unit, beside the submitted classes `marks[column, row]`. What merely gives them again is no rival."""
+    spellings = set(cells)
+    if len(spellings) == classes < len(cells) and "" not in spellings:
+        pairs = set(zip(cells, map(tuple, marks.T.tolist()), strict=True))
+        return len(pairs) > classes  # other names for the classes, and other calls
+    numbers = numbers_or_nan([cell.removesuffix("%") for cell in cells])
+    known = ~np.isnan(numbers) & ~np.isnan(marks[0])
+    if 2 * known.sum() <= len(cells):
+        return False
+    numbers = numbers[known]
+    positive = marks[:, known] == 1
+    if classes <= 2 and any(0 < each.mean() < 1 and numbers[~each].max() < numbers[each].min() for each in positive):
+        return False  # a threshold gives the classes
+    looks_like_logits = numbers.min() < 0 < numbers.max()
+    return bool(looks_like_logits) or _separates(numbers, positive)
+
+
+def _separates(numbers: Array, positive: Array) -> bool:
+    """A two-sided rank-sum test of each row of `positive`, with Bonferroni's correction."""
+    _, places, ties = np.unique(numbers, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(ties) - ties / 2)[places]
+    ranks -= ranks.mean()
+    pairs = positive.sum(axis=1) * (~positive).sum(axis=1)
+    variance = pairs * ranks.var() / max(len(ranks) - 1, 1)
+    z = ratio(np.abs(positive @ ranks), np.sqrt(variance), undefined=0.0)
+    return bool(z.max() > NormalDist().inv_cdf(1 - _BY_CHANCE / (2 * len(positive))))
+
+
 class Sheet:
     """A table's rows for the cases."""
 
@@ -91,7 +107,7 @@ class Sheet:
         self.id_column = id_column
         self.scheme = scheme
         self.names = {n: _words(name) for n, name in enumerate(table.names) if n != id_column and self._holds_data(n)}
-        self._read: dict[int, Array] = {}
+        self._probability = cache(lambda column: _probabilities(table.cells[column]))
         places = {plain_class(_words(name)): place for place, name in enumerate(scheme.targets)}
         self.target_of: dict[int, int] = {}  # a column -> the class or label that it is named after
         self.general: list[int] = []  # named as the whole prediction is
@@ -107,16 +123,18 @@ class Sheet:
 
     def values(self) -> Values:
         """Probabilities win over classes that agree with them."""
-        instruction = columns_instruction(self.scheme)
-        values = min(self._named_readings(), key=lambda reading: reading.is_hard, default=None)
+        values = max(self._named_readings(), key=lambda reading: _is_soft(reading.probability), default=None)
         if values is None:
-            raise BadFileError("a label has no column, or its name is misspelt", self._lacking(), instruction)
+            raise BadFileError(
+                "a label has no column, or its name is misspelt", self._lacking(), self.scheme.instruction
+            )
         if rivals := self._rivals(values):
             cause = "other columns could be the prediction too"
-            if not values.is_hard and self._single(rivals[0]).is_hard and len(self.scheme.columns) == 1:
+            is_beside_classes = not _is_soft(self._single(rivals[0]).probability)
+            if is_beside_classes and _is_soft(values.probability) and len(self.scheme.columns) == 1:
                 cause = "the probabilities contradict the predicted classes, or another column holds the true ones"
             detail = f"{self._listed(values.used)} against {self._listed(rivals)}"
-            raise BadFileError(cause, detail, f"Keep only the model's prediction. {instruction}")
+            raise BadFileError(cause, detail, f"Keep only the model's prediction. {self.scheme.instruction}")
         return values
 
     @property
@@ -138,7 +156,7 @@ class Sheet:
         is_hard = [not _is_soft(probability) for probability in scored]
         if not (all(is_hard) if self.scheme.one_of_several else any(is_hard)) or _AGE.search(self.names[column]):
             return False
-        return could_be_output(self.table.cells[column], scored[is_hard], len(self.scheme.classes))
+        return _could_be_output(self.table.cells[column], scored[is_hard], len(self.scheme.classes))
 
     def _listed(self, columns: Iterable[int]) -> str:
         return excerpt(repr(self.table.names[n]) for n in columns)
@@ -152,11 +170,6 @@ class Sheet:
         cells = self.table.cells[column]
         may_number_rows = plain(name) in INDEX_NAMES or named_id_columns([name])
         return not (may_number_rows and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))
-
-    def _probability(self, column: int) -> Array:
-        if column not in self._read:
-            self._read[column] = _probabilities(self.table.cells[column])
-        return self._read[column]
 
     def _names_a_probability(self, column: int) -> bool:
         return re.search(rf"\b({_PROBABILITY})\b", self.names[column]) is not None
@@ -236,15 +249,15 @@ class Sheet:
             elif self._holds_probabilities(n):
                 if not self._probabilities_agree(scored, n):
                     spare.append(n)
-            elif (is_named and values.is_hard) or self._in_other_unit(n, scored):
+            elif (is_named and not _is_soft(values.probability)) or self._in_other_unit(n, scored):
                 rivals.append(n)
         # Too few columns for a second prediction may still replace some labels, unless they are plainly other labels.
         is_whole = len(spare) >= len(scored)
         may_hide_truth = self.scheme.mode == "multi_label" and not all(map(_is_soft, scored))
-        return sorted(rivals + [n for n in spare if is_whole or may_hide_truth or self._mentions_a_target(n)])
-
-    def _mentions_a_target(self, column: int) -> bool:
-        return any(f" {_words(name)} " in f" {self.names[column]} " for name in self.scheme.targets)
+        if not (is_whole or may_hide_truth):
+            targets = [f" {_words(name)} " for name in self.scheme.targets]
+            spare = [n for n in spare if any(target in f" {self.names[n]} " for target in targets)]
+        return sorted(rivals + spare)
 
     def _classes_agree(self, scored: Array, marks: Array) -> bool:
         if len(scored) == 1:

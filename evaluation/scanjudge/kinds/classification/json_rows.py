@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.case_tables import named_id_columns, plain
 from scanjudge.io.ids import UNKNOWN, Ids
-from scanjudge.io.tables import Columns, too_wide
+from scanjudge.io.tables import Columns, most_cells, too_wide
+from scanjudge.kinds.classification.spec import Scheme
 
 Rows = list[tuple[str, object]]  # each case's id and value
 _SINGLE_VALUE = "prediction"  # the column of a case's bare number or class
@@ -18,58 +19,52 @@ _FORMS = 'Send {"<case>": value, ...}, or a list of objects that each have "case
 
 
 def json_rows(document: object, ids: Ids) -> Rows:
-    if isinstance(document, list) and len(document) == 1:
-        with suppress(LookupError, TypeError):  # VLM3D's envelope, which is that of a single job
-            document = document[0]["outputs"][0]["value"]
-    if isinstance(document, list):
-        return [_row(entry, number) for number, entry in enumerate(document, 1)]
-    if not isinstance(document, dict):
-        raise BadFileError("JSON holds neither an object nor a list", fix=_FORMS)
-    return _rows_of_object(document, ids)
+    """The comments name each `orient` of pandas' `to_json`."""
+    match document:
+        case [{"outputs": [{"value": value}, *_]}]:  # VLM3D's envelope, which is that of a single job
+            return json_rows(value, ids)
+        case list(entries) | {"schema": _, "data": list(entries)}:  # records, values or table
+            return [_row(entry, number) for number, entry in enumerate(entries, 1)]
+        case {"index": list(index), "data": list(data), **rest} if len(index) == len(data):  # split
+            return _rows_of_object(dict(zip(map(str, index), _named(data, rest.get("columns")), strict=True)), ids)
+        case {"columns": names, "data": list(data)}:  # split, without its index
+            return json_rows(_named(data, names), ids)
+        case dict():
+            return _rows_of_object(document, ids)
+    raise BadFileError("JSON holds neither an object nor a list", fix=_FORMS)
 
 
-def _name_cases(texts: object, ids: Ids) -> bool:
-    if not isinstance(texts, dict | list):
-        return False
-    return any(place != UNKNOWN for place in ids.places([str(text) for text in itertools.islice(texts, _SAMPLE)]))
+def _name_cases(texts: Iterable[str], ids: Ids) -> bool:
+    return any(place != UNKNOWN for place in ids.places(list(itertools.islice(texts, _SAMPLE))))
+
+
+def _rows_of_cases(value: object, ids: Ids) -> Rows:
+    """Empty unless `value` is a whole table of the cases."""
+    with suppress(BadFileError):
+        rows = json_rows(value, ids)
+        if _name_cases((case for case, _ in rows), ids):
+            return rows
+    return []
 
 
 def _rows_of_object(document: dict[str, object], ids: Ids) -> Rows:
-    """Also each `orient` of pandas' `to_json`."""
-    if isinstance(data := document.get("data"), list):
-        if "schema" in document:  # table
-            return json_rows(data, ids)
-        if isinstance(index := document.get("index"), list) and len(index) == len(data):  # split
-            return _rows_of_object(dict(zip(map(str, index), _named(data, document.get("columns")), strict=True)), ids)
-        if "columns" in document:  # split, without its index
-            return json_rows(_named(data, document["columns"]), ids)
-
     first = next(iter(document.values()), None)
-    if isinstance(first, dict) and named_id_columns(list(first)):  # index: the keys may merely number the rows
-        with suppress(BadFileError):
-            rows = json_rows(list(document.values()), ids)
-            if _name_cases([case for case, _ in rows], ids):
-                return rows
+    has_ids_inside = isinstance(first, dict) and named_id_columns(list(first))  # the keys may merely number the rows
+    if has_ids_inside and (rows := _rows_of_cases(list(document.values()), ids)):  # index
+        return rows
     if _name_cases(document, ids):
         return list(document.items())
 
     columns = {name: column for name, column in document.items() if isinstance(column, dict | list)}
-    if isinstance(predictions := columns.get("predictions"), dict | list) and not named_id_columns(list(columns)):
-        if others := [name for name in columns if name != "predictions" and _holds_rows(columns[name], ids)]:
-            raise BadFileError("JSON holds the cases twice", f"under 'predictions' and {others[0]!r}", "Keep one.")
-        return json_rows(predictions, ids)
     if named_id_columns(list(columns)):  # columns
         return json_rows(list(_transposed(columns).values()), ids)
+    if "predictions" in columns:
+        if others := [name for name in columns if name != "predictions" and _rows_of_cases(columns[name], ids)]:
+            raise BadFileError("JSON holds the cases twice", f"under 'predictions' and {others[0]!r}", "Keep one.")
+        return json_rows(columns["predictions"], ids)
     if any(isinstance(column, dict) and _name_cases(column, ids) for column in columns.values()):
         return list(_transposed(columns).items())
     return list(document.items())
-
-
-def _holds_rows(value: object, ids: Ids) -> bool:
-    try:
-        return _name_cases([case for case, _ in json_rows(value, ids)], ids)
-    except BadFileError:
-        return False
 
 
 def _named(rows: list[object], names: object) -> list[object]:
@@ -106,14 +101,14 @@ def _row(entry: object, number: int) -> tuple[str, object]:
     raise BadFileError("an entry of the JSON list names no case", f"entry {number}", _FORMS)
 
 
-def as_columns(rows: Rows, order: Sequence[str], most_columns: int, most_cells: int) -> Columns:
-    """`order` names the items of a list of probabilities. What a case lacks is an empty cell."""
+def as_columns(rows: Rows, scheme: Scheme, file_bytes: int) -> Columns:
+    """What a case lacks is an empty cell."""
     cells: dict[str, list[str]] = {}
     for row, (case, value) in enumerate(rows):
-        for name, item in _named_items(value, order):
+        for name, item in _named_items(value, scheme.targets):
             column = plain(name)
             if column not in cells:
-                if len(cells) >= most_columns or len(cells) * len(rows) > most_cells:
+                if len(cells) >= scheme.most_columns or len(cells) * len(rows) > most_cells(file_bytes):
                     raise too_wide("the JSON has far more names than the task has labels")
                 cells[column] = [""] * len(rows)
             if cells[column][row]:
@@ -124,14 +119,13 @@ def as_columns(rows: Rows, order: Sequence[str], most_columns: int, most_cells: 
 
 
 def _named_items(value: object, order: Sequence[str]) -> Iterator[tuple[str, object]]:
-    """Whatever stands beside the probabilities becomes a column too, since it may be a second prediction."""
+    """`order` names a list's items. What stands beside the probabilities is kept: it may be a second prediction."""
     for key, item in value.items() if isinstance(value, dict) else [(_SINGLE_VALUE, value)]:
-        if not isinstance(item, dict | list):
-            yield key, item
-            continue
         prefix = "" if key == "probabilities" or item is value else f"{key} "
         if isinstance(item, dict):
             yield from ((prefix + name, inner) for name, inner in item.items())
+        elif not isinstance(item, list):
+            yield key, item
         elif len(item) == len(order):
             yield from ((prefix + name, inner) for name, inner in zip(order, item, strict=True))
         else:

@@ -21,12 +21,11 @@ from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, e
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import children
 from scanjudge.kinds.classification.answers import Answers, restore, stored
-from scanjudge.kinds.classification.files import PredictionFiles
 from scanjudge.kinds.classification.metrics import METRICS, OF_PROBABILITIES
-from scanjudge.kinds.classification.predictions import PredictionTable
+from scanjudge.kinds.classification.predictions import PredictionFiles, PredictionTable
 from scanjudge.kinds.classification.references import LABELS_FILE, LabelTable, References
 from scanjudge.kinds.classification.report import REPORT
-from scanjudge.kinds.classification.spec import ClassificationSpec
+from scanjudge.kinds.classification.spec import ClassificationSpec, plain_mode
 from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.results.keys import Key
 
@@ -38,7 +37,7 @@ _RESAMPLES_OF_MANY = 100
 def load(definition: Definition) -> ClassificationTask:
     folder = definition.folder
     spec = definition.spec(ClassificationSpec)
-    labels = LabelTable(spec=spec, mode=folder.info.mode, is_new=folder.initialising or definition.inferred)
+    labels = LabelTable(spec=spec, mode=plain_mode(folder.info.mode), is_new=folder.initialising or definition.inferred)
     truth = _read_labels(folder, labels)
     usual = ["kappa", "accuracy"] if truth.scheme.mode == "ordinal" else ["auroc", "f1", "balanced_accuracy"]
     names = spec.metrics or usual

@@ -18,15 +18,7 @@ from scanjudge.io.case_tables import id_columns, plain, read_case_table
 from scanjudge.io.grid import Grid
 from scanjudge.io.records import fingerprint
 from scanjudge.io.tables import numbers_or_nan
-from scanjudge.kinds.classification.spec import (
-    MAX_CLASSES,
-    ClassificationSpec,
-    Scheme,
-    class_numbers,
-    plain_class,
-    plain_mode,
-    scheme_of,
-)
+from scanjudge.kinds.classification.spec import MAX_CLASSES, ClassificationSpec, Scheme, class_numbers, plain_class
 
 _NO_VALUE = {"na", "nan", "null", "missing", "unknown", ""}  # by their letters alone: also N/A, <NA> and ?
 _FEW_CLASSES = 5  # up to so many numbers in a row are classes; more may be counts
@@ -70,9 +62,9 @@ class LabelTable(Reader[References]):
         """Without cases, for labels that will be mounted later."""
         labels = self.spec.labels or ["label"]
         if len(labels) > 1 or self.spec.classes:
-            scheme = scheme_of(labels, self.spec.classes or (), self.mode)
+            scheme = Scheme.of(labels, self.spec.classes or (), self.mode)
         else:
-            scheme = scheme_of(labels, ["0", "1"], None)
+            scheme = Scheme.of(labels, ["0", "1"], None)
         return References(scheme, [], np.zeros((len(scheme.columns), 0), bool))
 
 
@@ -97,12 +89,11 @@ def _references(data: bytes, spec: ClassificationSpec, mode: str | None, is_new:
             raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, _CORRECT)
         return numbers
 
-    mode = plain_mode(mode)
     if len(labels) == 1 and mode != "multi_label":
-        scheme = scheme_of(labels, spec.classes or _classes_in(by_name[plain(labels[0])], mode, is_new), mode)
+        scheme = Scheme.of(labels, spec.classes or _classes_in(by_name[plain(labels[0])], mode, is_new), mode)
         return References(scheme, cases, scheme.marks(numbers_under(labels[0], scheme.classes)))
 
-    scheme = scheme_of(labels, spec.classes or (), mode)
+    scheme = Scheme.of(labels, spec.classes or (), mode)
     positive = np.array([numbers_under(label, ()) for label in scheme.classes or labels]) == 1
     unclear = np.flatnonzero(positive.sum(axis=0) != 1)
     if scheme.classes and unclear.size:

@@ -41,11 +41,7 @@ def _pictures(scoring: AnyScoring, gathered: Gathered) -> dict[str, object]:
     answers = gathered.evidence and gathered.evidence.shared
     assert isinstance(answers, Answers)
     has_probabilities = not scoring.measured[ALL_CASES].facts["classes_only"]
-    panels = _panels(answers, has_probabilities, gathered.settings["ece_bins"])
-    return {"panels": panels, "not_shown": max(len(answers.scheme.columns) - _MOST_SHOWN, 0)}
-
-
-def _panels(answers: Answers, has_probabilities: bool, bins: int) -> list[Panel]:
+    bins = gathered.settings["ece_bins"]
     scheme = answers.scheme
     columns = answers.columns
     everyone = np.ones((1, len(answers.reference)))
@@ -68,7 +64,7 @@ def _panels(answers: Answers, has_probabilities: bool, bins: int) -> list[Panel]
             panels.append(Panel(title, roc, calibration, scheme.classes or ("absent", "present"), matrix))
         elif has_probabilities:
             panels.append(Panel(f"{name} against the rest", roc, calibration))
-    return panels
+    return {"panels": panels, "not_shown": max(len(scheme.columns) - _MOST_SHOWN, 0)}
 
 
 REPORT = Report(Path(__file__).with_name("section.html"), _pictures, part_title="label")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,28 +26,22 @@ class Prediction(NamedTuple):
     classes_only: bool
 
 
-@dataclass(frozen=True)
 class Rows:
-    """The rows of a table that name a case."""
+    """The rows of a table that name a case. `unreadable` are the faults of files that each hold one case."""
 
-    sheet: Sheet
-    cases: Sequence[str]
-    places: Array  # of each row among the cases
-    strays: list[str]
-    unreadable: Sequence[Finding]  # of the files that each hold one case
-
-    @classmethod
-    def of(cls, table: Columns, ids: Ids, scheme: Scheme, unreadable: Sequence[Finding] = ()) -> Rows:
+    def __init__(self, table: Columns, ids: Ids, scheme: Scheme, tolerant: bool, unreadable: Sequence[Finding] = ()):
         id_column, places = _ids_of(table, ids)
-        strays = [table.cells[id_column][row] for row in np.flatnonzero(places == UNKNOWN)]
-        if strays:
-            _require_no_second_rows(strays, ids)
-            known = np.flatnonzero(places != UNKNOWN)
-            table = table.of_rows(known.tolist())
-            places = places[known]
-        return cls(Sheet(table, id_column, scheme), ids.cases, places, strays, unreadable)
+        self.strays = [table.cells[id_column][row] for row in np.flatnonzero(places == UNKNOWN)]
+        if self.strays:
+            _require_no_second_rows(self.strays, ids)
+            table = table.of_rows(np.flatnonzero(places != UNKNOWN).tolist())
+        self.sheet = Sheet(table, id_column, scheme)
+        self.cases = ids.cases
+        self.places = places[places != UNKNOWN]  # of each row among the cases
+        self.tolerant = tolerant
+        self.unreadable = unreadable
 
-    def prediction(self, tolerant: bool) -> Read[Prediction]:
+    def prediction(self) -> Read[Prediction]:
         scheme = self.sheet.scheme
         values = self.sheet.values()
         sound = ~np.isnan(values.probability).any(axis=0)
@@ -55,7 +49,7 @@ class Rows:
             sound &= np.abs(values.probability.sum(axis=0) - 1) <= min(ROUNDING * len(scheme.classes), 0.1)
         times = np.bincount(self.places, minlength=len(self.cases))
         faults = self._faults(values, times, np.flatnonzero(~sound))
-        if faults and (not tolerant or (times > 1).any() or not sound.any()):
+        if faults and (not self.tolerant or (times > 1).any() or not sound.any()):
             raise SubmissionError(faults)
         probability = np.full((len(scheme.columns), len(self.cases)), np.nan)
         probability[:, self.places[sound]] = values.probability[-len(scheme.columns) :, sound]
@@ -93,9 +87,8 @@ class Rows:
             detail = f"{cell!r}{did_you_mean(cell, classes)}"
             return Finding(case, "class is unknown", detail, f"The classes are {excerpt(classes, 20)}.")
         detail = f"{table.names[column]} is {repr(cell) if cell else 'empty'}"
-        return Finding(
-            case, "probability is missing, NaN or not from 0 to 1", detail, "Send probabilities, not logits."
-        )
+        fix = "Send probabilities, not logits."
+        return Finding(case, "probability is missing, NaN or not from 0 to 1", detail, fix)
 
     def _unused(self, values: Values) -> list[Finding]:
         used = {self.sheet.id_column, *values.used}

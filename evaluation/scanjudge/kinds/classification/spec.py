@@ -1,4 +1,4 @@
-"""A task's settings, and the names of its classes or labels."""
+"""A task's settings, and the classes or labels that its tables have."""
 
 from __future__ import annotations
 
@@ -60,6 +60,24 @@ class Scheme:
     labels: tuple[str, ...]
     classes: tuple[str, ...] = ()  # a binary task's second class is the positive one
 
+    @classmethod
+    def of(cls, labels: Sequence[str], classes: Sequence[str], mode: str | None) -> Scheme:
+        if len(labels) > 1 and mode == "multi_class":
+            classes = classes or labels
+        fitting: tuple[Mode, ...] = ("multi_label",)
+        if classes:
+            fitting = ("binary",) if len(classes) == 2 else ("multi_class", "ordinal")
+        names_the_columns = set(map(plain, classes)) == set(map(plain, labels))
+        if mode not in (None, *fitting) or (classes and len(labels) > 1 and not names_the_columns):
+            raise ChallengeError(
+                f"The task's mode ({mode or 'not set'}) does not fit its labels. binary has two classes, multi_class "
+                "and ordinal more, in one column or in a 0/1 column each; binary and ordinal take their order from "
+                "`classes`. multi_label has a 0/1 column per label and no `classes`."
+            )
+        if any(len(set(map(plain_class, names))) < len(names) for names in (labels, classes)):
+            raise ChallengeError("eval_spec.yaml lists a label or a class twice.")
+        return cls(next((fit for fit in fitting if fit == mode), fitting[0]), tuple(labels), tuple(classes))
+
     @property
     def one_of_several(self) -> bool:
         return self.mode in ("multi_class", "ordinal")
@@ -78,6 +96,25 @@ class Scheme:
         """What a case has a probability for."""
         return {"binary": self.classes[1:], "multi_label": self.labels}.get(self.mode, self.classes)
 
+    @property
+    def row_bytes(self) -> int:
+        """What a submitted case may take: that of indented JSON, with room to spare."""
+        return 500 + sum(100 + 4 * len(name) for name in self.targets)
+
+    @property
+    def most_columns(self) -> int:
+        return 2 * len(self.targets) + 1000
+
+    @property
+    def instruction(self) -> str:
+        names = ", ".join(f"`{name}`" for name in self.targets)
+        if self.mode == "multi_label":
+            return f"Beside `case`, give a column of probabilities for each label: {names}."
+        if self.mode == "binary":
+            positive = self.classes[1]
+            return f"Beside `case`, give a column `probability`, that of `{positive}`, or a column `class`: {names}."
+        return f"Beside `case`, give a column of probabilities for each class, or one column `class`: {names}."
+
     def marks(self, numbers: Array) -> Array:
         """Class numbers as `[column, case]`."""
         marks: Array = numbers == np.arange(len(self.classes))[-len(self.columns) :, None]
@@ -86,22 +123,3 @@ class Scheme:
 
 def plain_mode(mode: str | None) -> str | None:
     return mode and plain(mode.replace("-", " ")).replace(" ", "").replace("multi", "multi_")
-
-
-def scheme_of(labels: Sequence[str], classes: Sequence[str], mode: str | None) -> Scheme:
-    mode = plain_mode(mode)
-    if len(labels) > 1 and mode == "multi_class":
-        classes = classes or labels
-    fitting: tuple[Mode, ...] = ("multi_label",)
-    if classes:
-        fitting = ("binary",) if len(classes) == 2 else ("multi_class", "ordinal")
-    names_the_columns = set(map(plain, classes)) == set(map(plain, labels))
-    if mode not in (None, *fitting) or (classes and len(labels) > 1 and not names_the_columns):
-        raise ChallengeError(
-            f"The task's mode ({mode or 'not set'}) does not fit its labels. binary has two classes, multi_class and "
-            "ordinal more, in one column or in a 0/1 column each; binary and ordinal take their order from `classes`. "
-            "multi_label has a 0/1 column per label and no `classes`."
-        )
-    if any(len(set(map(plain_class, names))) < len(names) for names in (labels, classes)):
-        raise ChallengeError("eval_spec.yaml lists a label or a class twice.")
-    return Scheme(next((fit for fit in fitting if fit == mode), fitting[0]), tuple(labels), tuple(classes))
