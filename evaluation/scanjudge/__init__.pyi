@@ -13,12 +13,12 @@ from .inference.benchmark import Benchmark as Benchmark
 from .inference.benchmark import ScoreReport as ScoreReport
 from .inference.benchmark import load_benchmark as load_benchmark
 from .inference.run import predict as predict
+from .kinds.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
+from .kinds.medmnist_c.datasets import alexnet_errors as alexnet_errors
+from .kinds.medmnist_c.datasets import list_corruptions as list_corruptions
 from .organiser.init import init as init
 from .organiser.prepare import prepare as prepare
 from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
 from .submission.check import check as check
-from .kinds.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
-from .kinds.medmnist_c.datasets import alexnet_errors as alexnet_errors
-from .kinds.medmnist_c.datasets import list_corruptions as list_corruptions

@@ -88,9 +88,9 @@ def truth(tmp_path):
 
 @pytest.fixture
 def score(tmp_path):
-    return lambda truth, entry=ENTRY, **options: scanjudge.evaluate(
-        write(tmp_path / "entry", entry), truth, **{"workers": 1} | options
-    ).scores
+    return lambda truth, entry=ENTRY, **options: (
+        scanjudge.evaluate(write(tmp_path / "entry", entry), truth, **{"workers": 1} | options).scores
+    )
 
 
 def test_each_metric_gets_values_that_no_other_has_changed(truth, score):

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import GroundTruthError, ScanjudgeError, blame_machine, printable
-from scanjudge.core.extras import MissingExtraError, restart_with
+from scanjudge.core.pip_extras import MissingExtraError, restart_with
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
-from scanjudge.core.extras import how_to_install
+from scanjudge.core.pip_extras import how_to_install
 from scanjudge.core.version import __version__
 from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps

@@ -18,7 +18,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError
-from scanjudge.core.extras import MissingExtraError
+from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.features.backbones import OPEN_CLIP, Network
 from scanjudge.features.borders import Reach
 from scanjudge.features.sessions import Stages

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from scanjudge.core.errors import ChallengeError
-from scanjudge.core.extras import MissingExtraError
+from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.core.schema import settings_file
 from scanjudge.features import exports
 from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP_CONFIG

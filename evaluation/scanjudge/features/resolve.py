@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from scanjudge.core.errors import ChallengeError, Finding
-from scanjudge.core.extras import MissingExtraError
+from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.features import exports
 from scanjudge.features.backbones import BACKBONES, CT_CLIP, OPEN_CLIP, Network, declared_in

@@ -65,7 +65,7 @@ def demo(
     """Score the synthetic example challenge, and write its report."""
     from scanjudge import example
     from scanjudge.contract.offers import Preparing
-    from scanjudge.core.extras import has_extra, how_to_install
+    from scanjudge.core.pip_extras import has_extra, how_to_install
     from scanjudge.engine.load import define, task_folders
 
     offered = [define(folder)[0] for folder in task_folders(example.GROUND_TRUTH)]

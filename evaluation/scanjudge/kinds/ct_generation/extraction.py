@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, count
-from scanjudge.core.extras import MissingExtraError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.core.types import Record
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.execution.plugin_code import Plugin, installed_plugins
