@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,27 +39,25 @@ class Groups:
             return self.column(stated)
         fitting = [column for column in self.columns if _PATIENT.fullmatch(column)]
         if len(fitting) > 1:
-            raise ChallengeError(
-                f"In {GROUPS_FILE}, {excerpt(fitting)} could each name the patient. Set patient_column."
-            )
+            columns = excerpt(fitting)
+            raise ChallengeError(f"In {GROUPS_FILE}, {columns} could each name the patient. Set patient_column.")
         return next(iter(fitting), None)
 
-    def require_rows(self, cases: Collection[str]) -> list[int]:
+    def _rows(self, cases: Sequence[str]) -> list[int]:
         """Each case's row. A case without one would silently be missing from its group's score."""
-        known = Ids(cases)
         rows: dict[int, int] = {}
-        for row, place in enumerate(known.places(self.ids) if cases else ()):
+        for row, place in enumerate(Ids(cases).places(self.ids)):
             if place != UNKNOWN and rows.setdefault(place, row) != row:
                 detail = f"{self.ids[rows[place]]} and {self.ids[row]}"
                 raise GroundTruthError(Finding(GROUPS_FILE, "a case has two rows", detail, _ONE_ROW))
-        if absent := [case for place, case in enumerate(known.cases) if place not in rows]:
+        if absent := [case for place, case in enumerate(cases) if place not in rows]:
             cause = f"{count(len(absent), 'case')} without a row"
             raise GroundTruthError(Finding(GROUPS_FILE, cause, excerpt(absent), "Add a row for every case."))
         return [rows[place] for place in range(len(cases))]
 
     def members(self, cases: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
         """Each column and group with its cases. Letter case does not tell groups apart."""
-        rows = self.require_rows(cases) if self.columns else []
+        rows = self._rows(cases) if self.columns and cases else []
         for column, names in self.columns.items():
             spelling, members = dict[str, str](), defaultdict(list)
             for case, row in zip(cases, rows, strict=True):

@@ -20,7 +20,7 @@ from scanjudge.io.names import (
 )
 
 UNKNOWN = -1  # the place of an id that fits no case, or several
-SEPARATORS = "-_. "  # between the words of a name
+_SEPARATORS = "-_. "  # between the words of a name
 
 _ENDINGS = (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES, *UNREAD_VOLUME_SUFFIXES, *UNREAD_PICTURE_SUFFIXES, ".dicom", ".svs")
 _ENDING = re.compile(rf"(?<=[^/])(?:\.ome)?(?:{'|'.join(map(re.escape, _ENDINGS))})+$", re.IGNORECASE)
@@ -49,7 +49,7 @@ def folded(text: str) -> str:
     return case_id(text).casefold()
 
 
-def in_words(text: str) -> str:
+def _in_words(text: str) -> str:
     """Folded, and with `label0001` as two words."""
     return _JOINED.sub(r"\1_", folded(text))
 
@@ -66,15 +66,15 @@ def _cores(names: Sequence[str]) -> Iterator[tuple[tuple[str, str], list[str]]]:
         return
     start = _common_start(names)
     end = _common_start([name[::-1] for name in names])[::-1]
-    prefixes = ["", *(start[: n + 1] for n, letter in enumerate(start) if letter in SEPARATORS)]
-    suffixes = ["", *(end[n:] for n, letter in enumerate(end) if letter in SEPARATORS)]
+    prefixes = ["", *(start[: n + 1] for n, letter in enumerate(start) if letter in _SEPARATORS)]
+    suffixes = ["", *(end[n:] for n, letter in enumerate(end) if letter in _SEPARATORS)]
     shortest = min(map(len, names))
     for prefix, suffix in sorted(product(prefixes, suffixes), key=lambda ends: len("".join(ends))):
         if 0 < len(prefix + suffix) < shortest:
             yield (prefix, suffix), [name.removeprefix(prefix).removesuffix(suffix) for name in names]
 
 
-def may_replace(ends: tuple[str, str], case_ends: tuple[str, str]) -> bool:
+def _may_replace(ends: tuple[str, str], case_ends: tuple[str, str]) -> bool:
     """Whether a name between `ends` can be the case that has it between `case_ends`.
 
     Words may be added or left out. One in the place of another makes another case (`p1_right` for `p1_left`, `train_1`
@@ -84,7 +84,7 @@ def may_replace(ends: tuple[str, str], case_ends: tuple[str, str]) -> bool:
     return given <= of_case or of_case <= given
 
 
-def index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
+def _index(spellings: Iterable[tuple[int, str]]) -> dict[str, int]:
     """Spelling -> its place, or `UNKNOWN` if it has several."""
     places: dict[str, int] = {}
     for place, spelling in spellings:
@@ -119,7 +119,7 @@ class Ids:
 
     @cached_property
     def _by_id(self) -> dict[str, int]:
-        return index(enumerate(self._ids))
+        return _index(enumerate(self._ids))
 
     @cached_property
     def _paths(self) -> list[str]:
@@ -130,11 +130,11 @@ class Ids:
 
     @cached_property
     def _by_path(self) -> dict[str, int]:
-        return index(enumerate(self._paths))
+        return _index(enumerate(self._paths))
 
     @cached_property
     def _by_tail(self) -> dict[str, int]:
-        return index((place, tail) for place, path in enumerate(self._paths) if "/" in path for tail in tails(path))
+        return _index((place, tail) for place, path in enumerate(self._paths) if "/" in path for tail in tails(path))
 
     def place(self, text: str) -> int:
         """The position in `cases` of the case that `text` names, or `UNKNOWN`."""
@@ -161,12 +161,12 @@ class Ids:
         places = [self.place(text) for text in texts]
         if any(place != UNKNOWN for place in places):
             return places
-        names = [in_words(text.replace("\\", "/").rpartition("/")[2]) for text in texts]
-        for case_ends, cases in _cores([in_words(path) for path in self._paths]):
-            by_core = index(enumerate(cases))
+        names = [_in_words(text.replace("\\", "/").rpartition("/")[2]) for text in texts]
+        for case_ends, cases in _cores([_in_words(path) for path in self._paths]):
+            by_core = _index(enumerate(cases))
             for ends, cores in _cores(names):
                 found = [by_core.get(core, UNKNOWN) for core in cores]
-                if may_replace(ends, case_ends) and any(place != UNKNOWN for place in found):
+                if _may_replace(ends, case_ends) and any(place != UNKNOWN for place in found):
                     return found
         return places
 
@@ -203,21 +203,21 @@ class CaseNames:
     @cached_property
     def _bare(self) -> dict[str, int]:
         places = {case: place for place, case in enumerate(self._cases)}
-        return index((places[case], without_ending(in_words(name))) for name, case in self._case_of.items())
+        return _index((places[case], without_ending(_in_words(name))) for name, case in self._case_of.items())
 
     def has_usual_ending(self, stem: str) -> bool:
         """Whether only an ending such as `_seg` or `_0000` sets this name apart from a case's."""
-        return self._bare.get(without_ending(in_words(stem)), UNKNOWN) != UNKNOWN
+        return self._bare.get(without_ending(_in_words(stem)), UNKNOWN) != UNKNOWN
 
     @cached_property
     def _by_core(self) -> list[tuple[tuple[str, str], dict[str, int]]]:
         """The cases without more and more of what they all share."""
-        cores = _cores([in_words(case) for case in self._cases])
-        return [*((ends, index(enumerate(names))) for ends, names in cores), (_NO_ENDS, self._bare)]
+        cores = _cores([_in_words(case) for case in self._cases])
+        return [*((ends, _index(enumerate(names))) for ends, names in cores), (_NO_ENDS, self._bare)]
 
     @cached_property
     def _longest(self) -> int:
-        return max((len(in_words(name)) for name in self._case_of), default=0)
+        return max((len(_in_words(name)) for name in self._case_of), default=0)
 
     def _parts(self, name: str) -> Iterator[tuple[int, int]]:
         """The start and end of each run of whole words that is short enough to be a case."""
@@ -229,13 +229,13 @@ class CaseNames:
 
     def within(self, stem: str) -> tuple[str, Spelling] | None:
         """The case whose name is the longest run of whole words in `stem`."""
-        name = in_words(stem)
+        name = _in_words(stem)
         parts = list(self._parts(name))
         for dropped, cores in self._by_core:
             found = [
                 (end - start, cores[core], (name[:start], name[end:]))
                 for start, end in parts
-                if (core := name[start:end]) in cores and may_replace((name[:start], name[end:]), dropped)
+                if (core := name[start:end]) in cores and _may_replace((name[:start], name[end:]), dropped)
             ]
             if found:
                 length, place, added = max(found)

@@ -125,9 +125,8 @@ class Sheet:
         """Probabilities win over classes that agree with them."""
         values = max(self._named_readings(), key=lambda reading: _is_soft(reading.probability), default=None)
         if values is None:
-            raise BadFileError(
-                "a label has no column, or its name is misspelt", self._lacking(), self.scheme.instruction
-            )
+            cause = "a label has no column, or its name is misspelt"
+            raise BadFileError(cause, self._lacking(), self.scheme.instruction)
         if rivals := self._rivals(values):
             cause = "other columns could be the prediction too"
             is_beside_classes = not _is_soft(self._single(rivals[0]).probability)
@@ -187,16 +186,14 @@ class Sheet:
 
     def _single(self, column: int) -> Values:
         """One column as the whole prediction: classes, or the probabilities of a task's only column."""
-        if not self.scheme.one_of_several and self._is_probability(column):
-            return Values(self._probability(column)[None], [column])
-        numbers = class_numbers(self.table.cells[column], self.scheme.classes)
+        classes = self.scheme.classes
+        if not self.scheme.one_of_several:
+            probability = self._probability(column)
+            is_named_so = column in self.general and self._names_a_probability(column)
+            if not classes or is_named_so or _is_soft(probability[~np.isin(probability, numbers_or_nan(classes))]):
+                return Values(probability[None], [column])
+        numbers = class_numbers(self.table.cells[column], classes)
         return Values(np.where(numbers < 0, np.nan, self.scheme.marks(numbers)), [column], of_classes=True)
-
-    def _is_probability(self, column: int) -> bool:
-        if not self.scheme.classes or (column in self.general and self._names_a_probability(column)):
-            return True
-        probability = self._probability(column)
-        return _is_soft(probability[~np.isin(probability, numbers_or_nan(self.scheme.classes))])
 
     def _named_readings(self) -> list[Values]:
         readings = []

@@ -121,9 +121,8 @@ def audit(task: ClassificationTask, context: Context) -> list[Finding]:
     prevalence = np.broadcast_to(truth.positive.mean(axis=1, keepdims=True), truth.positive.shape)
     scores = _built_in_scores(task.selection, Answers.of(truth.scheme, truth.positive, prevalence, task.spec.threshold))
     if shown := excerpt((f"{key.name} {score:.4g}" for key, score in scores.items() if key.part is None), 12):
-        findings.append(
-            Finding.general(f"giving every case the prevalence would score {shown} in task {task.rules.id}")
-        )
+        cause = f"giving every case the prevalence would score {shown} in task {task.rules.id}"
+        findings.append(Finding.general(cause))
     return findings
 
 
@@ -154,9 +153,8 @@ def starter_lines(task: ClassificationTask) -> StarterLines:
         f"# metrics: [{', '.join(metric.name for metric in task.metrics)}]  # an entry must then allow each of them",
         "# without_probabilities: score  # computes AUROC, AP, Brier and ECE from mere classes",
     ]
-    return StarterLines(
-        lines, [f"mode: {scheme.mode}  # binary, multi_class, ordinal or multi_label"], has_metrics=True
-    )
+    mode = f"mode: {scheme.mode}  # binary, multi_class, ordinal or multi_label"
+    return StarterLines(lines, [mode], has_metrics=True)
 
 
 KIND = Kind(

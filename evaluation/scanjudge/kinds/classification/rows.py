@@ -112,17 +112,13 @@ def _ids_of(table: Columns, ids: Ids) -> tuple[int, Array]:
     """The column that names the cases, and each row's place among them."""
     places = {column: np.array(ids.places(table.cells[column]), int) for column in id_columns(table)}
     best = max(places, key=lambda column: np.count_nonzero(places[column] != UNKNOWN))
-    if _counts_rows(table.cells[best]):  # the ids may then stand under any name
-        named = {*table.cells[best]}.intersection(ids.cases)
-        for column, cells in enumerate(table.cells):
-            if len(named) > 2 and plain(table.names[column]) not in INDEX_NAMES and named.issubset(cells):
+    counts_rows = any(all(cell == str(n) for n, cell in enumerate(table.cells[best], start)) for start in (0, 1))
+    if counts_rows and len(named := {*table.cells[best]}.intersection(ids.cases)) > 2:
+        for column, cells in enumerate(table.cells):  # the ids may then stand under any name
+            if plain(table.names[column]) not in INDEX_NAMES and named.issubset(cells):
                 places[column] = np.array(ids.places(cells), int)
     for column, other in places.items():
         if ((other != UNKNOWN) & (other != places[best])).any():
             detail = f"{table.names[best]!r} and {table.names[column]!r}"
             raise BadFileError("two columns could hold the case ids", detail, "Keep one.")
     return best, places[best]
-
-
-def _counts_rows(cells: Sequence[str]) -> bool:
-    return any(all(cell == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1))
