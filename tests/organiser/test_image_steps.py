@@ -13,7 +13,7 @@ import pytest
 import scanjudge
 from scanjudge import ChallengeError, example
 from scanjudge.io.folders import list_files
-from scanjudge.organiser import image, rehearsal
+from scanjudge.organiser import image
 from scanjudge.platforms import get_platform
 from support import GLIOMA, save, toy_pair, write_task
 
@@ -145,18 +145,18 @@ def test_the_references_are_laid_out_as_on_the_platform(platform, tmp_path):
     shutil.copytree(example.GROUND_TRUTH / "robustness", truth / "labels")
     host = replace(get_platform(platform), input=tmp_path / "input", output=tmp_path / "output")
     host.output.mkdir()
-    rehearsal.rehearse(truth, "all", host)
+    image.rehearse(truth, "all", host)
     scanjudge.evaluate(host.input, truth, platform=platform, output=host.output, workers=1)
-    assert rehearsal.judge(truth, host).endswith("best value: a_One is 1, not 2, a_One_r is 1, not 2.")
+    assert image.judge(truth, host).endswith("best value: a_One is 1, not 2, a_One_r is 1, not 2.")
 
     (host.output / host.score_file).write_text(json.dumps({"metrics": {}}))
     with pytest.raises(ChallengeError, match="no score for the columns a_Dice"):
-        rehearsal.judge(truth, host)
+        image.judge(truth, host)
 
 
 @pytest.mark.parametrize("platform", ["files", "grand-challenge-algorithm"])
 def test_a_task_named_after_the_ground_truths_folder_can_be_checked(platform, tmp_path):
     truth = write_toy(tmp_path / "ground-truth")
     host = replace(get_platform(platform), input=tmp_path / "input", output=tmp_path)
-    rehearsal.rehearse(truth, "all", host)
+    image.rehearse(truth, "all", host)
     assert scanjudge.evaluate(host.input, truth, platform=platform).metrics["Dice"] == 1

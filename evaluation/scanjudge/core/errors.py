@@ -174,14 +174,11 @@ def raise_if_machine_fault(error: BaseException) -> None:
         if isinstance(link, OSError) and link.errno in _MACHINE_ERRNOS:
             cause = f"The evaluator's disk or system failed, not the submission ({link.strerror})"
             raise MachineError(f"{cause}. Make room in the output and temporary folders, and run again.") from None
-        if not isinstance(link, BadFileError | ScanjudgeError) and _NO_MEMORY.search(_wording(link)):
+        # An OSError's whole text has the name of the file, which anyone may choose.
+        wording = (isinstance(link, OSError) and link.strerror) or link
+        if not isinstance(link, BadFileError | ScanjudgeError) and _NO_MEMORY.search(str(wording)):
             raise MemoryError from None
         link = link.__context__
-
-
-def _wording(error: BaseException) -> str:
-    """Without the name of the file, which anyone may choose."""
-    return (isinstance(error, OSError) and error.strerror) or str(error)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -55,11 +55,6 @@ def connect(scheduler: str | Path | Client) -> Iterator[Client]:
         ) from None
     with client:
         yield client
-
-
-def _sizes(jobs: Iterable[AnyJob]) -> dict[str, int]:
-    paths = {path for job in jobs for file in job.files for path in file.paths()}
-    return {str(path): path.stat().st_size for path in paths if path.is_file()}
 
 
 def _not_seen(files: int) -> str:
@@ -121,9 +116,11 @@ class ClusterExecutor:
         return dict(self.client.scheduler_info(n_workers=-1)["workers"])
 
     def _check_workers(self, jobs: Sequence[AnyJob]) -> None:
+        paths = {path for job in jobs for file in job.files for path in file.paths()}
+        sizes = {str(path): path.stat().st_size for path in paths if path.is_file()}
         weight_files = {file for job in jobs for file in job.weights}
         try:
-            replies = self.client.run(_worker_faults, __version__, _sizes(jobs), weight_files, on_error="return")
+            replies = self.client.run(_worker_faults, __version__, sizes, weight_files, on_error="return")
         except (ImportError, AttributeError) as error:
             replies = {"": error}
         faults = [

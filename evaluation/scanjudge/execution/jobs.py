@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -51,6 +51,8 @@ class Job(Generic[Plan]):
     the job's networks to their SHA-256. `read_ahead` may start reading while another job computes.
     """
 
+    # Unpickling a plug-in loads it, so these come before the fields that may hold its functions and classes.
+    plugins: tuple[Plugin, ...] = field(default=(), kw_only=True)
     function: Callable[[Job[Plan], Runtime], Record]
     case: str
     files: tuple[Source, ...]
@@ -61,18 +63,9 @@ class Job(Generic[Plan]):
     memory_bytes: int = 1 << 29
     weights: tuple[tuple[Path, str], ...] = ()
     read_ahead: Callable[[Job[Plan]], None] | None = None
-    plugins: tuple[Plugin, ...] = ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The job may hold a plug-in's functions and classes. Unpickling a plug-in loads it, so those come first.
-        return _received, (self.plugins, vars(self))
 
 
 AnyJob = Job[Any]
-
-
-def _received(_: Sequence[Plugin], fields: dict[str, Any]) -> AnyJob:
-    return Job(**fields)
 
 
 @dataclass(frozen=True)

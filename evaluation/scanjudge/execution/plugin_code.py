@@ -29,8 +29,9 @@ class Plugin:
     installed_as: str = ""
     release: str = ""
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _loaded, (self.name, self.source, self.installed_as, self.release)
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        vars(self).update(fields)
+        self.module()
 
     @cached_property
     def sha256(self) -> str:
@@ -58,27 +59,16 @@ class Plugin:
 
     def packages(self) -> list[str]:
         """The file's `PACKAGES`. It is read, not run: the file may import those very packages."""
+        packages: object = []
         with blame_plugin(self.name, "reading the plug-in's PACKAGES"):
-            lists = [
-                ast.literal_eval(node.value)
-                for node in ast.parse(self.source, self.name).body
-                if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and _assigns(node, "PACKAGES")
-            ]
-        packages = lists[-1] if lists else []
+            for node in ast.parse(self.source, self.name).body:
+                if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                    if "PACKAGES" in map(ast.unparse, targets):
+                        packages = ast.literal_eval(node.value)
         if not isinstance(packages, list | tuple) or not all(isinstance(name, str) for name in packages):
             raise ChallengeError(f'{self.name}: PACKAGES should be a list such as ["scikit-learn==1.9.1"].')
         return list(packages)
-
-
-def _loaded(name: str, source: bytes, installed_as: str, release: str) -> Plugin:
-    plugin = Plugin(name, source, installed_as, release)
-    plugin.module()
-    return plugin
-
-
-def _assigns(node: ast.Assign | ast.AnnAssign, name: str) -> bool:
-    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-    return any(isinstance(target, ast.Name) and target.id == name for target in targets)
 
 
 def installed_plugins() -> list[Plugin]:

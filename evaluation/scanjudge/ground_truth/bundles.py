@@ -36,10 +36,8 @@ def _extendable() -> list[str]:
 
 
 def find_bundle(name_or_folder: str | Path) -> Path:
-    if isinstance(name_or_folder, str) and name_or_folder in list_benchmarks():
-        return HOME / name_or_folder
     folder = Path(name_or_folder).absolute()
-    if folder.is_dir() and find_file(folder, TASK_FILE):
+    if name_or_folder not in list_benchmarks() and folder.is_dir() and find_file(folder, TASK_FILE):
         return folder
     if isinstance(name_or_folder, str) and name_or_folder.lower() in list_benchmarks():
         return HOME / name_or_folder.lower()

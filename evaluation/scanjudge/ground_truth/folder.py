@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from scanjudge.ground_truth.splits import find_case_list, in_split, read_splits,
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, TaskInfo, has_task_files
 from scanjudge.io.folders import children
 from scanjudge.io.ids import UNKNOWN, Ids, folded
-from scanjudge.io.names import PICTURE_SUFFIXES, UNREAD_PICTURE_SUFFIXES, split_name, split_unread, without_ending
+from scanjudge.io.names import is_picture, split_unread, without_ending
 from scanjudge.io.source import Source
 
 _NO_CASES = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
@@ -145,7 +145,7 @@ class TaskFolder:
             raise self._list_fault("lists cases without a reference file", self.listed_cases)
         references = {}
         for case in self.select_cases(files, spare=training):
-            names = files.get(case) or [file.name for file in training[case]]
+            names = files.get(case) or training[case]
             if self.layout_in_use:
                 names = in_split(names, self.split) or names
             if len(names) > 1:
@@ -162,7 +162,7 @@ class TaskFolder:
 
     def _is_meant_as_reference(self, unread: str) -> bool:
         """A JPEG among volumes is a figure, and among a classification's labels one of its inputs."""
-        stem, suffix = split_unread(unread)
+        stem = split_unread(unread)[0]
         if not self.root.candidates:
             return False
         if stem in (self.listed_cases or ()):
@@ -171,8 +171,7 @@ class TaskFolder:
             return False
         if without_ending(stem) in self._bare_cases:  # the scan beside its mask
             return False
-        has_pictures = split_name(self.root.candidates[0])[1] in PICTURE_SUFFIXES
-        return has_pictures or suffix not in UNREAD_PICTURE_SUFFIXES
+        return is_picture(self.root.candidates[0]) or not is_picture(unread)
 
     @cached_property
     def _files_by_case(self) -> dict[str, list[str]]:
@@ -185,22 +184,18 @@ class TaskFolder:
     def side_files(self, side_folder: str) -> dict[str, Source]:
         """Case id -> its image in a folder beside the references, for the cases that have one."""
         by_stem = self.root.side_images(side_folder)
-        by_bare_stem = defaultdict[str, list[Source]](list)
-        by_id = defaultdict[str, list[Source]](list)
-        ids = Ids(self._files_by_case | self.references)
-        for (stem, files), place in zip(by_stem.items(), ids.places(list(by_stem)), strict=True):
-            by_bare_stem[folded(without_ending(stem))] += files
-            if place != UNKNOWN:
-                by_id[ids.cases[place]] += files
-        found = {}
-        for case in self.references:
-            files = by_id[case] or by_bare_stem[folded(without_ending(case))]
-            if len(files) > 1:
-                cause = f"a case has several files in {side_folder}/"
-                raise GroundTruthError(Finding(case, cause, excerpt(file.name for file in files), "Keep one."))
-            if files:
-                found[case] = files[0]
-        return found
+        by_id = _by_case(by_stem, self._files_by_case | self.references)
+        by_bare_stem = defaultdict[str, list[str]](list)
+        for stem, names in by_stem.items():
+            by_bare_stem[folded(without_ending(stem))] += names
+        found = {case: by_id.get(case) or by_bare_stem[folded(without_ending(case))] for case in self.references}
+        return self._one_each(found, f"in {side_folder}/")
+
+    def _one_each(self, files: Mapping[str, list[str]], where: str) -> dict[str, Source]:
+        for case, names in files.items():
+            if len(names) > 1:
+                raise GroundTruthError(Finding(case, f"a case has several files {where}", excerpt(names), "Keep one."))
+        return {case: self.root.source(names[0]) for case, names in files.items() if names}
 
     @cached_property
     def has_rois(self) -> bool:
@@ -211,9 +206,9 @@ class TaskFolder:
     def reference_files(self, template: str, suffix: str) -> dict[str, Source]:
         """As `references`, for files that are no images. A stated layout replaces the template."""
         layout = self.layout or as_layout(self.info.layout)
-        found = self.root.fitting(layout.label if layout else template, suffix)
-        by_case = {case: files for case, files in found.items() if files[0].name.lower() not in _NO_CASES}
-        return {case: _only(case, by_case[case], template) for case in self.select_cases(by_case)}
+        found = self.root.matching(layout.label if layout else template, suffix)
+        by_case = {case: names for case, names in found.items() if names[0].lower() not in _NO_CASES}
+        return self._one_each({case: by_case[case] for case in self.select_cases(by_case)}, f"that fit {template}")
 
     def files_at(self, template: str, suffix: str, cases: Sequence[str]) -> dict[str, Source]:
         """Each case's file of a further input, such as `roi/{case}`."""
@@ -221,13 +216,8 @@ class TaskFolder:
         if side_folder and self.references:
             found = self.side_files(side_folder)
         else:
-            by_name = self.root.fitting(template, suffix)
-            ids = Ids(cases)
-            by_case = defaultdict[str, list[Source]](list)
-            for files, place in zip(by_name.values(), ids.places(list(by_name)), strict=True):
-                if place != UNKNOWN:
-                    by_case[ids.cases[place]] += files
-            found = {case: _only(case, files, template) for case, files in by_case.items()}
+            root = self.root if suffix else replace(self.root, reserved=())
+            found = self._one_each(_by_case(root.matching(template, suffix), cases), f"that fit {template}")
         if lacking := [case for case in cases if case not in found]:
             what = "a region of interest" if side_folder == ROI else f"a case's file {template}"
             fix = f"Add {template.replace('{case}', '<case>')}."
@@ -270,8 +260,11 @@ class TaskFolder:
             raise MissingDataError(f"Task {self.id} has no ground-truth cases. Mount them, or check --ground-truth.")
 
 
-def _only(case: str, files: Sequence[Source], template: str) -> Source:
-    if len(files) > 1:
-        names = excerpt(file.name for file in files)
-        raise GroundTruthError(Finding(case, f"a case has several files that fit {template}", names, "Keep one."))
-    return files[0]
+def _by_case(files: Mapping[str, list[str]], cases: Collection[str]) -> dict[str, list[str]]:
+    """`files`, under the ids of `cases` however their keys spell those. Files of no case are left out."""
+    ids = Ids(cases)
+    found = defaultdict[str, list[str]](list)
+    for names, place in zip(files.values(), ids.places(list(files)), strict=True):
+        if place != UNKNOWN:
+            found[ids.cases[place]] += names
+    return found

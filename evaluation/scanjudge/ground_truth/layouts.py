@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,13 @@ def _top_folder(name: str) -> str:
     return name.partition("/")[0].lower() if "/" in name else ""
 
 
+def _by_stem(names: list[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for name in names:
+        found[split_name(name)[0]].append(name)
+    return dict(found)
+
+
 @dataclass(frozen=True)
 class DataRoot:
     root: Path
@@ -102,18 +109,6 @@ class DataRoot:
     def _files(self) -> list[str]:
         matchers = [_matcher(template) for template in self.reserved]
         return [name for name in self._all_files if not any(fits(_without_suffix(name)) for fits in matchers)]
-
-    def fitting(self, template: str, suffix: str) -> dict[str, list[Source]]:
-        """Case id -> the files with this ending, or else the images, that fit the template."""
-        if not suffix:
-            names = replace(self, reserved=()).matching(template)
-            return {case: [self.source(name) for name in of_case] for case, of_case in names.items()}
-        fits = _matcher(re.sub(f"{re.escape(suffix)}$", "", template, flags=re.IGNORECASE))
-        found = defaultdict(list)
-        for name in self._all_files:
-            if name.lower().endswith(suffix) and (hit := fits(name[: -len(suffix)])):
-                found[hit["case"]].append(Source(name, self.root / name))
-        return dict(found)
 
     @cached_property
     def images(self) -> list[str]:
@@ -134,12 +129,9 @@ class DataRoot:
     def _inside(self, folder: str) -> list[str]:
         return [name for name in self.images if _top_folder(name) == folder]
 
-    def side_images(self, folder: str) -> dict[str, list[Source]]:
+    def side_images(self, folder: str) -> dict[str, list[str]]:
         """File stem -> the images of that stem in one of the side folders."""
-        found = defaultdict(list)
-        for name in self._inside(folder):
-            found[split_name(name)[0]].append(self.source(name))
-        return dict(found)
+        return _by_stem(self._inside(folder))
 
     def unread(self, layout: Layout | None) -> list[str]:
         """Images that lie where a reference would, in a format that cannot be read, without a readable twin."""
@@ -157,13 +149,18 @@ class DataRoot:
         data_files = {data.path for name in self.images if is_image(name) for data in self.source(name).companions}
         return [name for name in unread if (self.root / name).absolute() not in data_files]
 
-    def matching(self, template: str) -> dict[str, list[str]]:
-        """Case id -> the files that fit the template, in name order."""
-        names = self.candidates if template.startswith("{case}/") else self.images
+    def matching(self, template: str, suffix: str = "") -> dict[str, list[str]]:
+        """Case id -> the files with this ending, or else the images, that fit the template, in name order."""
+        if suffix:
+            template = re.sub(f"{re.escape(suffix)}$", "", template, flags=re.IGNORECASE)
+            stems = {name: name[: -len(suffix)] for name in self._all_files if name.lower().endswith(suffix)}
+        else:
+            names = self.candidates if template.startswith("{case}/") else self.images
+            stems = {name: _without_suffix(name) for name in names}
         fits = _matcher(template)
         found = defaultdict(list)
-        for name in names:
-            if hit := fits(_without_suffix(name)):
+        for name, stem in stems.items():
+            if hit := fits(stem):
                 found[hit["case"]].append(name)
         return dict(found)
 
@@ -204,9 +201,4 @@ class DataRoot:
 
     def cases(self, layout: Layout | None) -> dict[str, list[str]]:
         """Case id -> its reference files. Without a layout every candidate, at any depth, is a reference."""
-        if layout:
-            return self.matching(layout.label)
-        found = defaultdict(list)
-        for name in self.candidates:
-            found[split_name(name)[0]].append(name)
-        return dict(found)
+        return self.matching(layout.label) if layout else _by_stem(self.candidates)

@@ -12,7 +12,7 @@ from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, Layout
 from scanjudge.io.images import open_image
-from scanjudge.io.names import PICTURE_SUFFIXES, split_name, without_ending
+from scanjudge.io.names import is_picture, split_name, without_ending
 from scanjudge.io.source import Source
 
 _MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
@@ -79,11 +79,11 @@ def _other_images(folder: TaskFolder, layout: Layout, channels: Iterable[str]) -
     used = set[str]()
     for template in (layout.label, *channels):
         used.update(*root.matching(template).values())
-    has_pictures = _is_picture(next(iter(folder.references.values())).name)
+    has_pictures = is_picture(next(iter(folder.references.values())).name)
     others: dict[str, str] = {}
     for name in root.candidates:
         top, *below = name.split("/")
-        if name in used or _is_picture(name) != has_pictures or (top in cases and len(below) > 1):
+        if name in used or is_picture(name) != has_pictures or (top in cases and len(below) > 1):
             continue
         if not below:
             template = "{case}"
@@ -94,10 +94,6 @@ def _other_images(folder: TaskFolder, layout: Layout, channels: Iterable[str]) -
             template = name.rpartition("/")[0] + "/{case}"
         others.setdefault(template, name)
     return others
-
-
-def _is_picture(name: str) -> bool:
-    return split_name(name)[1] in PICTURE_SUFFIXES
 
 
 def _is_label_map(folder: TaskFolder, name: str) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
-from scanjudge.io import channels, dicom, metaimage, mgh, nifti, nrrd, pictures, streams
+from scanjudge.io import dicom, metaimage, mgh, nifti, nrrd, pictures, streams
 from scanjudge.io.folders import children
 from scanjudge.io.grid import Grid, size_text
 from scanjudge.io.header import MAX_PADDING, RESAVE, Header, too_much_data
@@ -86,7 +86,7 @@ class Image:
 
     def require_one_channel(self, what: str) -> None:
         if self.header.channels != 1:
-            raise channels.several_channels(self.header, what)
+            raise _several_channels(self.header, what)
 
     def one_channel(self, what: str) -> Image:
         """This image with one value a voxel: grey stored as colour, and Slicer's layers, are merged while read."""
@@ -96,9 +96,35 @@ class Image:
         if header.channels == 1:
             return self
         if header.channel_kind == "values":
-            raise channels.several_channels(header, what)
-        merged = Reader(piece.tobytes() for piece in channels.merged(self.pieces(), header, what))
+            raise _several_channels(header, what)
+        merged = Reader(piece.tobytes() for piece in _merged(self.pieces(), header, what))
         return Image(replace(header, channels=1, decode=None), merged)
+
+
+def _several_channels(header: Header, what: str) -> BadFileError:
+    detail = f"{header.channels} channels of {size_text(header.grid.shape[: header.grid.ndim])}"
+    fix = f"Save one {what}, as a grey or palette picture." if header.channel_kind == "colour" else f"Save one {what}."
+    return BadFileError(f"file has several channels where one {what} is expected", detail, fix)
+
+
+def _merged(pieces: Iterator[Array], header: Header, what: str) -> Iterator[Array]:
+    """One value a voxel, from pieces of whole voxels in which the channel varies fastest."""
+    alpha = None
+    for piece in pieces:
+        voxels = piece.reshape(-1, header.channels)
+        if header.channel_kind == "layers":
+            if np.count_nonzero(voxels) > np.count_nonzero(voxels.any(axis=1)):
+                raise BadFileError("segments in different layers overlap", fix=nrrd.FROM_SLICER)
+            yield voxels.sum(axis=1).astype(header.dtype)
+            continue
+        if header.channels in (2, 4):  # a mask may be drawn in the alpha channel alone, so that must be even
+            alpha = voxels[0, -1] if alpha is None else alpha
+            if np.any(voxels[:, -1] != alpha):
+                raise _several_channels(header, what)
+            voxels = voxels[:, :-1]
+        if np.any(voxels != voxels[:, :1]):
+            raise _several_channels(header, what)
+        yield voxels[:, 0]
 
 
 @contextmanager

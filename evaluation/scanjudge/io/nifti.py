@@ -10,7 +10,7 @@ import re
 import struct
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -79,31 +79,27 @@ def _header(fields: Fields, endian: str) -> Header:
     if not (math.isfinite(slope) and math.isfinite(intercept)):
         raise bad_header("scl_slope or scl_inter is not finite")
     with np.errstate(all="ignore"):
-        reading = _reading(tuple((name, fields[name]) for name in _GEOMETRY), shape, ndim)
+        placed = _placed(tuple((name, fields[name]) for name in _GEOMETRY), shape, ndim)
     is_colour = fields["datatype"][0] == _RGB
-    return Header(
-        reading.grid,
-        np.dtype(endian + _TYPES[datatype]),
-        channels,
+    return replace(
+        placed,
+        dtype=np.dtype(endian + _TYPES[datatype]),
+        channels=channels,
         interleaved=is_colour,
         slope=slope,
         intercept=intercept,
-        format="nifti",
-        notices=reading.notices,
         channel_kind="colour" if is_colour else "values",
-        as_written=reading.as_written,
-        ask_simpleitk=partial(_ask_simpleitk, fields, shape, ndim) if reading.is_ambiguous else None,
     )
 
 
-def _ask_simpleitk(fields: Fields, shape: tuple[int, int, int], ndim: int) -> Grid | None:
+def _ask_simpleitk(geometry: Fields, shape: tuple[int, int, int], ndim: int) -> Grid | None:
     """SimpleITK gets a NIfTI-1 header with this geometry and nothing else of the file."""
     dim = (ndim, *(min(size, 2**15 - 1) for size in shape), 1, 1, 1, 1)
-    plain = {"dim": dim, "datatype": (2,), "offset": (352,), "magic": (b"n+",), "units": (fields["units"][0] & 7,)}
+    plain = {"dim": dim, "datatype": (2,), "offset": (352,), "magic": (b"n+",), "units": (geometry["units"][0] & 7,)}
     header = bytearray(struct.pack("<i", 348).ljust(352, b"\0"))
     header[72], header[346] = 8, ord("1")  # bits a voxel, and the signature's version
     try:
-        for name, values in ({name: fields[name] for name in _GEOMETRY} | plain).items():
+        for name, values in (geometry | plain).items():
             at, code = _LAYOUTS[348][name]
             struct.pack_into("<" + code, header, at, *values)
     except (OverflowError, struct.error):  # NIfTI-2 has wider fields
@@ -127,15 +123,9 @@ def _read_fields(reader: Reader) -> tuple[Fields, str]:
     return fields, endian
 
 
-class _Reading(NamedTuple):
-    grid: Grid
-    as_written: Grid | None
-    notices: tuple[Finding, ...]
-    is_ambiguous: bool
-
-
 @lru_cache(maxsize=256)  # a case's two files are each opened twice, and nearly always state the same grid
-def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int) -> _Reading:
+def _placed(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int) -> Header:
+    """Where the voxels lie. The caller adds what they hold."""
     fields = dict(geometry)
     unit = millimetres_per(_UNITS.get(fields["units"][0] & 7, "mm"))
     pixdim = np.abs(fields["pixdim"][1:4])
@@ -174,8 +164,14 @@ def _reading(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int
         i, j, k = rotation.T.tolist()
         fits_qform = same_grid(grid, replace(by_pixdim, origin_mm=tuple(q_origin), directions=(i, j, k)))
     grid = grid.scaled(unit)
-    notices = tuple(map(Finding.general, causes))
-    return _Reading(grid, None if grid == written else written, notices, bool(causes) or not fits_qform)
+    return Header(
+        grid,
+        np.dtype("u1"),
+        format="nifti",
+        notices=tuple(map(Finding.general, causes)),
+        as_written=None if grid == written else written,
+        ask_simpleitk=partial(_ask_simpleitk, fields, shape, ndim) if causes or not fits_qform else None,
+    )
 
 
 def _rotation(b: float, c: float, d: float) -> Array:

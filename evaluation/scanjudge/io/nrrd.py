@@ -1,4 +1,4 @@
-"""NRRD headers: .nrrd, and .nhdr, whose voxels lie in another file."""
+"""NRRD headers: .nrrd, 3D Slicer's .seg.nrrd, and .nhdr, whose voxels lie in another file."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from scanjudge.io import slicer, streams
-from scanjudge.io.grid import Grid
+from scanjudge.core.errors import BadFileError
+from scanjudge.io import streams
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
 from scanjudge.io.header import (
     Header,
+    Segment,
     bad_header,
     endless_header,
     header_lines,
@@ -22,6 +24,7 @@ from scanjudge.io.header import (
 )
 from scanjudge.io.storage import Encoding, stored_as
 
+FROM_SLICER = "In Slicer, let segments overwrite each other, or export the segmentation to a labelmap and save that."
 _SPELLINGS = {
     "i1": "signedchar int8",
     "u1": "uchar unsignedchar uint8",
@@ -58,7 +61,7 @@ def parse(reader: streams.Reader) -> Header:
     if code[1] != "1" and encoding != "ascii" and fields.get("endian") not in ("little", "big"):
         raise bad_header("endian should be little or big")
     dtype = np.dtype((">" if fields.get("endian") == "big" else "<") + code)
-    header = slicer.with_segments(_header(fields, dtype), pairs)
+    header = _with_segments(_header(fields, dtype), pairs)
     if "datafile" in fields:
         header = replace(header, data_files=(fields["datafile"],))
 
@@ -151,3 +154,50 @@ def _placed_grid(fields: dict[str, str], vectors: list[str], shape: tuple[int, i
 
 def _vector(text: str, width: int, name: str) -> list[float]:
     return numbers(re.sub(r"[(),]", " ", text), width, name)[:3]
+
+
+def _with_segments(header: Header, pairs: dict[str, str]) -> Header:
+    """What 3D Slicer's `key:=value` lines add to a segmentation: segments, layers, and the grid it was cut from."""
+    if not any(re.match(r"Segment(\d+|ation)_", key) for key in pairs):
+        return header
+    ids = sorted({int(match[1]) for key in pairs if (match := re.match(r"Segment(\d{1,9})_", key))})
+    segments = tuple(_segment(pairs, n) for n in ids)
+    has_layers = header.interleaved and bool(segments)
+    if has_layers and header.channels > len(segments):
+        raise bad_header("it has more layers than segments")
+    if has_layers and len({segment.value for segment in segments}) < len(segments):
+        raise BadFileError("segments in different layers have the same value", fix=FROM_SLICER)
+    return replace(
+        header,
+        segments=segments,
+        channel_kind="layers" if has_layers else header.channel_kind,
+        may_be_cropped=True,
+        uncropped_grid=_uncropped(header.grid, pairs),
+    )
+
+
+def _segment(pairs: dict[str, str], n: int) -> Segment:
+    # Before Slicer 4.11 each segment was a layer of ones, and the header did not say so.
+    (value,) = integers(pairs.get(f"Segment{n}_LabelValue", "1"), 1, "a segment's LabelValue")
+    return Segment(pairs.get(f"Segment{n}_Name", ""), value)
+
+
+def _uncropped(grid: Grid, pairs: dict[str, str]) -> Grid | None:
+    """The image that was segmented is given as a 4x4 matrix, in RAS, and the first and last index of each axis."""
+    geometry = re.search(r"Reference image geometry\|([^|&]+)", pairs.get("Segmentation_ConversionParameters", ""))
+    offset = pairs.get("Segmentation_ReferenceImageExtentOffset")
+    if not geometry or not offset or grid.known != "position":
+        return None
+    words = geometry[1].replace(";", " ").split()
+    matrix = np.reshape(numbers(" ".join(words[:16]), 16, "the reference image geometry"), (4, 4))
+    first, last = np.reshape(integers(" ".join(words[16:]), 6, "the reference image's extent"), (3, 2)).T
+    corner = integers(offset, 3, "ReferenceImageExtentOffset") - first
+    size = last - first + 1
+    with np.errstate(all="ignore"):
+        same_steps = np.allclose(matrix[:3, :3], grid.affine[:3, :3], atol=RELATIVE_TOLERANCE * min(grid.spacing_mm))
+    shape = int(size[0]), int(size[1]), int(size[2])
+    if grid.shape == (1, 1, 1) and min(shape) > 0:  # the voxel of an empty segmentation does not lie on that image
+        return Grid.placed(shape, 3, matrix[:3, :3], matrix[:3, 3]).window(first, shape)
+    if not same_steps or corner.min() < 0 or np.any(corner + grid.shape > size):
+        return None
+    return grid.window(-corner, shape)

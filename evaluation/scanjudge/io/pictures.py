@@ -9,16 +9,18 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Array
-from scanjudge.io.calibration import calibrated
 from scanjudge.io.grid import Grid
-from scanjudge.io.header import Header, bad_header, spatial_shape, unsupported_type
+from scanjudge.io.header import MILLIMETRES_PER, Header, bad_header, spatial_shape, unsupported_type
 from scanjudge.io.streams import CHUNK, Reader, damaged
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -28,6 +30,13 @@ _LOSSLESS_TIFF = {1, 2, 3, 4, 5, 8, 32946, 32773, 34925, 34926, 50000}
 _MAX_SHARING = 1000  # empty tiles may share their bytes
 _VISIBLE_STEP = 8
 _MAX_TILE_PIXELS = 1 << 26  # unless the picture itself is larger
+_INCH_MM = 25.4
+# ImageJ escapes the micro sign. No unit at all means pixels here.
+_UNITS_MM = MILLIMETRES_PER | {"": math.nan, "\\u00b5m": 1e-3, "inch": _INCH_MM, "in": _INCH_MM}
+_UNITS_MM |= dict.fromkeys(("m", "meter", "metre"), 1e3)
+_TAG_UNITS_MM = {2: _INCH_MM, 3: 10.0, 4: 1.0, 5: 1e-3}  # by ResolutionUnit
+# What writers put for a picture of unknown scale: 1 an inch, a centimetre or a millimetre, or a screen's or printer's.
+_DEFAULT_DPI = (1, 2.54, 25.4, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 600, 1200)
 
 
 def recognises(start: bytes) -> bool:
@@ -154,7 +163,7 @@ def _parse_tiff(data: bytes) -> Header:
     dtype = np.dtype("u1") if main.dtype.kind == "b" else main.dtype.newbyteorder("=")
     lossless = all(stack.keyframe.compression in _LOSSLESS_TIFF for stack in stacks)
     header = _header(sizes, dtype, samples, load, "tiff")
-    return replace(header, grid=calibrated(header.grid, file), may_be_lossy=not lossless)
+    return replace(header, grid=_calibrated(header.grid, file), may_be_lossy=not lossless)
 
 
 def _is_reduced(page: Any, full: Any) -> bool:
@@ -184,3 +193,62 @@ def _check_pieces(series: Any, file_size: int) -> None:
         is_present = all(at and size and at + size <= file_size for at, size in pieces)
         if len(pieces) < math.prod(first.chunked) or not is_present:
             raise damaged("the picture is truncated or does not decode")
+
+
+def _calibrated(grid: Grid, file: TiffFile) -> Grid:
+    """`grid` with the file's spacing, if it states one along every axis that has more than one pixel."""
+    page = file.pages.first
+    steps_mm = _steps_from_ome(page.description) if page.is_ome else _steps_from_imagej(file) or _steps_from_tags(page)
+    if grid.shape[0] == 1 and grid.shape[2] > 1:  # an array of (rows, columns, 1)
+        steps_mm = [math.nan, *steps_mm[:2]]
+    is_stated = [1e-9 < step < 1e6 for step in steps_mm]
+    if not all(stated or size == 1 for stated, size in zip(is_stated, grid.shape, strict=True)):
+        return grid
+    x, y, z = np.where(is_stated, steps_mm, 1.0).tolist()
+    return replace(grid, spacing_mm=(x, y, z if grid.ndim == 3 else 1.0), is_calibrated=any(is_stated))
+
+
+def _length_mm(size: object, unit: object) -> float:
+    """NaN unless `size` is a number and `unit` a length."""
+    try:
+        return float(str(size)) * _UNITS_MM[str(unit).lower().removesuffix("s")]
+    except (KeyError, ValueError):
+        return math.nan
+
+
+def _pixel_sizes(page: TiffPage) -> list[float]:
+    """Along x and y, in the unit of the resolution."""
+    ratios = [page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution")]
+    return [length / pixels if pixels else math.nan for pixels, length in ratios]
+
+
+def _steps_from_ome(description: str) -> list[float]:
+    from xml.etree import ElementTree
+
+    pixels = ElementTree.fromstring(description).find(".//{*}Pixels")
+    facts = {} if pixels is None else pixels.attrib
+    return [_length_mm(facts.get(f"PhysicalSize{axis}"), facts.get(f"PhysicalSize{axis}Unit", "um")) for axis in "XYZ"]
+
+
+def _steps_from_imagej(file: TiffFile) -> list[float] | None:
+    """ImageJ leaves out a depth of 1. tifffile, unless told to write for ImageJ, keeps the same entries as JSON."""
+    page = file.pages.first
+    has_resolution = page.tags.valueof("ResolutionUnit") in _TAG_UNITS_MM
+    facts = file.imagej_metadata or (file.shaped_metadata[0] if file.shaped_metadata and has_resolution else {})
+    if "unit" not in facts:
+        return None
+    sizes = [*_pixel_sizes(page), facts.get("spacing", 1)]
+    units = [facts.get(name, facts["unit"]) for name in ("unit", "yunit", "zunit")]
+    steps_mm = list(map(_length_mm, sizes, units))
+    return None if facts["unit"] == "inch" and _is_default(*steps_mm[:2]) else steps_mm
+
+
+def _steps_from_tags(page: TiffPage) -> list[float]:
+    """They give no depth."""
+    unit_mm = _TAG_UNITS_MM.get(page.tags.valueof("ResolutionUnit"), math.nan)
+    x, y = (size * unit_mm for size in _pixel_sizes(page))
+    return [math.nan] * 3 if _is_default(x, y) else [x, y, math.nan]
+
+
+def _is_default(*steps_mm: float) -> bool:
+    return any(all(math.isclose(step * dpi, _INCH_MM, rel_tol=1e-3) for step in steps_mm) for dpi in _DEFAULT_DPI)

@@ -10,22 +10,28 @@ ship DIR WHAT PLATFORM INFO DEVICE   leave WHAT (all, features or settings) in D
 uploads PLATFORM                     list the files that the platform takes beside the image
 pack DIR PLATFORM NAME               write one of them to stdout
 size PLATFORM BYTES [CPU_BYTES]      say which of the platform's limits an archive of that size exceeds
-places, rehearse, judge              the three steps of --check; see rehearsal.py
+places PLATFORM                      for --check: list the folders that the platform mounts
+rehearse DIR WHAT PLATFORM           fill them with the challenge's own references, for the image to score
+judge DIR PLATFORM                   read what the image wrote
 """
 
 from __future__ import annotations
 
+import json
+import math
 import shutil
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from packaging.requirements import InvalidRequirement, Requirement
 
 from scanjudge.contract.offers import Preparing
-from scanjudge.core.errors import ChallengeError, ScanjudgeError
+from scanjudge.core.errors import ChallengeError, ScanjudgeError, count, excerpt
+from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import kind_name, task_folders
 from scanjudge.engine.registry import Registry
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
@@ -35,11 +41,10 @@ from scanjudge.io import lzw
 from scanjudge.io.atomic import write_text
 from scanjudge.io.folders import children
 from scanjudge.metrics import precompile
-from scanjudge.organiser import rehearsal
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.organiser.shipping import drop_superseded, leaderboard_rows, prune, read_tasks
-from scanjudge.platforms import get_platform
-from scanjudge.platforms.uploads import GIB
+from scanjudge.platforms import Platform, get_platform
+from scanjudge.platforms.base import GIB
 from scanjudge.results.folder import write_csv
 
 
@@ -100,8 +105,7 @@ def ship(root: Path, what: str, platform: str, info: Path, device: str = "cuda")
 def pack(root: Path, platform: str, name: str) -> None:
     """Changes `root`, so it is for a container that is thrown away."""
     drop_superseded(read_tasks(root))
-    (upload,) = (upload for upload in get_platform(platform).uploads if upload.name == name)
-    upload.write(root, sys.stdout.buffer)
+    get_platform(platform).uploads[name](root, sys.stdout.buffer)
 
 
 def check_size(platform: str, size_bytes: int, cpu_size_bytes: int | None = None) -> None:
@@ -119,17 +123,61 @@ def check_size(platform: str, size_bytes: int, cpu_size_bytes: int | None = None
         print(message)
 
 
+def places(host: Platform) -> list[Path]:
+    ground_truth = host.mounted_ground_truth(host.input)
+    return [host.input, host.output] if host.references else [host.input, host.output, ground_truth]
+
+
+def rehearse(root: Path, what: str, host: Platform) -> None:
+    """`what` is what the image keeps of the ground truth in `root`."""
+    tasks = read_tasks(root)
+    with TemporaryDirectory() as scratch:
+        for loaded in tasks:
+            # A lone task may be called ground-truth, and a submission's folder of that name is never read.
+            files = Path(scratch, "submission", loaded.id if len(tasks) > 1 else "")
+            write_perfect_submission(loaded, files)
+            if not any(files.iterdir()):
+                fault = f"task {loaded.id} has no references here to check it with"
+                raise ChallengeError(f"The image was built, but {fault}.")
+        host.deliver(Path(scratch, "submission"), [loaded.rules for loaded in tasks])
+    if what == "settings":
+        drop_superseded(tasks)
+        shutil.copytree(root, host.mounted_ground_truth(host.input), dirs_exist_ok=True)
+    host.output.chmod(host.output_mode)
+
+
+def judge(root: Path, host: Platform) -> str:
+    """Raises if a leaderboard column has no score. Otherwise says which keys fall short of their best value."""
+    written = json.loads((host.output / host.score_file).read_text())
+    scores = written["metrics"] if host.nested else written
+    best: dict[str, float | None] = {}
+    for loaded in read_tasks(root):
+        of_metric = {metric.name: metric.best for metric in loaded.task.metrics}
+        best |= {key.name: of_metric.get(key.metric) for key in loaded.keys}
+    if lacking := [name for name in best if name not in scores]:
+        raise ChallengeError(f"The image gave no score for the columns {excerpt(lacking)}.")
+    short = [
+        f"{name} is {scores[name]:g}, not {value:g}"
+        for name, value in best.items()
+        if value is not None and not math.isclose(scores[name], value, abs_tol=1e-3)
+    ]
+    verdict = f"The image works: it filled {count(len(best), 'column')} for {host.name}."
+    if short:
+        return f"{verdict} Make sure that the references should fall short of the best value: {excerpt(short)}."
+    return f"{verdict} The references got the best value of every key that has one."
+
+
 _STEPS: dict[str, Callable[..., None]] = {
     "compile": compile_kernels,
     "plan": lambda source, target: plan(Path(source), Path(target)),
     "stage": lambda source, target: stage(Path(source), Path(target)),
     "ship": lambda root, what, platform, info, device: ship(Path(root), what, platform, Path(info), device),
-    "uploads": lambda platform: print(*(upload.name for upload in get_platform(platform).uploads)),
+    "uploads": lambda platform: print(*get_platform(platform).uploads),
     "pack": lambda root, platform, name: pack(Path(root), platform, name),
     "size": lambda platform, *sizes: check_size(platform, *map(int, sizes)),
-    "places": lambda platform: print(*rehearsal.places(get_platform(platform))),
-    "rehearse": lambda root, what, platform: rehearsal.rehearse(Path(root), what, get_platform(platform)),
-    "judge": lambda root, platform: print(rehearsal.judge(Path(root), get_platform(platform))),
+    "places": lambda platform: print(*places(get_platform(platform))),
+    "rehearse": lambda root, what, platform: rehearse(Path(root), what, get_platform(platform)),
+    "judge": lambda root, platform: print(judge(Path(root), get_platform(platform))),
 }
 
 

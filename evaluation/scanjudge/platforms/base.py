@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import tarfile
+import zipfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from scanjudge.contract.rules import Rules
 from scanjudge.core.limits import Limits
-from scanjudge.io.folders import children
-from scanjudge.platforms.uploads import SizeLimit, Upload
+from scanjudge.io.folders import children, list_files
 from scanjudge.submission.discover import Submission, discover
 from scanjudge.submission.validation import wanted_by
 
 UPLOADED_GROUND_TRUTH = Path("/opt/ml/input/data/ground_truth")
 BAKED_GROUND_TRUTH = Path("/opt/app/ground-truth")
+GIB = 1 << 30
+WriteUpload = Callable[[Path, BinaryIO], None]  # from the ground-truth folder, to a stream that cannot seek
+
+
+@dataclass(frozen=True)
+class SizeLimit:
+    """A limit on the compressed image. One that is not `binding` holds for some organisers only."""
+
+    size_bytes: int
+    description: str
+    binding: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,7 @@ class Platform:
     key_path: str = "{}"  # how a leaderboard column names a key
     output_mode: int = 0o777  # of the output folder, which root owns
     public_image: bool = False  # anyone may read the image
-    uploads: tuple[Upload, ...] = ()  # the files that the organiser uploads beside the image
+    uploads: Mapping[str, WriteUpload] = field(default_factory=dict)  # the files that go beside the image, by name
     image_limits: tuple[SizeLimit, ...] = ()
 
     def locate(self, given_input: Path | None, given_ground_truth: Path | None) -> tuple[Path, Path, Path | None]:
@@ -78,3 +91,15 @@ def _has_content(folder: Path) -> bool:
         return False
     except OSError:
         return True  # an unreadable folder is not an empty one; reading it will say so
+
+
+def write_tar(folder: Path, stream: BinaryIO) -> None:
+    with tarfile.open(fileobj=stream, mode="w|gz") as archive:
+        for name in list_files(folder):
+            archive.add(folder / name, name)
+
+
+def write_zip(folder: Path, stream: BinaryIO) -> None:
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name in list_files(folder):
+            archive.write(folder / name, name)

@@ -10,8 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import BinaryIO
 
-from scanjudge.platforms.base import Platform
-from scanjudge.platforms.uploads import Upload, write_zip
+from scanjudge.platforms.base import Platform, write_zip
 
 _KEY_CHARACTERS = 36
 
@@ -36,5 +35,5 @@ CODABENCH = _Codabench(
     public_output=True,
     output_mode=0o755,
     public_image=True,
-    uploads=(Upload("reference-data.zip", write_zip), Upload("scoring-program.zip", _write_scoring_program)),
+    uploads={"reference-data.zip": write_zip, "scoring-program.zip": _write_scoring_program},
 )

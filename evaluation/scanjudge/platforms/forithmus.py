@@ -1,7 +1,6 @@
 """Forithmus, which hosts VLM3D. It mounts the predictions and the ground truth side by side, and runs as root."""
 
-from scanjudge.platforms.base import Platform
-from scanjudge.platforms.uploads import SizeLimit, Upload, write_zip
+from scanjudge.platforms.base import Platform, SizeLimit, write_zip
 
 FORITHMUS = Platform(
     "forithmus",
@@ -11,6 +10,6 @@ FORITHMUS = Platform(
     public_output=True,
     hidden_cases=True,
     key_path="$.metrics.{}",
-    uploads=(Upload("ground-truth.zip", write_zip),),
+    uploads={"ground-truth.zip": write_zip},
     image_limits=(SizeLimit(15 * 10**9, "the 15 GB that Forithmus states for participants' images"),),
 )

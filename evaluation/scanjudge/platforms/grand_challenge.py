@@ -24,8 +24,7 @@ from scanjudge.io.ids import case_id
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.io.text import parse_json
-from scanjudge.platforms.base import Platform
-from scanjudge.platforms.uploads import GIB, SizeLimit, Upload, write_tar
+from scanjudge.platforms.base import GIB, Platform, SizeLimit, write_tar
 from scanjudge.submission.discover import Submission, discover, file_fault, unreadable_folder
 from scanjudge.submission.validation import wanted_by
 
@@ -186,7 +185,7 @@ class _AlgorithmPhase(Platform):
         write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs}])
 
 
-_UPLOADS = (Upload("ground-truth.tar.gz", write_tar),)
+_UPLOADS = {"ground-truth.tar.gz": write_tar}
 _IMAGE_LIMITS = (
     SizeLimit(2 * GIB, "the 2 GiB that Grand Challenge takes from an unverified account"),
     SizeLimit(10 * GIB, "Grand Challenge's 10 GiB", binding=True),
