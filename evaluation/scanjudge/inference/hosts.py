@@ -135,9 +135,8 @@ class InChild:
             return self._child.call(call, timeout_s=timeout_s)
         except TimeoutError:
             self.close()
-            raise BadFileError(
-                "the predictor ran past its time limit", f"{timeout_s:g} s", "Speed it up, or raise the timeout."
-            ) from None
+            fix = "Speed it up, or raise the timeout."
+            raise BadFileError("the predictor ran past its time limit", f"{timeout_s:g} s", fix) from None
         except ChildDiedError as died:
             self.close()
             if died.status in _KILLED_FOR_MEMORY:

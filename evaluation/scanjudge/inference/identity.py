@@ -42,7 +42,7 @@ class ModelFiles:
     def __init__(self, folder: Path, excluded: Iterable[Path]) -> None:
         self._folder = folder.resolve()
         self._excluded = {path.resolve() for path in excluded}
-        self._sha256 = cache(lambda path, *version: Source.of(path).sha256())
+        self._sha256 = cache(lambda path, *version: Source.of(path).sha256())  # once for each version
         self._at_start, self._sizes_at_start = self._digests_and_sizes()
 
     def recognises(self, earlier: Identity) -> bool:

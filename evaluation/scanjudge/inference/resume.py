@@ -35,10 +35,6 @@ class _State(Identity):
         except (OSError, ValueError):
             return cls()
 
-    def has_written(self, folder: Path, name: str) -> bool:
-        path = folder / name
-        return name in self.files and path.is_file() and Source.of(path).sha256() == self.files[name]
-
 
 class Ledger:
     """The predictions in `folder`. Another model's move to `previous`.
@@ -75,7 +71,7 @@ class Ledger:
             self._state.files[case.file_name] = sha256
             return True
         with writing_to(self.folder):
-            if self._state.has_written(self.folder, case.file_name):
+            if self._state.files.get(case.file_name) == sha256:
                 path.unlink()
             else:
                 self._set_aside([case.file_name])
@@ -103,10 +99,10 @@ class Ledger:
         if names:
             log.warning("The saved predictions may be another model's; they move to %s", self._previous)
             with writing_to(self._previous):
-                earlier = _State.of(self._previous)
-                for name in earlier.files:
-                    if earlier.has_written(self._previous, name):
-                        (self._previous / name).unlink()
+                for name, sha256 in _State.of(self._previous).files.items():
+                    path = self._previous / name
+                    if path.is_file() and Source.of(path).sha256() == sha256:
+                        path.unlink()
                 self._set_aside(sorted(names))
                 write_json(self._previous / _STATE, _State(files=self._state.files).model_dump())
         self._state = _State(written_by_model=self._state.written_by_model)
