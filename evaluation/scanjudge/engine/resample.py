@@ -174,8 +174,9 @@ class Resampling:
         return self._counts[shape]
 
     def _by_case(self, key: Key, entries: Sequence[int]) -> ByCase | None:
-        first, *others = evidences = [self.reducers[entry].evidence for entry in entries]
-        if first.strata is not None or any(evidence.cases != first.cases for evidence in others):
+        evidences = [self.reducers[entry].evidence for entry in entries]
+        first = evidences[0]
+        if first.strata is not None:
             return None
         absent = np.full(len(first.cases), np.nan)
         values = [evidence.measurements(key.metric).values.get(key.part, absent) for evidence in evidences]

@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
+from scanjudge.engine.resample import Resampling
 from scanjudge.ground_truth.bundles import is_shipped
 from scanjudge.ranking.rules import differing_settings
 from scanjudge.results.entries import Entry
@@ -31,7 +32,9 @@ def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
 def require_comparable(entries: Sequence[Entry], task: str) -> list[str]:
     """Returns notices on what could not be checked."""
     # Every pair counts: two results may each agree with a third that says less.
-    distinct = {_scored_under(entry.tasks[task]): entry for entry in entries}
+    distinct: dict[str, Entry] = {}
+    for entry in entries:
+        distinct.setdefault(_scored_under(entry.tasks[task]), entry)
     for first, second in combinations(distinct.values(), 2):
         if fault := _difference(first.tasks[task], second.tasks[task]):
             raise ChallengeError(
@@ -43,6 +46,18 @@ def require_comparable(entries: Sequence[Entry], task: str) -> list[str]:
         for caveat in entry.tasks[task].caveats:
             named.setdefault(caveat, []).append(entry.name)
     return [f"{excerpt(names)}: {caveat}" for caveat, names in named.items()]
+
+
+def require_same_cases(resampling: Resampling) -> None:
+    """Joint draws need the same cases in every entry. Only a stratum may be one entry's alone."""
+    first, *others = (reducer.evidence for reducer in resampling.reducers)
+    for entry, evidence in zip(resampling.entries[1:], others, strict=True):
+        if first.strata is None and evidence.cases != first.cases:
+            differing = excerpt(sorted(set(first.cases) ^ set(evidence.cases)))
+            raise ChallengeError(
+                f"Entries {resampling.entries[0].name} and {entry.name} cannot be compared on task {resampling.task}: "
+                f"their case lists differ ({differing})."
+            )
 
 
 def _scored_under(task: ScoredTask) -> str:

@@ -14,7 +14,7 @@ from scanjudge.engine.reduce import Reducer
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.engine.resample import STORED_SEED, Resampling
 from scanjudge.ranking.choice import Choice, Metrics, choose
-from scanjudge.ranking.comparable import read_entries, require_comparable
+from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
 from scanjudge.ranking.methods import Judge, Standing
 from scanjudge.ranking.model import Agreement, Ranking, Significance
 from scanjudge.ranking.standings import Standings, best_first, observed_and_drawn
@@ -65,6 +65,8 @@ def rank(
         task: Resampling(entries, task, [Reducer.restored(entry, task) for entry in entries], resamples, seed)
         for task in choice.tasks
     }
+    for resampling in resamplings.values():
+        require_same_cases(resampling)
     _check_exclusions(resamplings.values(), excluded)
     judge = Judge(choice.method, alpha, holm)
     standings = Standings(entries, resamplings, choice, judge, names.index(baseline) if baseline else None, excluded)
