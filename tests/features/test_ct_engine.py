@@ -18,7 +18,7 @@ import scanjudge
 from scanjudge import ChallengeError, example
 from scanjudge.core.errors import BadFileError
 from scanjudge.execution.runner import open_runner
-from scanjudge.features import engines, exports, timing
+from scanjudge.features import engines, exports, measure
 from scanjudge.features.batches import Step
 from scanjudge.features.borders import BorderSkipper, Reach
 from scanjudge.features.networks import squeezenet1_1
@@ -260,10 +260,10 @@ def test_the_estimate(image_s, words, monkeypatch):
         clock[0] += image_s * len(batch)
         return np.ones((len(batch), 2), np.float32)
 
-    monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(timing.measure, "open_network", lambda *_: {"images": Step(network)})
+    monkeypatch.setattr(measure, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(measure, "open_network", lambda *_: {"images": Step(network)})
     monkeypatch.setattr("scanjudge.kinds.ct_generation.extraction.usable_cpus", lambda: 1)
-    timing.measure.release()
+    measure.release()
     extraction = extraction_for(CtSpec(metrics=["fvd"], fvd={"shape": [24, 32, 32]}), SUBMISSION)
     with open_runner(1, "cpu", 1, None, None) as runner:
         (finding,) = extraction.estimate(runner, {path.stem: Source.of(path) for path in SUBMISSION.glob("*.mha")})

@@ -48,7 +48,8 @@ def trial(spec, rng):
     texts = dict(zip(CASES, 1 + real + wording, strict=True)) if spec.paired else {}
     gathered = Gathered(CaseTable(), {}, {}, [])
     sides = summary("real", real, rng, spec.paired), summary("generated", generated, rng, spec.paired)
-    Sides(spec, *sides, texts=texts).fill(gathered)
+    sides[0].texts.update(texts)
+    Sides(spec, *sides).fill(gathered)
     in_use = {metric.name: metric for metric in metrics.in_use(spec, has_prompts=True)}
     reducer = Reducer(gathered.evidence, in_use, dict.fromkeys(in_use))
     keys = metrics.keys_of(in_use.values())

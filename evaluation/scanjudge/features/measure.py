@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import socket
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from threading import Lock
+from time import perf_counter
 
 import numpy as np
 
@@ -37,6 +40,7 @@ class VolumePlan:
     fid: FidSpec
     networks: Mapping[str, Network]  # by metric; only those that this volume needs
     is_reference: bool
+    with_miniature: bool
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,6 @@ def _load(networks: Mapping[str, Network], device: str, loaded: Loaded) -> dict[
         return {metric: loaded[key] for metric, key in keys.items()}
 
 
-def loaded_steps(plan: VolumePlan, runtime: Runtime, loaded: Loaded | None = None) -> dict[str, Steps]:
-    """By metric."""
-    return _load(plan.networks, runtime.device, _networks if loaded is None else loaded)
-
-
 def release() -> None:
     """Free what this process kept for further jobs."""
     _networks.clear()
@@ -75,15 +74,23 @@ def volume_features(
 
     Networks are kept in `loaded` for the next call. Without it they are kept in this process, until `release`.
     """
-    steps = loaded_steps(plan, runtime, loaded)
+    steps = _load(plan.networks, runtime.device, _networks if loaded is None else loaded)
     try:
-        features = _finite(_embedded(volume, plan, steps, runtime.batch_size))
+        return _finite(_embedded(volume, plan, steps, runtime.batch_size))
     except PluginError as error:
         raise PluginError(replace(error.finding, subject=case)) from None
+
+
+def voxel_record(volume: Volume, plan: VolumePlan) -> Record:
+    """What is kept of a volume beside its features."""
     upright = volume.oriented(LPS)
-    extent_mm = (upright.spacing_mm * upright.grid.shape).tolist()
-    notices = [[notice.cause, notice.detail, notice.fix] for notice in volume.notices]
-    return features | {"extent_mm": extent_mm, "histogram": upright.histogram(), "notices": notices}
+    return {
+        "extent_mm": (upright.spacing_mm * upright.grid.shape).tolist(),
+        "histogram": upright.histogram(),
+        "notices": [[notice.cause, notice.detail, notice.fix] for notice in volume.notices],
+        "digest": volume.digest(),
+        "miniature": volume.miniature().voxels if plan.with_miniature else None,
+    }
 
 
 def _embedded(volume: Volume, plan: VolumePlan, steps: Mapping[str, Steps], batch_size: int | None) -> dict[str, Array]:
@@ -119,10 +126,11 @@ def read_ahead(job: Job[VolumePlan]) -> None:
     pool.shutdown(wait=False)
 
 
-def take_volume(job: Job[VolumePlan]) -> tuple[Volume, str]:
-    """The job's volume, read ahead or now, and its file's SHA-256."""
+def measure_file(job: Job[VolumePlan], runtime: Runtime, loaded: Loaded | None = None) -> Record:
     started = _reading.pop(job.files[0], None)
-    return started.result() if started else _read(job)
+    volume, sha256 = started.result() if started else _read(job)
+    features = volume_features(volume, job.plan, runtime, loaded, case=job.case)
+    return features | voxel_record(volume, job.plan) | {"sha256": sha256}
 
 
 def measure_texts(job: Job[TextPlan], runtime: Runtime) -> Record:
@@ -138,3 +146,39 @@ def _finite(features: Record) -> Record:
         if not np.isfinite(values).all() or (name in ("clip", "text") and not values.any(axis=-1).all()):
             raise ScanjudgeError(f"A network gave unusable {name} features, so nothing was scored. Check its weights.")
     return features
+
+
+class _Sampler:
+    """Runs the 1st, 2nd, 4th, 8th... batch. Each other one gets the last output, and is charged the last time."""
+
+    def __init__(self, run: Callable[[Array], Array]) -> None:
+        self._run, self._calls = run, 0
+        self._last: tuple[Array, float] | None = None  # one row, and the seconds for each item
+        self.skipped_s = 0.0
+
+    def __call__(self, batch: Array) -> Array:
+        self._calls += 1
+        if self._last is None or self._calls.bit_count() == 1:
+            start = perf_counter()
+            output = self._run(batch)
+            self._last = output[:1], (perf_counter() - start) / len(batch)
+            return output
+        row, item_s = self._last
+        self.skipped_s += item_s * len(batch)
+        return row.repeat(len(batch), axis=0)
+
+
+def time_volume(job: Job[VolumePlan], runtime: Runtime) -> Record:
+    """The seconds that the volume would take once its networks are loaded, found in a fraction of that time."""
+    samplers: list[_Sampler] = []
+    sampled: Loaded = {}
+    for metric, steps in _load(job.plan.networks, runtime.device, _networks).items():
+        by_part = {name: _Sampler(step.run) for name, step in steps.items()}
+        sampled[job.plan.networks[metric], runtime.device] = {
+            name: replace(step, run=by_part[name]) for name, step in steps.items()
+        }
+        samplers += by_part.values()
+    start = perf_counter()
+    measure_file(job, runtime, sampled)
+    seconds = perf_counter() - start + sum(sampler.skipped_s for sampler in samplers)
+    return {"seconds": seconds, "worker": f"{socket.gethostname()} {os.getpid()}", "device": runtime.device}

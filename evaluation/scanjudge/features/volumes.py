@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,7 +13,9 @@ from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid, size_text
 from scanjudge.io.images import Image, open_image
+from scanjudge.io.planes import LPS
 from scanjudge.io.source import Source
+from scanjudge.metrics.resize import Miniature
 
 EXTENT_MM = (10.0, 2500.0)  # from a small specimen to a tall body
 FULL_HU = (-1000.0, 1000.0)  # what the networks can tell apart; any other `intensity` is mapped onto it
@@ -53,6 +56,18 @@ class Volume:
         sample = np.clip(self.hu_ijk[::2, ::2, ::2], *_HISTOGRAM_HU)
         shares: Array = np.histogram(sample, len(HISTOGRAM_EDGES_HU) - 1, _HISTOGRAM_HU)[0] / sample.size
         return shares
+
+    def digest(self) -> str:
+        """The same for equal voxels, whatever their file format, number type, axis order or spacing."""
+        hu_zyx = self.oriented(LPS).hu_ijk.T
+        digest = hashlib.sha256(repr(hu_zyx.shape).encode())
+        for axial in hu_zyx:
+            digest.update((np.ascontiguousarray(axial, np.float32) + 0.0).data)  # adding 0.0 turns -0.0 into 0.0
+        return digest.hexdigest()
+
+    def miniature(self) -> Miniature:
+        upright = self.oriented(LPS)
+        return Miniature.of(upright.hu_ijk, upright.spacing_mm.tolist())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 from .copies import find_copies as find_copies
 from .diversity import ms_ssim as ms_ssim
 from .diversity import ms_ssim_diversity as ms_ssim_diversity
+from .feature_sets import clip_score as clip_score
 from .feature_sets import kid as kid
 from .feature_sets import prdc as prdc
 from .frechet import frechet_distance as frechet_distance
@@ -34,4 +35,3 @@ from .segmentation import surface_distances as surface_distances
 from .segmentation import volume_difference_ml as volume_difference_ml
 from .segmentation import volume_ml as volume_ml
 from .segmentation import volume_rmse_ml as volume_rmse_ml
-from .similarity import clip_score as clip_score

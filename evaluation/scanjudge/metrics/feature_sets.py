@@ -1,6 +1,6 @@
-"""KID, and precision, recall, density and coverage, between two sets of feature rows.
+"""KID, and precision, recall, density and coverage, between two sets of feature rows; the CLIP score between two rows.
 
-Each is one costly pass over all pairs of rows, and then a cheap reduction that a resample can repeat.
+A score of sets is one costly pass over all pairs of rows, and then a cheap reduction that a resample can repeat.
 """
 
 from __future__ import annotations
@@ -135,3 +135,14 @@ def prdc(reference: ArrayLike, prediction: ArrayLike, *, neighbours: int = 5) ->
     if not 0 < neighbours < min(n, m):
         raise ValueError(f"neighbours must be at least 1 and fewer than {n} and {m} samples, got {neighbours}")
     return distances.scores(neighbours, np.ones(n), np.ones(m))
+
+
+def clip_score(reference: ArrayLike, prediction: ArrayLike) -> float:
+    """max(0, 100 cos) between two vectors, from 0 to 100; higher is better. A zero vector raises."""
+    a, b = np.asarray(reference, np.float64), np.asarray(prediction, np.float64)
+    if a.ndim != 1 or a.shape != b.shape:
+        raise ValueError(f"expected two vectors of one length, got shapes {a.shape} and {b.shape}")
+    norms = float(np.linalg.norm(a) * np.linalg.norm(b))
+    if not 0 < norms < np.inf:
+        raise ValueError("an embedding is zero or not finite")
+    return min(100.0, max(0.0, 100 * float(a @ b) / norms))

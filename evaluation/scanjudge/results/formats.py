@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import math
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from scanjudge.core.errors import BadFileError, excerpt
-from scanjudge.core.types import Record
+from scanjudge.core.types import Array, Record
+from scanjudge.io import records
 from scanjudge.io.records import fingerprint
 from scanjudge.results.cases import mean
 from scanjudge.results.keys import MetricFacts
@@ -208,3 +210,35 @@ def manifest_entry(stored: Record) -> Record:
     elif unpaired := entry.pop("unpaired", None):
         place = {"type": "Unpaired", **unpaired}
     return entry | {"reader": reader, "place": place}
+
+
+def prepared_keys(
+    version: int, blocks: Record, usual: Record, idle: set[str], cases: Sequence[str], prompts: object
+) -> set[str]:
+    """Those of prepared features held every setting. The `idle` ones are tried as they are now, and as `usual`.
+
+    `blocks` and `usual` have the settings and the weights of each network.
+    """
+    unchanged = {}
+    for metric, (settings, weights) in blocks.items():
+        kept = {name: value for name, value in settings.items() if name not in idle}
+        restored = {name: value for name, value in usual[metric][0].items() if name in idle}
+        unchanged[metric] = kept | restored, weights
+    keys = [fingerprint(version, tried, checked) for tried in (blocks, unchanged) for checked in (True, False)]
+    return {fingerprint(key, list(cases), prompts) for key in keys}
+
+
+def prepared_features(path: Path, keys: set[str], extents_mm: Iterable[tuple[str, Array]]) -> Record | None:
+    """If they have one of `keys`. They could come from blank references, or from a header's placeholder spacing."""
+    for key in keys:
+        try:
+            record = records.read_record(path, key)
+        except BadFileError:
+            continue
+        if record["histogram"].max() > 0.999:
+            raise BadFileError("stored from references that fill only a sliver of the window; set `intensity`")
+        for case, extent_mm in extents_mm:
+            if not np.allclose(sorted(extent_mm), sorted(record["extent_mm"][case]), rtol=1e-3):
+                raise BadFileError("stored under another reading of a reference's header")
+        return record
+    return None

@@ -9,8 +9,8 @@ import scanjudge
 from generator_fixtures import notices_with, phantoms, write_set, write_unpaired_task
 from scanjudge import ChallengeError
 from scanjudge.engine.load import load_tasks, task_folders
-from scanjudge.kinds.ct_generation import training_folder
-from scanjudge.kinds.ct_generation.training_folder import PREPARED_TRAINING
+from scanjudge.kinds.ct_generation import training
+from scanjudge.kinds.ct_generation.training import PREPARED_TRAINING
 from scripts.phantoms import DISGUISES
 from support import CHEST_AFFINE, reorder, save, write_task
 
@@ -78,7 +78,7 @@ def test_a_stale_store_is_not_used_and_rank_refuses_another_training_set(task, t
         scanjudge.rank([tmp_path / "before", tmp_path / "after"], metrics=["Copies"])
 
     shutil.rmtree(truth / "training")
-    monkeypatch.setattr(training_folder, "IMPRINT_VERSION", 2)
+    monkeypatch.setattr(training, "IMPRINT_VERSION", 2)
     with pytest.raises(ChallengeError, match="its prepared training scans cannot be used"):
         scanjudge.evaluate(folder, truth, workers=1)
 

@@ -15,7 +15,7 @@ from scanjudge.features.preprocess import fvd_images
 from scanjudge.features.settings import FvdSpec
 from scanjudge.features.volumes import read_volume
 from scanjudge.io.source import Source
-from scanjudge.kinds.ct_generation.references import PREPARED
+from scanjudge.kinds.ct_generation.stores import PREPARED
 from support import CHEST_AFFINE, SMALL_CT, chests, read_json, reorder, run, save, write_ct_task, write_task
 
 RNG = np.random.default_rng(0)

@@ -15,7 +15,7 @@ from scanjudge import ChallengeError, SubmissionError
 from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.io.records import read_record, write_record
-from scanjudge.kinds.ct_generation.references import PREPARED
+from scanjudge.kinds.ct_generation.stores import PREPARED
 from scanjudge.metrics import frechet_distance, kid, prdc
 from support import CHEST_AFFINE, SMALL_CT, reorder, save, write_task
 

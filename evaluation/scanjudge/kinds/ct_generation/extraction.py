@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -12,23 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, count
+from scanjudge.core.errors import ChallengeError, Finding, count
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.pip_extras import MissingExtraError
-from scanjudge.core.types import Record
-from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.core.types import Array, Record
+from scanjudge.execution.jobs import Job
 from scanjudge.execution.plugin_code import Plugin, installed_plugins
 from scanjudge.execution.resources import usable_cpus
-from scanjudge.execution.runner import Runner
+from scanjudge.execution.runner import Runner, accepted_records
 from scanjudge.features import exports, measure
 from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP, Network
-from scanjudge.features.open_clip_files import built_in_name, hub_repository
-from scanjudge.features.resolve import resolve_networks, unresolved
-from scanjudge.features.timing import time_volume
+from scanjudge.features.resolve import built_in_name, hub_repository, resolve_networks, unresolved
 from scanjudge.io.images import open_image
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.spec import CtSpec
+from scanjudge.results import formats
 
 _DEFAULT_LIMIT_S = 3600
 FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made before are then stale
@@ -36,7 +36,7 @@ FEATURES_VERSION = 1  # raise it when a change moves any feature: stores made be
 _AFTER_EXTRACTION = {"chunk_size", "ridge", "prompts", "missing_prompt", "repeated_prompt"}
 
 Prompts = Mapping[str, str] | None
-VolumeJob = Job[measure.VolumePlan]
+Records = Iterator[tuple[Job[Any], Record]]
 
 
 @dataclass(frozen=True)
@@ -48,26 +48,20 @@ class Extraction:
     notices: tuple[Finding, ...]  # about the weights
     limits: Limits
 
-    def plan(self, *, is_reference: bool) -> measure.VolumePlan:
-        """For `measure.volume_features`, on a volume that is already in memory."""
-        spec = self.spec
-        return measure.VolumePlan(spec.reading(), spec.fvd, spec.clip, spec.fid, self.networks, is_reference)
+    def plan(self, *, is_reference: bool, position: int = 0) -> measure.VolumePlan:
+        """For the volume at this `position` of its side. Only the first `fid.max_cases` run FID's network."""
+        spec, networks = self.spec, dict(self.networks)
+        if spec.fid.max_cases and position >= spec.fid.max_cases:
+            networks.pop("fid", None)
+        with_miniature = "ms_ssim" in spec.metrics or ("copies" in spec.metrics and not is_reference)
+        return measure.VolumePlan(spec.reading(), spec.fvd, spec.clip, spec.fid, networks, is_reference, with_miniature)
 
-    def volume_jobs(
-        self, function: Callable[[VolumeJob, Runtime], Record], files: Mapping[str, Source], *, is_reference: bool
-    ) -> list[VolumeJob]:
-        """A job for each case, in the given order. Only the first `fid.max_cases` run FID's network.
-
-        `function` gets its volume from `measure.take_volume`, which may have read it ahead.
-        """
-        whole = self.plan(is_reference=is_reference)
-        without_fid = replace(whole, networks={m: network for m, network in self.networks.items() if m != "fid"})
-        fid_cases = self.spec.fid.max_cases or len(files)
+    def volume_jobs(self, files: Mapping[str, Source], *, is_reference: bool) -> list[Job[Any]]:
         jobs = []
-        for n, (case, file) in enumerate(files.items()):
-            plan = whole if n < fid_cases else without_fid
-            key = fingerprint(self._key(plan.networks), self.spec.check_hounsfield)
-            job = Job(function, case, (file,), plan, key, limits=self.limits, read_ahead=measure.read_ahead)
+        for position, (case, file) in enumerate(files.items()):
+            plan = self.plan(is_reference=is_reference, position=position)
+            key = fingerprint(self._key(plan.networks), self.spec.check_hounsfield, plan.with_miniature)
+            job = Job(measure.measure_file, case, (file,), plan, key, read_ahead=measure.read_ahead)
             jobs.append(self._with_networks(job))
         return jobs
 
@@ -81,7 +75,7 @@ class Extraction:
             )
         plan = measure.TextPlan(self.networks["clip"], list(texts))
         key = fingerprint(FEATURES_VERSION, plan.network.hashes, plan.texts)
-        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key, limits=self.limits))
+        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key))
 
     def weight_hashes(self) -> dict[str, str]:
         """For the provenance."""
@@ -107,14 +101,11 @@ class Extraction:
         """How long a submission like the references takes here, with prepared features. Each worker times a volume."""
         if not references or not self.networks:
             return []
-        jobs = self.volume_jobs(time_volume, references, is_reference=True)
+        jobs = self.volume_jobs(references, is_reference=True)
         fresh = secrets.token_hex()  # a cached time would be another run's
-        trials = [replace(job, key=fresh, read_ahead=None) for job in jobs[: usable_cpus()]]
-        try:
-            with runner.run(trials, "Timing the networks") as outcomes:
-                times = [outcome.record for _, outcome in outcomes]
-        finally:
-            measure.release()
+        trials = [replace(job, function=measure.time_volume, key=fresh, read_ahead=None) for job in jobs]
+        with running_networks(trials[: usable_cpus()], "Timing the networks", runner) as records:
+            times = [record for _, record in records]
         workers = len({time["worker"] for time in times})
         volume_s = fmean(time["seconds"] for time in times)
         total_s = math.ceil(len(jobs) / workers) * volume_s
@@ -133,64 +124,48 @@ class Extraction:
         self, path: Path, cases: Sequence[str], prompts: Prompts, scans: Mapping[str, Source] | None = None
     ) -> Record:
         """Prepared features. Raises `BadFileError` if they are absent, damaged or stale."""
-        for key in self._format_1_keys(cases, prompts):
-            try:
-                record = read_record(path, key)
-            except BadFileError:
-                continue
-            self._check_format_1(record, scans or {})
-            return record
+        if self.spec.intensity == "hu":
+            blocks = self._blocks(self.networks, set())
+            usual = replace(self, spec=CtSpec(protocol=self.spec.protocol))._blocks(self.networks, set())
+            keys = formats.prepared_keys(FEATURES_VERSION, blocks, usual, _AFTER_EXTRACTION, cases, prompts)
+            if record := formats.prepared_features(path, keys, self._extents_mm(scans or {})):
+                return record
         return read_record(path, self.store_key(cases, prompts))
 
-    def _check_format_1(self, record: Record, scans: Mapping[str, Source]) -> None:
-        """Those stores could come from references that look blank, or from a header's placeholder spacing."""
-        if record["histogram"].max() > 0.999:
-            raise BadFileError("stored from references that fill only a sliver of the window; set `intensity`")
+    def _extents_mm(self, scans: Mapping[str, Source]) -> Iterator[tuple[str, Array]]:
         for case, scan in scans.items():
             with open_image(scan, self.limits) as image:
                 grid = self.spec.reading().grid(image)
-            extent_mm = np.multiply(grid.shape, grid.spacing_mm)
-            if not np.allclose(sorted(extent_mm), sorted(record["extent_mm"][case]), rtol=1e-3):
-                raise BadFileError("stored under another reading of a reference's header")
+            yield case, np.multiply(grid.shape, grid.spacing_mm)
 
     def _with_networks(self, job: Job[Any]) -> Job[Any]:
         weights = tuple(file for network in self.networks.values() for file in _files_on_workers(network))
         has_ct_clip = any(network.name == CT_CLIP for network in self.networks.values())
-        return replace(job, memory_bytes=(6 if has_ct_clip else 5) << 29, weights=weights)
+        return replace(job, limits=self.limits, memory_bytes=(6 if has_ct_clip else 5) << 29, weights=weights)
 
     def _key(self, metrics: Iterable[str]) -> str:
         reading = asdict(self.spec.reading())
         del reading["check_hounsfield"]  # it refuses volumes, and moves no feature
-        return fingerprint(FEATURES_VERSION, self._blocks(self.spec, metrics, _AFTER_EXTRACTION), reading)
+        return fingerprint(FEATURES_VERSION, self._blocks(metrics, _AFTER_EXTRACTION), reading)
 
-    def _blocks(self, spec: CtSpec, metrics: Iterable[str], left_out: set[str]) -> Record:
+    def _blocks(self, metrics: Iterable[str], left_out: set[str]) -> Record:
         """These metrics' settings and weights. Without defaults, they stay the same as settings are added."""
         return {
             metric: (
-                getattr(spec, metric).model_dump(mode="json", exclude_defaults=True, exclude=left_out),
+                getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True, exclude=left_out),
                 self.networks[metric].hashes,
             )
             for metric in metrics
         }
 
-    def _format_1_keys(self, cases: Sequence[str], prompts: Prompts) -> set[str]:
-        """Those keys held every setting. The ones that move no feature are tried as they are now, and unchanged."""
-        if self.spec.intensity != "hu":
-            return set()
-        usual = CtSpec(protocol=self.spec.protocol)
-        unchanged = {
-            metric: getattr(self.spec, metric).model_copy(
-                update=getattr(usual, metric).model_dump(include=_AFTER_EXTRACTION)
-            )
-            for metric in self.networks
-        }
-        return {
-            fingerprint(
-                fingerprint(FEATURES_VERSION, self._blocks(spec, self.networks, set()), checked), list(cases), prompts
-            )
-            for spec in (self.spec, self.spec.model_copy(update=unchanged))
-            for checked in (True, False)
-        }
+
+@contextmanager
+def running_networks(jobs: Sequence[Job[Any]], title: str, runner: Runner) -> Iterator[Records]:
+    try:
+        with runner.run(jobs, title) as outcomes:
+            yield accepted_records(outcomes)
+    finally:
+        measure.release()
 
 
 def _duration(seconds: float) -> str:

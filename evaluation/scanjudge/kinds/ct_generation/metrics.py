@@ -1,17 +1,26 @@
-"""A record for each score of a generator, and which of them each name under `metrics` asks for."""
+"""Each score of a generator: its reduction under weights, its record, and the name under `metrics` that asks for it.
+
+A draw with too few volumes for a score is NaN.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
+import numpy as np
+
+from scanjudge.contract.evidence import OVERALL, Reduction, Score, Scores
 from scanjudge.contract.metric import Metric
+from scanjudge.contract.reductions import with_overall
+from scanjudge.core.types import Array
 from scanjudge.features.settings import PLANES
-from scanjudge.kinds.ct_generation import reductions
+from scanjudge.kinds.ct_generation.evidence import Sets, Side
 from scanjudge.kinds.ct_generation.spec import CtSpec
+from scanjudge.metrics.feature_sets import Distances, Kernels, Prdc, mean_over_pairs
+from scanjudge.metrics.frechet import Gaussian, chunked_distance, gaussian_distance
 from scanjudge.results.keys import Key
 
-_FRECHET_RESAMPLES = 100
 _CENTRED = (
     "Fréchet distances are recomputed on resamples of volumes and centred on the observed score, because "
     "resampling biases them upward. Their intervals hold at this sample size only."
@@ -21,17 +30,111 @@ _NEIGHBOURS = (
     "has fewer distinct neighbours. Their intervals hold at this sample size only."
 )
 
-FVD = Metric(
-    name="fvd",
-    key="FVD_CTNet",
-    higher_is_better=False,
-    best=0.0,
-    reduce=reductions.fvd,
-    centred=True,
-    resamples=_FRECHET_RESAMPLES,
-    caveat=_CENTRED,
-    description="The Fréchet distance between the two sets of volumes.",
-)
+
+def _has_pairs(*times: Array) -> bool:
+    return all(np.count_nonzero(of_side) > 1 for of_side in times)
+
+
+def _fvd(sets: Sets, weights: Array, settings: object) -> Scores:
+    real, real_weights = sets.reference.weighed_rows(weights)
+    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    spec = sets.spec.fvd
+
+    def distance(real_times: Array, generated_times: Array) -> float:
+        if not _has_pairs(real_times, generated_times):
+            return np.nan
+        if spec.chunk_size and sets.chunk_order:
+            picks = _in_rounds(np.argsort(sets.prediction.positions(sets.chunk_order)), generated_times)
+            return chunked_distance(real[picks], generated[picks], spec.chunk_size, spec.ridge)
+        return gaussian_distance(Gaussian.fit(real, real_times), Gaussian.fit(generated, generated_times), spec.ridge)
+
+    return {OVERALL: Score(np.array(list(map(distance, real_weights, generated_weights))))}
+
+
+def _in_rounds(order: Array, times: Array) -> Array:
+    """Each drawn case in its order, then those drawn twice, and so on. A chunk then seldom holds one case twice."""
+    return np.concatenate([order[times[order] > done] for done in range(int(times.max()))])
+
+
+def _fid(sets: Sets, weights: Array, settings: object) -> Scores:
+    sides = sets.reference, sets.prediction
+    max_cases = sets.spec.fid.max_cases
+    masks = [side.mask(side.measured[:max_cases]) for side in sides]
+
+    def of_plane(plane: str) -> Score:
+        real, generated = (_slice_sets(side, plane, weights, max_cases) for side in sides)
+        draws = [gaussian_distance(a, b) if a and b else np.nan for a, b in zip(real, generated, strict=True)]
+        return Score(np.array(draws), masks[:1] if sets.spec.paired else masks)
+
+    # The planes rest on the same volumes, so their mean rests on no more than each does.
+    scores = with_overall({plane: of_plane(plane) for plane in PLANES})
+    return {**scores, OVERALL: scores[OVERALL]._replace(rests_on=scores[PLANES[0]].rests_on)}
+
+
+def _slice_sets(side: Side, plane: str, weights: Array, max_cases: int | None) -> Iterator[Gaussian | None]:
+    """One for each draw. The whole side has the moments that were summed as its volumes passed."""
+    if side.summary and len(weights) == 1 and (weights == 1).all():
+        yield side.summary.plane(plane)
+        return
+    included = side.measured[:max_cases]
+    volumes = [side.slices(position)[plane] for position in side.positions(included)]
+    for times in weights[:, side.mask(included)]:
+        drawn = [volumes[n] for n in np.flatnonzero(times)]
+        slice_times = np.repeat(times[times > 0], list(map(len, drawn)))
+        yield Gaussian.fit(np.concatenate(drawn), slice_times) if len(drawn) > 1 else None
+
+
+def _kid(sets: Sets, weights: Array, settings: object) -> Scores:
+    real, real_weights = sets.reference.weighed_rows(weights)
+    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    if min(len(real), len(generated)) < 2:
+        return {}
+    kernels = Kernels.of(real, generated)
+    draws = [
+        kernels.distance(*times, paired=sets.spec.paired) if _has_pairs(*times) else np.nan
+        for times in zip(real_weights, generated_weights, strict=True)
+    ]
+    return {OVERALL: Score(np.array(draws))}
+
+
+def _prdc(name: str, sets: Sets, weights: Array, settings: object) -> Scores:
+    """`name` is that of one of the four scores."""
+    real, real_weights = sets.reference.weighed_rows(weights)
+    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    neighbours = sets.spec.prdc.neighbours
+    if min(len(real), len(generated)) <= neighbours:
+        return {}
+    key = weights.tobytes()
+    if key not in sets.memo:
+        distances = Distances.of(real, generated)
+        draws = zip(real_weights, generated_weights, strict=True)
+        sets.memo[key] = np.array([distances.scores(neighbours, *times) for times in draws])
+    counted = sets.prediction if name in ("precision", "density") else sets.reference
+    return {OVERALL: Score(sets.memo[key][:, Prdc._fields.index(name)], [counted.mask()])}
+
+
+def _ms_ssim(sets: Sets, weights: Array, settings: object) -> Scores:
+    likeness = sets.likeness()
+    sampled = sets.prediction.mask(likeness["cases"])
+    positions = sets.prediction.positions(likeness["cases"])
+    pairs = likeness["pairs"]
+    of_sample = weights[:, sampled] @ np.eye(len(pairs))[positions]  # in the table's order, which no name bears on
+    draws = [mean_over_pairs(pairs, times) if _has_pairs(times) else np.nan for times in of_sample]
+    return {OVERALL: Score(np.array(draws), [sampled])}
+
+
+def _of_frechet(name: str, key: str, reduce: Reduction, description: str) -> Metric:
+    return Metric(
+        name=name,
+        key=key,
+        higher_is_better=False,
+        best=0.0,
+        reduce=reduce,
+        centred=True,
+        resamples=100,
+        caveat=_CENTRED,
+        description=description,
+    )
 
 
 def _of_clip(name: str, key: str, description: str) -> Metric:
@@ -41,23 +144,16 @@ def _of_clip(name: str, key: str, description: str) -> Metric:
 CLIP_TEXT = _of_clip("clip_i2t", "CLIPScore", "How well each volume fits its prompt.")
 CLIP_IMAGE = _of_clip("clip_i2i", "CLIPScore_I2I", "How much each volume resembles its reference.")
 CLIP_MEAN = _of_clip("clip_mean", "CLIPScore_mean", "The mean of the two CLIP scores.")
-FID = Metric(
-    name="fid",
-    key="FID_2p5D_Avg",
-    higher_is_better=False,
-    best=0.0,
-    reduce=reductions.fid,
-    centred=True,
-    resamples=_FRECHET_RESAMPLES,
-    caveat=_CENTRED,
-    description="The Fréchet distance between the two sets of slices, averaged over the three planes.",
+FVD = _of_frechet("fvd", "FVD_CTNet", _fvd, "The Fréchet distance between the two sets of volumes.")
+FID = _of_frechet(
+    "fid", "FID_2p5D_Avg", _fid, "The Fréchet distance between the two sets of slices, averaged over the three planes."
 )
 KID = Metric(
     name="kid",
     key="KID",
     higher_is_better=False,
     best=0.0,
-    reduce=reductions.kid,
+    reduce=_kid,
     description="The kernel distance between the two sets of volumes. It is unbiased, so it can be negative.",
 )
 
@@ -69,7 +165,7 @@ def _of_balls(key: str, description: str, best: float | None = 1.0) -> Metric:
         higher_is_better=True,
         best=best,
         worst=0.0,
-        reduce=partial(reductions.prdc, key.lower()),
+        reduce=partial(_prdc, key.lower()),
         centred=True,
         resamples=200,
         caveat=_NEIGHBOURS,
@@ -87,7 +183,7 @@ MS_SSIM = Metric(
     higher_is_better=False,
     best=0.0,
     worst=1.0,
-    reduce=reductions.ms_ssim,
+    reduce=_ms_ssim,
     caveat="Noise has the lowest MS_SSIM of all, so read it beside the references' own value.",
     description="The mean likeness of two generated volumes; lower is more diverse.",
 )

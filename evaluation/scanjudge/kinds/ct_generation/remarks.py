@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +11,14 @@ import numpy as np
 from scanjudge.contract.inputs import PREDICTION
 from scanjudge.contract.task import Gathered
 from scanjudge.core.errors import Finding, SubmissionError, count, excerpt
-from scanjudge.core.types import Array
 from scanjudge.features.settings import PLANES
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.evidence import Sets, Side
 from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.kinds.ct_generation.summary import Summary
-from scanjudge.metrics.feature_sets import mean_over_pairs
+from scanjudge.metrics.feature_sets import clip_score, mean_over_pairs
 from scanjudge.metrics.frechet import frechet_distance
-from scanjudge.metrics.similarity import clip_score
 from scanjudge.results.cases import WHOLE
 
 _FEW = "has fewer samples than dimensions, so it is biased upward and comparable at this size only"
@@ -38,7 +35,6 @@ class Sides:
     reference: Summary
     prediction: Summary
     chunk_order: list[str] | None = None
-    texts: Mapping[str, Array] = field(default_factory=dict)  # each case's prompt as CLIP's vector
 
     @property
     def smaller(self) -> int:
@@ -64,8 +60,8 @@ class Sides:
         if self.prediction.clip:
             generated = self.prediction.clip[case]
             values[metrics.CLIP_IMAGE.name] = to_image = clip_score(self.reference.clip[case], generated)
-            if self.texts:
-                values[metrics.CLIP_TEXT.name] = to_text = clip_score(self.texts[case], generated)
+            if self.reference.texts:
+                values[metrics.CLIP_TEXT.name] = to_text = clip_score(self.reference.texts[case], generated)
                 values[metrics.CLIP_MEAN.name] = (to_text + to_image) / 2
         if "copies" in self.spec.metrics:
             values[metrics.COPIES.name] = float(case in self.prediction.copies)
@@ -139,7 +135,10 @@ def _ms_ssim(sides: Sides, gathered: Gathered) -> None:
 
 def _copies(sides: Sides, gathered: Gathered) -> None:
     copies = dict(sorted(sides.prediction.copies.items()))
-    gathered.extras["copies"] = {case: copy.details() for case, copy in copies.items()}
+    gathered.extras["copies"] = {
+        case: {"source": copy.source.name, "strength": copy.strength, "mirrored": copy.mirrored}
+        for case, copy in copies.items()
+    }
     if copies:
         cause = f"{count(len(copies), 'volume')} of {len(sides.prediction.cases)} copied from the training set"
         detail = excerpt(f"{case} from {copy.source.name}" for case, copy in copies.items())

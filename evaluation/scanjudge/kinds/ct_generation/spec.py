@@ -9,14 +9,43 @@ from pydantic import Field, model_validator
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.schema import Lower, Settings, did_you_mean, plain_keys, validated
+from scanjudge.features.backbones import CT_CLIP
 from scanjudge.features.settings import ClipSpec, Count, FidSpec, FvdSpec, Intensity
 from scanjudge.features.volumes import Reading
 from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
-from scanjudge.kinds.ct_generation.protocols import PROTOCOLS, Protocol
 
 CHOICE_NAMES = ("fvd", "clip", "fid", "kid", "prdc", "ms_ssim", "copies")
 _OF_WHOLE_SETS = ("fvd", "fid", "kid", "prdc", "ms_ssim")
 COMPARISON = "comparison"  # the id of the task that `compare` makes
+Protocol = Literal["standard", "quick", "vlm3d-2025", "vlm3d-2026"]
+
+
+def _vlm3d(fid_backbone: str, ridge: float, repeated_prompt: str) -> dict[str, dict[str, Any]]:
+    return {
+        "fvd": {"backbone": "ctnet", "reorient": False, "chunk_size": 4, "ridge": ridge},
+        "clip": {
+            "model": CT_CLIP,
+            "reorient": False,
+            "pad_hu": -1.0,
+            "swap_spacing": True,
+            "missing_prompt": "empty",
+            "repeated_prompt": repeated_prompt,
+        },
+        "fid": {"backbone": fid_backbone, "scaling": "min_max", "padding_slices": True, "max_cases": 100},
+    }
+
+
+# Each protocol's departures from the default settings of the networks.
+PROTOCOLS: dict[str, dict[str, dict[str, Any]]] = {
+    "standard": {"fvd": {}, "clip": {}, "fid": {}},
+    "quick": {  # few slices at nearly full resolution: coarser ones weigh noise against blur otherwise
+        "fvd": {"max_triplets": 12},
+        "clip": {"slices": 8},
+        "fid": {"backbone": "resnet50", "spacing_mm": 1.25, "shape": (320, 320, 320), "slice_stride": 24},
+    },
+    "vlm3d-2025": _vlm3d("radimagenet_resnet50", 0.0, "first"),
+    "vlm3d-2026": _vlm3d("squeezenet1_1", 1e-6, "last"),
+}
 
 
 class PrdcSpec(Settings):
@@ -78,9 +107,6 @@ class CtSpec(CommonSpec):
     def fewest_volumes(self) -> int:
         """On each side: a score of a whole set needs two."""
         return 1 if set(self.metrics).isdisjoint(_OF_WHOLE_SETS) else 2
-
-    def needs_miniatures(self, *, of_references: bool) -> bool:
-        return "ms_ssim" in self.metrics or ("copies" in self.metrics and not of_references)
 
     def backbones(self) -> dict[str, str]:
         """The networks in use, by the block of their settings. KID, precision and its kin read FVD's features."""

@@ -1,17 +1,26 @@
-"""The files that `prepare` writes beside a task's references, and what happens when one no longer fits."""
+"""Where a task's scans are, the files that `prepare` writes to stand for them, and what if one no longer fits."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth
+from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.reader import Files
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, blame_ground_truth
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import TRAINING, DataRoot
+from scanjudge.ground_truth.splits import find_case_list
+from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, split_unread
+from scanjudge.io.records import read_record
 from scanjudge.io.source import Source
+from scanjudge.kinds.ct_generation.inputs import is_picture, named
+from scanjudge.kinds.ct_generation.spec import COMPARISON
 
 Content = TypeVar("Content")
+PREPARED = "prepared.features"
 STALE = "stored for other files, weights or settings"
 _AGAIN = "Run `scanjudge prepare` again where the scans are."
 
@@ -59,3 +68,52 @@ class Store:
         return ChallengeError(
             f"Task {self.folder.id} has no scans, and its {self.title} cannot be used: {cause}. {_AGAIN}"
         )
+
+
+def require_readable(root: DataRoot) -> None:
+    """Where every volume counts, none may be passed over."""
+    for name in root.unread(None):
+        if (suffix := split_unread(name)[1]) not in UNREAD_PICTURE_SUFFIXES:
+            cause = f"a reference is in a format that cannot be read, {suffix}"
+            raise GroundTruthError(Finding(name, cause, fix="Convert it to .nii.gz or .mha, or remove it."))
+
+
+def _unpaired_scans(root: DataRoot, task: str) -> dict[str, Source]:
+    """Unlike cases, they may share a name. The folder of `compare` is no task's, so `images/` counts there too."""
+    require_readable(root)
+    outside_training = [name for name in root.images if not name.lower().startswith(f"{TRAINING}/")]
+    names = outside_training if task == COMPARISON and outside_training else root.candidates
+    return named([root.source(name) for name in names if not is_picture(name)])
+
+
+class Scans(PerCase):
+    """The references' place. It is empty where only their prepared features were shipped."""
+
+    paired: bool
+    beside_training: bool
+
+    def store(self, folder: TaskFolder) -> Store:
+        root = replace(folder.root, set_aside=(TRAINING,)) if self.beside_training else folder.root
+        if not root.candidates:
+            scans = {}
+        elif self.paired or folder.layout or find_case_list(folder.home, folder.data):
+            scans = folder.references
+        else:
+            scans = _unpaired_scans(root, folder.id)
+        return Store(folder, PREPARED, "prepared features", scans)
+
+    def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
+        return {case: (file,) for case, file in self.store(folder).scans.items()}
+
+
+def reference_cases(store: Store) -> list[str]:
+    """In the order of `<case>.nii.gz`, from which the official FID takes its first hundred."""
+    cases, listed = list(store.scans), store.folder.listed_cases
+    if not cases and store.path.exists():
+        try:
+            cases = read_record(store.path, arrays=False)["cases"]
+        except BadFileError as error:
+            raise store.unusable(error.cause) from None
+        if listed is not None and set(listed) != set(cases):
+            raise store.unusable("the manifest lists other cases")
+    return sorted(cases, key=lambda case: f"{case}.nii.gz")

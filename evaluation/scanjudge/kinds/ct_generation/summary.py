@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class Summary:
     sampled: list[str]  # the cases of that sample; prepared features do not name them
     copies: dict[str, Copy]
     notices: list[Finding]  # about the headers
+    texts: dict[str, Array] = field(default_factory=dict)  # each reference's prompt as CLIP's vector
+    cut: dict[str, bool] = field(default_factory=dict)  # whether that prompt was too long for the model
 
     @property
     def cases(self) -> list[str]:
@@ -54,9 +57,11 @@ class Summary:
         record: Record = {"cases": self.cases, "sha256": self.sha256, "digests": self.digests}
         record |= {"extent_mm": self.extent_mm, "histogram": self.histogram, "ms_ssim": self.ms_ssim}
         record["notices"] = [astuple(notice) for notice in self.notices]
-        for name, rows in (("fvd", self.fvd), ("clip", self.clip)):
+        for name, rows in (("fvd", self.fvd), ("clip", self.clip), ("text", self.texts)):
             if rows:
                 record[name] = np.stack(list(rows.values()))
+        if self.cut:
+            record["cut"] = list(self.cut.values())
         record["slices"] = {plane: [half.n for half in halves] for plane, halves in self.planes.items()}
         for plane, halves in self.planes.items():
             for n, half in enumerate(halves):
@@ -65,7 +70,7 @@ class Summary:
 
     @classmethod
     def from_record(cls, record: Record) -> Summary:
-        def by_case(name: str) -> dict[str, Array]:
+        def by_case(name: str) -> dict[str, Any]:
             return dict(zip(record["cases"], record[name], strict=True)) if name in record else {}
 
         planes = {
@@ -87,6 +92,8 @@ class Summary:
             sampled=[],
             copies={},
             notices=[Finding(*notice) for notice in record.get("notices", ())],
+            texts=by_case("text"),
+            cut=by_case("cut"),
         )
 
 
@@ -136,7 +143,7 @@ class Collector:
                 if plane not in self._moments:
                     self._moments[plane] = [Moments(record[plane].shape[1]) for _ in range(self._shares)]
                 self._moments[plane][len(self) % self._shares].add(record[plane])
-        if "miniature" in record:
+        if record["miniature"] is not None:
             miniature = Miniature(record["miniature"], tuple(record["extent_mm"]))
             if self._sample:
                 self._sample.offer(case, miniature, record["digest"])

@@ -1,24 +1,36 @@
-"""The training set, reduced to what the search for copies needs."""
+"""The training scans, reduced to what the search for copies needs, and the store that stands for their folder."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
-from scanjudge.core.errors import Finding, count, excerpt
-from scanjudge.core.types import Array
-from scanjudge.features.volumes import FULL_HU, Volume
+from scanjudge.core.console import log
+from scanjudge.core.errors import Finding, blame_ground_truth, count, excerpt
+from scanjudge.core.limits import Limits
+from scanjudge.core.types import Array, Record
+from scanjudge.execution.jobs import Job, Runtime
+from scanjudge.execution.runner import Runner, accepted_records
+from scanjudge.features.volumes import FULL_HU, Reading, Volume
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import TRAINING, DataRoot
+from scanjudge.io.folders import children
 from scanjudge.io.planes import Plane, orthogonal_planes
-from scanjudge.io.records import fingerprint
-from scanjudge.kinds.ct_generation.measuring import miniature_of, voxel_digest
+from scanjudge.io.records import fingerprint, read_record, write_record
+from scanjudge.kinds.ct_generation.inputs import READING_BYTES, is_picture
+from scanjudge.kinds.ct_generation.stores import Store, require_readable
 from scanjudge.metrics.copies import CopySearch, Imprint
 from scanjudge.metrics.resize import Miniature, resized
+from scanjudge.results.folder import writing_to
 
 IMPRINT_VERSION = 1  # raise it when a change moves any imprint: stores made before are then stale
 _PREVIEW_SIDE = 64
+PREPARED_TRAINING = "prepared.training"
 
 
 @dataclass(frozen=True)
@@ -51,8 +63,8 @@ class TrainingScan:
 
     @classmethod
     def of(cls, name: str, volume: Volume, sha256: str = "") -> TrainingScan:
-        miniature = miniature_of(volume)
-        return cls(name, sha256, voxel_digest(volume), Imprint.of(miniature), Preview.of(miniature))
+        miniature = volume.miniature()
+        return cls(name, sha256, volume.digest(), Imprint.of(miniature), Preview.of(miniature))
 
 
 @dataclass(frozen=True)
@@ -63,9 +75,6 @@ class Copy:
     strength: float
     mirrored: bool
     preview: Preview  # turned the way its source is
-
-    def details(self) -> dict[str, str | float | bool]:
-        return {"source": self.source.name, "strength": self.strength, "mirrored": self.mirrored}
 
 
 @dataclass(frozen=True)
@@ -102,3 +111,94 @@ class TrainingSet:
         smooth = [scan.name for scan in self.scans if not scan.imprint.has_texture]
         cause = f"only exact copies can be found of {count(len(smooth), 'training scan')} without fine texture"
         return [Finding.general(cause, excerpt(smooth))] if smooth else []
+
+
+def _to_record(scans: Sequence[TrainingScan]) -> Record:
+    imprints = [scan.imprint for scan in scans]
+    return {
+        "names": [scan.name for scan in scans],
+        "sha256": [scan.sha256 for scan in scans],
+        "digests": [scan.digest for scan in scans],
+        "shapes": [imprint.shape for imprint in imprints],
+        "extents_mm": [imprint.extent_mm for imprint in imprints],
+        "sketches": np.stack([imprint.sketch for imprint in imprints]),
+        "textures": np.frombuffer(b"".join(imprint.texture for imprint in imprints), np.uint8),
+        "texture_ends": np.cumsum([len(imprint.texture) for imprint in imprints]),
+        "previews": np.stack([scan.preview.grey for scan in scans]),
+    }
+
+
+def _from_record(record: Record) -> list[TrainingScan]:
+    scans = []
+    for n, (start, end) in enumerate(pairwise([0, *record["texture_ends"]])):
+        extent_mm, texture = tuple(record["extents_mm"][n]), record["textures"][start:end].data
+        imprint = Imprint(record["sketches"][n], texture, tuple(record["shapes"][n]), extent_mm)
+        preview = Preview(record["previews"][n], extent_mm)
+        scans.append(TrainingScan(record["names"][n], record["sha256"][n], record["digests"][n], imprint, preview))
+    return scans
+
+
+def reduce_file(job: Job[Reading], _: Runtime) -> Record:
+    (file,) = job.files
+    with blame_ground_truth(f"{TRAINING}/{file.name}"):
+        volume = job.plan.from_file(file, job.limits, is_reference=True)
+        return _to_record([TrainingScan.of("", volume, file.sha256())])  # no name: the cache goes by content
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    path: Path | None  # None once the scans have been removed
+    store: Store
+    reading: Reading
+
+    @classmethod
+    def of(cls, folder: TaskFolder, reading: Reading) -> TrainingFolder:
+        beside = (path for place in (folder.home, folder.data) for path in children(place))
+        path = next((path for path in beside if path.name.lower() == TRAINING and path.is_dir()), None)
+        scans = {}
+        if path:
+            root = DataRoot(path.resolve())
+            require_readable(root)
+            scans = {name: root.source(name) for name in root.images if not is_picture(name)}
+        return cls(path, Store(folder, PREPARED_TRAINING, "prepared training scans", scans), reading)
+
+    @property
+    def is_present(self) -> bool:
+        return bool(self.store.scans) or self.store.path.exists()
+
+    def is_superseded(self) -> bool:
+        """By a store that is up to date."""
+        return bool(self.store.scans) and self.store.read(self._read)[0] is not None
+
+    def training_set(self, runner: Runner, limits: Limits) -> tuple[TrainingSet, list[Finding]]:
+        stored, notices = self.store.read(self._read)
+        training = stored or self._reduced(runner, limits)
+        return training, notices + training.notices
+
+    def prepare(self, runner: Runner, limits: Limits) -> list[Finding]:
+        training, _ = self.store.read(self._read)
+        if training:
+            log.info("%s: the prepared training scans are up to date", self.store.folder.id)
+        else:
+            training = self._reduced(runner, limits)
+            with writing_to(self.store.folder.data):
+                write_record(self.store.target, _to_record(training.scans), self._key)
+        return training.notices
+
+    @property
+    def _key(self) -> str:
+        return fingerprint(IMPRINT_VERSION, asdict(self.reading))
+
+    def _read(self, path: Path) -> TrainingSet:
+        record = read_record(path, self._key)
+        self.store.require_scans(dict(zip(record["names"], record["sha256"], strict=True)))
+        return TrainingSet(_from_record(record))
+
+    def _reduced(self, runner: Runner, limits: Limits) -> TrainingSet:
+        jobs = [
+            Job(reduce_file, name, (file,), self.reading, self._key, limits=limits, memory_bytes=READING_BYTES)
+            for name, file in self.store.scans.items()
+        ]
+        with runner.run(jobs, "Reading training scans") as outcomes:
+            named = (record | {"names": [job.case]} for job, record in accepted_records(outcomes))
+            return TrainingSet([scan for record in named for scan in _from_record(record)])

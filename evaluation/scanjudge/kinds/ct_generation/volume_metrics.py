@@ -21,7 +21,6 @@ from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.extraction import extraction_for
-from scanjudge.kinds.ct_generation.measuring import voxel_record
 from scanjudge.kinds.ct_generation.remarks import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec, comparison_settings
 from scanjudge.kinds.ct_generation.summary import Collector
@@ -139,13 +138,10 @@ class VolumeMetrics:
         return np.array(list(self._generated.by_case("fvd").values()))
 
     def _collect(self, collector: Collector, volumes: Iterable[Volume], *, is_reference: bool) -> None:
-        plan = self._extraction.plan(is_reference=is_reference)
-        with_miniature = self._spec.needs_miniatures(of_references=is_reference)
         for volume in volumes:
-            record = measure.volume_features(volume, plan, self._runtime, self._networks)
-            if len(collector) >= (self._spec.fid.max_cases or np.inf):
-                record = {name: value for name, value in record.items() if name not in PLANES}
-            collector.add(str(len(collector)), record | voxel_record(volume, with_miniature=with_miniature))
+            plan = self._extraction.plan(is_reference=is_reference, position=len(collector))
+            features = measure.volume_features(volume, plan, self._runtime, self._networks)
+            collector.add(str(len(collector)), features | measure.voxel_record(volume, plan))
 
     def _volumes(
         self, given: Any, spacing_mm: Spacing | None, role: str, *, is_reference: bool = False
