@@ -187,12 +187,10 @@ class ClusterExecutor:
 
         while True:
             try:
-                outcome: Outcome = future.result(timeout=30)
+                return future.result(timeout=30)
             except TimeoutError:
                 if future.status == "error":
                     raise
                 self._workers()  # raises rather than wait for ever on an empty cluster
-                continue
             except KilledWorker as error:
                 raise WorkerDiedError(case, f"it killed {error.allowed_failures + 1} Dask workers") from None
-            return outcome

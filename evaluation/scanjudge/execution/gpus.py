@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import sys
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -64,7 +63,8 @@ def _listed_gpus() -> list[Gpu]:
             model = torch.cuda.get_device_name(n)
             major, minor = torch.cuda.get_device_capability(n)
             fault = f"this torch has no kernels for {device} ({model}, compute capability {major}.{minor})"
-            gpus.append(Gpu(device, model, "" if _has_kernels(major, minor, torch.cuda.get_arch_list()) else fault))
+            has_kernels = any(_runs_on(architecture, (major, minor)) for architecture in torch.cuda.get_arch_list())
+            gpus.append(Gpu(device, model, "" if has_kernels else fault))
     return gpus
 
 
@@ -76,16 +76,11 @@ def _has_driver() -> bool:
     return True
 
 
-def _has_kernels(major: int, minor: int, architectures: Iterable[str]) -> bool:
+def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
     """CUDA's rule: `sm_86` runs on 8.6 to 8.9, `compute_86` on 8.6 and all later GPUs, and `sm_90a` on 9.0 only."""
-    for architecture in architectures:
-        form, _, number = architecture.partition("_")
-        built_for = divmod(int(number.rstrip("af")), 10)
-        runs_on_later_majors = form == "compute" and number.isdigit()
-        if number.endswith("a"):
-            fits = built_for == (major, minor)
-        else:
-            fits = built_for <= (major, minor) and (runs_on_later_majors or built_for[0] == major)
-        if fits:
-            return True
-    return False
+    form, _, number = architecture.partition("_")
+    built_for = divmod(int(number.rstrip("af")), 10)
+    if number.endswith("a"):
+        return built_for == capability
+    runs_on_later_majors = form == "compute" and number.isdigit()
+    return built_for <= capability and (runs_on_later_majors or built_for[0] == capability[0])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from scanjudge.core.errors import ChallengeError, MissingDataError, excerpt, raise_if_machine_fault
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
@@ -131,12 +132,13 @@ def find_task_folders(
     bundle: Path | None = None,
     baked: Path | None = None,
     layout: Layout | None = None,
-    split: str = "test",
-    allow_empty: bool = False,
-    reveal: bool = False,
     limits: Limits = DEFAULT_LIMITS,
+    **fields: Any,
 ) -> list[TaskFolder]:
-    """`bundle` supplies the settings of the one task. `baked` supplies those that a mounted `root` lacks."""
+    """`bundle` supplies the settings of the one task. `baked` supplies those that a mounted `root` lacks.
+
+    `fields` are further ones of each `TaskFolder`.
+    """
     # A lower limit is meant for submissions, and must not make the references the fault.
     reference_limits = replace(limits, max_voxels=max(limits.max_voxels, DEFAULT_LIMITS.max_voxels))
     with readable_ground_truth():
@@ -153,16 +155,7 @@ def find_task_folders(
                 "then run `scanjudge init DIR`."
             )
         folders = [
-            TaskFolder(
-                data,
-                home,
-                layout=layout,
-                split=split,
-                allow_empty=allow_empty,
-                reveal=reveal,
-                home_is_baked=home not in (data, bundle),
-                limits=reference_limits,
-            )
+            TaskFolder(data, home, layout, home_is_baked=home not in (data, bundle), limits=reference_limits, **fields)
             for data, home in places.items()
         ]
         ids = Counter(folder.id.casefold() for folder in folders)
