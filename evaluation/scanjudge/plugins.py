@@ -20,8 +20,8 @@ from scanjudge.core.schema import Settings
 from scanjudge.features.backbones import register_backbone
 from scanjudge.features.weights import Published
 from scanjudge.ground_truth.task_files import CommonSpec
-from scanjudge.kinds.segmentation.metrics import segmentation_metric
-from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.kinds.segmentation.metric_records.common import segmentation_metric
+from scanjudge.metrics.pair import Pair
 from scanjudge.results.cases import WHOLE
 
 __all__ = [

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Literal
@@ -16,7 +16,7 @@ import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.geometry.masks import LabelMap, Mask, components
-from scanjudge.metrics.overlap import Overlap, volume_ml
+from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import Convention, Surface, SurfaceDistances
 
 BRATS_PENALTY_MM = 374.0
@@ -44,6 +44,9 @@ class PanopticScores:
     tp: int
     fp: int
     fn: int
+
+    def counts(self) -> dict[str, float]:
+        return {"sq": self.sq, "rq": self.rq, "pq_tp": self.tp, "pq_fp": self.fp, "pq_fn": self.fn}
 
 
 @dataclass(frozen=True)
@@ -103,27 +106,21 @@ class ObjectPairs:
         return np.array(accepted, np.int64)
 
 
-def at_least(objects: LabelMap, min_voxels: float) -> LabelMap:
+def _at_least(objects: LabelMap, min_voxels: float) -> LabelMap:
     """Without the objects that are smaller, and numbered anew."""
     large = objects.sizes() >= min_voxels
     return objects if large.all() else objects.select(np.flatnonzero(large)).renumbered()
 
 
 def detection(
-    reference: LabelMap,
-    prediction: LabelMap,
-    spacing_mm: Sequence[float],
-    *,
-    match: MatchRule = "overlap",
-    min_iou: float = 0.0,
-    min_volume_mm3: float = 0.0,
+    reference: LabelMap, prediction: LabelMap, voxel_mm3: float, match: MatchRule, min_iou: float, min_volume_mm3: float
 ) -> DetectionScores:
     """Objects under `min_volume_mm3` are first removed from both sides. With no object at all, F1 is 1."""
     if not min_volume_mm3 >= 0:
         raise ValueError(f"min_volume_mm3 must be zero or positive, got {min_volume_mm3}")
     # Headers hold spacings as float32, which must not push an object of exactly that volume under it.
-    min_voxels = min_volume_mm3 / math.prod(spacing_mm) * (1 - 1e-6)
-    pairs = ObjectPairs.of(at_least(reference, min_voxels), at_least(prediction, min_voxels))
+    min_voxels = min_volume_mm3 / voxel_mm3 * (1 - 1e-6)
+    pairs = ObjectPairs.of(_at_least(reference, min_voxels), _at_least(prediction, min_voxels))
     matches = pairs.matches(match, min_iou)
     missed = np.delete(pairs.reference_sizes, pairs.reference[matches])
     stray = np.delete(pairs.prediction_sizes, pairs.prediction[matches])
@@ -131,8 +128,8 @@ def detection(
     return DetectionScores(
         f1=2 * tp / (2 * tp + fp + fn) if tp + fp + fn else 1.0,
         count_difference=abs(pairs.reference_sizes.size - pairs.prediction_sizes.size),
-        fp_volume_ml=volume_ml(float(stray.sum()), spacing_mm),
-        fn_volume_ml=volume_ml(float(missed.sum()), spacing_mm),
+        fp_volume_ml=float(stray.sum()) * voxel_mm3 / 1000,
+        fn_volume_ml=float(missed.sum()) * voxel_mm3 / 1000,
         tp=tp,
         fp=fp,
         fn=fn,
@@ -204,10 +201,8 @@ class LesionMatches:
         self.fp = int(np.count_nonzero(self._sizes)) - _labels_in(objects, lesions.mask().grown(growth)).size
         self._unmatched = self.fn + self.fp if count_false_positives else self.fn
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether neither side has a lesion that counts."""
-        return not (self.tp or self.fp or self.fn)
+    def counts(self) -> dict[str, float]:
+        return {"lesion_tp": self.tp, "lesion_fp": self.fp, "lesion_fn": self.fn}
 
     def _match(self, lesion: Mask, growth: int) -> _Match | None:
         near = _labels_in(self._objects, lesion.grown(growth))
@@ -241,18 +236,7 @@ class LesionMatches:
         """Area-weighted, as in every BraTS script."""
         return self._mean([found.hd95() for found in self._distances("area_weighted")], worst=penalty_mm, best=0.0)
 
-    def scores(self, penalty_mm: float) -> LesionScores:
-        return LesionScores(self.dice(), self.hd95(penalty_mm), self.tp, self.fp, self.fn)
-
     def nsd(self, tolerance_mm: float) -> float:
         """As in BraTS 2024: on border voxels, the plain mean of the two directions' shares within the tolerance."""
         shares = [sum(found.directed_shares(tolerance_mm)) / 2 for found in self._distances("pooled")]
         return self._mean(shares, worst=0.0, best=1.0)
-
-
-def match_lesions(
-    reference: Mask, prediction: Mask, spacing_mm: tuple[float, ...], growth: int, min_volume_mm3: float
-) -> LesionMatches:
-    """Grouped as in BraTS 2023: the reference by growth, the prediction into plain 26-connected components."""
-    lesions, objects = grouped(reference, growth), components(prediction)
-    return LesionMatches(lesions, objects, spacing_mm, growth=growth, min_volume_mm3=min_volume_mm3)

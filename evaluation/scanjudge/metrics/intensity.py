@@ -26,6 +26,10 @@ class OutOfRangeError(ValueError):
     """Clipping would leave so little of the reference that unrelated images look alike."""
 
 
+class NoWindowError(ValueError):
+    """No voxel of the region lies far enough from the image's faces to be the centre of a window."""
+
+
 @dataclass(frozen=True)
 class _Stack:
     """The arguments, checked, as (plane, row, column) with the reference's planes contiguous."""
@@ -161,11 +165,6 @@ def _plane_ssim(sums: Array, inside: Array, window: int, voxels: int) -> float:
     return float(total.sum())
 
 
-def ssim_voxels(roi: Array, window: int) -> int:
-    """How many voxels of the region lie far enough from the image's faces to be the centre of a window."""
-    return int(np.count_nonzero(roi[(slice(window // 2, -(window // 2)),) * roi.ndim]))
-
-
 def ssim(
     reference: ArrayLike,
     prediction: ArrayLike,
@@ -183,9 +182,10 @@ def ssim(
     stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
     if window < 3 or window % 2 == 0:
         raise ValueError(f"window must be odd and at least 3, got {window}")
-    centres = ssim_voxels(stack.roi if stack.ndim == 3 else stack.roi[0], window)
+    region = stack.roi if stack.ndim == 3 else stack.roi[0]
+    centres = int(np.count_nonzero(region[(slice(window // 2, -(window // 2)),) * stack.ndim]))
     if not centres:
-        raise ValueError(f"no voxel to score lies {window // 2} voxels from every face of the image")
+        raise NoWindowError(f"no voxel to score lies {window // 2} voxels from every face of the image")
     _require_in_range(stack, value_range)
     depth = window if stack.ndim == 3 else 1
     total = 0.0

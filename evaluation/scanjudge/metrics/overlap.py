@@ -1,10 +1,8 @@
-"""Scores that only count voxels: overlaps and volumes."""
+"""Scores that only count voxels."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scanjudge.metrics.geometry.packed import AnyMask
@@ -54,15 +52,3 @@ class Overlap:
         """`scored_voxels` is the size of the grid, less whatever is ignored. Without any background this is 1."""
         background = scored_voxels - self.reference
         return 1 - (self.prediction - self.shared) / background if background else 1.0
-
-    def volume_difference_ml(self, spacing_mm: Sequence[float]) -> float:
-        return volume_ml(abs(self.prediction - self.reference), spacing_mm)
-
-    def pooled_terms(self, spacing_mm: Sequence[float]) -> tuple[float, float]:
-        """What the case adds to a pooled Dice: the volume in both masks, and the sum of the two masks' volumes."""
-        return volume_ml(self.shared, spacing_mm), volume_ml(self.reference + self.prediction, spacing_mm)
-
-
-def volume_ml(voxels: float, spacing_mm: Sequence[float]) -> float:
-    """A 2D image counts as 1 mm thick."""
-    return voxels * math.prod(spacing_mm) / 1000

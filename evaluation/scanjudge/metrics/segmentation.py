@@ -20,43 +20,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scanjudge.core.axes import spanned_axes
-from scanjudge.metrics import overlap, topology
-from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
-from scanjudge.metrics.geometry.packed import AnyMask, Labels
+from scanjudge.metrics import instances, topology
+from scanjudge.metrics.geometry.masks import Connectivity
 from scanjudge.metrics.geometry.runs import Runs, as_labels
-from scanjudge.metrics.instances import (
-    BRATS_PENALTY_MM,
-    DetectionScores,
-    LesionMatches,
-    LesionScores,
-    MatchRule,
-    PanopticScores,
-    detection,
-    match_lesions,
-    panoptic,
-)
-from scanjudge.metrics.overlap import Overlap
+from scanjudge.metrics.instances import BRATS_PENALTY_MM, DetectionScores, LesionScores, MatchRule, PanopticScores
+from scanjudge.metrics.pair import CaseMaps, Distance, Pair
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
-MaskPair = tuple[AnyMask, AnyMask]  # the reference, and the prediction
 REGION_METRICS = ("dice", "iou", "hd", "hd95", "assd", "masd", "nsd", "lesion_dice", "lesion_hd95", "pq")
-_SURFACE_METRICS = ("assd", "masd", "nsd", "hd95", "hd")
 _GLIOMA_GROWTH = 3
 _GLIOMA_MIN_VOLUME_MM3 = 50.0
 
 
-def _shape(image: ArrayLike) -> tuple[int, ...]:
-    shape = np.shape(image)
-    return tuple(shape[axis] for axis in spanned_axes(shape))
-
-
-def _encode(array: ArrayLike, name: str, binary: bool) -> Labels:
+def _encode(array: ArrayLike, name: str, binary: bool) -> Runs:
     array = np.asarray(array)
     if array.ndim not in (2, 3) or not array.size or array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a numeric 2D or 3D array, got shape {array.shape} of {array.dtype}")
@@ -69,53 +52,31 @@ def _encode(array: ArrayLike, name: str, binary: bool) -> Labels:
             raise ValueError(f"{name} must hold {expected}; got {values[wrong][0]:g}")
         return replace(runs, values=as_labels(values))
 
-    return Labels(Runs.from_array(array.reshape(_shape(array)), checked))
+    return Runs.from_array(array.reshape([array.shape[axis] for axis in spanned_axes(array.shape)]), checked)
 
 
-def _pair(reference: ArrayLike, prediction: ArrayLike, binary: bool = True) -> tuple[Labels, Labels]:
-    if np.shape(reference) != np.shape(prediction):
-        raise ValueError(f"prediction has shape {np.shape(prediction)}, reference has {np.shape(reference)}")
-    return _encode(reference, "reference", binary), _encode(prediction, "prediction", binary)
-
-
-def _compact_masks(reference: ArrayLike, prediction: ArrayLike) -> MaskPair:
-    r, p = _pair(reference, prediction)
-    return r.mask(), p.mask()
-
-
-def _masks(reference: ArrayLike, prediction: ArrayLike) -> tuple[Mask, Mask]:
-    r, p = _compact_masks(reference, prediction)
-    return r.whole(), p.whole()
-
-
-def _overlap(reference: ArrayLike, prediction: ArrayLike) -> Overlap:
-    return Overlap.of(*_compact_masks(reference, prediction))
-
-
-def _voxel_size(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
-    """For volumes: with the thickness of a single slice, if that is given."""
+def _voxel_size(spacing_mm: Sequence[float], shape: tuple[int, ...]) -> tuple[float, ...]:
+    """With the thickness of a single slice, if that is given."""
     spacing = tuple(float(step) for step in spacing_mm)
-    ndim = np.ndim(image)
-    if ndim not in (2, 3):
-        raise ValueError(f"masks must be 2D or 3D arrays, got shape {np.shape(image)}")
-    if len(spacing) not in (ndim, len(_shape(image))) or not all(0 < step < math.inf for step in spacing):
-        raise ValueError(f"spacing_mm must be {ndim} positive numbers, one per array axis; got {spacing}")
+    if len(spacing) not in (len(shape), len(spanned_axes(shape))) or not all(0 < step < math.inf for step in spacing):
+        raise ValueError(f"spacing_mm must be {len(shape)} positive numbers, one per array axis; got {spacing}")
     return spacing
 
 
-def _spacing(spacing_mm: Sequence[float], image: ArrayLike) -> tuple[float, ...]:
-    """For distances: along the axes that the image spans."""
-    size = _voxel_size(spacing_mm, image)
-    axes = spanned_axes(np.shape(image))
-    return size if len(size) == len(axes) else tuple(size[axis] for axis in axes)
+def _pair(reference: ArrayLike, prediction: ArrayLike, spacing_mm: Sequence[float], any_labels: bool = False) -> Pair:
+    """Of all non-zero voxels. With `any_labels` the arrays need not be masks, and their values number the objects."""
+    shape = np.shape(reference)
+    if shape != np.shape(prediction):
+        raise ValueError(f"prediction has shape {np.shape(prediction)}, reference has {shape}")
+    runs = _encode(reference, "reference", not any_labels), _encode(prediction, "prediction", not any_labels)
+    size, axes = _voxel_size(spacing_mm, shape), spanned_axes(shape)
+    spacing = size if len(size) == len(axes) else tuple(size[axis] for axis in axes)
+    thickness_mm = math.prod(size) / math.prod(spacing)
+    return Pair(CaseMaps("", runs, spacing, instance_maps=any_labels, thickness_mm=thickness_mm))
 
 
-def _lesions(
-    masks: MaskPair, spacing_mm: Sequence[float], image: ArrayLike, growth: int, min_volume_mm3: float
-) -> LesionMatches:
-    spacing = _spacing(spacing_mm, image)
-    thickness_mm = math.prod(_voxel_size(spacing_mm, image)) / math.prod(spacing)
-    return match_lesions(masks[0].whole(), masks[1].whole(), spacing, growth, min_volume_mm3 / thickness_mm)
+def _in_voxels(reference: ArrayLike, prediction: ArrayLike, any_labels: bool = False) -> Pair:
+    return _pair(reference, prediction, [1] * np.ndim(reference), any_labels)
 
 
 def _tolerance(tolerance_mm: float) -> float:
@@ -124,48 +85,30 @@ def _tolerance(tolerance_mm: float) -> float:
     return tolerance_mm
 
 
-@dataclass(frozen=True)
-class _Surfaces:
-    """How surfaces on the grid of `reference` are compared, with the rules for empty masks."""
-
-    reference: ArrayLike
-    spacing_mm: Sequence[float]
-    convention: Convention
-    connectivity: Connectivity
-    penalty_mm: float | None = None
-
-    def scores(self, masks: MaskPair, names: Sequence[str], tolerance_mm: float = 1.0) -> dict[str, float]:
-        spacing = _spacing(self.spacing_mm, self.reference)
-        if names and all(masks):
-            found = SurfaceDistances(*masks, spacing, self.convention, self.connectivity)
-            return {name: float(found.nsd(tolerance_mm) if name == "nsd" else getattr(found, name)()) for name in names}
-        if not any(masks):
-            return dict.fromkeys(names, 0.0) | {"nsd": 1.0}
-        diagonal_mm = math.hypot(*np.multiply(_shape(self.reference), spacing))
-        return dict.fromkeys(names, float(diagonal_mm if self.penalty_mm is None else self.penalty_mm)) | {"nsd": 0.0}
-
-    def score(self, name: str, prediction: ArrayLike, tolerance_mm: float = 1.0) -> float:
-        return self.scores(_compact_masks(self.reference, prediction), [name], tolerance_mm)[name]
+def _distance(
+    pair: Pair, name: Distance, convention: Convention, connectivity: Connectivity, penalty_mm: float | None
+) -> float:
+    return pair.distance(name, pair.diagonal_mm if penalty_mm is None else penalty_mm, convention, connectivity)
 
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
     """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
-    return _overlap(reference, prediction).dice
+    return _in_voxels(reference, prediction).overlap.dice
 
 
 def iou(reference: ArrayLike, prediction: ArrayLike) -> float:
     """|R and P| / |R or P|, from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
-    return _overlap(reference, prediction).iou
+    return _in_voxels(reference, prediction).overlap.iou
 
 
 def sensitivity(reference: ArrayLike, prediction: ArrayLike) -> float:
     """|R and P| / |R|, also called recall; higher is better. Two empty masks score 1, and one empty mask 0."""
-    return _overlap(reference, prediction).sensitivity
+    return _in_voxels(reference, prediction).overlap.sensitivity
 
 
 def precision(reference: ArrayLike, prediction: ArrayLike) -> float:
     """|R and P| / |P|; higher is better. Two empty masks score 1, and one empty mask 0."""
-    return _overlap(reference, prediction).precision
+    return _in_voxels(reference, prediction).overlap.precision
 
 
 def specificity(reference: ArrayLike, prediction: ArrayLike) -> float:
@@ -173,28 +116,27 @@ def specificity(reference: ArrayLike, prediction: ArrayLike) -> float:
 
     It is 1 if P is empty, or if R fills the grid.
     """
-    return _overlap(reference, prediction).specificity(int(np.size(reference)))
+    return _in_voxels(reference, prediction).overlap.specificity(int(np.size(reference)))
 
 
 def volume_ml(mask: ArrayLike, spacing_mm: Sequence[float]) -> float:
     """The mask's volume in mL, which is 0 if it is empty. A 2D array counts as 1 mm thick."""
-    voxels = _encode(mask, "mask", binary=True).mask().size
-    return overlap.volume_ml(voxels, _voxel_size(spacing_mm, mask))
+    runs = _encode(mask, "mask", binary=True)
+    return runs.count(runs.values > 0) * math.prod(_voxel_size(spacing_mm, np.shape(mask))) / 1000
 
 
 def volume_difference_ml(reference: ArrayLike, prediction: ArrayLike, spacing_mm: Sequence[float]) -> float:
     """The absolute difference of the two volumes, in mL; lower is better. An empty mask has the volume 0."""
-    return _overlap(reference, prediction).volume_difference_ml(_voxel_size(spacing_mm, reference))
+    return _pair(reference, prediction, spacing_mm).volume_difference_ml
 
 
 def _cases(
     references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
-) -> Iterator[tuple[Overlap, tuple[float, ...]]]:
+) -> Iterator[Pair]:
     lengths = len(references), len(predictions), len(spacings_mm)
     if len(set(lengths)) > 1 or not lengths[0]:
         raise ValueError(f"references, predictions and spacings_mm must each have one entry a case, got {lengths}")
-    for reference, prediction, spacing_mm in zip(references, predictions, spacings_mm, strict=True):
-        yield _overlap(reference, prediction), _voxel_size(spacing_mm, reference)
+    return map(_pair, references, predictions, spacings_mm)
 
 
 def volume_rmse_ml(
@@ -205,7 +147,7 @@ def volume_rmse_ml(
     An empty mask has the volume 0, and a case with two empty masks counts. Empty lists raise ValueError.
     """
     cases = _cases(references, predictions, spacings_mm)
-    return math.sqrt(math.fsum(voxels.volume_difference_ml(size) ** 2 for voxels, size in cases) / len(references))
+    return math.sqrt(math.fsum(pair.volume_difference_ml**2 for pair in cases) / len(references))
 
 
 def pooled_dice(
@@ -216,7 +158,7 @@ def pooled_dice(
     Sizes are volumes, so a case with larger voxels weighs more. If every mask is empty, the result is 1.
     """
     cases = _cases(references, predictions, spacings_mm)
-    shared, total = map(math.fsum, zip(*(voxels.pooled_terms(size) for voxels, size in cases), strict=True))
+    shared, total = map(math.fsum, zip(*(pair.pooled_terms for pair in cases), strict=True))
     return 2 * shared / total if total else 1.0
 
 
@@ -233,7 +175,7 @@ def hd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("hd", prediction)
+    return _distance(_pair(reference, prediction, spacing_mm), "hd", convention, connectivity, penalty_mm)
 
 
 def hd95(
@@ -252,7 +194,7 @@ def hd95(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("hd95", prediction)
+    return _distance(_pair(reference, prediction, spacing_mm), "hd95", convention, connectivity, penalty_mm)
 
 
 def assd(
@@ -268,7 +210,7 @@ def assd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("assd", prediction)
+    return _distance(_pair(reference, prediction, spacing_mm), "assd", convention, connectivity, penalty_mm)
 
 
 def masd(
@@ -284,7 +226,7 @@ def masd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm).score("masd", prediction)
+    return _distance(_pair(reference, prediction, spacing_mm), "masd", convention, connectivity, penalty_mm)
 
 
 def nsd(
@@ -300,7 +242,7 @@ def nsd(
 
     Two empty masks score 1, and one empty mask 0.
     """
-    return _Surfaces(reference, spacing_mm, convention, connectivity).score("nsd", prediction, _tolerance(tolerance_mm))
+    return _pair(reference, prediction, spacing_mm).nsd(_tolerance(tolerance_mm), convention, connectivity)
 
 
 def surface_distances(
@@ -312,8 +254,7 @@ def surface_distances(
     connectivity: Connectivity = 6,
 ) -> SurfaceDistances:
     """The geometry of two masks, from which several metrics are read at little cost. An empty one raises ValueError."""
-    r, p = _compact_masks(reference, prediction)
-    return SurfaceDistances(r, p, _spacing(spacing_mm, reference), convention, connectivity)
+    return _pair(reference, prediction, spacing_mm).surfaces(convention, connectivity)
 
 
 def lesion_scores(
@@ -331,7 +272,8 @@ def lesion_scores(
     `min_volume_mm3` are dropped. Each missed lesion and each stray component counts as Dice 0 and
     `penalty_mm`. With nothing to count, as for two empty masks, the scores are 1 and 0.
     """
-    return _lesions(_masks(reference, prediction), spacing_mm, reference, growth, min_volume_mm3).scores(penalty_mm)
+    lesions = _pair(reference, prediction, spacing_mm).lesions(growth, min_volume_mm3)
+    return LesionScores(lesions.dice(), lesions.hd95(penalty_mm), lesions.tp, lesions.fp, lesions.fn)
 
 
 def lesion_nsd(
@@ -349,18 +291,7 @@ def lesion_nsd(
     `tolerance_mm`. Each missed lesion and each stray component counts as 0. With nothing to count, as for two empty
     masks, the result is 1.
     """
-    lesions = _lesions(_masks(reference, prediction), spacing_mm, reference, growth, min_volume_mm3)
-    return lesions.nsd(_tolerance(tolerance_mm))
-
-
-def _objects(
-    reference: ArrayLike, prediction: ArrayLike, connectivity: Connectivity, instance_maps: bool
-) -> tuple[LabelMap, LabelMap]:
-    if instance_maps:
-        a, b = _pair(reference, prediction, binary=False)
-        return a.intervals.instances(), b.intervals.instances()
-    r, p = _masks(reference, prediction)
-    return components(r, connectivity), components(p, connectivity)
+    return _pair(reference, prediction, spacing_mm).lesions(growth, min_volume_mm3).nsd(_tolerance(tolerance_mm))
 
 
 def lesion_detection(
@@ -383,9 +314,8 @@ def lesion_detection(
 
     The defaults are those of ISLES 2022. ISLES 2024 is `one_to_one` at 0.2, and autoPET has `connectivity` 18.
     """
-    r, p = _objects(reference, prediction, connectivity, instance_maps)
-    spacing = _voxel_size(spacing_mm, reference)
-    return detection(r, p, spacing, match=match, min_iou=min_iou, min_volume_mm3=min_volume_mm3)
+    pair = _pair(reference, prediction, spacing_mm, instance_maps)
+    return instances.detection(*pair.objects(connectivity), pair.voxel_mm3, match, min_iou, min_volume_mm3)
 
 
 def panoptic_quality(
@@ -402,12 +332,12 @@ def panoptic_quality(
     or with `instance_maps` the distinct non-zero values of a map that has several. As in panoptica, a pair matches at
     an IoU of at least `min_iou`, from the highest down. All three are 1 if both sides are empty, and 0 if one is.
     """
-    return panoptic(*_objects(reference, prediction, connectivity, instance_maps), min_iou)
+    return instances.panoptic(*_in_voxels(reference, prediction, instance_maps).objects(connectivity), min_iou)
 
 
 def betti0_error(reference: ArrayLike, prediction: ArrayLike, *, connectivity: Connectivity = 26) -> int:
     """The absolute difference of the numbers of connected components; lower is better. An empty mask has none."""
-    return topology.betti0_error(*_masks(reference, prediction), connectivity)
+    return topology.betti0_error(*_in_voxels(reference, prediction).masks, connectivity)
 
 
 def cldice(reference: ArrayLike, prediction: ArrayLike) -> float:
@@ -417,8 +347,8 @@ def cldice(reference: ArrayLike, prediction: ArrayLike) -> float:
     TopCoW passes (x, y, z), as nibabel loads it. Higher is better. Two empty masks score 1. Otherwise an empty
     skeleton, which thinning can leave of a small solid block, gives 0.
     """
-    r, p = _masks(reference, prediction)
-    return topology.cldice(r, p, _shape(reference))
+    pair = _in_voxels(reference, prediction)
+    return topology.cldice(*pair.masks, pair.shape[::-1])
 
 
 def score_regions(
@@ -439,32 +369,30 @@ def score_regions(
     """
     if unknown := set(metrics) - set(REGION_METRICS):
         raise ValueError(f"metrics must be among {', '.join(REGION_METRICS)}, got {', '.join(sorted(unknown))}")
-    r, p = _pair(reference, prediction, binary=False)
-    surfaces = _Surfaces(reference, spacing_mm, convention, connectivity, penalty_mm)
-    scores = {}
-    for name, labels in regions.items():
+    maps = replace(_pair(reference, prediction, spacing_mm, any_labels=True).maps, instance_maps=False)
+
+    def score(name: str, labels: Sequence[int]) -> dict[str, float]:
+        """The metrics asked for, and the counts behind the lesion-wise and panoptic ones."""
         if min(labels, default=0) < 1:
             raise ValueError(f"region {name} must list positive labels, got {list(labels)}")
         tolerance = _tolerance(tolerance_mm[name] if isinstance(tolerance_mm, Mapping) else tolerance_mm)
-        scores[name] = _score_region((r.mask(labels), p.mask(labels)), metrics, surfaces, tolerance)
-    return scores
+        pair = Pair(maps, name, tuple(labels))
+        scores = {"dice": pair.overlap.dice, "iou": pair.overlap.iou}
+        counts: dict[str, float] = {}
+        for distance in get_args(Distance):
+            if distance in metrics:
+                scores[distance] = _distance(pair, distance, convention, connectivity, penalty_mm)
+        if "nsd" in metrics:
+            scores["nsd"] = pair.nsd(tolerance, convention, connectivity)
+        if "lesion_dice" in metrics or "lesion_hd95" in metrics:
+            lesions = pair.lesions(_GLIOMA_GROWTH, _GLIOMA_MIN_VOLUME_MM3)
+            scores["lesion_dice"] = lesions.dice()
+            scores["lesion_hd95"] = lesions.hd95(BRATS_PENALTY_MM if penalty_mm is None else penalty_mm)
+            counts |= lesions.counts()
+        if "pq" in metrics:
+            quality = instances.panoptic(*pair.objects())
+            scores["pq"] = quality.pq
+            counts |= quality.counts()
+        return {metric: float(scores[metric]) for metric in metrics} | counts
 
-
-def _score_region(
-    masks: MaskPair, metrics: Collection[str], surfaces: _Surfaces, tolerance_mm: float
-) -> dict[str, float]:
-    """The metrics asked for, and the counts behind the lesion-wise and panoptic ones."""
-    voxels = Overlap.of(*masks)
-    scores = {"dice": voxels.dice, "iou": voxels.iou}
-    scores |= surfaces.scores(masks, [name for name in _SURFACE_METRICS if name in metrics], tolerance_mm)
-    counts: dict[str, float] = {}
-    if "lesion_dice" in metrics or "lesion_hd95" in metrics:
-        matches = _lesions(masks, surfaces.spacing_mm, surfaces.reference, _GLIOMA_GROWTH, _GLIOMA_MIN_VOLUME_MM3)
-        lesions = matches.scores(BRATS_PENALTY_MM if surfaces.penalty_mm is None else surfaces.penalty_mm)
-        scores |= {"lesion_dice": lesions.dice, "lesion_hd95": lesions.hd95}
-        counts |= {"lesion_tp": lesions.tp, "lesion_fp": lesions.fp, "lesion_fn": lesions.fn}
-    if "pq" in metrics:
-        quality = panoptic(components(masks[0].whole()), components(masks[1].whole()))
-        scores["pq"] = quality.pq
-        counts |= {"sq": quality.sq, "rq": quality.rq, "pq_tp": quality.tp, "pq_fp": quality.fp, "pq_fn": quality.fn}
-    return {name: float(scores[name]) for name in metrics} | counts
+    return {name: score(name, labels) for name, labels in regions.items()}

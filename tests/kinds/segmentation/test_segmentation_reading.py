@@ -11,9 +11,9 @@ from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.loading import inputs
 from scanjudge.kinds.segmentation.measure import case_maps
-from scanjudge.kinds.segmentation.pair import Pair, Unscored
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.metrics.geometry import runs
+from scanjudge.metrics.pair import Pair, Unscored
 from support import save, toy_pair
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 import scanjudge
 from scanjudge import ChallengeError, metrics
 from scanjudge.kinds.segmentation.metrics import METRICS
-from scanjudge.kinds.segmentation.pair import CaseMaps, Pair
 from scanjudge.metrics.geometry import runs
 from scanjudge.metrics.geometry.runs import Runs
+from scanjudge.metrics.pair import CaseMaps, Pair
 from support import save, write_task
 
 NAMES = [metric.name for metric in METRICS]

@@ -15,12 +15,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from scanjudge.kinds.segmentation.metric_records.common import distance, share
 from scanjudge.kinds.segmentation.metric_records.distances import PenaltySettings
-from scanjudge.kinds.segmentation.metric_records.lesion_wise import LesionSettings, LesionSpec, lesion_counts
+from scanjudge.kinds.segmentation.metric_records.objects import LesionSettings, LesionSpec
 from scanjudge.metrics.geometry.masks import LabelMap
 from scanjudge.metrics.instances import LesionMatches, ObjectPairs, grouped
 from scanjudge.metrics.overlap import Overlap
-from scanjudge.plugins import Pair, segmentation_metric
+from scanjudge.plugins import Pair
 
 REFERENCE, PREDICTION = 0, 1
 
@@ -84,7 +85,7 @@ def _matches(pair: Pair, settings: TrackSettings) -> LesionMatches:
 
 
 def _counts(pair: Pair, settings: TrackSettings) -> dict[str, float]:
-    return lesion_counts(_matches(pair, settings))
+    return _matches(pair, settings).counts()
 
 
 def _penalty(pair: Pair, settings: TrackSettings) -> float:
@@ -96,8 +97,7 @@ def _worst_distance(pair: Pair, settings: TrackSettings) -> float:
     return max(_penalty(pair, settings), pair.diagonal_mm)
 
 
-_metric = partial(segmentation_metric, settings=TrackSettings, counts=_counts)
-_share = partial(_metric, higher_is_better=True, best=1.0, worst=0.0)
+_share = partial(share, settings=TrackSettings, counts=_counts)
 
 
 @_share(key="LesionDice")
@@ -106,7 +106,7 @@ def brats24_lesion_dice(pair: Pair, settings: TrackSettings) -> float:
     return _matches(pair, settings).dice()
 
 
-@_metric(key="LesionHD95", higher_is_better=False, unit="mm", best=0.0, worst=_worst_distance)
+@distance(key="LesionHD95", settings=TrackSettings, counts=_counts, worst=_worst_distance)
 def brats24_lesion_hd95(pair: Pair, settings: TrackSettings) -> float:
     """The mean area-weighted HD95 over lesions."""
     return _matches(pair, settings).hd95(_penalty(pair, settings))

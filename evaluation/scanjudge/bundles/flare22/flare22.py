@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from pydantic import Field
 
 from scanjudge.kinds.segmentation.metric_records import distances
+from scanjudge.kinds.segmentation.metric_records.common import share
 from scanjudge.metrics.geometry.masks import Mask
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import SurfaceDistances
-from scanjudge.plugins import Pair, Settings, segmentation_metric
+from scanjudge.plugins import Pair, Settings
 
 LEAST_DICE = 0.2
-_share = partial(segmentation_metric, higher_is_better=True, best=1.0, worst=0.0)
 
 
 class CutSettings(Settings):
@@ -36,19 +34,20 @@ def _cut(pair: Pair, settings: CutSettings) -> tuple[Mask, Mask] | None:
     return reference.intersect(slab), prediction.intersect(slab)
 
 
-@_share(key="Dice", settings=CutSettings)
+@share(key="Dice", settings=CutSettings)
 def flare_dice(pair: Pair, settings: CutSettings) -> float:
     """Dice, after the cut."""
     masks = _cut(pair, settings)
     return (Overlap.of(*masks) if masks else pair.overlap).dice
 
 
-@_share(key="NSD", settings=CutNsdSettings)
+@share(key="NSD", settings=CutNsdSettings)
 def flare_nsd(pair: Pair, settings: CutNsdSettings) -> float:
     """NSD after the cut, or 0 if Dice is under 0.2."""
     if flare_dice(pair, settings) < LEAST_DICE:
         return 0.0
     if masks := _cut(pair, settings):
-        surfaces = SurfaceDistances(*masks, settings.spacing_kji(pair), settings.surface, settings.surface_connectivity)
+        spacing = pair.spacing_kji(settings.in_voxels)
+        surfaces = SurfaceDistances(*masks, spacing, settings.surface, settings.surface_connectivity)
         return surfaces.nsd(settings.tolerance(pair.region))
     return float(distances.nsd(pair, settings))

@@ -16,9 +16,9 @@ from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.core.axes import spanned_axes
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.io.grid import Grid
-from scanjudge.kinds.segmentation.pair import CaseMaps, Pair, Unscored
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.metrics.geometry.runs import Runs
+from scanjudge.metrics.pair import CaseMaps, Pair, Unscored
 
 ALL_FOREGROUND = "all-foreground"
 Step = TypeVar("Step", int, float)

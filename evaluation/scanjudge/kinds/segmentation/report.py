@@ -26,8 +26,8 @@ from scanjudge.io.planes import LPS, Plane, orthogonal_planes
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.gather import SegmentationScoring
 from scanjudge.kinds.segmentation.measure import case_maps
-from scanjudge.kinds.segmentation.pair import Pair
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.metrics.pair import Pair
 from scanjudge.results.cases import WHOLE, CaseTable
 
 _SHOWN = 3

@@ -93,14 +93,17 @@ class SsimSettings(Settings):
 
 
 @contextmanager
-def _range_blamed(case: str) -> Iterator[None]:
-    from scanjudge.metrics.intensity import OutOfRangeError  # late, since it brings the compiler
+def _settings_blamed(case: str) -> Iterator[None]:
+    from scanjudge.metrics.intensity import NoWindowError, OutOfRangeError  # late, since it brings the compiler
 
     try:
         yield
     except OutOfRangeError:
         cause = "the reference lies almost wholly outside value_range"
         raise GroundTruthError(Finding(case, cause, fix="Give the range in the references' unit.")) from None
+    except NoWindowError:
+        cause = "SSIM's window fits around no voxel of the image or its region of interest"
+        raise GroundTruthError(Finding(case, cause, fix="Lower ssim_window.")) from None
 
 
 @metric("synthesis", key="MAE", higher_is_better=False, best=0.0, worst=lambda pair: pair.range_width)
@@ -118,7 +121,7 @@ def mse(pair: ImagePair) -> float:
 @metric("synthesis", key="PSNR", higher_is_better=True, unit="dB", worst=0.0, settings=PsnrSettings)
 def psnr(pair: ImagePair, settings: PsnrSettings) -> float:
     """Peak signal-to-noise ratio, within the range"""
-    with _range_blamed(pair.case):
+    with _settings_blamed(pair.case):
         return metrics.psnr(
             pair.reference, pair.prediction, pair.value_range, roi=pair.roi, max_db=settings.max_psnr_db
         )
@@ -127,12 +130,7 @@ def psnr(pair: ImagePair, settings: PsnrSettings) -> float:
 @metric("synthesis", key="SSIM", higher_is_better=True, best=1.0, worst=-1.0, settings=SsimSettings)
 def ssim(pair: ImagePair, settings: SsimSettings) -> float:
     """Structural similarity with a uniform window, within the range"""
-    from scanjudge.metrics.intensity import ssim_voxels
-
-    if not ssim_voxels(pair.roi, settings.ssim_window):
-        cause = "SSIM's window fits around no voxel of the image or its region of interest"
-        raise GroundTruthError(Finding(pair.case, cause, fix="Lower ssim_window."))
-    with _range_blamed(pair.case):
+    with _settings_blamed(pair.case):
         return metrics.ssim(
             pair.reference, pair.prediction, pair.value_range, roi=pair.roi, window=settings.ssim_window
         )

@@ -9,14 +9,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from scanjudge.contract.metric import metric
-from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.metrics.pair import Pair
 
 # A task file's values arrive as text, which a Literal does not convert.
 Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if n in ("6", "18", "26") else n)]
-
-
-def volume_ml(pair: Pair, voxels: float) -> float:
-    return voxels * pair.voxel_mm3 / 1000
 
 
 def grid_voxels(pair: Pair, _: object = None) -> int:
@@ -26,7 +22,7 @@ def grid_voxels(pair: Pair, _: object = None) -> int:
 
 def grid_volume_ml(pair: Pair, _: object = None) -> float:
     """No volume is larger."""
-    return volume_ml(pair, grid_voxels(pair))
+    return pair.volume_ml(grid_voxels(pair))
 
 
 segmentation_metric = partial(metric, "segmentation")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,8 +10,7 @@ from pydantic import Field, model_validator
 from scanjudge.core.errors import ChallengeError
 from scanjudge.core.schema import Lower, NonNegative, Positive, Settings
 from scanjudge.kinds.segmentation.metric_records.common import Connectivity, distance, share
-from scanjudge.kinds.segmentation.pair import Pair
-from scanjudge.metrics.surface import SurfaceDistances
+from scanjudge.metrics.pair import Distance, Pair
 
 
 class SurfaceSettings(Settings):
@@ -32,14 +30,9 @@ class SurfaceSettings(Settings):
             raise ValueError("surface_connectivity chooses border voxels, which `surface: area_weighted` does not use")
         return self
 
-    def surfaces(self, pair: Pair) -> SurfaceDistances:
-        return pair.surfaces(self.surface, self.surface_connectivity, in_voxels=self.distance_unit == "voxels")
-
-    def spacing_kji(self, pair: Pair) -> tuple[float, ...]:
-        return (1.0,) * len(pair.shape) if self.distance_unit == "voxels" else pair.maps.spacing_kji_mm
-
-    def diagonal(self, pair: Pair) -> float:
-        return math.hypot(*pair.shape) if self.distance_unit == "voxels" else pair.diagonal_mm
+    @property
+    def in_voxels(self) -> bool:
+        return self.distance_unit == "voxels"
 
 
 class PenaltySettings(Settings):
@@ -60,19 +53,16 @@ class ToleranceSettings(Settings):
 
 
 class DistanceSettings(PenaltySettings, SurfaceSettings):
-    pass
+    def diagonal(self, pair: Pair) -> float:
+        return math.hypot(*pair.shape) if self.in_voxels else pair.diagonal_mm
+
+    def distance(self, pair: Pair, name: Distance) -> float:
+        penalty = self.penalty_mm or self.diagonal(pair)
+        return pair.distance(name, penalty, self.surface, self.surface_connectivity, self.in_voxels)
 
 
 class NsdSettings(ToleranceSettings, SurfaceSettings):
     pass
-
-
-def _distance(pair: Pair, settings: DistanceSettings, read: Callable[[SurfaceDistances], float]) -> float:
-    if pair.overlap.reference and pair.overlap.prediction:
-        return read(settings.surfaces(pair))
-    if pair.overlap.reference or pair.overlap.prediction:
-        return settings.penalty_mm or settings.diagonal(pair)
-    return 0.0
 
 
 def worst_distance(pair: Pair, settings: DistanceSettings) -> float:
@@ -83,34 +73,33 @@ def worst_distance(pair: Pair, settings: DistanceSettings) -> float:
 @distance(key="ASSD", settings=DistanceSettings, worst=worst_distance)
 def assd(pair: Pair, settings: DistanceSettings) -> float:
     """The mean distance to the other surface, over both surfaces together."""
-    return _distance(pair, settings, lambda surfaces: surfaces.assd())
+    return settings.distance(pair, "assd")
 
 
 @distance(key="MASD", settings=DistanceSettings, worst=worst_distance)
 def masd(pair: Pair, settings: DistanceSettings) -> float:
     """The mean of the two directions' mean distances, so that both surfaces weigh the same."""
-    return _distance(pair, settings, lambda surfaces: surfaces.masd())
+    return settings.distance(pair, "masd")
 
 
 @share(key="NSD", settings=NsdSettings)
 def nsd(pair: Pair, settings: NsdSettings) -> float:
     """The share of both surfaces that lies within the tolerance of the other."""
-    tolerance = settings.tolerance(pair.region)
-    if pair.overlap.reference and pair.overlap.prediction:
-        return settings.surfaces(pair).nsd(tolerance)
-    return 0.0 if pair.overlap.reference or pair.overlap.prediction else 1.0
+    return pair.nsd(
+        settings.tolerance(pair.region), settings.surface, settings.surface_connectivity, settings.in_voxels
+    )
 
 
 @distance(key="HD95", settings=DistanceSettings, worst=worst_distance)
 def hd95(pair: Pair, settings: DistanceSettings) -> float:
     """The 95th percentile of the distances between the surfaces."""
-    return _distance(pair, settings, lambda surfaces: surfaces.hd95())
+    return settings.distance(pair, "hd95")
 
 
 @distance(key="HD", settings=DistanceSettings, worst=worst_distance)
 def hd(pair: Pair, settings: DistanceSettings) -> float:
     """The largest distance from either surface to the other."""
-    return _distance(pair, settings, lambda surfaces: surfaces.hd())
+    return settings.distance(pair, "hd")
 
 
 METRICS = (hd, hd95, assd, masd, nsd)

@@ -1,19 +1,45 @@
-"""Metrics of a region's separate objects, and of its topology."""
+"""Metrics of a region's separate objects, and of its topology. BraTS's score each lesion and take the mean."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from scanjudge.contract.metric import LEFT_OUT, LeftOut
 from scanjudge.core.schema import Lower, NonNegative, Number, Settings
-from scanjudge.kinds.segmentation.metric_records.common import Connectivity, miscount, share, volume
-from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.kinds.segmentation.metric_records.common import Connectivity, distance, miscount, share, volume
+from scanjudge.kinds.segmentation.metric_records.distances import PenaltySettings, ToleranceSettings
 from scanjudge.metrics import topology
-from scanjudge.metrics.instances import DetectionScores, PanopticScores, detection, panoptic
+from scanjudge.metrics.instances import (
+    BRATS_PENALTY_MM,
+    DetectionScores,
+    LesionMatches,
+    PanopticScores,
+    detection,
+    panoptic,
+)
+from scanjudge.metrics.pair import Pair
 
 _Iou = Annotated[Number, Field(ge=0, le=1)]
+
+
+class LesionSpec(Settings):
+    growth: Annotated[int, Field(ge=0, le=50)] = 3
+    min_volume_mm3: NonNegative = 50.0
+
+
+class LesionSettings(Settings):
+    lesion: LesionSpec = Field(LesionSpec(), description="how BraTS joins lesions, and which it drops")
+
+
+class LesionDistanceSettings(LesionSettings, PenaltySettings):
+    pass
+
+
+class LesionNsdSettings(LesionSettings, ToleranceSettings):
+    pass
 
 
 class ConnectivitySettings(Settings):
@@ -34,17 +60,47 @@ class PanopticSettings(ConnectivitySettings):
     pq_min_iou: _Iou = Field(0.5, description="the least IoU of a match in pq, sq and rq")
 
 
+def _lesions(pair: Pair, settings: LesionSettings) -> LesionMatches:
+    return pair.lesions(settings.lesion.growth, settings.lesion.min_volume_mm3)
+
+
+def _lesion_score(pair: Pair, settings: LesionSettings, read: Callable[[LesionMatches], float]) -> float | LeftOut:
+    """A region whose lesions are all too small to count is an empty one."""
+    lesions = _lesions(pair, settings)
+    return LEFT_OUT if pair.maps.skips_empty and not (lesions.tp or lesions.fp or lesions.fn) else read(lesions)
+
+
+def _lesion_counts(pair: Pair, settings: LesionSettings) -> dict[str, float]:
+    return _lesions(pair, settings).counts()
+
+
+def _worst_distance(pair: Pair, settings: PenaltySettings) -> float:
+    return max(settings.penalty_mm or BRATS_PENALTY_MM, pair.diagonal_mm)
+
+
+@share(key="LesionDice", settings=LesionSettings, counts=_lesion_counts)
+def lesion_dice(pair: Pair, settings: LesionSettings) -> float | LeftOut:
+    """The mean Dice over lesions, as in BraTS 2023; a missed or false lesion counts as 0."""
+    return _lesion_score(pair, settings, LesionMatches.dice)
+
+
+@distance(key="LesionHD95", settings=LesionDistanceSettings, worst=_worst_distance, counts=_lesion_counts)
+def lesion_hd95(pair: Pair, settings: LesionDistanceSettings) -> float | LeftOut:
+    """The mean area-weighted HD95 over lesions, as in BraTS 2023; a missed or false lesion counts as the penalty."""
+    return _lesion_score(pair, settings, lambda lesions: lesions.hd95(settings.penalty_mm or BRATS_PENALTY_MM))
+
+
+@share(key="LesionNSD", settings=LesionNsdSettings, counts=_lesion_counts)
+def lesion_nsd(pair: Pair, settings: LesionNsdSettings) -> float | LeftOut:
+    """The mean NSD over the same lesions, on border voxels and with both directions weighing the same."""
+    return _lesion_score(pair, settings, lambda lesions: lesions.nsd(settings.tolerance(pair.region)))
+
+
 def _detection(pair: Pair, settings: MatchingSettings) -> DetectionScores:
-    matching = settings.matching
+    objects, matching = pair.objects(settings.connectivity), settings.matching
     return pair.once(
         ("detection", settings),
-        lambda: detection(
-            *pair.objects(settings.connectivity),
-            [pair.voxel_mm3],
-            match=matching.rule,
-            min_iou=matching.min_iou,
-            min_volume_mm3=matching.min_volume_mm3,
-        ),
+        lambda: detection(*objects, pair.voxel_mm3, matching.rule, matching.min_iou, matching.min_volume_mm3),
     )
 
 
@@ -60,8 +116,7 @@ def _panoptic(pair: Pair, settings: PanopticSettings) -> PanopticScores:
 
 
 def _panoptic_counts(pair: Pair, settings: PanopticSettings) -> dict[str, float]:
-    quality = _panoptic(pair, settings)
-    return {"sq": quality.sq, "rq": quality.rq, "pq_tp": quality.tp, "pq_fp": quality.fp, "pq_fn": quality.fn}
+    return _panoptic(pair, settings).counts()
 
 
 @share(key="LesionF1", settings=MatchingSettings, counts=_detection_counts)
@@ -120,4 +175,17 @@ def cldice(pair: Pair) -> float:
     return topology.cldice(*pair.masks, pair.shape[::-1], reverse_axes=len(pair.shape) == 3)
 
 
-METRICS = (lesion_f1, lesion_count_diff, fp_volume, fn_volume, pq, sq, rq, betti0, cldice)
+METRICS = (
+    lesion_dice,
+    lesion_hd95,
+    lesion_nsd,
+    lesion_f1,
+    lesion_count_diff,
+    fp_volume,
+    fn_volume,
+    pq,
+    sq,
+    rq,
+    betti0,
+    cldice,
+)

@@ -9,15 +9,15 @@ import numpy as np
 from scanjudge.contract.evidence import Measurements, Part, Score, Scores
 from scanjudge.contract.reductions import weighted_mean, with_overall
 from scanjudge.core.types import Array
-from scanjudge.kinds.segmentation.metric_records.common import grid_volume_ml, share, volume, volume_ml
-from scanjudge.kinds.segmentation.pair import Pair
+from scanjudge.kinds.segmentation.metric_records.common import grid_volume_ml, share, volume
 from scanjudge.metrics.curves import ratio
+from scanjudge.metrics.pair import Pair
 
 
 def _volumes(pair: Pair) -> dict[str, float]:
     return {
-        "reference_ml": volume_ml(pair, pair.overlap.reference),
-        "prediction_ml": volume_ml(pair, pair.overlap.prediction),
+        "reference_ml": pair.volume_ml(pair.overlap.reference),
+        "prediction_ml": pair.volume_ml(pair.overlap.prediction),
     }
 
 
@@ -78,20 +78,20 @@ def precision(pair: Pair) -> float:
 def pooled_dice(pair: Pair) -> tuple[float, float]:
     """One Dice for all cases, from their summed volumes, so that large regions weigh more."""
     if pair.failed:  # as if exactly the wrong voxels had been predicted
-        return 0.0, volume_ml(pair, pair.scored_voxels)
-    return pair.overlap.pooled_terms([pair.voxel_mm3])
+        return 0.0, pair.volume_ml(pair.scored_voxels)
+    return pair.pooled_terms
 
 
 @volume(key="VolumeDiff", counts=_volumes)
 def volume_diff(pair: Pair) -> float:
     """The absolute difference of the two volumes."""
-    return pair.overlap.volume_difference_ml([pair.voxel_mm3])
+    return pair.volume_difference_ml
 
 
 @volume(key="VolumeRMSE", counts=_volumes)
 def volume_rmse(pair: Pair) -> tuple[float]:
     """The root mean square, over the cases, of the difference of the two volumes."""
-    return (grid_volume_ml(pair) if pair.failed else volume_diff(pair),)
+    return (grid_volume_ml(pair) if pair.failed else pair.volume_difference_ml,)
 
 
 METRICS = (

@@ -6,16 +6,31 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from scanjudge.core.types import Array
 from scanjudge.metrics.geometry.masks import Connectivity, LabelMap, Mask, components
 from scanjudge.metrics.geometry.packed import AnyMask, Labels
 from scanjudge.metrics.geometry.runs import Runs, read_only
+from scanjudge.metrics.instances import LesionMatches, grouped
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import Convention, SurfaceDistances
 
 Value = TypeVar("Value")
+Distance = Literal["hd", "hd95", "assd", "masd"]
+
+
+class Once:
+    """Keeps what several metrics or regions need, under a name."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+
+    def __call__(self, name: Hashable, make: Callable[[], Value]) -> Value:
+        if name not in self._kept:
+            self._kept[name] = make()
+        value: Value = self._kept[name]
+        return value
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class CaseMaps:
     failed: bool = False
     thickness_mm: float = 1.0  # what the product of the spacing lacks to be a voxel's volume, as in a single slice
     skips_empty: bool = False  # whether a metric is left out where neither side has anything that it counts
-    _shared: dict[Hashable, Any] = field(default_factory=dict)
+    once: Once = field(default_factory=Once, init=False)
 
     def __post_init__(self) -> None:
         for side in self.runs:  # every metric of every region reads these
@@ -56,13 +71,6 @@ class CaseMaps:
         """Of all labels at once. For noise that is some 40 bytes a voxel, which a region's `masks` avoid."""
         return self.sides[0].intervals, self.sides[1].intervals
 
-    def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
-        """Keeps what several of the case's regions need."""
-        if name not in self._shared:
-            self._shared[name] = make()
-        value: Value = self._shared[name]
-        return value
-
     def array(self, side: int) -> Array:
         return self.once(("array", side), lambda: read_only(self.runs[side].to_array().T))
 
@@ -72,9 +80,9 @@ class Pair:
     """Arrays lie on the reference's whole grid as (i, j, k), in nibabel's order; a 2D image has (i, j)."""
 
     maps: CaseMaps
-    region: str
-    labels: Sequence[int]
-    _shared: dict[Hashable, Any] = field(default_factory=dict)
+    region: str = ""
+    labels: Sequence[int] = ()  # without any, or in an instance map, all but 0 count
+    once: Once = field(default_factory=Once, init=False)
 
     @property
     def case(self) -> str:
@@ -124,21 +132,17 @@ class Pair:
     def prediction(self) -> Array:
         return self._inside(self.maps.runs[1])
 
-    def _inside(self, runs: Runs) -> Array:
-        inside = replace(runs, values=runs.values > 0) if self.maps.instance_maps else runs.among(self.labels)
-        return read_only(inside.to_array().T)
+    @property
+    def _chosen(self) -> Sequence[int] | None:
+        return None if self.maps.instance_maps or not self.labels else self.labels
 
-    def once(self, name: Hashable, make: Callable[[], Value]) -> Value:
-        """Keeps what several metrics need."""
-        if name not in self._shared:
-            self._shared[name] = make()
-        value: Value = self._shared[name]
-        return value
+    def _inside(self, runs: Runs) -> Array:
+        inside = runs.among(self.labels) if self._chosen else replace(runs, values=runs.values > 0)
+        return read_only(inside.to_array().T)
 
     @cached_property
     def _compact_masks(self) -> tuple[AnyMask, AnyMask]:
-        labels = None if self.maps.instance_maps else self.labels
-        return self.maps.sides[0].mask(labels), self.maps.sides[1].mask(labels)
+        return self.maps.sides[0].mask(self._chosen), self.maps.sides[1].mask(self._chosen)
 
     @cached_property
     def masks(self) -> tuple[Mask, Mask]:
@@ -149,15 +153,60 @@ class Pair:
     def overlap(self) -> Overlap:
         return Overlap.of(*self._compact_masks)
 
+    def volume_ml(self, voxels: float) -> float:
+        return voxels * self.voxel_mm3 / 1000
+
+    @property
+    def volume_difference_ml(self) -> float:
+        return self.volume_ml(abs(self.overlap.prediction - self.overlap.reference))
+
+    @property
+    def pooled_terms(self) -> tuple[float, float]:
+        """What the case adds to a pooled Dice: the volume in both masks, and the sum of the two masks' volumes."""
+        return self.volume_ml(self.overlap.shared), self.volume_ml(self.overlap.reference + self.overlap.prediction)
+
+    def spacing_kji(self, in_voxels: bool) -> tuple[float, ...]:
+        return (1.0,) * len(self.shape) if in_voxels else self.maps.spacing_kji_mm
+
     def surfaces(
         self, convention: Convention = "directed", connectivity: Connectivity = 6, in_voxels: bool = False
     ) -> SurfaceDistances:
         """Distances are in mm unless `in_voxels`. Raises if a mask is empty."""
-        spacing = (1.0,) * len(self.shape) if in_voxels else self.maps.spacing_kji_mm
         return self.once(
             ("surfaces", convention, connectivity, in_voxels),
-            lambda: SurfaceDistances(*self._compact_masks, spacing, convention, connectivity),
+            lambda: SurfaceDistances(*self._compact_masks, self.spacing_kji(in_voxels), convention, connectivity),
         )
+
+    def distance(
+        self,
+        name: Distance,
+        penalty: float,
+        convention: Convention,
+        connectivity: Connectivity,
+        in_voxels: bool = False,
+    ) -> float:
+        """0 for two empty masks, and the penalty for one."""
+        if all(self._compact_masks):
+            return float(getattr(self.surfaces(convention, connectivity, in_voxels), name)())
+        return float(penalty) if any(self._compact_masks) else 0.0
+
+    def nsd(
+        self, tolerance: float, convention: Convention, connectivity: Connectivity, in_voxels: bool = False
+    ) -> float:
+        """1 for two empty masks, and 0 for one."""
+        if all(self._compact_masks):
+            return float(self.surfaces(convention, connectivity, in_voxels).nsd(tolerance))
+        return 0.0 if any(self._compact_masks) else 1.0
+
+    def lesions(self, growth: int, min_volume_mm3: float) -> LesionMatches:
+        """Grouped as in BraTS 2023: the reference by growth, the prediction into plain 26-connected components."""
+
+        def match() -> LesionMatches:
+            lesions, objects = grouped(self.masks[0], growth), components(self.masks[1])
+            smallest = min_volume_mm3 / self.maps.thickness_mm
+            return LesionMatches(lesions, objects, self.maps.spacing_kji_mm, growth=growth, min_volume_mm3=smallest)
+
+        return self.once(("lesions", growth, min_volume_mm3), match)
 
     def objects(self, connectivity: Connectivity = 26) -> tuple[LabelMap, LabelMap]:
         """Each side's connected components or, in an instance map with several, its ids. Both are numbered from 0."""
