@@ -55,7 +55,8 @@ def test_a_stated_rule_needs_no_option(tmp_path):
 
 
 def test_patterns_and_a_tie_break(tmp_path):
-    folders = score_all(tmp_path, CROSSED, ranking={"metrics": "Dice_*", "tie_break": "Dice_b"})
+    four_cases = {name: cases * 2 for name, cases in CROSSED.items()}
+    folders = score_all(tmp_path, four_cases, ranking={"metrics": "Dice_*", "tie_break": "Dice_b"})
     assert table(scanjudge.rank(folders, "dice_*")) == [("x", 1, 2), ("y", 1, 2), ("z", 1, 2)]
     ranking = scanjudge.rank(folders)
     assert (list(ranking["metrics"]), ranking["tie_break"]) == (["Dice_a", "Dice_b"], ["Dice_b"])
@@ -73,7 +74,8 @@ def test_ranks_pooled_per_case(tmp_path):
 
 def test_a_weighted_key(tmp_path):
     weighted = {"Score": {"weights": {"Dice_a": 0.8, "HD95_b": -0.1}, "offset": 0.2}}
-    folders = score_all(tmp_path, CROSSED, metrics=["dice", "hd95"], weighted_keys=weighted, report=True)
+    alike_cases = {name: cases * 7 for name, cases in CROSSED.items()}
+    folders = score_all(tmp_path, alike_cases, metrics=["dice", "hd95"], weighted_keys=weighted, report=True)
     scores = read_json(tmp_path / "y/details.json")["tasks"]["t"]["scores"]
     assert scores["Score"] == pytest.approx(0.2 + 0.8 * dice(8) - 0.1 * scores["HD95_b"])
     assert read_json(tmp_path / "y/metrics.json")["Score"] == round(scores["Score"], 4)
