@@ -11,7 +11,7 @@ from scanjudge.contract.task import Gathered
 from scanjudge.engine.reduce import Reducer
 from scanjudge.engine.resample import Resampling
 from scanjudge.kinds.ct_generation import metrics
-from scanjudge.kinds.ct_generation.remarks import Sides
+from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.kinds.ct_generation.summary import Summary
 from scanjudge.kinds.ct_generation.training import Copy, TrainingScan

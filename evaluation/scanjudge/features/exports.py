@@ -43,7 +43,7 @@ class _Contents(BaseModel):
     sha256: dict[str, str]
 
 
-class _Index(BaseModel):
+class Index(BaseModel):
     format: Literal[1] = 1
     files: list[WeightFile] = []
     repositories: dict[str, str] = {}  # what open_clip's built-in names stand for
@@ -119,44 +119,36 @@ def ensure(network: Network) -> None:
         raise ExportError(f"The network {network.name} cannot be exported: {error}.") from None
 
 
-def _index() -> _Index:
+def index() -> Index:
     path = _root() / "index.json"
     try:
-        return _Index.model_validate_json(path.read_bytes())
+        return Index.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
-        return _Index()
+        return Index()
 
 
 def remember(network: Network, repositories: Mapping[str, str]) -> None:
     """Notes that the network's files have been exported, in place of earlier files of the same name and revision."""
-    before, files = _index(), dict(network.files)
+    before, files = index(), dict(network.files)
     latest = {(file.label, file.revision): file for file in (*before.files, *files.values())}
     configs = {files["config"].sha256: config_in(files["config"])} if network.name == OPEN_CLIP else {}
-    index = _Index(
+    after = Index(
         files=list(latest.values()),
         repositories={**before.repositories, **repositories},
         configs=before.configs | configs,
     )
-    if index != before:
+    if after != before:
         try:
-            write_json(_root() / "index.json", index.model_dump(mode="json"))
+            write_json(_root() / "index.json", after.model_dump(mode="json"))
         except OSError as error:
             raise ExportError(f"{_root()} cannot be written ({error.strerror}); set SCANJUDGE_HOME.") from None
 
 
 def config_in(file: WeightFile) -> Any:
     """The content of an open_clip configuration, whose file may be gone once its network has been exported."""
-    return _index().configs.get(file.sha256) or parse_json(file.path.read_bytes())
-
-
-def remembered_files() -> list[WeightFile]:
-    return _index().files
-
-
-def remembered_repository(model: str) -> str:
-    return _index().repositories.get(model, "")
+    return index().configs.get(file.sha256) or parse_json(file.path.read_bytes())
 
 
 def replaced_files() -> set[Path]:
     """The weight files that an image without torch can do without."""
-    return {file.path.resolve() for file in remembered_files()}
+    return {file.path.resolve() for file in index().files}

@@ -43,12 +43,6 @@ class VolumePlan:
     with_miniature: bool
 
 
-@dataclass(frozen=True)
-class TextPlan:
-    network: Network
-    texts: list[str]
-
-
 def _load(networks: Mapping[str, Network], device: str, loaded: Loaded) -> dict[str, Steps]:
     keys = {metric: (network, device) for metric, network in networks.items()}
     with _lock:
@@ -133,11 +127,12 @@ def measure_file(job: Job[VolumePlan], runtime: Runtime, loaded: Loaded | None =
     return features | voxel_record(volume, job.plan) | {"sha256": sha256}
 
 
-def measure_texts(job: Job[TextPlan], runtime: Runtime) -> Record:
-    network = job.plan.network
+def measure_texts(job: Job[tuple[Network, list[str]]], runtime: Runtime) -> Record:
+    """`text` has a row for each text, and `cut` says whether each was too long for the model."""
+    network, texts = job.plan
     embed_texts = network.backbone.embed_texts
     assert embed_texts, "only a CLIP model is given texts"
-    vectors, cut = embed_texts(network.paths, runtime.device, job.plan.texts)
+    vectors, cut = embed_texts(network.paths, runtime.device, texts)
     return _finite({"text": vectors}) | {"cut": cut}
 
 

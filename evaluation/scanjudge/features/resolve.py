@@ -54,7 +54,7 @@ def resolve_networks(
     resolved, notices, faults = {}, [], []
     for metric, network in networks.items():
         needs_export = not (network.plugin or exports.has_ct_extra())
-        store = WeightStore(weights, offline or needs_export, exports.remembered_files() if needs_export else ())
+        store = WeightStore(weights, offline or needs_export, exports.index().files if needs_export else ())
         try:
             resolved[metric] = (_exported if needs_export else _with_files)(network, clip, home, store)
         except MissingExtraError:
@@ -144,7 +144,7 @@ def built_in_name(spec: ClipSpec) -> str:
 def hub_repository(spec: ClipSpec) -> str:
     """Where the weights of a built-in name lie."""
     if not exports.has_ct_extra():
-        if repo := exports.remembered_repository(built_in_name(spec)):
+        if repo := exports.index().repositories.get(built_in_name(spec)):
             return repo
         raise MissingExtraError("ct", f"The CLIP model {spec.model}")
     from open_clip import get_pretrained_cfg

@@ -104,7 +104,11 @@ class WeightStore:
     def find(self, published: Published) -> WeightFile | None:
         if self.supplied and not self.supplied.is_dir():
             raise ChallengeError(f"The weights folder {self.supplied} does not exist.")
-        if file := self._at_hand(published):
+        wanted = published.label, published.revision
+        file = next((file for file in self.exported if (file.label, file.revision) == wanted), None)
+        if supplied := self.supplied_path(published):
+            file = WeightFile.checked(published.label, supplied, published.revision)
+        if file:
             if not file.sha256.startswith(published.sha256):
                 cause = f"the supplied {published.label} is not the published file, so the scores are not comparable"
                 self.notices.append(Finding.general(cause))
@@ -123,12 +127,6 @@ class WeightStore:
                 path.unlink()  # the hub's link to it
             raise
         return file
-
-    def _at_hand(self, published: Published) -> WeightFile | None:
-        if path := self.supplied_path(published):
-            return WeightFile.checked(published.label, path, published.revision)
-        wanted = published.label, published.revision
-        return next((file for file in self.exported if (file.label, file.revision) == wanted), None)
 
     def supplied_path(self, published: Published) -> Path | None:
         if self.supplied is None:

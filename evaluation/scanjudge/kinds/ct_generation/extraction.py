@@ -65,22 +65,20 @@ class Extraction:
             jobs.append(self._with_networks(job))
         return jobs
 
-    def text_job(self, texts: Sequence[str]) -> Job[measure.TextPlan]:
-        """Its record has `text`, a row for each text, and `cut`, whether each was too long for the model."""
+    def text_job(self, texts: list[str]) -> Job[Any]:
         if not exports.has_ct_extra():
             raise MissingExtraError(
                 "ct",
                 "The prompts have no up-to-date prepared.features. Run `scanjudge prepare` where torch is, and ship "
                 "that file with the ground truth. Embedding them here",
             )
-        plan = measure.TextPlan(self.networks["clip"], list(texts))
-        key = fingerprint(FEATURES_VERSION, plan.network.hashes, plan.texts)
-        return self._with_networks(Job(measure.measure_texts, "the prompts", (), plan, key))
+        network = self.networks["clip"]
+        key = fingerprint(FEATURES_VERSION, network.hashes, texts)
+        return self._with_networks(Job(measure.measure_texts, "the prompts", (), (network, texts), key))
 
     def weight_hashes(self) -> dict[str, str]:
-        """For the provenance."""
-        files = {file.label: file.sha256 for network in self.networks.values() for _, file in network.files}
         networks = self.networks.values()
+        files = {file.label: file.sha256 for network in networks for _, file in network.files}
         return files | {f"backbone {network.name}": network.plugin.sha256 for network in networks if network.plugin}
 
     def export(self) -> list[Finding]:

@@ -1,19 +1,37 @@
-"""Runs the networks on both sides of a sound submission."""
+"""From a sound submission to all but the scores: each case's values, the details, and how far to trust them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
 from scanjudge.contract.inputs import PREDICTION
 from scanjudge.contract.task import Context, Gathered, Scoring
-from scanjudge.core.errors import Finding, count, excerpt
+from scanjudge.core.errors import Finding, SubmissionError, count, excerpt
+from scanjudge.features.settings import PLANES
 from scanjudge.io.names import split_name
 from scanjudge.io.records import fingerprint
+from scanjudge.kinds.ct_generation import metrics
+from scanjudge.kinds.ct_generation.evidence import Sets, Side
 from scanjudge.kinds.ct_generation.extraction import Extraction, running_networks
 from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.references import CtTask, Truth, collected, extraction_of, verify_references
-from scanjudge.kinds.ct_generation.remarks import Sides
 from scanjudge.kinds.ct_generation.report import yardsticks
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.kinds.ct_generation.summary import Collector, Summary
+from scanjudge.metrics.feature_sets import clip_score, mean_over_pairs
+from scanjudge.metrics.frechet import frechet_distance
+from scanjudge.results.cases import WHOLE
+
+_FEW = "has fewer samples than dimensions, so it is biased upward and comparable at this size only"
+_FEWEST_FOR_KID = 20
+_FEWEST_PER_NEIGHBOUR = 10
+_FEWEST_FOR_MS_SSIM = 10
+_FIELD_OF_VIEW_RATIO = 1.5
+_SAME_FEATURES = 1e-5  # of a row's norm: more than engines differ by, far less than two volumes do
 
 
 def gather(scoring: Scoring[CtSpec, Truth], gathered: Gathered) -> None:
@@ -71,3 +89,166 @@ def _stored(task: CtTask, extraction: Extraction, context: Context, gathered: Ga
         cause = "without the reference scans, FID has no interval and no score by group"
         gathered.private_notices.append(Finding.general(cause))
     return stored
+
+
+@dataclass(frozen=True)
+class Sides:
+    spec: CtSpec
+    reference: Summary
+    prediction: Summary
+    chunk_order: list[str] | None = None
+
+    @property
+    def smaller(self) -> int:
+        return min(len(self.reference.cases), len(self.prediction.cases))
+
+    def fill(self, gathered: Gathered, features: Path | None = None) -> None:
+        """`features` is the folder that has each volume's slices, if they were kept."""
+        for case in sorted(self.prediction.cases):
+            gathered.table.values.setdefault(case, {}).setdefault(WHOLE, {}).update(self._values(case))
+        for name, remark in _REMARKS.items():
+            if name in self.spec.metrics:
+                remark(self, gathered)
+        _field_of_view(self, gathered)
+        gathered.notices += _repeated(self.prediction)
+        gathered.private_notices += [*self.reference.notices, *_equal_to_references(self.reference, self.prediction)]
+        reference = Side.of(self.reference, features and features / REFERENCE)
+        prediction = Side.of(self.prediction, features and features / PREDICTION)
+        sets = Sets(self.spec, reference, prediction, self.chunk_order, lambda: gathered.records["ms_ssim"])
+        gathered.evidence = sets.evidence(gathered.table, self.prediction.sha256)
+
+    def _values(self, case: str) -> dict[str, float]:
+        values = {}
+        if self.prediction.clip:
+            generated = self.prediction.clip[case]
+            values[metrics.CLIP_IMAGE.name] = to_image = clip_score(self.reference.clip[case], generated)
+            if self.reference.texts:
+                values[metrics.CLIP_TEXT.name] = to_text = clip_score(self.reference.texts[case], generated)
+                values[metrics.CLIP_MEAN.name] = (to_text + to_image) / 2
+        if "copies" in self.spec.metrics:
+            values[metrics.COPIES.name] = float(case in self.prediction.copies)
+        extent_mm = self.prediction.extent_mm[case]
+        return values | {f"extent_{axis}_mm": size for axis, size in zip("xyz", extent_mm, strict=True)}
+
+
+def _fvd(sides: Sides, gathered: Gathered) -> None:
+    spec = sides.spec.fvd
+    generated = sides.prediction.fvd_rows()
+    pooled = frechet_distance(sides.reference.fvd_rows(), generated, ridge=spec.ridge)
+    samples, dimensions = generated.shape
+    gathered.extras["fvd"] = {
+        "pooled": pooled,
+        "samples": samples,
+        "dimensions": dimensions,
+        "order": sides.chunk_order,
+    }
+    if spec.chunk_size:
+        cause = f"FVD averaged over chunks of {spec.chunk_size} rewards a collapsed generator"
+        gathered.notices.append(Finding.general(cause, fix="The details give the pooled value too."))
+    elif sides.smaller <= dimensions:
+        gathered.notices.append(Finding.general(f"FVD {_FEW}", f"{sides.smaller} against {dimensions}"))
+
+
+def _fid(sides: Sides, gathered: Gathered) -> None:
+    summaries = {REFERENCE: sides.reference, PREDICTION: sides.prediction}
+    slices = {plane: {role: side.slices(plane) for role, side in summaries.items()} for plane in PLANES}
+    if min(counts[PREDICTION] for counts in slices.values()) < 2:
+        raise SubmissionError([Finding.general("the volumes give fewer than two slices in a plane, too few for FID")])
+    dimensions = sides.reference.planes[PLANES[0]][0].mean.size
+    gathered.extras["fid"] = {"slices": slices, "dimensions": dimensions}
+    if (fewest := min(min(counts.values()) for counts in slices.values())) <= dimensions:
+        gathered.notices.append(Finding.general(f"FID {_FEW}", f"{fewest} against {dimensions}"))
+    max_cases = sides.spec.fid.max_cases
+    if max_cases and max_cases < max(len(sides.reference.cases), len(sides.prediction.cases)):
+        gathered.notices.append(Finding.general(f"FID counts the first {max_cases} cases only"))
+
+
+def _too_small(what: str, found: int, advised: int) -> list[Finding]:
+    cause = f"with {count(found, 'volume')} in a set, {what}"
+    return [Finding.general(cause, fix=f"Use {advised} or more.")] if found < advised else []
+
+
+def _kid(sides: Sides, gathered: Gathered) -> None:
+    gathered.notices += _too_small("KID is mostly chance", sides.smaller, _FEWEST_FOR_KID)
+
+
+def _prdc(sides: Sides, gathered: Gathered) -> None:
+    names = "Precision, Recall, Density and Coverage"
+    neighbours = sides.spec.prdc.neighbours
+    if sides.smaller <= neighbours:
+        gathered.left_out = [metric.name for metric in metrics.CHOICES["prdc"]]
+        gathered.notices.append(
+            Finding.general(f"{names} are left out: they need {neighbours + 1} volumes in each set")
+        )
+    else:
+        what = f"{names} mean little, as each volume's {neighbours} neighbours are much of its set"
+        gathered.notices += _too_small(what, sides.smaller, _FEWEST_PER_NEIGHBOUR * neighbours)
+
+
+def _ms_ssim(sides: Sides, gathered: Gathered) -> None:
+    assert sides.reference.ms_ssim is not None
+    sampled = sides.prediction.sampled
+    gathered.extras["ms_ssim"] = {"volumes": len(sampled), "references": mean_over_pairs(sides.reference.ms_ssim)}
+    gathered.records["ms_ssim"] = {"pairs": sides.prediction.ms_ssim, "cases": sampled}
+    gathered.notices += _too_small("MS_SSIM is mostly chance", len(sampled), _FEWEST_FOR_MS_SSIM)
+
+
+def _copies(sides: Sides, gathered: Gathered) -> None:
+    copies = dict(sorted(sides.prediction.copies.items()))
+    gathered.extras["copies"] = {
+        case: {"source": copy.source.name, "strength": copy.strength, "mirrored": copy.mirrored}
+        for case, copy in copies.items()
+    }
+    if copies:
+        cause = f"{count(len(copies), 'volume')} of {len(sides.prediction.cases)} copied from the training set"
+        detail = excerpt(f"{case} from {copy.source.name}" for case, copy in copies.items())
+        gathered.notices.append(Finding.general(cause, detail))
+
+
+_REMARKS = {"fvd": _fvd, "fid": _fid, "kid": _kid, "prdc": _prdc, "ms_ssim": _ms_ssim, "copies": _copies}
+
+
+def _field_of_view(sides: Sides, gathered: Gathered) -> None:
+    real = sides.reference.extent_mm
+    typical = np.median(list(real.values()), axis=0)
+    of_cases = [
+        np.divide(extent_mm, real[case] if sides.spec.paired else typical)
+        for case, extent_mm in sides.prediction.extent_mm.items()
+    ]
+    ratios = np.median(of_cases, axis=0)
+    gathered.extras["field_of_view_ratio"] = ratios.tolist()
+    if np.abs(np.log(ratios)).max() > np.log(_FIELD_OF_VIEW_RATIO):
+        cause = "the generated volumes' field of view differs from the references' by over half, which FVD cannot see"
+        gathered.notices.append(Finding.general(cause, fix="Check the spacing in the headers."))
+
+
+def _repeated(prediction: Summary) -> list[Finding]:
+    alike = defaultdict(list)
+    for case, digest in prediction.digests.items():
+        alike[digest].append(case)
+    if len(alike) == len(prediction.digests):
+        return []
+    cause = f"volumes are repeated: {count(len(alike), 'distinct one')} among {len(prediction.digests)}"
+    return [Finding.general(cause, excerpt(" = ".join(cases[:4]) for cases in alike.values() if len(cases) > 1))]
+
+
+def _equal_to_references(reference: Summary, prediction: Summary) -> list[Finding]:
+    """For the organiser only: it would tell a participant which scans are in the test set."""
+    by_digest = {digest: case for case, digest in reference.digests.items()}
+    sources = {
+        case: by_digest.get(digest) if by_digest else _by_file_or_features(case, reference, prediction)
+        for case, digest in prediction.digests.items()
+    }
+    equal = [f"{case} = {source}" for case, source in sources.items() if source is not None]
+    return [Finding.general(f"{count(len(equal), 'volume')} equal to a reference", excerpt(equal))] if equal else []
+
+
+def _by_file_or_features(case: str, reference: Summary, prediction: Summary) -> str | None:
+    """For prepared features without digests of the voxels."""
+    for source, sha256 in reference.sha256.items():
+        if sha256 == prediction.sha256[case]:
+            return source
+    for source, row in reference.fvd.items():
+        if np.linalg.norm(row - prediction.fvd[case]) < _SAME_FEATURES * np.linalg.norm(row):
+            return source
+    return None

@@ -51,7 +51,7 @@ class Truth:
         return self.store.read(read)
 
     def jobs(self, extraction: Extraction) -> list[Job[Any]]:
-        texts: list[Job[Any]] = [] if self.prompts is None else [extraction.text_job(list(self.prompts.values()))]
+        texts = [] if self.prompts is None else [extraction.text_job(list(self.prompts.values()))]
         return texts + extraction.volume_jobs(self.scans, is_reference=True)
 
     def measured(self, records: Records, collector: Collector, slices: Path | None = None) -> Summary:

@@ -45,13 +45,12 @@ class Store:
 
     def require_scans(self, sha256: Mapping[str, str]) -> None:
         """Raises `BadFileError` if scans are present that differ from those with these hashes."""
-        if self.scans and self.scans.keys() != sha256.keys():
-            raise BadFileError(STALE)
+        found = {}
         for name, file in self.scans.items():
             with blame_ground_truth(file.name):
-                found = file.sha256()
-            if found != sha256[name]:
-                raise BadFileError(STALE)
+                found[name] = file.sha256()
+        if found and found != sha256:
+            raise BadFileError(STALE)
 
     def read(self, reader: Callable[[Path], Content]) -> tuple[Content | None, list[Finding]]:
         """The content if it is usable, else any notice of why the scans must be measured. Raises if there are none."""

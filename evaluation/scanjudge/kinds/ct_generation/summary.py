@@ -32,9 +32,9 @@ class Summary:
     planes: dict[str, list[Gaussian]]  # by plane: one Gaussian or, for the yardstick, one for each half of the cases
     histogram: Array
     ms_ssim: Array | None  # for each pair of a sample of the volumes
-    sampled: list[str]  # the cases of that sample; prepared features do not name them
-    copies: dict[str, Copy]
     notices: list[Finding]  # about the headers
+    sampled: list[str] = field(default_factory=list)  # the cases of MS-SSIM's sample, unless the features were prepared
+    copies: dict[str, Copy] = field(default_factory=dict)
     texts: dict[str, Array] = field(default_factory=dict)  # each reference's prompt as CLIP's vector
     cut: dict[str, bool] = field(default_factory=dict)  # whether that prompt was too long for the model
 
@@ -89,8 +89,6 @@ class Summary:
             planes=planes,
             histogram=record["histogram"],
             ms_ssim=record.get("ms_ssim"),
-            sampled=[],
-            copies={},
             notices=[Finding(*notice) for notice in record.get("notices", ())],
             texts=by_case("text"),
             cut=by_case("cut"),

@@ -21,7 +21,7 @@ from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.extraction import extraction_for
-from scanjudge.kinds.ct_generation.remarks import Sides
+from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec, comparison_settings
 from scanjudge.kinds.ct_generation.summary import Collector
 from scanjudge.kinds.ct_generation.training import TrainingScan, TrainingSet
