@@ -1,5 +1,6 @@
 """Faults of the machine end promptly, with the right exit code, and leave nothing behind."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -146,8 +147,12 @@ def test_a_terminal_gets_a_progress_bar(arguments):
     subprocess.run(
         command(*arguments), stderr=child, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True
     )
-    shown = os.read(main, 1 << 16).decode()
-    os.close(main)
     os.close(child)
+    written = b""
+    with contextlib.suppress(OSError):  # a terminal's end
+        while piece := os.read(main, 1 << 16):
+            written += piece
+    os.close(main)
+    shown = written.decode()
     assert "\u2501" in shown
     assert "100%" in shown

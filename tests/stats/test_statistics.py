@@ -34,6 +34,10 @@ def test_wilcoxon_by_hand():
     assert p[1, 2] == p[2, 1] == 1
 
 
+def test_wilcoxon_on_four_tied_pairs_is_no_surer_than_the_exact_test():
+    assert wilcoxon(np.array([[1.0] * 4, [0] * 4]), np.ones((1, 4)))[0, 0, 1] == 1 / 16
+
+
 def test_holm_by_hand():
     p = np.array([[1, 0.01, 0.011], [0.9, 1, 0.04], [0.8, 0.1, 1]])
     assert holm(p) == pytest.approx(np.array([[1, 0.06, 0.06], [1, 1, 0.16], [1, 0.3, 1]]))
@@ -102,7 +106,7 @@ def test_sets_that_share_a_stratum_share_its_draws():
     assert np.array_equal(first[:, :3], second[:, :3])
 
 
-@pytest.mark.parametrize("hits", [0, 2, 5])
+@pytest.mark.parametrize("hits", [0, 2, 4, 5])
 def test_few_hits_get_clopper_and_pearsons_interval(hits):
     values = (np.arange(5) < hits).astype(float)
     exact = stats.binomtest(hits, 5).proportion_ci()
@@ -110,6 +114,8 @@ def test_few_hits_get_clopper_and_pearsons_interval(hits):
     assert low <= exact.low + 1e-9 and high >= exact.high - 1e-9
     if hits in (0, 5):
         assert (low, high) == pytest.approx(tuple(exact))
+    else:
+        assert 0 < low < high < 1
 
 
 def test_where_nothing_can_be_said_there_is_no_interval():

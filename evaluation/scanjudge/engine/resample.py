@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
+from statistics import median_low
 
 import numpy as np
 
@@ -148,7 +149,10 @@ class Resampling:
         def size(mask: Array) -> int:
             return int(mask.sum()) if patients is None else np.unique(patients[mask]).size
 
-        support = Support.of([size(mask) for mask in masks], score.hit_or_miss)
+        sizes = [size(mask) for mask in masks if mask.any()]
+        support = Support.of(sizes, score.hit_or_miss)
+        if sizes and support.freedom < FEWEST_CASES - 1:  # one sort may be too rare, as in an AUROC on two positives
+            return replace(support, cases=median_low(sizes))
         return replace(support, cases=size(np.any(masks, axis=0)))
 
     @cached_property

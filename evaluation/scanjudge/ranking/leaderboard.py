@@ -140,6 +140,7 @@ def _ranking(standings: Standings, resamples: int, seed: int, notices: Sequence[
         notices=[
             *choice.notices,
             *notices,
+            *standings.uncounted(),
             *_cautions(standings, has_groups=bool(groups)),
             *(notice for addition in additions for notice in addition.notices),
         ],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -118,6 +118,20 @@ class Standings:
             return []
         return min((entry.tasks[task].compared_groups for entry in self.entries), key=len)
 
+    def uncounted(self) -> Iterator[str]:
+        """Notices of the cases that a ranking within groups passes over."""
+        for ranked in self.choice.weights if self.choice.within else ():
+            counted = self._ranking_groups(ranked)
+            cases = set(self.resamplings[ranked.task].reducers[0].evidence.cases)
+            if left_out := cases.difference(*(group.cases for group in counted)):
+                of_column = [group for group in self.shared_groups(ranked.task) if group.column == counted[0].column]
+                names = excerpt(group.name for group in of_column if group not in counted)
+                reason = f"some entry has no such score in {names}" if names else "they are in no group"
+                yield (
+                    f"Within {self.choice.within}, {len(left_out)} of {len(cases)} cases do not count for "
+                    f"{ranked.key.name}: {reason}."
+                )
+
     def _ranking_groups(self, ranked: TaskKey) -> list[Group]:
         task, column = ranked.task, str(self.choice.within)
         shared = self.shared_groups(task)
@@ -127,7 +141,8 @@ class Standings:
         if not groups:
             known = excerpt(dict.fromkeys(group.column for group in shared)) or "none"
             raise UsageError(
-                f"Ranking within {column} needs that column in the groups.csv of task {task}, which had: {known}. "
+                f"Ranking within {column} needs that column in the groups.csv of task {task}, "
+                f"which had these groupings, apart from any patients: {known}. "
                 "Add it and score again, or name the metrics, as --metric, to rank on all cases."
             )
         scored = [group for group in groups if self._has_score(ranked, group)]

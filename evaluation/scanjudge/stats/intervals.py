@@ -81,7 +81,9 @@ def interval(score: float, draws: Array, support: Support, bounds: Bounds = UNBO
     if varies:
         margin = quantile * error
         for_skew, for_bias = _shifts(score, draws, margin)
-        for shift in (for_skew, for_bias):
+        # Of a share on few cases, the interval is already skewed, and Student's would often reach both bounds.
+        is_cautious = math.isfinite(width) and support.doubt
+        for shift in filter(None, [for_bias]) if is_cautious else (for_skew, for_bias):
             low, high = min(low, score - margin + shift), max(high, score + margin + shift)
         if for_bias < 0 and not support.doubt:  # noise has inflated the score, so the truth is hardly far above it
             high = score + margin
@@ -111,7 +113,7 @@ def _of_share(share: float, error: float, quantile: float, support: Support) -> 
     from scipy import special
 
     at_lowest, at_highest = share < _ROUNDING, share > 1 - _ROUNDING
-    size = support.size
+    size = min(support.size, support.freedom + 1)  # of a flawless AUROC, the rarer class
     if not (at_lowest or at_highest):
         of_one_case = share * (1 - share)
         variance = max(error**2, support.doubt * of_one_case / support.size)

@@ -41,6 +41,8 @@ def wilcoxon(merit: Array, counts: Array, scores: Array | None = None) -> Array:
         variance = n * (n + 1) * (2 * n + 1) / 24 - (np.einsum("gr,gr,gr->r", tied, tied, tied) - n) / 48
         excess, spread = rank_sum - n * (n + 1) / 4, np.sqrt(np.maximum(variance, 1e-12))
         p[:, a, b], p[:, b, a] = special.ndtr((0.5 - excess) / spread), special.ndtr((0.5 + excess) / spread)
+        for pair in ((a, b), (b, a)):  # on few cases with ties, the approximation falls below any exact p
+            p[:, *pair] = np.maximum(p[:, *pair], 0.5**n)
     return p
 
 
