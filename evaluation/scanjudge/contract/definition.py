@@ -90,6 +90,8 @@ class Definition:
 
         `parts` have keys of their own. `metrics` replace the settings' list, and `cases` those of the first input.
         """
+        if PREDICTION not in inputs or len(inputs) < 2:
+            raise ChallengeError(f"The kind {self.kind} needs the input `{PREDICTION}`, and one of the ground truth.")
         added = [] if "metrics" in self._given else self.added_metrics
         if added:
             spec = spec.model_copy(update={"metrics": [*(spec.metrics or self.kind_metrics), *added]})
@@ -230,5 +232,6 @@ def _require_worst_values(rules: Rules, metrics: Sequence[Metric]) -> None:
         if metric.whole_set and metric.measure and not rules.reader.has_empty:
             raise ChallengeError(
                 f"on_missing is worst, but the metric {metric.name} has `reduce`, and its kind has no empty prediction "
-                "to stand in for a failed case. Give the kind `empty`, or set `on_missing: reject`."
+                "to stand in for a failed case. Give the kind `empty`, as its reader's method or `file_kind`'s "
+                "argument, or set `on_missing: reject`."
             )

@@ -25,14 +25,23 @@ class Input:
     reader: Reader[Any]
     place: Place = field(default_factory=PerCase)
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.reader, Reader) and isinstance(self.place, Place)):
+            raise TypeError("Input takes a reader and a place, as in Input(Volume(), PerCase())")
 
-Inputs = Mapping[
-    str, Input
-]  # by role. Beside `prediction` all are ground truth, and the first of those lists the cases
+
+# By role. Beside `prediction` all are ground truth, and the first of those lists the cases.
+Inputs = Mapping[str, Input]
 
 
 def reference_inputs(inputs: Inputs) -> dict[str, Input]:
     return {role: declared for role, declared in inputs.items() if role != PREDICTION}
+
+
+def answer_role(inputs: Inputs) -> str | None:
+    """The first reference that is read as a prediction is, and so could be sent as one."""
+    reader = inputs[PREDICTION].reader
+    return next((role for role, declared in reference_inputs(inputs).items() if declared.reader == reader), None)
 
 
 @dataclass

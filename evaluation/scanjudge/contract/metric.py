@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from scanjudge.contract.evidence import Evidence, Reduction, Scores
@@ -24,6 +25,7 @@ from scanjudge.core.errors import (
 )
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array
+from scanjudge.ground_truth.bundles import is_shipped
 from scanjudge.results.keys import FAILED, WEIGHTED, Key, MetricFacts
 
 
@@ -88,6 +90,11 @@ class Metric:
         """Whether it is anything but a mean of each case's number."""
         return self.reduce is not mean
 
+    @cached_property
+    def is_users(self) -> bool:
+        """Whether it is neither built in nor part of a shipped bundle."""
+        return bool(self.plugin) and not is_shipped(self.plugin)
+
     @property
     def facts(self) -> MetricFacts:
         worst = None if callable(self.worst) else self.worst
@@ -107,6 +114,13 @@ class Metric:
             if value is LEFT_OUT:
                 return value
             return as_term(value) if self.whole_set else as_number(value)
+
+    def no_worse_than_failed(self, value: float, case: str, subject: object, settings: Settings | None) -> float:
+        """So that leaving a hard case out gains nothing."""
+        worst = self.value(case, subject, settings, failed=True)
+        if worst is LEFT_OUT:
+            return value
+        return float(max(value, worst) if self.higher_is_better else min(value, worst))
 
     def further_values(self, case: str, subject: object, settings: Settings | None) -> dict[str, float]:
         if self.counts is None:

@@ -88,9 +88,9 @@ class Reader(Public, Generic[Value]):
         with plugin_reading(expected.case, f"reader {type(self).__name__}"):
             return self.read(files, expected)
 
-    @abstractmethod
     def instructions(self, grids: Sequence[Grid]) -> list[str]:
         """What each file must hold, as Markdown list items for the participants."""
+        return []
 
     @property
     def has_empty(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scanjudge.contract.inputs import EMPTY, Case
+from scanjudge.contract.inputs import EMPTY, Case, answer_role
 from scanjudge.contract.offers import Audit
 from scanjudge.contract.reader import Files
 from scanjudge.contract.task import AnyTask, Context
@@ -25,8 +25,11 @@ def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
     """Reads every reference that is present. Raises for an unusable one, and warns of what is unwise."""
     task, offer = loaded.task, loaded.kind.offer(Audit)
     findings = offer.of_references(task, context)
-    usual = [EMPTY if task.rules.reader.has_empty else _IDENTICAL]
-    stand_ins = usual if offer.stand_ins is None else offer.stand_ins
+    stand_ins = offer.stand_ins
+    if stand_ins is None:
+        stand_ins = [EMPTY] if task.rules.reader.has_empty else [_IDENTICAL] if answer_role(task.inputs) else []
+        for name in () if stand_ins else task.references:
+            task.case(name, (), context.limits).digest()  # which reads each of its references
     for position, stand_in in enumerate(stand_ins if task.references else []):
         names = _spread_out(list(task.references)) if position else list(task.references)
         jobs = loaded.method.jobs([_stand_in(task, name, stand_in, context) for name in names])
@@ -53,19 +56,20 @@ def write_perfect_submission(loaded: LoadedTask, target: Path) -> None:
         write(task, target)
         return
     for case in task.references:
-        file = _first_reference(task, case)[0]
-        if task.reference.place.holds_images:
+        file = _answer(task, case)[0]
+        if task.rules.place.holds_images:
             copy_image(file, target, case)
         else:
             shutil.copyfile(file.path, target / (case + file.path.suffix))
 
 
-def _first_reference(task: AnyTask, case: str) -> Files:
-    return next(iter(task.references[case].values()))
+def _answer(task: AnyTask, case: str) -> Files:
+    by_role = task.references[case]
+    return by_role[answer_role(task.inputs) or next(iter(by_role))]
 
 
 def _stand_in(task: AnyTask, name: str, stand_in: str, context: Context) -> Case:
-    return task.case(name, _first_reference(task, name) if stand_in == _IDENTICAL else (), context.limits, stand_in)
+    return task.case(name, _answer(task, name) if stand_in == _IDENTICAL else (), context.limits, stand_in)
 
 
 def _spread_out(names: list[str]) -> list[str]:

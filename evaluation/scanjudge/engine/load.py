@@ -15,10 +15,18 @@ from scanjudge.contract.reductions import OfWholeSet
 from scanjudge.contract.rules import Rules
 from scanjudge.contract.selection import PER_REGION
 from scanjudge.contract.task import AnyTask, Context
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, excerpt
+from scanjudge.core.errors import (
+    BadFileError,
+    ChallengeError,
+    Finding,
+    GroundTruthError,
+    ScanjudgeError,
+    blame_plugin,
+    excerpt,
+)
 from scanjudge.core.schema import did_you_mean, respelt, validated
 from scanjudge.engine.measure import Method
-from scanjudge.engine.registry import Registry
+from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.folder import TaskFolder
@@ -179,7 +187,7 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
         kind=kind,
         definition=definition,
         task=task,
-        method=Method(registry.found_in(kind.name), task.spec, task.selection),
+        method=Method(registry.found_in(kind.name), task.spec, task.selection, {key.part for key in task.keys}),
         plugins_used=registry.plugins_behind(kind.name, task.metrics),
         groups=[Group(*members) for members in groups.members(list(task.rules.cases))],
         patient_column=groups.patient_column(task.spec.patient_column),
@@ -190,6 +198,9 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
 
 
 def _task(kind: Kind, definition: Definition) -> AnyTask:
+    if kind.name not in built_in_kinds():
+        with blame_plugin(definition.folder.id, f"loading the kind {kind.name}", (ScanjudgeError, BadFileError)):
+            return kind.task(definition)
     try:
         return kind.task(definition)
     except GroundTruthError as error:

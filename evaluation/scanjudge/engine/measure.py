@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from scanjudge.contract.inputs import PREDICTION, Case, Input, reference_inputs
-from scanjudge.contract.kind import Kind
+from scanjudge.contract.inputs import PREDICTION, Case, Input, answer_role
+from scanjudge.contract.kind import Kind, Subjects
 from scanjudge.contract.metric import LEFT_OUT, Metric
 from scanjudge.contract.reader import Files, read_to_end
 from scanjudge.contract.rules import Rules
 from scanjudge.contract.selection import Selection
 from scanjudge.contract.task import MeasuredCase
-from scanjudge.core.errors import BadFileError, Finding, PluginError, blame_submission
+from scanjudge.core.errors import BadFileError, Finding, PluginError, ScanjudgeError, blame_plugin, blame_submission
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Record
+from scanjudge.engine.registry import built_in_kinds
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.records import fingerprint
-from scanjudge.results.cases import PartTerms, PartValues
+from scanjudge.results.cases import WHOLE, PartTerms, PartValues
 
 _FACT = "fact."  # a record keeps arrays at its top only, so each fact is an entry of its own
 _WORKER_BYTES = 3 << 27
@@ -33,6 +34,7 @@ class Method:
     kind_found_in: str
     spec: CommonSpec
     selection: Selection
+    parts: Collection[str | None]  # those that have keys
 
     def jobs(self, cases: Sequence[Case]) -> list[Job[Any]]:
         names = [metric.name for metric in self.selection.metrics]
@@ -90,10 +92,17 @@ def measure(job: Job[tuple[Case, Method]], _: Runtime) -> Record:
     return {
         "values": values,
         "terms": terms,
-        "digest": "" if kind.sharing else case.digest(),
-        "notices": [astuple(notice) for notice in case.notes.notices],
+        "digest": "" if kind.sharing else _digest(case, method),
+        "notices": list(dict.fromkeys(map(astuple, case.notes.notices))),
         **{_FACT + name: fact for name, fact in case.notes.facts.items()},
     }
+
+
+def _digest(case: Case, method: Method) -> str:
+    """A plug-in's metric may use the spacing, even where its kind's do not."""
+    if case.expected.grid and any(metric.is_users for metric in method.selection.metrics):
+        return f"{case.digest()}, {' x '.join(f'{step:.4g}' for step in case.spacing_mm)} mm"
+    return case.digest()
 
 
 def _blaming_misfits(kind: Kind, case: Case, method: Method) -> tuple[PartValues, PartTerms]:
@@ -104,8 +113,8 @@ def _blaming_misfits(kind: Kind, case: Case, method: Method) -> tuple[PartValues
         try:
             return _measurements(kind, case, method)
         except PluginError:
-            role, reference = next(iter(reference_inputs(case.inputs).items()))
-            if reference.reader != case.inputs[PREDICTION].reader or _shape(case[role]) == _shape(case[PREDICTION]):
+            role = answer_role(case.inputs)
+            if role is None or _shape(case[role]) == _shape(case[PREDICTION]):
                 raise
             _measurements(kind, replace(case, files={**case.files, PREDICTION: case.files[role]}), method)
             cause = "the prediction's shape does not fit its case"
@@ -125,29 +134,46 @@ def _measurements(kind: Kind, case: Case, method: Method) -> tuple[PartValues, P
     terms: PartTerms = {}
     selection = method.selection
     metrics = [metric for metric in selection.metrics if metric.measure]
-    # What one metric could change, the next gets anew.
-    rounds = [metrics] if case.is_read_only else [[metric] for metric in metrics]
+    is_built_in = kind.name in built_in_kinds()
+    # What one metric could change, the next gets anew. Only our own subjects are known to be read-only.
+    rounds = [metrics] if is_built_in and case.is_read_only else [[metric] for metric in metrics]
     for of_round in rounds:
-        for part, subject in kind.subjects(case if case.is_read_only else case.private_copy(), method.spec):
+        given = case if case.is_read_only else case.private_copy()
+        subjects = kind.subjects(given, method.spec) if is_built_in else _subjects_of_plugin(kind, given, method)
+        for part, subject in subjects:
             chosen = [metric for metric in of_round if selection.applies(metric, part)]
-            numbers, tuples = _of_subject(case, part, subject, chosen, selection)
+            numbers, tuples = _of_subject(case, part, subject, chosen, method)
             values[part] = values.get(part, {}) | numbers
             if tuples:
                 terms[part] = terms.get(part, {}) | tuples
     return values, terms
 
 
+def _subjects_of_plugin(kind: Kind, case: Case, method: Method) -> Subjects:
+    what, unused = f"`subjects` of the kind {kind.name}", {WHOLE, *method.parts} - {None}
+    with blame_plugin(case.name, what, passing=(ScanjudgeError, BadFileError)):
+        for part, subject in kind.subjects(case, method.spec):
+            if part not in unused:
+                cause = f"{what} gave a part twice, or one that `load` does not list in `parts`"
+                raise PluginError(Finding(case.name, cause, repr(part)))
+            unused.remove(part)
+            yield part, subject
+
+
 def _of_subject(
-    case: Case, part: str, subject: object, metrics: Sequence[Metric], selection: Selection
+    case: Case, part: str, subject: object, metrics: Sequence[Metric], method: Method
 ) -> tuple[Record, Record]:
     """The numbers with any further values, and the terms."""
     numbers: Record = {}
     tuples: Record = {}
     further: Record = {}
+    selection, cases_may_fail = method.selection, method.spec.on_missing == "worst"
     for metric in metrics:
         settings = selection.settings_of(metric, part)
         if metric.name not in case.notes.left_out.get(part, ()):
             value = metric.value(case.name, subject, settings, case.failed)
+            if cases_may_fail and metric.is_users and not (metric.whole_set or case.failed or value is LEFT_OUT):
+                value = metric.no_worse_than_failed(value, case.name, subject, settings)
             if value is not LEFT_OUT:
                 (tuples if metric.whole_set else numbers)[metric.name] = value
         if not case.failed:

@@ -18,7 +18,7 @@ from scanjudge.core.types import Record
 from scanjudge.engine.load import LoadedTask
 from scanjudge.engine.measure import measured_case
 from scanjudge.engine.reduce import Reducer
-from scanjudge.ground_truth.bundles import is_shipped
+from scanjudge.engine.registry import built_in_kinds
 from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.results.entries import NotStoredError
 from scanjudge.results.keys import WEIGHTED, Key, matching
@@ -86,7 +86,7 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
     task = loaded.task
     absent = {loaded.prefix + name for name in gathered.left_out_keys}
     keys = [key for key in loaded.keys if key.metric not in gathered.left_out and key.name not in absent]
-    scores = {key.name: _headline(key, reducer) for key in keys if key.metric != WEIGHTED}
+    scores = {key.name: _headline(key, reducer, loaded.kind.name) for key in keys if key.metric != WEIGHTED}
     if declined := [name for name, value in scores.items() if math.isnan(value)]:
         absent.update(declined)
         cause = "keys that no case counts for are left out"
@@ -119,7 +119,7 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
     )
 
 
-def _headline(key: Key, reducer: Reducer) -> float:
+def _headline(key: Key, reducer: Reducer, kind: str) -> float:
     """NaN only for a part that a plug-in left out in every case, since that is no sign of merit."""
     value = reducer.score(key)
     if math.isfinite(value):
@@ -127,8 +127,8 @@ def _headline(key: Key, reducer: Reducer) -> float:
     metric, table = reducer.metrics[key.metric], reducer.evidence.table
     if metric.measure and not table.counts(key):
         had_subjects = any(key.part is None or key.part in parts for parts in table.values.values() if parts)
-        # Our own metrics leave out only what is empty on both sides.
-        if had_subjects and metric.plugin and not is_shipped(metric.plugin):
+        # Our own kinds and metrics leave out only what is empty on both sides.
+        if metric.is_users and (had_subjects or kind not in built_in_kinds()):
             if key.part is not None:
                 return math.nan
             cause = f"the metric {metric.name} of {metric.plugin} left every case out, so it has no score"

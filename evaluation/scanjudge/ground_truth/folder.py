@@ -217,7 +217,13 @@ class TaskFolder:
             found = self.side_files(side_folder)
         else:
             root = self.root if suffix else replace(self.root, reserved=())
-            found = self._one_each(_by_case(root.matching(template, suffix), cases), f"that fit {template}")
+            fitting = root.matching(template, suffix)
+            found = self._one_each(_by_case(fitting, cases), f"that fit {template}")
+            used = {file.name for file in found.values()}
+            spare = [name for names in fitting.values() for name in names if name not in used]
+            if (spare := [name for name in spare if name.lower() not in _NO_CASES]) and cases and self.splits is None:
+                cause = f"a file fits {template}, but the first of its case's inputs is missing"
+                raise GroundTruthError(Finding(excerpt(spare), cause, fix="Add that input, or remove the file."))
         if lacking := [case for case in cases if case not in found]:
             what = "a region of interest" if side_folder == ROI else f"a case's file {template}"
             fix = f"Add {template.replace('{case}', '<case>')}."
@@ -249,7 +255,7 @@ class TaskFolder:
                 notices.append(Finding.general(cause, excerpt(sorted(names)) if self.reveal else ""))
         if self.splits is not None or self.layout_in_use:
             return notices
-        for side_folder in (TRAINING, IMAGES):
+        for side_folder in (TRAINING, IMAGES, ROI):
             if others := {without_ending(stem) for stem in self.root.side_images(side_folder)} - self._bare_cases:
                 cause = f"{side_folder}/ of task {self.id} holds {count(len(others), 'image')}, not scored as cases"
                 notices.append(Finding.general(cause))

@@ -52,7 +52,7 @@ Then copy the folder `wheels` over, and there run
 """
 
 FORMAT = 2
-_PARTLY_CHECKED = "checked_in_part"
+PARTLY_CHECKED = "checked_in_part"
 _IN_PART = "the organiser's own code reads the files of task {}, so they may pass here and still be refused"
 
 
@@ -69,7 +69,7 @@ def manifest_text(tasks: Sequence[LoadedTask]) -> str:
 
 def _entry(rules: Rules) -> dict[str, Any]:
     entry = rules.model_dump(mode="json") | {"reader": _stored(rules.reader), "place": _stored(rules.place)}
-    return entry | ({_PARTLY_CHECKED: True} if _runs_plugin_code(rules) else {})
+    return entry | ({PARTLY_CHECKED: True} if _runs_plugin_code(rules) else {})
 
 
 def _is_ours(record_class: type) -> bool:
@@ -101,7 +101,7 @@ def read_manifest(place: Path) -> Sequence[Rules]:
 
 
 def _rules(entry: dict[str, Any], where: str) -> Rules:
-    if entry.pop(_PARTLY_CHECKED, False):
+    if entry.pop(PARTLY_CHECKED, False):
         announce([Finding.general(_IN_PART.format(printable(str(entry.get("id")))))], hide_cases=False)
     if entry.get("kind") in built_in_kinds():
         Registry(()).kind(entry["kind"])  # which defines its readers and places

@@ -18,6 +18,7 @@ from scanjudge.ranking.leaderboard import rank
 from scanjudge.results.keys import Key, matching
 from scanjudge.results.model import ScoredTask
 from scanjudge.submission.check import check
+from scanjudge.submission.manifest import PARTLY_CHECKED
 from scanjudge.testing.trial import BEST, FAIR, LAZY, BrokenRuleError, Files, Trial, files_in, require
 from scanjudge.testing.variants import damaged, incomplete, renamed, reordered, with_copies, zipped
 
@@ -43,10 +44,10 @@ def one_reading_or_a_refusal(trial: Trial) -> None:
 
 def doing_less_never_scores_better(trial: Trial) -> None:
     for entry in trial.some([trial.entry, trial.entry_of(0.05), trial.entry_of(LAZY)]):
-        whole = trial.score(entry, on_missing="worst")
+        whole = trial.score(entry, on_missing=trial.most_lenient)
         variants = list(incomplete(entry))
         for variant, less in trial.some(variants[:: len(variants) // 5 + 1]):
-            outcome = trial.outcome(less, on_missing="worst")
+            outcome = trial.outcome(less, on_missing=trial.most_lenient)
             if isinstance(outcome, ScoredTask):
                 require(not (keys := _better(outcome, whole)), f"With {variant}, these improve: {keys}.")
 
@@ -115,20 +116,22 @@ def we_replace_only_what_we_wrote(trial: Trial) -> None:
 
 def blame_is_right(trial: Trial) -> None:
     manifest = _pack(trial, trial.truth) / "manifest.json"
+    checks_in_part = PARTLY_CHECKED in manifest.read_text(encoding="utf-8")
     for variant, entry in [("no fault", trial.entry), *trial.some(damaged(trial.entry, trial.entry_of(BEST)))]:
         is_scored = isinstance(trial.outcome(entry, on_missing="reject"), ScoredTask)
         passes = False
         with suppress(SubmissionError):
             passes = bool(check(trial.folder(entry), manifest, workers=1))
-        require(passes == is_scored, f"With {variant}, only {'check' if passes else 'evaluate'} accepts the entry.")
+        agrees = passes == is_scored or (passes and checks_in_part)
+        require(agrees, f"With {variant}, only {'check' if passes else 'evaluate'} accepts the entry.")
 
-    plain = trial.score(trial.entry, on_missing="worst")
+    plain = trial.score(trial.entry, on_missing=trial.most_lenient)
     functions = [(Path, "open"), (np, "frombuffer"), (np, "empty"), (np, "zeros")]
     for (owner, function), calls in trial.some(itertools.product(functions, (2, 7, 20))):
         variant = f"no memory for call {calls} of {function}"
         try:
             with _out_of_memory(owner, function, calls):
-                outcome = trial.outcome(trial.entry, on_missing="worst")
+                outcome = trial.outcome(trial.entry, on_missing=trial.most_lenient)
         except ScanjudgeError as error:
             require("memory" in str(error).lower(), f"With {variant}, the run ends in: {error}")
         except MemoryError:

@@ -6,13 +6,14 @@ import random
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import yaml
 
-from scanjudge.core.errors import SubmissionError
+from scanjudge.core.errors import ChallengeError, SubmissionError
 from scanjudge.pipeline import evaluate
 from scanjudge.results.model import ScoredTask
 
@@ -98,6 +99,17 @@ class Trial:
             return self.score(entry, truth, **options)
         except SubmissionError as refusal:
             return refusal
+
+    @cached_property
+    def most_lenient(self) -> str:
+        """The `on_missing` that accepts the most, of those that the task allows."""
+        try:
+            self.score(self.entry, on_missing="worst")
+        except ChallengeError as error:
+            if "on_missing" not in str(error):
+                raise
+            return "reject"
+        return "worst"
 
     def some(self, variants: Iterable[Variant]) -> list[Variant]:
         """Where their number is limited, each task draws others."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from pydantic import Field
 
 from scanjudge.contract.reader import Expected, Files, Read, Reader, plugin_reading
 from scanjudge.core.errors import BadFileError
-from scanjudge.io.grid import Grid
 
 
 class Content(Reader[object]):
@@ -32,10 +31,7 @@ class Content(Reader[object]):
 
     @property
     def has_empty(self) -> bool:
-        return self.nothing is not None
+        return self.nothing is not None or type(self).empty is not Content.empty
 
     def empty(self, expected: Expected) -> object:
         return self.nothing
-
-    def instructions(self, grids: Sequence[Grid]) -> list[str]:
-        return []
