@@ -65,7 +65,7 @@ class Measurements:
     def values(self) -> dict[Part, Array]:
         """A number for each case, or NaN where it was left out. `OVERALL` has each case's mean over its parts."""
         parts = [OVERALL, *self.table.named_parts(self.cases)]
-        return {part: np.array(self.table.column(self.metric, part, self.cases), float) for part in parts}
+        return {part: np.array(self.table.column_of(self.metric, part, self.cases), float) for part in parts}
 
     @cached_property
     def terms(self) -> dict[str, list[Term | None]]:

@@ -97,7 +97,7 @@ class Scoring(Generic[Spec, Truth]):
     def worst_cases(self, gathered: Gathered, most: int = 3) -> list[str]:
         """Of those that were sent, by the first metric."""
         metric, cases = self.task.metrics[0], list(self.files)
-        merits = [metric.score_key.sign * (value or 0) for value in gathered.table.column(metric.name, None, cases)]
+        merits = [metric.score_key.sign * (value or 0) for value in gathered.table.column(metric.score_key, cases)]
         return [case for _, case in sorted(zip(merits, cases, strict=True))[:most]]
 
 

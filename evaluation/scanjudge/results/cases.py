@@ -57,7 +57,10 @@ class CaseTable:
         rows = (row for table in (self.values, self.terms) for parts in table.values() for row in parts.items())
         return any(key.part in (None, part) and key.metric in by_metric for part, by_metric in rows)
 
-    def column(self, metric: str, part: str | None, cases: Sequence[str]) -> list[float | None]:
+    def column(self, key: Key, cases: Sequence[str]) -> list[float | None]:
+        return self.column_of(key.metric, key.part, cases)
+
+    def column_of(self, metric: str, part: str | None, cases: Sequence[str]) -> list[float | None]:
         """What each case adds to the mean of one part, or of all; None where the case is left out of it."""
         if metric == FAILED:  # a count, as the mean of these
             failed = set(self.failed)

@@ -78,7 +78,7 @@ class ScoredTask:
         """Each case's value, for the keys that are means over cases."""
         cases = list(self.cases.values)
         keys = [key for key in self.keys if key.metric in self.metrics and not self.facts(key).whole_set]
-        return {key: dict(zip(cases, self.cases.column(key.metric, key.part, cases), strict=True)) for key in keys}
+        return {key: dict(zip(cases, self.cases.column(key, cases), strict=True)) for key in keys}
 
     @property
     def compared_groups(self) -> list[Group]:
