@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
-from statistics import median_low
 
 import numpy as np
 
@@ -152,7 +151,7 @@ class Resampling:
         sizes = [size(mask) for mask in masks if mask.any()]
         support = Support.of(sizes, score.hit_or_miss)
         if sizes and support.freedom < FEWEST_CASES - 1:  # one sort may be too rare, as in an AUROC on two positives
-            return replace(support, cases=median_low(sizes))
+            return replace(support, cases=int(np.quantile(sizes, 0.5, method="lower")))
         return replace(support, cases=size(np.any(masks, axis=0)))
 
     @cached_property

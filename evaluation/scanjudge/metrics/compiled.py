@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, InTreeCacheLocator
+from numba.core.runtime import rtsys
 from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,6 +57,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: object, context: object) -> object:
+        """Stored code needs only Numba's runtime. Numba would first load its whole compiler, a third of a second."""
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+        return None
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):
