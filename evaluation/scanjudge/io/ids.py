@@ -158,7 +158,8 @@ class Ids:
 
         If none names a case, the words that all of one side share, such as `_pred`, are left out.
         """
-        places = [self.place(text) for text in texts]
+        exact = self._exact  # the usual case, spared a call for each of a million rows
+        places = [exact[text] if text in exact else self.place(text) for text in texts]
         if any(place != UNKNOWN for place in places):
             return places
         names = [_in_words(text.replace("\\", "/").rpartition("/")[2]) for text in texts]

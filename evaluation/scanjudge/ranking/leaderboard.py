@@ -10,8 +10,8 @@ import numpy as np
 
 from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.registry import Registry, built_in_kinds
+from scanjudge.engine.reduce import Reducer, has_code_to_restore
+from scanjudge.engine.registry import Registry
 from scanjudge.engine.resample import STORED_SEED, Resampling
 from scanjudge.ranking.choice import Choice, Metrics, choose
 from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
@@ -157,8 +157,8 @@ def _agreement(standing: Standing) -> Agreement | None:
 
 def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additions:
     entries, baseline = standings.entries, standings.baseline
-    kind = entries[0].tasks[task].kind
-    if kind not in built_in_kinds():
+    result = entries[0].tasks[task]
+    if not has_code_to_restore(result):
         return Additions()
 
     def gain(entry: Entry, key: Key) -> Gain:
@@ -168,7 +168,7 @@ def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additio
 
     in_order = [entries[n] for n in order]
     ranked = Ranked(task, in_order, None if baseline is None else entries[baseline], standings.excluded, gain)
-    return Registry(()).kind(kind).offer(Leaderboard).additions(ranked)
+    return Registry(()).kind(result.kind).offer(Leaderboard).additions(ranked)
 
 
 def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:
