@@ -72,8 +72,8 @@ class Reducer:
 
 
 def has_code_to_restore(result: ScoredTask) -> bool:
-    """Means over cases need none, and so are ranked without importing their kind's kernels."""
-    return result.kind in built_in_kinds() and bool(result.whole_set_keys)
+    """A mere table of cases needs none, and so is ranked without importing its kind's kernels."""
+    return result.kind in built_in_kinds() and bool(result.whole_set_keys or result.extras)
 
 
 def _stored_settings(metric: Metric, stored: Mapping[str, object]) -> Settings | None:

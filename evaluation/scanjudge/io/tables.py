@@ -63,6 +63,10 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """The rows that hold anything."""
+        return itertools.starmap(Row, self._numbered_cells())
+
+    def _numbered_cells(self) -> Iterator[tuple[int, list[str]]]:
+        """As plain tuples, which a million rows are read faster in."""
         reader = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
         number = 0
         quotes_are_sound = False
@@ -72,7 +76,7 @@ class Table:
                     self._require_closed_quotes()
                     quotes_are_sound = True
                 if any(cells := list(map(str.strip, raw))):
-                    yield Row(number, cells)
+                    yield number, cells
         except csv.Error as error:
             raise BadFileError("table cannot be parsed", f"row {number + 1}: {error}", _QUOTES) from None
 
@@ -107,11 +111,11 @@ class Table:
 
     def under(self, is_header: Callable[[list[str]], object]) -> Columns | None:
         """The columns under the first row that `is_header` accepts, if any. Rows above it are titles."""
-        rows = self.rows()
-        header = next((row.cells for row in rows if is_header(row.cells)), None)
+        rows = self._numbered_cells()
+        header = next((cells for _, cells in rows if is_header(cells)), None)
         if header is None:
             return None
-        first = list(itertools.islice(rows, 1))
+        first = [Row(*row) for row in itertools.islice(rows, 1)]
         has_row_names = any(self._lacks_name_of_rows(header, row.cells) for row in first)
         if has_row_names:
             header = ["", *header]
