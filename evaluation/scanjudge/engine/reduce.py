@@ -15,7 +15,6 @@ from scanjudge.core.types import Array
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key
-from scanjudge.results.model import ScoredTask
 from scanjudge.stats.bootstrap import blocks
 
 
@@ -32,7 +31,7 @@ class Reducer:
     def restored(cls, entry: Entry, task: str) -> Reducer:
         """From a stored result. No plug-in is imported."""
         result = entry.tasks[task]
-        if not has_code_to_restore(result):
+        if result.kind not in built_in_kinds():
             return cls(Evidence.of(result.cases))
         kind = Registry(()).kind(result.kind)
         in_use = {name for name, facts in result.metrics.items() if not facts.plugin}
@@ -69,11 +68,6 @@ class Reducer:
         if metric in self.metrics:
             return self.metrics[metric].scores(self.evidence, weights, self.settings[metric])
         return mean(self.evidence.measurements(metric), weights)
-
-
-def has_code_to_restore(result: ScoredTask) -> bool:
-    """A mere table of cases needs none, and so is ranked without importing its kind's kernels."""
-    return result.kind in built_in_kinds() and bool(result.whole_set_keys or result.extras)
 
 
 def _stored_settings(metric: Metric, stored: Mapping[str, object]) -> Settings | None:

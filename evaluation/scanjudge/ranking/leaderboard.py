@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.engine.reduce import Reducer, has_code_to_restore
-from scanjudge.engine.registry import Registry
+from scanjudge.engine.reduce import Reducer
+from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.engine.resample import STORED_SEED, Resampling
 from scanjudge.ranking.choice import Choice, Metrics, choose
 from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
@@ -61,10 +62,7 @@ def rank(
     choice = choose(entries, metrics, method, _listed(tie_break), within)
     notices = [notice for task in choice.tasks for notice in require_comparable(entries, task)]
     resamples, seed, about_draws = _sized(entries[0], choice, resamples, seed)
-    resamplings = {
-        task: Resampling(entries, task, [Reducer.restored(entry, task) for entry in entries], resamples, seed)
-        for task in choice.tasks
-    }
+    resamplings = {task: Resampling(entries, task, _reducers(entries, task), resamples, seed) for task in choice.tasks}
     for resampling in resamplings.values():
         require_same_cases(resampling)
     _check_exclusions(resamplings.values(), excluded)
@@ -78,6 +76,19 @@ def rank(
 
 def _listed(names: Collection[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _are_plain_means(entries: Sequence[Entry], task: str) -> bool:
+    """Means over the same cases need none of their kind's code, whose kernels are slow to import."""
+    results = [entry.tasks[task] for entry in entries]
+    cases = results[0].cases.values.keys()
+    return all(result.cases.values.keys() == cases and not result.whole_set_keys for result in results)
+
+
+def _reducers(entries: Sequence[Entry], task: str) -> list[Reducer]:
+    if _are_plain_means(entries, task):
+        return [Reducer(Evidence.of(entry.tasks[task].cases)) for entry in entries]
+    return [Reducer.restored(entry, task) for entry in entries]
 
 
 def _sized(entry: Entry, choice: Choice, asked: int | None, seed: int) -> tuple[int, int, list[str]]:
@@ -157,8 +168,8 @@ def _agreement(standing: Standing) -> Agreement | None:
 
 def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additions:
     entries, baseline = standings.entries, standings.baseline
-    result = entries[0].tasks[task]
-    if not has_code_to_restore(result):
+    kind = entries[0].tasks[task].kind
+    if kind not in built_in_kinds() or _are_plain_means(entries, task):
         return Additions()
 
     def gain(entry: Entry, key: Key) -> Gain:
@@ -168,7 +179,7 @@ def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additio
 
     in_order = [entries[n] for n in order]
     ranked = Ranked(task, in_order, None if baseline is None else entries[baseline], standings.excluded, gain)
-    return Registry(()).kind(result.kind).offer(Leaderboard).additions(ranked)
+    return Registry(()).kind(kind).offer(Leaderboard).additions(ranked)
 
 
 def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:
