@@ -32,7 +32,11 @@ BROKEN_SOURCE = {
         {SCORE: "    return 1 - len(prediction - reference - {0}) / 20"},
         "A lazy entry is no worse",
     ),
-    "a mild worst value": (checks.doing_less_never_scores_better, {"worst=0.0": "worst=0.2"}, "no case_.*improve"),
+    "a worst value that is mild to a missing case": (
+        checks.doing_less_never_scores_better,
+        {"worst=0.0": "worst=lambda pair: 0.0 if pair.prediction else 0.2"},
+        "no case_.*improve",
+    ),
     "a metric with a memory": (
         checks.names_and_forms_change_nothing,
         {"def found(pair):": "def found(pair, seen=[]):", SCORE: f"    seen.append(1)\n{SCORE} / len(seen)"},
@@ -105,7 +109,7 @@ BROKEN_FUNCTION = [
     (checks.nothing_public_depends_on_the_answers, trial, "evaluate", refusals_quote_the_answer, "refusal changes"),
     (checks.we_replace_only_what_we_wrote, trial, "evaluate", output_is_cleared, "cases.csv"),
     (checks.we_replace_only_what_we_wrote, checks, "init", pack_is_cleared, "README.md"),
-    (checks.blame_is_right, checks, "check", lambda *_, **__: {"sample": 8}, "only check accepts"),
+    (checks.blame_is_right, checks, "check", lambda *_, **__: {}, "only evaluate accepts"),
     (checks.statistics_tell_the_truth, checks, "rank", with_intervals([0, 0.9]), "outside its interval"),
     (checks.statistics_tell_the_truth, checks, "rank", with_intervals([0, 1]), "reaches the best"),
     (checks.statistics_tell_the_truth, checks, "rank", sides_are_swapped, "favours a lazy entry"),
@@ -139,6 +143,13 @@ def test_a_broken_engine_fails(check, module, name, broken, message, monkeypatch
     monkeypatch.setattr(module, name, broken)
     with pytest.raises(BrokenRuleError, match=message):
         run(check, SOUND, tmp_path)
+
+
+def test_a_lax_check_fails_where_the_manifest_has_the_whole_reader(monkeypatch, tmp_path):
+    (task,) = (task for task in testing.kind_tasks() if task.name == "synthesis")
+    monkeypatch.setattr(checks, "check", lambda *_, **__: {"sample": 8})
+    with pytest.raises(BrokenRuleError, match="only check accepts"):
+        checks.blame_is_right(testing.Trial(task, tmp_path))
 
 
 def test_every_check_is_shown_to_fail():

@@ -60,9 +60,10 @@ def test_the_report(page, tmp_path):
     page.goto(shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
     rows = page.locator(".scores tbody tr").all_text_contents()
     assert len(rows) == len(result.metrics)
-    assert all(
-        f"{value:.4f}" in row and " to " in row for row, value in zip(rows, result.metrics.values(), strict=True)
-    )
+    assert all(f"{value:.4f}" in row for row, value in zip(rows, result.metrics.values(), strict=True))
+    without_interval = {key: row for key, row in zip(result.metrics, rows, strict=True) if " to " not in row}
+    assert set(without_interval) == {"Dice_ET", "HD95_ET"}  # only two cases have that region
+    assert all("fewer than 3 cases" in row for row in without_interval.values())
     table = page.locator("table.sortable").first
     assert sorted_by(table, "Dice") == ["c2", MARKUP, "c10"]
     assert sorted_by(table, "Dice") == ["c10", MARKUP, "c2"]
