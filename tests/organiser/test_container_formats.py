@@ -47,8 +47,10 @@ def assert_golden(details):
                 if in_reference and in_prediction:
                     assert regions[name]["dice"] == pytest.approx(region["monai"]["dice"], abs=1e-6), (pair, case)
                     assert regions[name]["hd95"] == pytest.approx(region["monai"]["hd95"], abs=1e-4), (pair, case)
-                else:
-                    assert regions[name]["dice"] == (in_reference == in_prediction), (pair, case)
+                elif in_reference or in_prediction:
+                    assert regions[name]["dice"] == 0, (pair, case)
+                else:  # left out by default
+                    assert name not in regions, (pair, case)
         trusted = [notice for notice in details["tasks"][pair]["notices"] if "trusted" in notice]
         assert [notice.partition(":")[0] for notice in trusted] == ["tif"]
 
