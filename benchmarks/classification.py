@@ -28,7 +28,7 @@ def write_challenge(root: Path, rows: int, grouped: bool = False) -> list[object
     truth = write_task(root / "truth", "classification", metrics=METRICS)
     write_table(truth / "labels.csv", np.arange(rows), positive, "%d")
     if grouped:
-        (truth / "groups.csv").write_text("case,patient\n" + "".join(f"case_{n:07},p{n // 10}\n" for n in range(rows)))
+        (truth / "groups.csv").write_text("case,site\n" + "".join(f"case_{n:07},p{n // 10}\n" for n in range(rows)))
     probability = 0.3 * positive + 0.7 * rng.random(positive.shape)
     write_table(root / "input/predictions.csv", rng.permutation(rows), probability, "%.6f")
     return ["--input", root / "input", "--ground-truth", truth, "--output", root / "output", "--workers", 1]
