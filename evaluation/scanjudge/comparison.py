@@ -1,7 +1,5 @@
 """Scores one folder of volumes against another, with no task files."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The main job: discover, validate, measure each case, reduce, write."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """The command line's entry point: logging, signals, exit codes and the last line of stderr."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io

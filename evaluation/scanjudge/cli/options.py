@@ -1,7 +1,5 @@
 """Options that several commands share. Each can also be set as SCANJUDGE_<OPTION>."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path

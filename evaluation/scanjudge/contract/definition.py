@@ -1,7 +1,5 @@
 """A task before it is loaded: its settings as they were given, and the metrics that it may choose from."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

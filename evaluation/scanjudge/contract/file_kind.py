@@ -1,7 +1,5 @@
 """A small kind of task from one function: each case is one file on either side, such as landmarks in JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A kind of task is one record: its inputs, what its metrics are given, and those metrics."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args

@@ -3,8 +3,6 @@
 The schema, keys, starter file, report, ranking and docs' table derive from it.
 """
 
-from __future__ import annotations
-
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """What a kind may offer beside its scores. Each offer has a default, so a kind lists only those that it changes."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

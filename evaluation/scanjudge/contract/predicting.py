@@ -1,7 +1,5 @@
 """What a kind of task offers so that `scanjudge predict` can run a model on it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A reader takes one sort of content from a file, or refuses the file. `check` is `read` with the value thrown away."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The reductions that any metric can use: a mean over cases, or a function of whole cases that knows no weights."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The metrics that one task uses, with their settings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

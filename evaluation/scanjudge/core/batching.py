@@ -1,7 +1,5 @@
 """Finds a batch size that fits the memory."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable

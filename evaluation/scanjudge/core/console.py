@@ -1,7 +1,5 @@
 """Progress and notices go to the `scanjudge` logger; the command line shows that on stderr."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import time

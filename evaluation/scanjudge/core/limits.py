@@ -1,7 +1,5 @@
 """Bounds on what a submission may ask the evaluator to read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -1,7 +1,5 @@
 """The package's optional dependencies: what to say when one is absent, and how ./run.sh gets to install it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

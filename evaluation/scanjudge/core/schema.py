@@ -1,7 +1,5 @@
 """What every settings file shares: forgiving value types, unknown keys as errors, and errors that name the file."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

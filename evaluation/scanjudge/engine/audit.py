@@ -1,7 +1,5 @@
 """What the organiser is told before any entry arrives: how lazy submissions would score."""
 
-from __future__ import annotations
-
 import math
 import shutil
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The work on one case: read its inputs, and give each of its subjects to each metric."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace

@@ -1,7 +1,5 @@
 """From a submission's measured cases to a task's result: its scores, those of its groups, and their provenance."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress

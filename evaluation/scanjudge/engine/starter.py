@@ -1,7 +1,5 @@
 """The commented task files that `init` writes, from a kind's own lines and its metrics' records."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """How sure one entry's scores are: for its report, for `rank`, and for what metrics.json holds on request."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

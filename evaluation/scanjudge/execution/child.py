@@ -4,8 +4,6 @@ multiprocessing would import the caller's script again in each child, and needs 
 Plain pipes need neither, and tell which call was running when a child died.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import queue

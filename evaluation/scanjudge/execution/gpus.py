@@ -1,7 +1,5 @@
 """Which GPUs really work. A GPU can be listed and still be useless: its driver or its design may be too old."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """The default executor: this process, or a pool of child processes sized by CPUs, memory and GPUs."""
 
-from __future__ import annotations
-
 import queue
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait

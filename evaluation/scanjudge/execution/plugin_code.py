@@ -1,7 +1,5 @@
 """A plug-in's code as a value that travels with each job, so that every worker runs the bytes that were hashed."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import linecache

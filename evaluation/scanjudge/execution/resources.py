@@ -1,7 +1,5 @@
 """How many CPUs and how much memory this process may really use."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """The backbones, built in or from plug-ins: each network by name, with the files that it needs. Imports no torch."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

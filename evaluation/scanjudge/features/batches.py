@@ -1,7 +1,5 @@
 """Runs a network over a stream of images."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Skips the black border of a padded slice: there, a convolution's output is the same for every slice."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

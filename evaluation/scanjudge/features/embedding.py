@@ -1,7 +1,5 @@
 """From a network's parts to one vector for a whole volume, whichever engine runs them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 import numpy as np

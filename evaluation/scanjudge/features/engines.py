@@ -1,7 +1,5 @@
 """Readies a network to run: exported, on ONNX Runtime, for a CPU; on torch for a GPU; or as a plug-in built it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

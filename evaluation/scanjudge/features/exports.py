@@ -4,8 +4,6 @@ Each network has a folder, named by the hash of its weights and of the code that
 weight files that were exported, so that their hashes are known after the files are gone.
 """
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The work on one volume, of either side, and on the prompts: from voxels and texts to features."""
 
-from __future__ import annotations
-
 import os
 import socket
 from collections.abc import Callable, Mapping

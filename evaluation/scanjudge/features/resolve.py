@@ -1,7 +1,5 @@
 """From a backbone's name to a `Network`, with every file present and hashed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace

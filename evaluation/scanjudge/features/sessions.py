@@ -1,7 +1,5 @@
 """Runs exported networks on ONNX Runtime, in float32."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The settings of each network's input: the `fvd`, `clip` and `fid` blocks of eval_spec.yaml, and `intensity`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, Self
 
 from pydantic import (

@@ -1,7 +1,5 @@
 """dataset.json, in which nnU-Net and the Medical Segmentation Decathlon declare a data set's labels."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from pathlib import Path

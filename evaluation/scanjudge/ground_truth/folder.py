@@ -1,7 +1,5 @@
 """One task's place in the ground truth, with its settings read but not yet interpreted."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence

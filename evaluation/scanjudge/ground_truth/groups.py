@@ -1,7 +1,5 @@
 """groups.csv: which centre, scanner or other group each case belongs to."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where a data set keeps each case's images and labels."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Finds the tasks of a ground-truth folder. Nothing here ever looks at the submission."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator

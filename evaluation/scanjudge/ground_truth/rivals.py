@@ -1,7 +1,5 @@
 """A layout that nobody stated is a guess. It stands only if no other image could be the reference."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

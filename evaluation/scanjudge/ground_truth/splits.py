@@ -1,7 +1,5 @@
 """manifest_test.json: the case ids of each split."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

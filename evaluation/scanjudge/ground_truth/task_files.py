@@ -1,7 +1,5 @@
 """Task files: finding them, and the schema that all kinds share."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any, Literal
 

@@ -1,7 +1,5 @@
 """What tells one model from another: the files of its folder, and the files and variables that it reads anywhere."""
 
-from __future__ import annotations
-
 import os
 import sys
 import sysconfig

@@ -1,7 +1,5 @@
 """Finds a model's folder and imports its predictor.py. This runs the model's code: it is not a sandbox."""
 
-from __future__ import annotations
-
 import inspect
 import re
 import sys

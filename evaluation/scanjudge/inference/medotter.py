@@ -1,7 +1,5 @@
 """Lets a predictor.py that imports `medotter_bench.inference` run where that package is not installed."""
 
-from __future__ import annotations
-
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType

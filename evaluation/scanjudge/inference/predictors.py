@@ -1,7 +1,5 @@
 """What a predictor is, two to start from, and the one that runs a classifier."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import os

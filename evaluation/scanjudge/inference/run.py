@@ -1,7 +1,5 @@
 """Runs a predictor over a benchmark's cases, saves its results as a submission and hands that to `evaluate`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path

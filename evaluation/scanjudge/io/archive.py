@@ -1,7 +1,5 @@
 """Lists a zip's members without unpacking any, but for a zip that lies inside it."""
 
-from __future__ import annotations
-
 import errno
 import io
 import os

@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz files. Nothing is unpickled, and a shape is checked before it is allocated."""
 
-from __future__ import annotations
-
 import io
 import math
 import tokenize

@@ -1,7 +1,5 @@
 """Writes that either happen whole or leave nothing behind."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

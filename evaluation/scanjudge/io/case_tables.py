@@ -1,7 +1,5 @@
 """Tables with a row for each case: how their names are compared, and which column holds the ids."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A folder of DICOM slices as one volume, through SimpleITK. Only the organiser's own data is read this way."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

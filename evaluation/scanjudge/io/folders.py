@@ -1,7 +1,5 @@
 """Lists the organiser's own folders, without litter."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

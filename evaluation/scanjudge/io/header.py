@@ -1,7 +1,5 @@
 """What every image format's header is turned into."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The one way to compare case ids, whether they come from file names, tables or lists. Ids are text: 007 is not 7."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

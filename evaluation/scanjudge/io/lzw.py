@@ -1,7 +1,5 @@
 """A check of TIFF's LZW data before imagecodecs decodes it."""
 
-from __future__ import annotations
-
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
 

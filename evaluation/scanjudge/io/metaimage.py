@@ -1,7 +1,5 @@
 """MetaImage headers: .mha, and .mhd, whose voxels lie in another file."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """FreeSurfer's .mgz and .mgh, whose header nibabel reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """File names: which ending says what, and which files are an operating system's litter."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -3,8 +3,6 @@
 The sform wins over the qform and over pixdim, unless its spacing is a placeholder.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import struct

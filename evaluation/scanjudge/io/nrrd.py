@@ -1,7 +1,5 @@
 """NRRD headers: .nrrd, 3D Slicer's .seg.nrrd, and .nhdr, whose voxels lie in another file."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

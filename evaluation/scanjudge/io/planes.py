@@ -1,7 +1,5 @@
 """The three planes of a volume, turned the way radiologists look at them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from scanjudge.core.types import Array

@@ -5,8 +5,6 @@ number, a key that says what the content depends on, and every other entry. Noth
 zip's checksums reveal damage.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import zipfile

@@ -1,7 +1,5 @@
 """Tells an input scan from a prediction that failed, by its values."""
 
-from __future__ import annotations
-
 import io
 import re
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Every call into SimpleITK. It is slow to import and trusts its input, so it only ever sees what was checked."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """How the voxels of a volume are stored: raw, compressed or as text, and perhaps behind bytes to skip."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import deque

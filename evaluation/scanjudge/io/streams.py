@@ -1,7 +1,5 @@
 """Byte streams that decompress in bounded pieces and never pass a cut-off file as whole."""
 
-from __future__ import annotations
-
 import bz2
 import lzma
 from collections.abc import Iterator

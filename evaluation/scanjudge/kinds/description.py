@@ -1,7 +1,5 @@
 """A benchmark's metadata, as far as it depends on the kind. It comes at once: no kernel or plug-in is loaded."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path

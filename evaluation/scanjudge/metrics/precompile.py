@@ -1,7 +1,5 @@
 """Compiles every kernel ahead of its first use, for an image whose file system is read-only when it runs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from scanjudge.metrics.geometry.packed import PackedMask

@@ -4,8 +4,6 @@ Error and AUC are built from one value per image and column, averaged separately
 negative images. Those values are what a bootstrap resamples. BE and rBE are means of ratios, and nothing is clipped.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 

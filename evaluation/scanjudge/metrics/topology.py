@@ -1,7 +1,5 @@
 """Scores of a mask's shape: centreline Dice and the Betti-0 error."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -15,8 +15,6 @@ rehearse DIR WHAT PLATFORM           fill them with the challenge's own referenc
 judge DIR PLATFORM                   read what the image wrote
 """
 
-from __future__ import annotations
-
 import json
 import math
 import shutil

@@ -1,7 +1,5 @@
 """Writes task files and the participants' pack for a folder of ground truth."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections import defaultdict

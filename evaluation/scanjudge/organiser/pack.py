@@ -1,7 +1,5 @@
 """What the participants' pack should hold. Only text that `init` wrote is ever replaced."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What an image keeps of the ground truth, and the leaderboard columns that go with it."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Charts as inline SVG. All text passes through `Markup.format`, which escapes it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol

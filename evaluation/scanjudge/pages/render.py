@@ -1,7 +1,5 @@
 """Renders a page. The templates escape every value."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 

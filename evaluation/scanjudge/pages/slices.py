@@ -1,7 +1,5 @@
 """Slices of volumes as inline SVG, at their true aspect ratio."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Where each platform puts things. The organiser chooses one; nothing under /input ever does."""
 
-from __future__ import annotations
-
 from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.platforms.base import BAKED_GROUND_TRUTH, UPLOADED_GROUND_TRUTH, Platform
 from scanjudge.platforms.codabench import CODABENCH

@@ -1,7 +1,5 @@
 """What any platform must say: where its files lie, how a submission is found there, and what is uploaded to it."""
 
-from __future__ import annotations
-
 import shutil
 import tarfile
 import zipfile

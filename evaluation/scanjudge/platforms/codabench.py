@@ -4,8 +4,6 @@ Its worker gives the container an output folder that only root can write, so thi
 as root.
 """
 
-from __future__ import annotations
-
 import zipfile
 from pathlib import Path
 from typing import BinaryIO

@@ -4,8 +4,6 @@ An algorithm runs once for each case. predictions.json lists these jobs. Their o
 is renamed here after the case that the job's inputs name.
 """
 
-from __future__ import annotations
-
 import re
 import shutil
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Which keys to rank by, and how: from the caller's options, or else from the rule that the results carry."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

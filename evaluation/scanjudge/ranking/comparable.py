@@ -1,7 +1,5 @@
 """Reads result folders, and refuses those that cannot be compared."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations

@@ -1,7 +1,5 @@
 """Ranks entries, and says how far the ranking can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 In every array here, row 0 is the observed data and the other rows are the resamples. A row of NaN had nothing to score.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

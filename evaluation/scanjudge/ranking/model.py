@@ -1,7 +1,5 @@
 """A ranking, and its form in ranking.json and ranking.csv."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The settings that a result was scored under, in one spelling, so that two results can be compared."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Applies a choice of keys and a method to the entries, on all cases and on each group."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """A ranking's files."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from scanjudge.io.atomic import write_json

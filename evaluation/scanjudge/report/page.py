@@ -1,7 +1,5 @@
 """Gathers what report.html shows of each task."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field

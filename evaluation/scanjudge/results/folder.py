@@ -1,7 +1,5 @@
 """The output folder: earlier results step aside, new ones appear whole or not at all, and nothing else is touched."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

@@ -1,7 +1,5 @@
 """Converts what releases 0.1 and 0.2 stored, in format 1, as it is read. No other module knows an older format."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import pkgutil

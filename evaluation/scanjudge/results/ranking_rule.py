@@ -1,7 +1,5 @@
 """How a challenge combines its keys: into one weighted key, and into a ranking. Results carry these rules."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field

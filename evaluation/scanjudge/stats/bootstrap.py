@@ -1,7 +1,5 @@
 """The bootstrap. A resample is a row of counts, one per case."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Paired tests between entries. A resample is a row of counts, one per case."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Ranks, and how well two rankings agree."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A participant's format check: the evaluator's own validation, without ground truth or torch."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from scanjudge.contract.rules import ALL_CASES

@@ -1,7 +1,5 @@
 """Finds a submission's files: loose ones at any depth, the members of its zips, and those of the zips in them."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence

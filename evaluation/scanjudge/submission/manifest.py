@@ -1,7 +1,5 @@
 """The participants' pack: the public half of every task, and instructions derived from it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib import import_module
 from inspect import isabstract

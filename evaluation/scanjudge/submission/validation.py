@@ -1,7 +1,5 @@
 """Sends each file to its task and finds every problem in one pass. `evaluate` and `check` both end here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -15,8 +15,6 @@ Or, with a test for each rule:
         check(testing.Trial(task, tmp_path))
 """
 
-from __future__ import annotations
-
 import pkgutil
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One check for each of the eight rules. Each raises `BrokenRuleError`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress

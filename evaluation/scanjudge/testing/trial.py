@@ -1,7 +1,5 @@
 """A sampled task, and the means to write, vary and score it through the public interface."""
 
-from __future__ import annotations
-
 import random
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence

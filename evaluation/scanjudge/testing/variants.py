@@ -1,7 +1,5 @@
 """Other forms of a submission, each with a description. They know files and CSV tables, and no kind of task."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ Unlike in 2023, the prediction is grouped like the reference, small predicted ob
 touch the same object of another tissue are one lesion.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

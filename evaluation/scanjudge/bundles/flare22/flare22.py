@@ -1,7 +1,5 @@
 """FLARE 2022: long vessels count only where the reference follows them, and a poor Dice forfeits the NSD."""
 
-from __future__ import annotations
-
 from pydantic import Field
 
 from scanjudge.kinds.segmentation.metric_records import distances

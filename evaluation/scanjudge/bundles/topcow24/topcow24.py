@@ -1,7 +1,5 @@
 """TopCoW 2024: means over the classes that a case has on either side, and the detection of four small vessels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One file for all cases, such as a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 

@@ -1,7 +1,5 @@
 """A file for each case. Any submitted file with a case in its name or folder may be that case's prediction."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath

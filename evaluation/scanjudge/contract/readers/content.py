@@ -1,7 +1,5 @@
 """A reader for any other sort of file, such as landmarks in JSON: a function makes the value from its bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """Readers of one single-channel image for each case, on the grid of the case's reference."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence

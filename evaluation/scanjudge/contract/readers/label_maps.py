@@ -1,7 +1,5 @@
 """Readers of a label map. They turn a file's values into the task's labels, and refuse whatever is not one."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Loads weight files strictly, without running pickled code, and readies a network for inference."""
 
-from __future__ import annotations
-
 import itertools
 import pickle
 import warnings

@@ -1,7 +1,5 @@
 """CT-Net (Draelos et al., 2021) as trained for VLM3D: 96 values per volume."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """CT-Net's ResNet-18 trunk with ImageNet weights: the 512 pooled values of each triplet of slices."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

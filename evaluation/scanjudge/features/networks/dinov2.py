@@ -1,7 +1,5 @@
 """DINOv2 ViT-S/14 (Oquab et al., 2023): the 384 values of the class token, for a slice resized to 224 x 224."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Writes a network's parts as ONNX files, and holds each to torch's output before it is used."""
 
-from __future__ import annotations
-
 import warnings
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """pytorch-fid's InceptionV3: the 2048 pooled values of a slice resized to 299 x 299."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

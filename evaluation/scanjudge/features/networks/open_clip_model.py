@@ -4,8 +4,6 @@
 tower from transformers it reaches for the network.
 """
 
-from __future__ import annotations
-
 import json
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """What a network is made of, and the layers that prepare its input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

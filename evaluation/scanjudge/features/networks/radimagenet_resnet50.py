@@ -4,8 +4,6 @@ The file has torchvision's names but not its network: every convolution has a bi
 Keras's epsilon, and a stage's stride is on the first 1x1 convolution.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """ResNet-50 with ImageNet weights: the 2048 pooled values of a slice at its own size."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

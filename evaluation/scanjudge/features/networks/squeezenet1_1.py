@@ -1,7 +1,5 @@
 """SqueezeNet 1.1 with its classifier, as VLM3D 2026 uses it: 1000 class scores per slice."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

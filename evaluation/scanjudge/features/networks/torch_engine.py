@@ -1,7 +1,5 @@
 """Runs a module on torch: the path of a GPU, and of whatever is not exported."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -6,8 +6,6 @@ values are multiplied point by point; and the tile's outputs are interpolated fr
 takes 36 multiplications for 16 outputs, not 144. The result is the same up to rounding, about 1e-6 of its norm.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 

@@ -4,8 +4,6 @@ Names propose the columns to score. Every other column is then judged by its con
 too, it must say the same. Only the table and the public rules are consulted, never the answers.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """The forms that a JSON submission can take, each turned into the table that a CSV file would hold."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress

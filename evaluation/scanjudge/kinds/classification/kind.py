@@ -1,7 +1,5 @@
 """The classification kind's record: a table of predictions against a table of labels."""
 
-from __future__ import annotations
-
 import csv
 from dataclasses import replace
 from pathlib import Path

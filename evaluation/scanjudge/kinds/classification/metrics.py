@@ -1,7 +1,5 @@
 """The kind's metrics. Each scores a whole set, so a group or a resample is that set under other weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any

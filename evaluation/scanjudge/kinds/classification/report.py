@@ -1,7 +1,5 @@
 """The curves and confusion matrices of the report."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

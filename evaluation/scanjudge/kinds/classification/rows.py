@@ -1,7 +1,5 @@
 """From one table to a probability per column and case, with every fault named by its case."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

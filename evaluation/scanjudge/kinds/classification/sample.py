@@ -1,7 +1,5 @@
 """Seeded tables for scanjudge.testing. The lazy entry gives every case the same probabilities."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """All that a CT-generation task needs of its networks: their jobs, and the keys of what those jobs leave behind."""
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence

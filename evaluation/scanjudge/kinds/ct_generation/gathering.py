@@ -1,7 +1,5 @@
 """From a sound submission to all but the scores: each case's values, the details, and how far to trust them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path

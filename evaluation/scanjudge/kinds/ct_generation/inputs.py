@@ -1,7 +1,5 @@
 """How the volumes of either side are found and read, and what a plug-in's metric is given of them."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence

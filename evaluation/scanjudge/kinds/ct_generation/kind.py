@@ -1,7 +1,5 @@
 """The CT-generation kind: from a folder and its settings to a task, its starter files, and its notice in a ranking."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 A draw with too few volumes for a score is NaN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """For the organiser: checking the references, storing their features, and what an image needs."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from scanjudge.contract.offers import Audit, Preparing, Shipment

@@ -1,7 +1,5 @@
 """The text that each volume was to be generated from: prompts.csv, prompts.json or data_input.xlsx."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

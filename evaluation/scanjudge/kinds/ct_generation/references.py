@@ -1,7 +1,5 @@
 """A task's ground truth, and its features: measured anew, or taken from what `prepare` stored."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice

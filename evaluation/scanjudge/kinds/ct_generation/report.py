@@ -1,7 +1,5 @@
 """What the report's section shows: slices of a few cases, each copy beside its source, histograms and yardsticks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean

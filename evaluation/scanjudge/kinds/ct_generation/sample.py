@@ -1,7 +1,5 @@
 """Seeded phantoms for scanjudge.testing, and a backbone that needs no weights. The lazy entry is all air."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

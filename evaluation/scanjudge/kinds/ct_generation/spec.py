@@ -1,7 +1,5 @@
 """eval_spec.yaml of a CT-generation task. A protocol is a set of defaults for one pipeline."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 

@@ -1,7 +1,5 @@
 """Where a task's scans are, the files that `prepare` writes to stand for them, and what if one no longer fits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A generator's scores from arrays or tensors, for a training loop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The detection kind: the work on one case, and its record."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The kind's metrics. Each keeps a case's `Detections` as its term, and scores them over the whole set."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated

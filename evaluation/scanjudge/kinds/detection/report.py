@@ -1,7 +1,5 @@
 """The curves over all lesions, for the report."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Seeded lesions and detection maps for scanjudge.testing. Half of the cases are healthy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

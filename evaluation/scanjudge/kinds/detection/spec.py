@@ -1,7 +1,5 @@
 """eval_spec.yaml of a detection task. The settings of single metrics lie with their records."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field

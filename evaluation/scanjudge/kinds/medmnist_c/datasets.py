@@ -1,7 +1,5 @@
 """The twelve datasets, their corruptions and AlexNet's errors. baselines.json carries the credit."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A MedMNIST-C benchmark's metadata."""
 
-from __future__ import annotations
-
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.kinds.description import Description
 from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES

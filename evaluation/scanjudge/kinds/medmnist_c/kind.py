@@ -1,7 +1,5 @@
 """The MedMNIST-C kind's record. Its cases are the datasets, and an entry sends each under one or more seeds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path

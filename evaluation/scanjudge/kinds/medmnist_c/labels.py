@@ -1,7 +1,5 @@
 """The ground truth: each dataset's test labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The work on one dataset under one seed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 

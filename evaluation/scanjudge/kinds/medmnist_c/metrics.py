@@ -1,7 +1,5 @@
 """The four metrics. Each has a score for each dataset, and their mean overall."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """What a MedMNIST-C submission must look like: which file is which dataset, seed and corruption."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A classifier's run over the published files: `<dataset>_224.npz` and `<dataset>/<corruption>.npz`."""
 
-from __future__ import annotations
-
 import io
 import math
 import re

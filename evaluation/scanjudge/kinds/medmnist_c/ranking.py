@@ -1,7 +1,5 @@
 """The paper's tables in a ranking: the entries against clean error, BE, rBE and category, and the gains in AUC."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean

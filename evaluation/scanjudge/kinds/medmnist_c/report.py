@@ -1,7 +1,5 @@
 """The report's heat map of corruptions, and its curves of error against severity."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from statistics import fmean
 

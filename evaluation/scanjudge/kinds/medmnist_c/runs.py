@@ -1,7 +1,5 @@
 """One dataset's errors and AUCs under one seed, and the views of them that details.json holds."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 

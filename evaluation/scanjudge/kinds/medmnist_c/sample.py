@@ -1,7 +1,5 @@
 """Seeded labels and scores for scanjudge.testing. The lazy entry gives every image the same probabilities."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

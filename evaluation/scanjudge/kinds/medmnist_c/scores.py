@@ -1,7 +1,5 @@
 """Reads one dataset's score arrays, from .npy, .csv or one .npz."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress

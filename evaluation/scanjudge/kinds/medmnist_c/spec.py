@@ -1,7 +1,5 @@
 """eval_spec.yaml of a MedMNIST-C task."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field

@@ -1,7 +1,5 @@
 """A table of scores: whether it has an index column, and its rows in the test set's order."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

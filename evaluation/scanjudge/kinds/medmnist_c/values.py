@@ -1,7 +1,5 @@
 """What an array's numbers are: probabilities, logits or class labels. Whatever would be misread is refused."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the organiser is told about the references, and which tasks could not tell entries apart."""
 
-from __future__ import annotations
-
 from scanjudge.contract.inputs import EMPTY
 from scanjudge.contract.offers import Audit
 from scanjudge.contract.task import Context

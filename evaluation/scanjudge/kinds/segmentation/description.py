@@ -1,7 +1,5 @@
 """A segmentation benchmark's metadata."""
 
-from __future__ import annotations
-
 from scanjudge.core.schema import validated
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import SPEC_FILE

@@ -1,7 +1,5 @@
 """What a segmentation result holds beside its scores, and which keys it lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 

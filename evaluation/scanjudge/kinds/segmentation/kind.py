@@ -1,7 +1,5 @@
 """The segmentation kind's record, and its starter files."""
 
-from __future__ import annotations
-
 import pkgutil
 
 from scanjudge.contract.kind import Kind

@@ -1,7 +1,5 @@
 """Makes a segmentation task from its files, and refuses settings that contradict each other or the references."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

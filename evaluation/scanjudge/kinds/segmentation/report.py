@@ -1,7 +1,5 @@
 """Slices through the worst cases, for the report."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

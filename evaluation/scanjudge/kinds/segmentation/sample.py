@@ -1,7 +1,5 @@
 """Seeded label maps for scanjudge.testing. Most regions are absent from most cases, which tempts an empty entry."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The synthesis kind's record."""
 
-from __future__ import annotations
-
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.inputs import PREDICTION, Input, Inputs
 from scanjudge.contract.kind import Kind

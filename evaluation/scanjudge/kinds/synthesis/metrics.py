@@ -1,7 +1,5 @@
 """The kind's metrics, each a mean over cases, and what they are given."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterator

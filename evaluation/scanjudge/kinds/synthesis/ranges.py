@@ -1,7 +1,5 @@
 """Refuses a unit or a range of values under which the scores would flatter or tie the entries."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Seeded pairs of images for scanjudge.testing. The lazy entry is water throughout."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

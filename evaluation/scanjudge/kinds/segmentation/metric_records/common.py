@@ -1,7 +1,5 @@
 """What several metrics have in common: a direction, a unit, best and worst values, the type of a setting."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Annotated, Literal

@@ -1,7 +1,5 @@
 """Metrics of the distances between a region's two surfaces."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal, Self
 

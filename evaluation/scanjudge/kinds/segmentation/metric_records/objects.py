@@ -1,7 +1,5 @@
 """Metrics of a region's separate objects, and of its topology. BraTS's score each lesion and take the mean."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """Metrics that count voxels: overlaps and volumes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
