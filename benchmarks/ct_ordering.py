@@ -29,8 +29,7 @@ from scanjudge.features.measure import Loaded, volume_features
 from scanjudge.features.preprocess import resampled, resized_positions
 from scanjudge.features.settings import PLANES
 from scanjudge.features.volumes import Volume, read_volume
-from scanjudge.io.grid import Grid
-from scanjudge.io.planes import LPS
+from scanjudge.io.grid import LPS, Grid
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.extraction import extraction_for

@@ -9,7 +9,7 @@ from typing import Any
 from scanjudge.core.errors import ChallengeError, GroundTruthError, UsageError
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.ground_truth.task_files import SPEC_FILE, TASK_FILE
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.kinds.ct_generation.spec import COMPARISON, comparison_settings
 from scanjudge.pipeline import PathLike, evaluate
 from scanjudge.results.model import Result

@@ -31,7 +31,7 @@ from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.splits import check_split
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.platforms import Platform, get_platform
 from scanjudge.results.entries import write_entry
 from scanjudge.results.folder import (

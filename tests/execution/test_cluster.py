@@ -251,9 +251,9 @@ def test_any_call_may_be_the_one_that_finds_the_scheduler_gone(call, client, slo
 @pytest.mark.parametrize("fault", ["", "its driver is too old"])
 def test_networks_go_to_workers_with_a_gpu_resource(fault, client, cluster, tmp_path):
     def install_a_card():
-        from scanjudge.execution import gpus
+        from scanjudge.execution import resources
 
-        gpus._listed_gpus = lambda: [gpus.Gpu("cuda:0", "stand-in", fault)]
+        resources._listed_gpus = lambda: [resources.Gpu("cuda:0", "stand-in", fault)]
 
     def places(device):
         return {outcome.record["on"] for outcome in ClusterExecutor(client, Runtime(device)).map(jobs)}

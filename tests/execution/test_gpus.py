@@ -12,9 +12,9 @@ import pytest
 
 from containers import write_old_driver
 from scanjudge import UsageError
-from scanjudge.execution import gpus
+from scanjudge.execution import resources
 from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.execution.local import LocalExecutor
+from scanjudge.execution.runner import LocalExecutor
 
 CAPABILITIES = {"V100": (7, 0), "T4": (7, 5), "L4": (8, 9), "H100": (9, 0), "future": (14, 0)}
 JOBS = [Job(print, "c", (), None, "", weights=(("w", "0"),))] * 9
@@ -33,7 +33,7 @@ def install(monkeypatch, caplog):
             get_arch_list=lambda: kernels,
         )
         monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda, __spec__=ModuleSpec("torch", None)))
-        monkeypatch.setattr(gpus, "_has_driver", lambda: True)
+        monkeypatch.setattr(resources, "_has_driver", lambda: True)
 
     return install
 
@@ -73,7 +73,7 @@ def test_a_driver_without_torch(install, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="the stand-in driver is C for Linux")
 def test_the_real_torch_on_a_driver_that_is_too_old(tmp_path):
-    code = "from scanjudge.execution.gpus import usable_gpus; print(usable_gpus('auto')); usable_gpus('cuda')"
+    code = "from scanjudge.execution.resources import usable_gpus; print(usable_gpus('auto')); usable_gpus('cuda')"
     environment = os.environ | {"LD_LIBRARY_PATH": str(write_old_driver(tmp_path))}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
     assert done.stdout == "[]\n"

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
 from scanjudge.core.pip_extras import how_to_install
 from scanjudge.core.version import __version__
-from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps
+from scanjudge.execution.resources import usable_gpus
 from scanjudge.io.source import Source
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from scanjudge.features.backbones import OPEN_CLIP, Network
 from scanjudge.features.borders import Reach
 from scanjudge.features.sessions import Stages
 from scanjudge.features.weights import WeightFile, store_folder
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.io.text import parse_json

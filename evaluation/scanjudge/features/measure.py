@@ -19,7 +19,7 @@ from scanjudge.features.engines import Steps, open_network
 from scanjudge.features.preprocess import FVD_WINDOW_HU, FidVolume, axial_pictures, ct_clip_volume, fvd_images
 from scanjudge.features.settings import PLANES, ClipSpec, FidSpec, FvdSpec
 from scanjudge.features.volumes import FULL_HU, Reading, Volume
-from scanjudge.io.planes import LPS
+from scanjudge.io.grid import LPS
 from scanjudge.io.source import Source
 
 Loaded = dict[tuple[Network, str], Steps]  # by network and device

@@ -10,7 +10,7 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.features.settings import ClipSpec, FidSpec, FvdSpec
 from scanjudge.features.volumes import FULL_HU, Volume
-from scanjudge.io.planes import LPS, RAS
+from scanjudge.io.grid import LPS, RAS
 
 AIR_HU = -1000.0
 CT_CLIP_SHAPE = (240, 480, 480)  # z, x, y

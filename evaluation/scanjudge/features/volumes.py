@@ -11,9 +11,8 @@ import numpy as np
 from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
-from scanjudge.io.grid import Grid, size_text
+from scanjudge.io.grid import LPS, Grid, size_text
 from scanjudge.io.images import Image, open_image
-from scanjudge.io.planes import LPS
 from scanjudge.io.source import Source
 from scanjudge.metrics.resize import Miniature
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding
-from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import write_text
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 

@@ -11,7 +11,7 @@ from scanjudge.contract.predicting import ModelCase
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
 from scanjudge.inference.identity import Identity, ModelFiles, Reads
-from scanjudge.io.atomic import replacing, write_json
+from scanjudge.io.folders import replacing, write_json
 from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source

@@ -1,7 +1,12 @@
-"""Lists the organiser's own folders, without litter."""
+"""The organiser's folders and ours: listed without litter, and written to whole or not at all."""
 
+import json
 import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from scanjudge.core.errors import ChallengeError, excerpt
 from scanjudge.io.names import is_litter
@@ -37,3 +42,27 @@ def find_file(folder: Path, name: str) -> Path | None:
 
 def find_files(folder: Path, *names: str) -> list[Path]:
     return [path for name in names if (path := find_file(folder, name))]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with scratch.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -1,9 +1,9 @@
-"""Where an image's voxels lie, and whether two images lie on the same points."""
+"""Where an image's voxels lie, which way it is looked at, and whether two images lie on the same points."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,6 +19,9 @@ ORIGIN_TOLERANCE_VOXELS = 0.05
 
 Triple = tuple[float, float, float]
 ON_GRID = "Save the prediction on the input image's grid, with that image's header."
+LPS = ((-1, 0, 0), (0, -1, 0), (0, 0, 1))
+RAS = ((1, 0, 0), (0, 1, 0), (0, 0, 1))
+Plane = tuple[str, Array, tuple[float, ...]]  # name, pixels as (row, column), and their spacing in mm
 
 
 def size_text(values: Iterable[float]) -> str:
@@ -207,3 +210,12 @@ def _difference(reference: Grid, prediction: Grid) -> str:
     if not np.allclose(prediction.origin_mm[:n], reference.origin_mm[:n], rtol=1e-6, atol=slack_mm):
         return "origin differs from the reference's grid"
     return ""
+
+
+def orthogonal_planes(volume_lps: Array, spacing_mm: Sequence[float], at: Sequence[int]) -> list[Plane]:
+    x, y, z = spacing_mm
+    return [
+        ("axial", volume_lps[:, :, at[2]].T.copy(), (y, x)),
+        ("coronal", volume_lps[:, at[1], ::-1].T.copy(), (z, x)),
+        ("sagittal", volume_lps[at[0], :, ::-1].T.copy(), (z, y)),
+    ]

@@ -14,9 +14,9 @@ from scanjudge.io.header import (
     integers,
     numbers,
     spatial_shape,
+    stored_as,
     unsupported_type,
 )
-from scanjudge.io.storage import stored_as
 
 _TYPES = {
     "CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4", "LONG": "i4", "ULONG": "u4",

@@ -16,8 +16,7 @@ from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array
 from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
-from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape, unsupported_type
-from scanjudge.io.storage import stored_as
+from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape, stored_as, unsupported_type
 from scanjudge.io.streams import Reader, truncated
 
 # Field: (offset, struct code), by the header's size. A test holds them to nibabel's, which is too slow to import in

@@ -9,6 +9,7 @@ from scanjudge.core.errors import BadFileError
 from scanjudge.io import streams
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid
 from scanjudge.io.header import (
+    Encoding,
     Header,
     Segment,
     bad_header,
@@ -18,9 +19,9 @@ from scanjudge.io.header import (
     millimetres_per,
     numbers,
     spatial_shape,
+    stored_as,
     unsupported_type,
 )
-from scanjudge.io.storage import Encoding, stored_as
 
 FROM_SLICER = "In Slicer, let segments overwrite each other, or export the segmentation to a labelmap and save that."
 _SPELLINGS = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError, raise_if_machine_fault
 from scanjudge.core.types import Record
-from scanjudge.io.atomic import replacing
+from scanjudge.io.folders import replacing
 
 FORMAT = 1
 

@@ -36,8 +36,7 @@ from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
 from scanjudge.features.exports import replaced_files
 from scanjudge.io import lzw
-from scanjudge.io.atomic import write_text
-from scanjudge.io.folders import children
+from scanjudge.io.folders import children, write_text
 from scanjudge.metrics import precompile
 from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.organiser.shipping import drop_superseded, leaderboard_rows, prune, read_tasks

@@ -22,8 +22,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, has_task_files
-from scanjudge.io.atomic import replacing
-from scanjudge.io.folders import children, find_file
+from scanjudge.io.folders import children, find_file, replacing
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode
 from scanjudge.organiser.pack import pack_files

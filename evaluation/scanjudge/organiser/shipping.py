@@ -12,8 +12,7 @@ from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
-from scanjudge.io.atomic import write_json, write_text
-from scanjudge.io.folders import find_file, find_files
+from scanjudge.io.folders import find_file, find_files, write_json, write_text
 from scanjudge.platforms import Platform
 from scanjudge.results.model import SPREAD_ENDING
 

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from scanjudge.core.version import __version__
-from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import write_text
 from scanjudge.pages import charts, slices
 from scanjudge.results.model import rounded
 

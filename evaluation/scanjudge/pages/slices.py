@@ -8,7 +8,7 @@ import numpy as np
 from markupsafe import Markup
 
 from scanjudge.core.types import Array
-from scanjudge.io.planes import Plane
+from scanjudge.io.grid import Plane
 from scanjudge.pages.charts import svg
 
 _BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])

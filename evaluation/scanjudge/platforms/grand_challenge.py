@@ -16,8 +16,7 @@ from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationErro
 from scanjudge.contract.rules import Claim, Rules
 from scanjudge.core.errors import BadFileError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
-from scanjudge.io.atomic import write_json
-from scanjudge.io.folders import children
+from scanjudge.io.folders import children, write_json
 from scanjudge.io.ids import case_id
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.pages.render import render
 from scanjudge.ranking.model import Ranking
 from scanjudge.results.folder import locked, staging, write_csv, writing_to

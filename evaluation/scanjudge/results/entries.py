@@ -10,7 +10,7 @@ from pathlib import Path
 from scanjudge.core.errors import BadFileError, ChallengeError, UsageError
 from scanjudge.core.schema import settings_file
 from scanjudge.core.types import Record
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.text import parse_json
 from scanjudge.results.folder import CASES, DETAILS, FEATURES, RESAMPLING, write_csv

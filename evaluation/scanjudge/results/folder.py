@@ -15,7 +15,7 @@ from pathlib import Path
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
-from scanjudge.io.atomic import write_text
+from scanjudge.io.folders import write_text
 from scanjudge.io.source import user_id
 from scanjudge.results.ownership import GITIGNORE, MARK, Written, keep_from_git
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from scanjudge.io.atomic import write_json
+from scanjudge.io.folders import write_json
 from scanjudge.io.names import is_litter
 
 MARK = ".scanjudge"  # in an output folder, the list of our files; in a folder below it, shows that it is ours

@@ -10,11 +10,10 @@ from pathlib import Path
 from scanjudge.contract.rules import distinct
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, raise_if_machine_fault
 from scanjudge.core.limits import Limits
-from scanjudge.io.archive import list_inner_zip, list_zip
 from scanjudge.io.ids import tails
 from scanjudge.io.images import with_data_file
 from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
-from scanjudge.io.source import Source, user_id
+from scanjudge.io.source import Source, list_inner_zip, list_zip, user_id
 
 _REFERENCE_FOLDERS = {"ground_truth", "ground-truth"}
 

@@ -11,6 +11,7 @@ from scanjudge.core.errors import Finding, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.ids import Spelling, folded
+from scanjudge.io.images import has_intensities
 from scanjudge.io.names import (
     DETACHED_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -21,7 +22,6 @@ from scanjudge.io.names import (
     split_name,
     split_unread,
 )
-from scanjudge.io.scans import has_intensities
 from scanjudge.io.source import Source
 
 

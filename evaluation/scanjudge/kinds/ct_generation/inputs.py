@@ -15,10 +15,9 @@ from scanjudge.core.types import Array
 from scanjudge.features.settings import Intensity
 from scanjudge.features.volumes import EXTENT_MM, Reading, Volume
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.grid import Grid
+from scanjudge.io.grid import LPS, Grid
 from scanjudge.io.images import open_image
 from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, names_labels, split_name
-from scanjudge.io.planes import LPS
 from scanjudge.io.source import Source
 
 REFERENCE = "reference"

@@ -10,7 +10,7 @@ from scanjudge.contract.task import Gathered, Scoring
 from scanjudge.core.types import Array
 from scanjudge.features.settings import PLANES
 from scanjudge.features.volumes import FULL_HU, HISTOGRAM_EDGES_HU, Volume
-from scanjudge.io.planes import Plane, orthogonal_planes
+from scanjudge.io.grid import Plane, orthogonal_planes
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.evidence import Sets
 from scanjudge.kinds.ct_generation.inputs import REFERENCE

@@ -20,7 +20,7 @@ from scanjudge.features.volumes import FULL_HU, Reading, Volume
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.io.folders import children
-from scanjudge.io.planes import Plane, orthogonal_planes
+from scanjudge.io.grid import Plane, orthogonal_planes
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.kinds.ct_generation.inputs import READING_BYTES, is_picture
 from scanjudge.kinds.ct_generation.stores import Store, require_readable

@@ -10,9 +10,8 @@ from scanjudge.contract.task import Gathered
 from scanjudge.core.console import announce
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, UsageError
 from scanjudge.core.types import Array
-from scanjudge.execution.gpus import usable_gpus
 from scanjudge.execution.jobs import Runtime
-from scanjudge.execution.resources import check_device
+from scanjudge.execution.resources import check_device, usable_gpus
 from scanjudge.features import measure
 from scanjudge.features.settings import PLANES
 from scanjudge.features.volumes import Volume

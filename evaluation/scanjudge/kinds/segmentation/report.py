@@ -17,10 +17,9 @@ from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import IMAGES
-from scanjudge.io.grid import Grid, Reordering
+from scanjudge.io.grid import LPS, Grid, Plane, Reordering, orthogonal_planes
 from scanjudge.io.images import open_image
 from scanjudge.io.placement import place
-from scanjudge.io.planes import LPS, Plane, orthogonal_planes
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.gather import SegmentationScoring
 from scanjudge.kinds.segmentation.measure import case_maps

@@ -9,8 +9,7 @@ import numpy as np
 
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Gathered, Scoring
-from scanjudge.io.grid import Grid, Reordering
-from scanjudge.io.planes import LPS, Plane, orthogonal_planes
+from scanjudge.io.grid import LPS, Grid, Plane, Reordering, orthogonal_planes
 from scanjudge.kinds.synthesis.metrics import ImagePair, image_pair
 from scanjudge.kinds.synthesis.spec import SynthesisSpec
 
