@@ -21,4 +21,4 @@ from .organiser.prepare import prepare as prepare
 from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
-from .submission.check import check as check
+from .submission.validation import check as check

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,8 +22,7 @@ from scanjudge.core.errors import (
 )
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import LoadedTask, define, hides_cases, load_tasks, task_folders
-from scanjudge.engine.score import Scored, not_entered, score
-from scanjudge.engine.uncertainty import Uncertainty
+from scanjudge.engine.score import Scored, Uncertainty, not_entered, score
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
 from scanjudge.execution.runner import open_runner, with_plugins
@@ -32,7 +31,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.splits import check_split
 from scanjudge.io.folders import write_json
-from scanjudge.platforms import Platform, get_platform
+from scanjudge.platforms import get_platform
 from scanjudge.results.entries import write_entry
 from scanjudge.results.folder import (
     CASES,
@@ -53,22 +52,6 @@ _PUBLIC_CASES = Finding.general(
     "metrics.json lists each case's name and values, and participants can read that file",
     fix="Turn per_case off if the test set must stay hidden.",
 )
-
-
-@dataclass(frozen=True)
-class _Outputs:
-    """What to write beside the scores. `spread` and `per_case` are None where each task's settings decide."""
-
-    details: bool
-    report: bool
-    features: bool
-    spread: bool | None
-    per_case: bool | None
-
-    def files(self) -> list[str]:
-        """Those that are written whatever the tasks are."""
-        wanted = {DETAILS: self.details, CASES: self.details, REPORT: self.report}
-        return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def evaluate(
@@ -113,18 +96,17 @@ def evaluate(
         if folder:
             stack.enter_context(claimed(folder))
         host = get_platform(platform)
-        check_split(split)
-        if on_missing not in (None, "reject", "worst"):
-            raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
+        check_choices(split, on_missing)
         if (report or features) and output is None:
             raise UsageError("report and features need an output folder.")
         location, truth, baked = host.locate(_path(input), _path(ground_truth))
         if cache and Path(cache).resolve().is_relative_to(location.resolve()):
             raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
         details = (report or not host.public_output) if details is None else details
-        outputs = _Outputs(details, report, (report and details) if features is None else features, spread, per_case)
+        keeps_features = (report and details) if features is None else features
         if folder:
-            require_free(folder, [host.score_file, *outputs.files()])
+            wanted = {host.score_file: True, DETAILS: details, CASES: details, REPORT: report}
+            require_free(folder, [name for name, is_wanted in wanted.items() if is_wanted])
         stage = stack.enter_context(staging(folder)) if folder else None
 
         bundle = find_bundle(benchmark) if benchmark else None
@@ -132,7 +114,7 @@ def evaluate(
         if settings:
             folders = [replace(place, overrides=dict(settings)) for place in folders]
         if hide_cases is None:
-            hide_cases = any(_hides_cases(place, host) for place in folders)
+            hide_cases = any(hides_cases(place, host.hidden_cases) for place in folders)
         stack.enter_context(_hiding(hide_cases))
         tasks = load_tasks(_of_kinds(folders, kinds), on_missing)
         if is_example(truth):
@@ -165,23 +147,27 @@ def evaluate(
             announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
 
         uncertainties = {name: Uncertainty(task) for name, task in scored.items()}
-        results = [_published(uncertainties[t.id], outputs) if t.id in scored else not_entered(t) for t in tasks]
+        published = {name: _published(task, spread, per_case) for name, task in uncertainties.items()}
+        results = [published.get(task.id) or not_entered(task) for task in tasks]
         _require_distinct_keys(results)
         result = Result.of(results, [str(notice) for notice in validation.notices], host.nested)
         if folder and stage:
             with writing_to(folder):
-                _write_beside_scores(stage, result, uncertainties, outputs)
+                _write_details(stage, result, uncertainties, details, report)
+                if not keeps_features:
+                    shutil.rmtree(stage / FEATURES, ignore_errors=True)
                 write_json(stage / host.score_file, result.metrics)
     return result
 
 
+def check_choices(split: str, on_missing: str | None) -> None:
+    check_split(split)
+    if on_missing not in (None, "reject", "worst"):
+        raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
+
+
 def _path(value: PathLike | None) -> Path | None:
     return None if value is None else Path(value)
-
-
-def _hides_cases(folder: TaskFolder, host: Platform) -> bool:
-    setting = hides_cases(folder)
-    return host.hidden_cases if setting is None else setting
 
 
 @contextmanager
@@ -224,11 +210,8 @@ def _measure(
 
     scored = {}
     for loaded in tasks:
-        assignment = validation.entered[loaded.id]
         records = {job.case: record for job, record in passed[loaded.id]}
-        failures = [problem for problems in assignment.failed.values() for problem in problems]
-        worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
-        scored[loaded.id] = score(loaded, contexts[loaded.id], assignment.cases, records, [*assignment.notices, *worst])
+        scored[loaded.id] = score(loaded, contexts[loaded.id], validation.entered[loaded.id], records)
         announce(scored[loaded.id].gathered.notices, validation.hide_cases)
     return scored
 
@@ -247,32 +230,28 @@ def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
             )
 
 
-def _published(uncertainty: Uncertainty, outputs: _Outputs) -> ScoredTask:
-    """With what metrics.json holds on request."""
+def _published(uncertainty: Uncertainty, spread: bool | None, per_case: bool | None) -> ScoredTask:
+    """With what metrics.json holds on request. Where an option is None, the task's setting decides."""
     result, spec = uncertainty.scored.result, uncertainty.scored.loaded.task.spec
     published: dict[str, Any] = {}
     notices = []
-    if spec.spread if outputs.spread is None else outputs.spread:
+    if spec.spread if spread is None else spread:
         published["spread"] = uncertainty.spread()
         if lacking := [name for name in result.whole_set_keys if name not in published["spread"]]:
             fix = "They need more cases, or --features."
             notices.append(Finding.general("some keys have no standard deviation", excerpt(lacking), fix))
-    if spec.per_case if outputs.per_case is None else outputs.per_case:
+    if spec.per_case if per_case is None else per_case:
         published["per_case"] = uncertainty.per_case()
         notices.append(_PUBLIC_CASES)
     announce(notices, hide_cases=False)
     return replace(result, published=published, notices=[*result.notices, *map(str, notices)])
 
 
-def _write_beside_scores(
-    stage: Path, result: Result, uncertainties: Mapping[str, Uncertainty], outputs: _Outputs
-) -> None:
-    if outputs.details:
-        records = {name: task.scored.gathered.records | task.stored_draws() for name, task in uncertainties.items()}
+def _write_details(stage: Path, result: Result, tasks: Mapping[str, Uncertainty], details: bool, report: bool) -> None:
+    if details:
+        records = {name: task.scored.gathered.records | task.stored_draws() for name, task in tasks.items()}
         write_entry(stage, result, records)
-    if outputs.report:
+    if report:
         from scanjudge.report.page import write_report
 
-        write_report(stage / REPORT, list(result.tasks.values()), uncertainties, result.details["notices"])
-    if not outputs.features:
-        shutil.rmtree(stage / FEATURES, ignore_errors=True)
+        write_report(stage / REPORT, list(result.tasks.values()), tasks, result.details["notices"])

@@ -1,70 +1,44 @@
 """What the author of a plug-in imports: the whole contract. docs/plugins.md shows it in use."""
 
-from scanjudge.contract.definition import Definition
-from scanjudge.contract.evidence import OVERALL, Evidence, Measurements, Score
-from scanjudge.contract.file_kind import FilePair, file_kind
-from scanjudge.contract.inputs import Case, Input, WholeCase
-from scanjudge.contract.kind import Kind, Sharing
-from scanjudge.contract.metric import LEFT_OUT, Metric, metric
-from scanjudge.contract.offers import Audit, Preparing, Recognition, Report, Starter, StarterLines
-from scanjudge.contract.places.one_file import OneFile
-from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.reader import Expected, Read, Reader
-from scanjudge.contract.readers.content import Content
-from scanjudge.contract.readers.images import Mask, Volume
-from scanjudge.contract.readers.label_maps import LabelMap
-from scanjudge.contract.rules import Place
-from scanjudge.contract.task import Gathered, Scoring, Task
-from scanjudge.core.errors import BadFileError
-from scanjudge.core.schema import Settings
-from scanjudge.features.backbones import register_backbone
-from scanjudge.features.weights import Published
-from scanjudge.ground_truth.task_files import CommonSpec
-from scanjudge.kinds.segmentation.metric_records.common import segmentation_metric
-from scanjudge.metrics.pair import Pair
-from scanjudge.results.cases import WHOLE
-
-__all__ = [
-    "LEFT_OUT",
-    "OVERALL",
-    "WHOLE",
-    "Audit",
-    "BadFileError",
-    "Case",
-    "CommonSpec",
-    "Content",
-    "Definition",
-    "Evidence",
-    "Expected",
-    "FilePair",
-    "Gathered",
-    "Input",
-    "Kind",
-    "LabelMap",
-    "Mask",
-    "Measurements",
-    "Metric",
-    "OneFile",
-    "Pair",
-    "PerCase",
-    "Place",
-    "Preparing",
-    "Published",
-    "Read",
-    "Reader",
-    "Recognition",
-    "Report",
-    "Score",
-    "Scoring",
-    "Settings",
-    "Sharing",
-    "Starter",
-    "StarterLines",
-    "Task",
-    "Volume",
-    "WholeCase",
-    "file_kind",
-    "metric",
-    "register_backbone",
-    "segmentation_metric",
-]
+from scanjudge.contract.definition import Definition as Definition
+from scanjudge.contract.evidence import OVERALL as OVERALL
+from scanjudge.contract.evidence import Evidence as Evidence
+from scanjudge.contract.evidence import Measurements as Measurements
+from scanjudge.contract.evidence import Score as Score
+from scanjudge.contract.file_kind import FilePair as FilePair
+from scanjudge.contract.file_kind import file_kind as file_kind
+from scanjudge.contract.inputs import Case as Case
+from scanjudge.contract.inputs import Input as Input
+from scanjudge.contract.inputs import WholeCase as WholeCase
+from scanjudge.contract.kind import Kind as Kind
+from scanjudge.contract.kind import Sharing as Sharing
+from scanjudge.contract.metric import LEFT_OUT as LEFT_OUT
+from scanjudge.contract.metric import Metric as Metric
+from scanjudge.contract.metric import metric as metric
+from scanjudge.contract.offers import Audit as Audit
+from scanjudge.contract.offers import Preparing as Preparing
+from scanjudge.contract.offers import Recognition as Recognition
+from scanjudge.contract.offers import Report as Report
+from scanjudge.contract.offers import Starter as Starter
+from scanjudge.contract.offers import StarterLines as StarterLines
+from scanjudge.contract.places.one_file import OneFile as OneFile
+from scanjudge.contract.places.per_case import PerCase as PerCase
+from scanjudge.contract.reader import Expected as Expected
+from scanjudge.contract.reader import Read as Read
+from scanjudge.contract.reader import Reader as Reader
+from scanjudge.contract.readers.content import Content as Content
+from scanjudge.contract.readers.images import Mask as Mask
+from scanjudge.contract.readers.images import Volume as Volume
+from scanjudge.contract.readers.label_maps import LabelMap as LabelMap
+from scanjudge.contract.rules import Place as Place
+from scanjudge.contract.task import Gathered as Gathered
+from scanjudge.contract.task import Scoring as Scoring
+from scanjudge.contract.task import Task as Task
+from scanjudge.core.errors import BadFileError as BadFileError
+from scanjudge.core.schema import Settings as Settings
+from scanjudge.features.backbones import register_backbone as register_backbone
+from scanjudge.features.weights import Published as Published
+from scanjudge.ground_truth.task_files import CommonSpec as CommonSpec
+from scanjudge.kinds.segmentation.metric_records.common import segmentation_metric as segmentation_metric
+from scanjudge.metrics.pair import Pair as Pair
+from scanjudge.results.cases import WHOLE as WHOLE

@@ -11,7 +11,7 @@ from scanjudge.contract.rules import Rules
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import load_task, task_folders
 from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired
-from scanjudge.platforms.grand_challenge import discover_jobs
+from scanjudge.platforms.grand_challenge import ALGORITHM
 from support import GLIOMA, save, toy_pair, write_task, zip_folder
 
 
@@ -33,7 +33,7 @@ def prompt_file(case):
 
 def found(folder, *rules, limits=DEFAULT_LIMITS):
     """Name -> content."""
-    submission = discover_jobs(folder, rules, limits)
+    submission = ALGORITHM.discover(folder, rules, limits, (), False)
     assert [str(problem) for problem in submission.problems] == []
     return {file.name: file.read_bytes(100) for file in submission.files}
 
@@ -64,14 +64,14 @@ def test_a_prompt_names_the_case(prompt, tmp_path):
 
 def test_a_bare_prompt_names_no_case(tmp_path):
     write_jobs(tmp_path, [([{"value": "Clear lungs."}], {"images/ct": b""})])
-    submission = discover_jobs(tmp_path, [CHESTS], DEFAULT_LIMITS)
+    submission = ALGORITHM.discover(tmp_path, [CHESTS], DEFAULT_LIMITS, (), False)
     assert submission.files == []
     assert "input_image_name" in str(submission.notices[0])
 
 
 def test_one_image_for_several_prompts_is_refused(tmp_path):
     write_jobs(tmp_path, [([prompt_value("c1", "c2")], {"images/ct": b""})])
-    assert "several cases" in str(discover_jobs(tmp_path, [CHESTS], DEFAULT_LIMITS).problems[0])
+    assert "several cases" in str(ALGORITHM.discover(tmp_path, [CHESTS], DEFAULT_LIMITS, (), False).problems[0])
 
 
 def test_each_job_adds_a_volume_to_an_unpaired_set(tmp_path):
@@ -128,6 +128,6 @@ def test_a_json_value_goes_to_the_task_that_claims_it(tmp_path):
     assert found(tmp_path / "one", CHESTS, values) == {"chest/c1.mha": b"mask", "values/c1.json": b"0.0"}
 
     write_jobs(tmp_path / "two", [([image_input("c1.nii.gz")], outputs | {"age.json": b"61"})])
-    assert "output_socket" in str(discover_jobs(tmp_path / "two", [values], DEFAULT_LIMITS).problems[0])
+    assert "output_socket" in str(ALGORITHM.discover(tmp_path / "two", [values], DEFAULT_LIMITS, (), False).problems[0])
     values = values.model_copy(update={"output_socket": "age"})
     assert found(tmp_path / "two", values) == {"values/c1.json": b"61"}

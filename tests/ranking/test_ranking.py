@@ -8,7 +8,7 @@ import pytest
 import scanjudge
 from scanjudge import ChallengeError, UsageError
 from scanjudge.engine import resample
-from scanjudge.engine.reduce import Reducer
+from scanjudge.engine.resample import Reducer
 from scanjudge.metrics import frechet_distance
 from scanjudge.results.entries import Entry
 from support import CHEST_AFFINE, chests, read_json, run, save, write_ct_task, write_result

@@ -6,8 +6,7 @@ import pytest
 import medmnist_fixtures as fixtures
 import scanjudge
 from scanjudge import UsageError
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.results.entries import Entry
 from support import read_json
 

@@ -5,8 +5,7 @@ import pytest
 from scipy import special
 
 from scanjudge.contract.evidence import Evidence
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.classification.answers import Answers
 from scanjudge.kinds.classification.metrics import METRICS
 from scanjudge.kinds.classification.spec import Scheme

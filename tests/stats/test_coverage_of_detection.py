@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from scanjudge.contract.evidence import Evidence
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.detection import metrics as detection
 from scanjudge.kinds.synthesis import metrics as synthesis
 from scanjudge.metrics.detection import Detections

@@ -8,8 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from scanjudge.contract.task import Gathered
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec

@@ -5,8 +5,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import norm
 
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
 from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of
 from scanjudge.kinds.medmnist_c.measure import measure

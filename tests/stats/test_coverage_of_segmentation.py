@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from scanjudge.contract.evidence import Evidence
-from scanjudge.engine.reduce import Reducer
-from scanjudge.engine.resample import Resampling
+from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.segmentation.metrics import METRICS
 from scanjudge.results.cases import CaseTable
 from scanjudge.results.entries import Entry

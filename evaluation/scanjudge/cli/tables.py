@@ -1,17 +1,45 @@
 """Results as tables on stdout."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-from scanjudge.core.console import print_table
-
-if TYPE_CHECKING:
-    from scanjudge.results.model import Result
+import scanjudge
+from scanjudge.core.console import log, print_table
 
 
-def print_scores(result: "Result") -> None:
+def print_scores(result: "scanjudge.Result") -> None:
     rows = [
         (task.id, key.name, f"{task.scores[key.name]:.4f}", "higher" if key.higher_is_better else "lower")
         for task in result.tasks.values()
         for key in task.keys
     ]
     print_table(("task", "key", "score", "better"), rows, numeric=[2])
+
+
+def print_ranking(ranking: dict[str, Any]) -> None:
+    rows = [
+        (
+            str(e["rank"]),
+            e["name"],
+            f"{e['score']:.4f}",
+            "{} to {}".format(*e["rank_interval"]) if e["rank_interval"] else "too few cases",
+            "" if e["chance_first"] is None else f"{e['chance_first']:.0%}",
+        )
+        for e in ranking["entries"]
+    ]
+    print_table(("rank", "entry", ranking["score"], "95% rank interval", "chance first"), rows, numeric=[0, 2, 3, 4])
+    for group in ranking["groups"]:
+        print()
+        standings = [(str(e["rank"]), e["name"], f"{e['score']:.4f}") for e in group["entries"]]
+        print_table(("rank", f"{group['column']} {group['name']}", "score"), standings, numeric=[0, 2])
+    for table in ranking["tables"]:
+        print(f"\n{table['title']}")
+        cells = [[_cell(value) for value in row] for row in table["rows"]]
+        print_table(table["columns"], cells, numeric=range(1, len(table["columns"])))
+    for notice in ranking["notices"]:
+        log.warning("Notice: %s", notice)
+
+
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "" if value is None else str(value)

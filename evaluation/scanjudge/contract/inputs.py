@@ -10,9 +10,8 @@ from typing import Any
 from scanjudge.contract.places.per_case import PerCase
 from scanjudge.contract.reader import Expected, Files, Reader
 from scanjudge.contract.rules import Place
-from scanjudge.core.axes import spanned_axes
 from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission
-from scanjudge.core.types import Record
+from scanjudge.core.types import Record, spanned_axes
 from scanjudge.io.grid import Grid
 from scanjudge.io.records import fingerprint
 

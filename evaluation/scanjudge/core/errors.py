@@ -1,7 +1,5 @@
 """What can go wrong, who is at fault, and how it is told without giving hidden data away."""
 
-from __future__ import annotations
-
 import errno
 import re
 import traceback
@@ -10,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Self
 
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE}
 # Compiled libraries and the dynamic loader have no exception type for a failed allocation, only their words.
@@ -51,7 +50,7 @@ class Finding:
     fix: str = ""
 
     @classmethod
-    def general(cls, cause: str, detail: str = "", fix: str = "") -> Finding:
+    def general(cls, cause: str, detail: str = "", fix: str = "") -> Self:
         """A finding about no one case or file."""
         return cls("", cause, detail, fix)
 
@@ -74,7 +73,6 @@ class BadFileError(Exception):
     """A file that cannot be used. Whoever asked for the file knows whose fault that is."""
 
     def __init__(self, cause: str, detail: str = "", fix: str = "") -> None:
-        super().__init__(cause, detail, fix)
         self.cause, self.detail, self.fix = cause, detail, fix
 
     def about(self, subject: str) -> Finding:
@@ -106,7 +104,6 @@ class SubmissionError(ScanjudgeError):
     exit_code = 3
 
     def __init__(self, problems: Sequence[Finding], hide_cases: bool = False) -> None:
-        super().__init__(problems, hide_cases)
         self.problems, self.hide_cases = tuple(problems), hide_cases
 
     def __str__(self) -> str:
@@ -140,7 +137,6 @@ class GroundTruthError(ChallengeError):
     """
 
     def __init__(self, finding: Finding, hide_cases: bool = False) -> None:
-        super().__init__(finding)
         self.finding, self.hide_cases = finding, hide_cases
 
     def __str__(self) -> str:
@@ -179,6 +175,12 @@ def raise_if_machine_fault(error: BaseException) -> None:
         if not isinstance(link, BadFileError | ScanjudgeError) and _NO_MEMORY.search(str(wording)):
             raise MemoryError from None
         link = link.__context__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Goes by name and wording, so that it needs no torch."""
+    by_wording = isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error)))
+    return by_wording or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 
 @contextmanager

@@ -1,6 +1,13 @@
-"""Bounds on what a submission may ask the evaluator to read."""
+"""Bounds on what a submission may ask the evaluator to read, and on a batch that must fit the memory."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from scanjudge.core.errors import is_out_of_memory
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -14,3 +21,18 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+
+class Batched(Protocol):
+    batch_size: int
+
+
+def with_halving(runner: Batched, attempt: Callable[[], Result], items: int = sys.maxsize) -> Result:
+    """Halves the runner's batch size, for good, until `attempt` has enough memory. At one, its error is raised."""
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            if not is_out_of_memory(error) or min(runner.batch_size, items) == 1:
+                raise
+        runner.batch_size = min(runner.batch_size, items) // 2

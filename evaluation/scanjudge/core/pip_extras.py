@@ -14,7 +14,6 @@ class MissingExtraError(ChallengeError):
     """`subject`, such as "Task chest", needs one of pyproject.toml's extras."""
 
     def __init__(self, extra: str, subject: str) -> None:
-        super().__init__(extra, subject)
         self.extra, self.subject = extra, subject
 
     def __str__(self) -> str:

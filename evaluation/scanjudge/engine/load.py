@@ -1,11 +1,9 @@
 """Turns a ground-truth folder into tasks, each with its kind, its plug-ins and its keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.kind import Kind
@@ -75,7 +73,7 @@ class LoadedTask:
         """With a runner whose workers load this task's plug-ins."""
         return replace(context, runner=replace(context.runner, plugins=self.definition.plugins))
 
-    def prefixed(self, prefix: str) -> LoadedTask:
+    def prefixed(self, prefix: str) -> Self:
         weighted = {
             prefix + name: rule.model_copy(update={"weights": {prefix + key: w for key, w in rule.weights.items()}})
             for name, rule in self.weighted.items()
@@ -128,9 +126,10 @@ def _setting_names(kind: Kind, registry: Registry) -> set[str]:
     return {PER_REGION, *(name for model in models for name in model.model_fields)}
 
 
-def hides_cases(folder: TaskFolder) -> bool | None:
-    setting = {name: value for name, value in folder.raw_spec.items() if name == "hide_cases"}
-    return validated(CommonSpec, setting, f"{SPEC_FILE} of task {folder.id}").hide_cases
+def hides_cases(folder: TaskFolder, default: bool) -> bool:
+    given = {name: value for name, value in folder.raw_spec.items() if name == "hide_cases"}
+    setting = validated(CommonSpec, given, f"{SPEC_FILE} of task {folder.id}").hide_cases
+    return default if setting is None else setting
 
 
 def define(folder: TaskFolder) -> tuple[Kind, Definition]:
@@ -165,18 +164,16 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
         notices.append(Finding.general(f"task {folder.id} was inferred to be {kind.name} from its ground truth"))
     with readable_ground_truth():
         if find_file(folder.home, SPEC_FILE) and not folder.raw_spec:
-            notices.append(
-                Finding.general(f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default")
-            )
+            cause = f"{SPEC_FILE} of task {folder.id} is empty, so every setting is at its default"
+            notices.append(Finding.general(cause))
         task = _task(kind, definition)
         if task.reference.place.holds_images and task.rules.cases:
             require_one_reading(task.folder, of_label_maps=task.reference.reader.reads_labels)
         notices += [*task.notices, *task.folder.unlisted()]
         groups = read_groups(folder.data, folder.home)
     if groups.columns and task.references and not task.rules.cases:
-        notices.append(
-            Finding.general(f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases")
-        )
+        cause = f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"
+        notices.append(Finding.general(cause))
     keys = [*task.keys, FAILED_CASES] if task.rules.on_missing == "worst" else list(task.keys)
     task = _with_respelt_weights(task, [key.name for key in keys])
     weighted = task.spec.weighted_keys

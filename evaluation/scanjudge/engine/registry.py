@@ -1,12 +1,11 @@
 """The kinds of task and their metrics: those in the folder `kinds`, and those of plug-ins."""
 
-from __future__ import annotations
-
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Self
 
 from scanjudge.contract.kind import Kind
 from scanjudge.contract.metric import Metric
@@ -47,7 +46,7 @@ class Registry:
     plugins: tuple[Plugin, ...]
 
     @classmethod
-    def with_files(cls, plugins: Iterable[Plugin] = ()) -> Registry:
+    def with_files(cls, plugins: Iterable[Plugin] = ()) -> Self:
         """The built-in kinds, the installed plug-ins, and these."""
         return cls((*installed_plugins(), *plugins))
 

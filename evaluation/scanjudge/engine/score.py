@@ -1,25 +1,28 @@
-"""From a submission's measured cases to a task's result: its scores, those of its groups, and their provenance."""
+"""From a submission's measured cases to a task's result: its scores, those of its groups, and how sure they are."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.inputs import EMPTY
 from scanjudge.contract.metric import THE_SET, UndefinedScoreError
 from scanjudge.contract.reader import Files
+from scanjudge.contract.rules import Assignment
 from scanjudge.contract.task import AnyScoring, Context, Gathered, Scoring
 from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.schema import changed_paths
-from scanjudge.core.types import Record
+from scanjudge.core.types import Array, Record
 from scanjudge.engine.load import LoadedTask
 from scanjudge.engine.measure import measured_case
-from scanjudge.engine.reduce import Reducer
 from scanjudge.engine.registry import built_in_kinds
+from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resampled, Resampling
 from scanjudge.results.cases import WHOLE, CaseTable
-from scanjudge.results.entries import NotStoredError
-from scanjudge.results.keys import WEIGHTED, Key, matching
+from scanjudge.results.entries import Entry, NotStoredError
+from scanjudge.results.keys import FAILED, WEIGHTED, Key, matching
 from scanjudge.results.model import Group, Provenance, ScoredTask
 from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
@@ -35,21 +38,17 @@ class Scored:
     result: ScoredTask
 
 
-def score(
-    loaded: LoadedTask,
-    context: Context,
-    files: Mapping[str, Files],
-    records: Mapping[str, Record],
-    notices: Sequence[Finding] = (),
-) -> Scored:
-    """`records` are the outcomes of measuring `files`. Under `on_missing: worst`, any other case has failed."""
+def score(loaded: LoadedTask, context: Context, sent: Assignment, records: Mapping[str, Record]) -> Scored:
+    """`records` are the outcomes of measuring what was sent. Under `on_missing: worst`, any other case has failed."""
     task = loaded.task
-    sent = {task.rules.place.case_of(name) for name in records}
-    failed = [case for case in task.references if case not in sent and task.rules.on_missing == "worst"]
+    measured = {task.rules.place.case_of(name) for name in records}
+    failed = [case for case in task.references if case not in measured and task.rules.on_missing == "worst"]
     stand_ins = [task.case(case, (), context.limits, EMPTY, failed=True) for case in failed]
     records = {**records, **context.runner.records(loaded.method.jobs(stand_ins), "Giving the worst values")}
-    scoring, gathered, reducer = gather(loaded, context, files, records, failed)
-    gathered.notices[:0] = notices
+    scoring, gathered, reducer = gather(loaded, context, sent.cases, records, failed)
+    failures = [problem for problems in sent.failed.values() for problem in problems]
+    worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
+    gathered.notices[:0] = [*sent.notices, *worst]
     return Scored(loaded, scoring, gathered, reducer, _result(loaded, gathered, reducer))
 
 
@@ -168,3 +167,66 @@ def _ranking(loaded: LoadedTask, absent: Collection[str]) -> RankingRule | None:
     metrics = {name: weight for pattern, weight in rule.metrics.items() for name in names(pattern)}
     tie_break = [name for pattern in rule.tie_break for name in names(pattern)]
     return rule.model_copy(update={"metrics": metrics, "tie_break": tie_break})
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    scored: Scored
+    _resamplings: dict[int, Resampling] = field(default_factory=dict, init=False)
+
+    def _resampling(self, resamples: int, group: Group | None) -> Resampling:
+        result = self.scored.result
+        if resamples not in self._resamplings:
+            entry = Entry("this run", None, {result.id: result})
+            self._resamplings[resamples] = Resampling([entry], result.id, [self.scored.reducer], resamples, STORED_SEED)
+        return self._resamplings[resamples].of_group(group)
+
+    def of(self, key: Key, group: Group | None = None) -> Resampled | None:
+        """None if what it takes was not kept."""
+        resamples = min(facts.resamples for facts in self.scored.result.facts_behind(key))
+        try:
+            return self._resampling(resamples, group).resample(key)
+        except NotStoredError:
+            return None
+
+    def stored_draws(self) -> dict[str, Record]:
+        """The resampling record that stands in for the code of plug-ins, if any has a score of the whole set."""
+        result = self.scored.result
+        keys = [key for key in result.keys if result.facts(key).needs_stored_draws]
+        if not keys:
+            return {}
+        resamples = min(result.facts(key).resamples for key in keys)
+        record: Record = {}
+        for group in [None, *result.compared_groups]:
+            record |= self._resampling(resamples, group).stored_draws(keys)
+        return {STORED_DRAWS: record}
+
+    def spread(self) -> dict[str, float]:
+        """Each key's standard deviation: over the cases for a mean, and over resamples for a score of the whole set."""
+        spread, by_case = {}, self._by_case()
+        for key in self.scored.result.keys:
+            if key in by_case:
+                spread[key.name] = _standard_deviation(np.array(list(by_case[key].values())))
+            elif key.metric != FAILED and (resampled := self.of(key)):
+                values = resampled.by_case.values[0] if resampled.by_case else resampled.draws[:, 0]
+                if not np.isnan(values).all():
+                    spread[key.name] = _standard_deviation(values[~np.isnan(values)])
+        return spread
+
+    def per_case(self) -> dict[str, dict[str, float]]:
+        """Case -> key -> value, for the keys that are means over cases."""
+        per_case: dict[str, dict[str, float]] = {}
+        for key, values in self._by_case().items():
+            for case, value in values.items():
+                per_case.setdefault(case, {})[key.name] = value
+        return per_case
+
+    def _by_case(self) -> dict[Key, dict[str, float]]:
+        columns = self.scored.result.columns()
+        return {
+            key: {case: value for case, value in column.items() if value is not None} for key, column in columns.items()
+        }
+
+
+def _standard_deviation(values: Array) -> float:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0

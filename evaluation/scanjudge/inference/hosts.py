@@ -10,9 +10,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
-from scanjudge.core.batching import is_out_of_memory, with_halving
 from scanjudge.core.console import announce, log
-from scanjudge.core.errors import BadFileError, Finding, excerpt
+from scanjudge.core.errors import BadFileError, Finding, excerpt, is_out_of_memory
+from scanjudge.core.limits import with_halving
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
 from scanjudge.inference import medotter

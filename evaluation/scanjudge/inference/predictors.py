@@ -10,8 +10,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from scanjudge.core.batching import is_out_of_memory, with_halving
-from scanjudge.core.errors import Finding, SubmissionError, UsageError
+from scanjudge.core.errors import Finding, SubmissionError, UsageError, is_out_of_memory
+from scanjudge.core.limits import with_halving
 from scanjudge.core.types import Array
 
 DEFAULT_BATCH_SIZE = 8

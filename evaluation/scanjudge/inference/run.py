@@ -17,7 +17,6 @@ from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
-from scanjudge.ground_truth.splits import check_split
 from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
@@ -25,7 +24,7 @@ from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger
 from scanjudge.kinds.description import DEFAULT_KIND
 from scanjudge.organiser.prepare import for_the_organiser
-from scanjudge.pipeline import evaluate
+from scanjudge.pipeline import check_choices, evaluate
 from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
 from scanjudge.results.model import Result
 
@@ -57,9 +56,7 @@ def predict(
     report: bool = False,
 ) -> Result | None:
     """The arguments are the options of `scanjudge predict`; `model` may also be a predictor object."""
-    check_split(split)
-    if on_missing not in (None, "reject", "worst"):
-        raise UsageError(f"on_missing must be reject or worst, got {on_missing!r}.")
+    check_choices(split, on_missing)
     if not isinstance(model, str | Path) and not can_predict(model):
         raise UsageError(f"A predictor needs a predict(image) method, which {type(model).__name__} lacks.")
     bundle, root, output = find_bundle(benchmark), Path(data_root).absolute(), Path(output).absolute()

@@ -26,7 +26,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from scanjudge.core.axes import spanned_axes
+from scanjudge.core.types import spanned_axes
 from scanjudge.metrics import instances, topology
 from scanjudge.metrics.geometry.masks import Connectivity
 from scanjudge.metrics.geometry.runs import Runs, as_labels

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
+import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Starter, quoted
 from scanjudge.contract.places.per_case import PerCase
 from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.core.schema import did_you_mean
-from scanjudge.engine import starter
-from scanjudge.engine.audit import audit
 from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.engine.registry import Registry
 from scanjudge.execution.runner import open_runner
@@ -25,10 +26,9 @@ from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FIL
 from scanjudge.io.folders import children, find_file, replacing
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode
-from scanjudge.organiser.pack import pack_files
-from scanjudge.organiser.prepare import for_the_organiser
+from scanjudge.organiser.prepare import audit, for_the_organiser
 from scanjudge.results.folder import writing_to
-from scanjudge.submission.manifest import PACK
+from scanjudge.submission.manifest import PACK, pack_files
 
 
 @dataclass
@@ -150,13 +150,13 @@ def _task_files(loaded: LoadedTask, bundle: Path | None, layout: str | None) -> 
         if place.assumed.get("mode") and not any(line.startswith("mode:") for line in task_lines):
             raise UsageError(f"--mode cannot take effect, as task {loaded.id} is {loaded.kind.name}, which has none.")
         files = {
-            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, [*task_lines, *layout_lines]),
-            SPEC_FILE: starter.spec_file(loaded),
+            TASK_FILE: _starter_task(loaded.id, loaded.kind.name, [*task_lines, *layout_lines]),
+            SPEC_FILE: starter_spec(loaded),
         }
     elif bundle.parent == HOME:
         files = {
-            TASK_FILE: starter.task_file(loaded.id, loaded.kind.name, layout_lines),
-            SPEC_FILE: starter.extending(bundle),
+            TASK_FILE: _starter_task(loaded.id, loaded.kind.name, layout_lines),
+            SPEC_FILE: _extending(bundle),
         }
     else:
         paths = place.files.paths()
@@ -185,3 +185,50 @@ def _duplicates(loaded: LoadedTask) -> list[Finding]:
             by_content[digest.digest()].append(case)
     cause = "duplicate cases: their references are identical, so they count more than once"
     return [Finding(excerpt(cases), cause) for cases in by_content.values() if len(cases) > 1]
+
+
+def _starter_task(task_id: str, kind: str, further_lines: Sequence[str]) -> str:
+    lines = [
+        f"id: {quoted(task_id)}",
+        f"kind: {kind}",
+        *further_lines,
+        "required: true  # false lets an entry leave this task out",
+        "# modality: CT",
+        "# anatomy: thorax",
+    ]
+    return "format: 1\ntask:\n" + "".join(f"  {line}\n" for line in lines) + "# plugins: [my_metrics.py]\n"
+
+
+def starter_spec(loaded: LoadedTask) -> str:
+    of_kind = loaded.kind.offer(Starter).lines(loaded.task)
+    available = list(loaded.definition.available.values())
+    names = [] if of_kind.has_metrics else [metric.name for metric in loaded.task.metrics]
+    lines = ["format: 1", *of_kind.spec]
+    if loaded.kind.has_worst_values:
+        lines.append("on_missing: reject  # or worst: a missing or unreadable case takes the worst values")
+    if names:
+        choices = ", ".join(metric.name for metric in available)
+        lines += textwrap.wrap(choices, 110, initial_indent="# Any of: ", subsequent_indent="#   ")
+        lines.append(f"metrics: [{', '.join(names)}]")
+    lines += _settings_lines(available)
+    if loaded.task.metrics:
+        lines.append(f"# ranking: {{metrics: [{loaded.task.metrics[0].key}]}}  # `scanjudge rank` then needs no option")
+    return "\n".join(lines) + "\n"
+
+
+def _extending(bundle: Path) -> str:
+    """An eval_spec.yaml that takes a shipped bundle's settings, and shows them."""
+    settings = decode((bundle / SPEC_FILE).read_bytes()).splitlines()
+    shown = [f"# {line}".rstrip() for line in settings if not line.startswith(("format:", "extends:"))]
+    heading = "# The bundle's settings follow. A key that you set here replaces the bundle's."
+    return "\n".join(["format: 1", f"extends: {bundle.name}", heading, *shown]) + "\n"
+
+
+def _settings_lines(metrics: Sequence[Metric]) -> list[str]:
+    lines = []
+    for settings in dict.fromkeys(metric.settings for metric in metrics if metric.settings):
+        defaults = settings.model_construct().model_dump(mode="json")
+        for name, declared in settings.model_fields.items():
+            comment = f"  # {declared.description}" if declared.description else ""
+            lines.append(f"# {name}: {quoted(defaults.get(name))}{comment}")
+    return list(dict.fromkeys(lines))

@@ -1,23 +1,28 @@
-"""Checks the ground truth, fetches weights and stores the references' features."""
+"""Checks the ground truth, tells how lazy submissions would score, and stores the references' features."""
 
-from __future__ import annotations
-
+import math
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from scanjudge.contract.offers import Preparing
-from scanjudge.contract.task import Context
+import numpy as np
+
+from scanjudge.contract.inputs import EMPTY, Case, answer_role
+from scanjudge.contract.offers import Audit, Preparing
+from scanjudge.contract.reader import Files
+from scanjudge.contract.task import AnyTask, Context
 from scanjudge.core.console import announce
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError, SubmissionError, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.engine.audit import audit
-from scanjudge.engine.load import load_tasks, task_folders
+from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
+from scanjudge.engine.score import gather
 from scanjudge.execution.runner import open_runner
+from scanjudge.io.images import copy_image
 
-if TYPE_CHECKING:
-    from distributed import Client
+_IDENTICAL = "identical"  # the references themselves
+_TRIED_CASES = 5  # for any stand-in but the first, as those can be slow to score
 
 
 @contextmanager
@@ -39,7 +44,7 @@ def prepare(
     workers: int | None = None,
     device: str = "auto",
     batch_size: int | None = None,
-    scheduler: str | Path | Client | None = None,
+    scheduler: Any = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> list[str]:
     """Returns the warnings. A task whose references will be mounted later gets its weights only."""
@@ -57,3 +62,58 @@ def prepare(
         for loaded in tasks:
             tell(loaded.kind.offer(Preparing).prepare(loaded.task, loaded.context(context)))
     return warnings
+
+
+def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
+    """Reads every reference that is present. Raises for an unusable one, and warns of what is unwise."""
+    task, offer = loaded.task, loaded.kind.offer(Audit)
+    findings = offer.of_references(task, context)
+    stand_ins = offer.stand_ins
+    if stand_ins is None:
+        stand_ins = [EMPTY] if task.rules.reader.has_empty else [_IDENTICAL] if answer_role(task.inputs) else []
+        for name in () if stand_ins else task.references:
+            task.case(name, (), context.limits).digest()  # which reads each of its references
+    for position, stand_in in enumerate(stand_ins if task.references else []):
+        names = _spread_out(list(task.references)) if position else list(task.references)
+        jobs = loaded.method.jobs([_stand_in(task, name, stand_in, context) for name in names])
+        try:
+            records = context.runner.records(jobs, f"Scoring an {stand_in} submission")
+        except SubmissionError as error:
+            raise GroundTruthError(error.problems[0]) from None
+        scoring, _, reducer = gather(loaded, context, {}, records)
+        scores = {metric.key: reducer.score(metric.score_key) for metric in task.metrics}
+        shown = excerpt((f"{key} {score:.4g}" for key, score in scores.items() if math.isfinite(score)), 12)
+        where = f", on {len(names)} of its cases" if len(names) < len(task.references) else ""
+        findings.append(Finding.general(f"an {stand_in} submission would score {shown} in task {loaded.id}{where}"))
+        if not position:
+            findings += offer.of_stand_in(scoring)
+    offer.require_publishable(task, context)
+    return findings
+
+
+def write_perfect_submission(loaded: LoadedTask, target: Path) -> None:
+    """As a participant would send it. An organiser checks their image with it."""
+    target.mkdir(parents=True, exist_ok=True)
+    task = loaded.task
+    if write := loaded.kind.offer(Audit).write_perfect:
+        write(task, target)
+        return
+    for case in task.references:
+        file = _answer(task, case)[0]
+        if task.rules.place.holds_images:
+            copy_image(file, target, case)
+        else:
+            shutil.copyfile(file.path, target / (case + file.path.suffix))
+
+
+def _answer(task: AnyTask, case: str) -> Files:
+    by_role = task.references[case]
+    return by_role[answer_role(task.inputs) or next(iter(by_role))]
+
+
+def _stand_in(task: AnyTask, name: str, stand_in: str, context: Context) -> Case:
+    return task.case(name, _answer(task, name) if stand_in == _IDENTICAL else (), context.limits, stand_in)
+
+
+def _spread_out(names: list[str]) -> list[str]:
+    return [names[n] for n in np.unique(np.linspace(0, len(names) - 1, _TRIED_CASES).round().astype(int))]

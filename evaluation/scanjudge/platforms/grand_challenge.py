@@ -70,30 +70,6 @@ class _Job(BaseModel):
     status: str = "Succeeded"
 
 
-def discover_jobs(location: Path, rules: Sequence[Rules], limits: Limits) -> Submission:
-    root = location.resolve()
-    found = Submission()
-    unmatched = 0
-    try:
-        if INDEX not in {path.name for path in children(root)} or file_fault(root / INDEX, root, False):
-            raise BadFileError(f"{INDEX} is missing", fix="This evaluator scores algorithm submissions.")
-        for job in _read_jobs(root / INDEX, limits):
-            before = len(found.files)
-            if job.status.lower() == "succeeded":
-                _add_outputs(job, root, rules, limits, found)
-            unmatched += len(found.files) == before
-            if len(found.files) > limits.max_files:
-                raise LimitError("the jobs wrote too many files", f"at most {limits.max_files}")
-    except BadFileError as error:
-        return Submission(problems=[error.about("")])
-    except OSError as error:
-        raise unreadable_folder(location, error) from None
-    if unmatched:
-        fix = f"A job's case is the name of its input image or file, or the {_NAME_FIELD} of its JSON input."
-        found.notices.append(Finding.general(f"{count(unmatched, 'job')} gave no output for any case", fix=fix))
-    return found
-
-
 def _read_jobs(path: Path, limits: Limits) -> list[_Job]:
     try:
         data = parse_json(Source.of(path).read_bytes(_MAX_INDEX_BYTES))
@@ -170,7 +146,27 @@ class _AlgorithmPhase(Platform):
     def discover(
         self, location: Path, rules: Sequence[Rules], limits: Limits, exclude: Collection[Path], follow_links: bool
     ) -> Submission:
-        return discover_jobs(location, rules, limits)
+        root = location.resolve()
+        found = Submission()
+        unmatched = 0
+        try:
+            if INDEX not in {path.name for path in children(root)} or file_fault(root / INDEX, root, False):
+                raise BadFileError(f"{INDEX} is missing", fix="This evaluator scores algorithm submissions.")
+            for job in _read_jobs(root / INDEX, limits):
+                before = len(found.files)
+                if job.status.lower() == "succeeded":
+                    _add_outputs(job, root, rules, limits, found)
+                unmatched += len(found.files) == before
+                if len(found.files) > limits.max_files:
+                    raise LimitError("the jobs wrote too many files", f"at most {limits.max_files}")
+        except BadFileError as error:
+            return Submission(problems=[error.about("")])
+        except OSError as error:
+            raise unreadable_folder(location, error) from None
+        if unmatched:
+            fix = f"A job's case is the name of its input image or file, or the {_NAME_FIELD} of its JSON input."
+            found.notices.append(Finding.general(f"{count(unmatched, 'job')} gave no output for any case", fix=fix))
+        return found
 
     def deliver(self, submission: Path, rules: Sequence[Rules]) -> None:
         """As one job, with a zip for each task."""

@@ -9,9 +9,8 @@ import numpy as np
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.engine.reduce import Reducer
 from scanjudge.engine.registry import Registry, built_in_kinds
-from scanjudge.engine.resample import STORED_SEED, Resampling
+from scanjudge.engine.resample import STORED_SEED, Reducer, Resampling
 from scanjudge.ranking.choice import Choice, Metrics, choose
 from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
 from scanjudge.ranking.methods import Judge, Standing

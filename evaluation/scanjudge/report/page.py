@@ -8,7 +8,7 @@ from pathlib import Path
 from scanjudge.contract.offers import Report
 from scanjudge.core.errors import blame_plugin
 from scanjudge.engine.registry import built_in_kinds
-from scanjudge.engine.uncertainty import Uncertainty
+from scanjudge.engine.score import Uncertainty
 from scanjudge.pages.render import fragment, render
 from scanjudge.results.keys import FAILED, Key
 from scanjudge.results.model import Group, ScoredTask

@@ -1,12 +1,14 @@
-"""The participants' pack: the public half of every task, and instructions derived from it."""
+"""The participants' pack: the public half of every task, and instructions. Only what `init` wrote is ever replaced."""
 
+import hashlib
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from inspect import isabstract
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scanjudge.contract.places.per_case import PerCase
 from scanjudge.contract.reader import Public, Reader
@@ -23,6 +25,9 @@ from scanjudge.results.formats import manifest_entry
 
 PACK, MANIFEST, INSTRUCTIONS = "participants", "manifest.json", "README.md"
 WHEEL = f"scanjudge-{__version__}-py3-none-any.whl"
+_BESIDE_README = "SUBMITTING.md"
+_START = "<!-- `scanjudge init` rewrites this part. Add your own text above or below it. -->"
+_SECTION = re.compile(rf"{re.escape(_START)}\r?\n(?P<text>.*?)<!-- end of part (?P<digest>\w+) -->".encode(), re.DOTALL)
 
 _SAME_NAMES = """\
 If two tasks have a case of the same name, call its files `<task>_<case>`. A folder named after each task also works,
@@ -134,3 +139,59 @@ def instructions(rules: Sequence[Rules]) -> str:
         if isinstance(task.place, PerCase) and task.cases:
             lines.append(f"- `{MANIFEST}` lists the cases.")
     return "\n".join([*lines, "", _CHECKING])
+
+
+def pack_files(pack: Path, tasks: Sequence[LoadedTask]) -> tuple[dict[Path, bytes], list[Finding]]:
+    """Each file's new content, and warnings. Nothing is written yet."""
+    manifest = pack / MANIFEST
+    if manifest.exists() and not _is_untouched_manifest(manifest):
+        raise _in_the_way(manifest)
+    files = {manifest: manifest_text(tasks).encode()}
+    text = instructions([task.rules for task in tasks]).encode()
+    readme, beside = pack / INSTRUCTIONS, pack / _BESIDE_README
+    for_readme, for_beside = _with_section(readme, text), _with_section(beside, text)
+    if for_beside and (beside.exists() or not for_readme):
+        files[beside] = for_beside
+    if for_readme:
+        return files | {readme: for_readme}, []
+    if not for_beside:
+        raise _in_the_way(beside)
+    cause = f"the pack's {INSTRUCTIONS} is not as `init` wrote it, so it stays, and {beside.name} has today's rules"
+    return files, [Finding.general(cause, fix="Make sure that the two agree.")]
+
+
+def _in_the_way(path: Path) -> ChallengeError:
+    return ChallengeError(
+        f"{path} is not as `init` wrote it, so it is not replaced. Move it, or choose another folder with --pack."
+    )
+
+
+def _is_untouched_manifest(path: Path) -> bool:
+    try:
+        content = _with_unix_lines(path.read_bytes())
+        manifest = Manifest.model_validate_json(content)
+    except (OSError, ValidationError):
+        return False
+    return manifest.model_dump_json(indent=1).encode() == content.strip()
+
+
+def _with_section(path: Path, text: bytes) -> bytes | None:
+    """The file with `text` in place of the section that `init` wrote. None if it has none, or that was edited."""
+    section = f"{_START}\n".encode() + text + f"<!-- end of part {_digest(text)} -->".encode()
+    if not path.exists():
+        return section + b"\n"
+    content = path.read_bytes() if path.is_file() else b""
+    if _with_unix_lines(content) == text:
+        return section + b"\n"
+    found = _SECTION.search(content)
+    if found is None or _digest(found["text"]) != found["digest"].decode():
+        return None
+    return content[: found.start()] + section + content[found.end() :]
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(_with_unix_lines(text)).hexdigest()[:12]
+
+
+def _with_unix_lines(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")

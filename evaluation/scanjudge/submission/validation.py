@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from scanjudge.contract.rules import Assignment, Claim, Rules
+from scanjudge.contract.rules import ALL_CASES, Assignment, Claim, Rules
+from scanjudge.core.console import announce
 from scanjudge.core.errors import BadFileError, Finding, LimitError, SubmissionError, count, excerpt
-from scanjudge.core.limits import Limits
-from scanjudge.engine.measure import verification
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.engine.measure import notices_in, verification
 from scanjudge.execution.jobs import Job, Outcome
+from scanjudge.execution.runner import open_runner
 from scanjudge.io.names import split_name, split_unread
 from scanjudge.io.source import Source
-from scanjudge.submission.discover import Submission
+from scanjudge.submission.discover import Submission, discover
+from scanjudge.submission.manifest import read_manifest
 
 _OTHER_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 
@@ -131,3 +135,31 @@ def _nothing_found(rules: Sequence[Rules], strays: Sequence[Source], ignored: Se
         return Finding.general(cause, found, "Rename that folder if it holds your predictions.")
     detail = "; ".join(filter(None, (_example(rules[0]), found)))
     return Finding.general("no predictions were found", detail, rules[0].instructions()[0])
+
+
+def check(
+    input: str | Path,
+    manifest: str | Path,
+    *,
+    workers: int | None = None,
+    follow_links: bool = False,
+    limits: Limits = DEFAULT_LIMITS,
+) -> dict[str, int]:
+    """Task -> number of acceptable cases. Raises `SubmissionError` with every problem.
+
+    A case that would get the worst values counts as a problem here: nobody wants to learn of it afterwards.
+    """
+    rules = read_manifest(Path(manifest))
+    submission = discover(Path(input), wanted_by(rules), limits, follow_links=follow_links)
+    validation = validate_headers(rules, submission, limits, hide_cases=False)
+    announce([*validation.notices, *(n for found in validation.entered.values() for n in found.notices)], False)
+    jobs = [(task, job) for task in validation.entered for job in validation.verifications(task, limits)]
+    with open_runner(workers) as runner, runner.run([job for _, job in jobs], "Checking") as done:
+        passed = validation.sort_outcomes((task for task, _ in jobs), done)
+    announce([notice for outcomes in passed.values() for _, record in outcomes for notice in notices_in(record)], False)
+    if problems := validation.all_problems(tolerate_failures=False):
+        raise SubmissionError(problems)
+    return {
+        task: len(validation.rules[task].cases if ALL_CASES in assignment.cases else assignment.cases)
+        for task, assignment in validation.entered.items()
+    }

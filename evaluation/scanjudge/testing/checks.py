@@ -15,8 +15,8 @@ from scanjudge.organiser.init import init
 from scanjudge.ranking.leaderboard import rank
 from scanjudge.results.keys import Key, matching
 from scanjudge.results.model import ScoredTask
-from scanjudge.submission.check import check
 from scanjudge.submission.manifest import PARTLY_CHECKED
+from scanjudge.submission.validation import check
 from scanjudge.testing.trial import BEST, FAIR, LAZY, BrokenRuleError, Files, Trial, files_in, require
 from scanjudge.testing.variants import damaged, incomplete, renamed, reordered, with_copies, zipped
 

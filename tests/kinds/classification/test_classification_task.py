@@ -10,8 +10,8 @@ from sklearn import metrics as sk
 
 import scanjudge
 from scanjudge import ChallengeError, SubmissionError
-from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_tasks, task_folders
+from scanjudge.organiser.prepare import write_perfect_submission
 from support import golden, write_task
 
 EVERY = ["auroc", "ap", "f1", "precision", "recall", "accuracy", "balanced_accuracy", "kappa", "brier", "ece", "crg"]

@@ -12,11 +12,11 @@ import pytest
 import scanjudge
 from generator_fixtures import SMALL, notices_with, phantoms, write_set, write_unpaired_task
 from scanjudge import ChallengeError, SubmissionError
-from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.io.records import read_record, write_record
 from scanjudge.kinds.ct_generation.stores import PREPARED
 from scanjudge.metrics import frechet_distance, kid, prdc
+from scanjudge.organiser.prepare import write_perfect_submission
 from support import CHEST_AFFINE, SMALL_CT, reorder, save, write_task
 
 REAL, FRESH = phantoms(0, 8), phantoms(100, 7)

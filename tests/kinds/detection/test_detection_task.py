@@ -8,9 +8,9 @@ from scipy import ndimage
 import scanjudge
 from boxes import painted
 from scanjudge import ChallengeError, SubmissionError
-from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.io.source import Source
+from scanjudge.organiser.prepare import write_perfect_submission
 from support import SHARED, TOY_AFFINE, golden, needs_real_data, reorder, save, write_task
 
 PICAI = golden("picai")

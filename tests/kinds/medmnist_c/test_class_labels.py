@@ -13,10 +13,10 @@ import medmnist_fixtures as fixtures
 import scanjudge
 from scanjudge import SubmissionError, alexnet_errors, list_corruptions
 from scanjudge.cli.commands import app
-from scanjudge.engine.audit import write_perfect_submission
 from scanjudge.engine.load import load_task
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.metrics import be, rbe
+from scanjudge.organiser.prepare import write_perfect_submission
 from support import golden, read_json, write_task
 
 GOLDEN = golden("medmnist")

@@ -7,7 +7,7 @@ import pytest
 
 import medmnist_fixtures as fixtures
 import scanjudge
-from scanjudge.engine.reduce import Reducer
+from scanjudge.engine.resample import Reducer
 from scanjudge.results.entries import Entry
 from support import write_task
 

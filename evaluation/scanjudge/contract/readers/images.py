@@ -9,9 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from scanjudge.contract.reader import Expected, Files, Read, Reader, Value
-from scanjudge.core.axes import spanned_axes
 from scanjudge.core.errors import BadFileError
-from scanjudge.core.types import Array
+from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import Header
 from scanjudge.io.images import open_image

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from scanjudge.core.batching import with_halving
 from scanjudge.core.errors import ScanjudgeError
+from scanjudge.core.limits import with_halving
 from scanjudge.core.types import Array
 from scanjudge.features.batches import Step
 

@@ -12,10 +12,10 @@ from scanjudge.contract.places.per_case import PerCase
 from scanjudge.contract.readers.label_maps import LabelRuns, check_segment_names
 from scanjudge.contract.selection import PER_REGION
 from scanjudge.contract.task import Task
-from scanjudge.core.axes import spanned_axes
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
+from scanjudge.core.types import spanned_axes
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.rivals import holds_labels, require_one_reading
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text

@@ -13,8 +13,8 @@ from zlib_ng import zlib_ng
 
 from scanjudge.contract.inputs import PREDICTION, Case
 from scanjudge.contract.readers.label_maps import LabelRuns
-from scanjudge.core.axes import spanned_axes
 from scanjudge.core.errors import BadFileError, blame_ground_truth
+from scanjudge.core.types import spanned_axes
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.metrics.geometry.runs import Runs
