@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.measure import command_usage, cpu_seconds, print_table
-from scanjudge.results.ranking_rule import METHODS
+from scanjudge.results.keys import METHODS
 from support import write_result
 
 

@@ -6,8 +6,7 @@ from scipy import special
 
 from scanjudge.contract.evidence import Evidence
 from scanjudge.engine.resample import Reducer, Resampling
-from scanjudge.kinds.classification.answers import Answers
-from scanjudge.kinds.classification.metrics import METRICS
+from scanjudge.kinds.classification.metrics import METRICS, Answers
 from scanjudge.kinds.classification.spec import Scheme
 from scanjudge.results.entries import Entry
 from scanjudge.results.model import ScoredTask

@@ -8,8 +8,7 @@ from scipy import stats
 
 from scanjudge.stats.bootstrap import draw_counts
 from scanjudge.stats.intervals import Support, interval
-from scanjudge.stats.paired import bootstrap_test, holm, wilcoxon
-from scanjudge.stats.ranks import kendall_tau, ranks
+from scanjudge.stats.ranks import bootstrap_test, holm, kendall_tau, ranks, wilcoxon
 
 
 def counts(resamples, cases, seed=0):

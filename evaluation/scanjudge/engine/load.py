@@ -34,9 +34,8 @@ from scanjudge.ground_truth.rivals import require_one_reading
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
 from scanjudge.io.folders import children, find_file
 from scanjudge.io.names import is_image
-from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, key_prefixes, matching, require_distinct
+from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, WeightedKey, key_prefixes, matching, require_distinct
 from scanjudge.results.model import Group
-from scanjudge.results.ranking_rule import WeightedKey
 
 _NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
 

@@ -22,9 +22,8 @@ from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resampled, Resampling
 from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.results.entries import Entry, NotStoredError
-from scanjudge.results.keys import FAILED, WEIGHTED, Key, matching
+from scanjudge.results.keys import FAILED, WEIGHTED, Key, RankingRule, WeightedKey, matching
 from scanjudge.results.model import Group, Provenance, ScoredTask
-from scanjudge.results.ranking_rule import RankingRule, WeightedKey
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from scanjudge.core.version import __version__
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.io.records import fingerprint, read_record, write_record
 from scanjudge.io.source import Source
-from scanjudge.results.ownership import keep_from_git
+from scanjudge.results.folder import keep_from_git
 
 Plan = TypeVar("Plan")
 Item = TypeVar("Item")

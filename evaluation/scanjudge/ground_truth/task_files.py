@@ -9,7 +9,7 @@ from scanjudge.core.errors import BadFileError
 from scanjudge.core.schema import Format, Lower, OneOrMore, Settings, plain_keys, settings_file
 from scanjudge.io.folders import find_file
 from scanjudge.io.text import parse_yaml
-from scanjudge.results.ranking_rule import RankingRule, WeightedKey
+from scanjudge.results.keys import RankingRule, WeightedKey
 
 TASK_FILE, SPEC_FILE, MANIFEST_FILE = "task.yaml", "eval_spec.yaml", "manifest_test.json"
 NOT_SCORING = {"format", "extends", "hide_cases", "output_socket", "spread", "per_case", "ranking", "patient_column"}

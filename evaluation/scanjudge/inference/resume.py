@@ -15,8 +15,7 @@ from scanjudge.io.folders import replacing, write_json
 from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
-from scanjudge.results.folder import writing_to
-from scanjudge.results.ownership import keep_from_git
+from scanjudge.results.folder import keep_from_git, writing_to
 
 _STATE = ".scanjudge-predictions.json"
 _UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"

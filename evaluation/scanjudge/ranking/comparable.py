@@ -1,16 +1,21 @@
 """Reads result folders, and refuses those that cannot be compared."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.engine.resample import Resampling
 from scanjudge.ground_truth.bundles import is_shipped
-from scanjudge.ranking.rules import differing_settings
 from scanjudge.results.entries import Entry
 from scanjudge.results.model import Provenance, ScoredTask
+
+_IN_THE_DIGESTS = ("spacing_mm", "roi")  # the references' digests show what these did
+_UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
+_BY_REGION = ("per_region", "nsd_tolerance_mm")
+SettingPath = tuple[str, ...]
 
 
 def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
@@ -32,7 +37,8 @@ def require_comparable(entries: Sequence[Entry], task: str) -> list[str]:
     # Every pair counts: two results may each agree with a third that says less.
     distinct: dict[str, Entry] = {}
     for entry in entries:
-        distinct.setdefault(_scored_under(entry.tasks[task]), entry)
+        result = entry.tasks[task]
+        distinct.setdefault(repr((result.kind, list(result.metrics), result.provenance)), entry)
     for first, second in combinations(distinct.values(), 2):
         if fault := _difference(first.tasks[task], second.tasks[task]):
             raise ChallengeError(
@@ -58,15 +64,11 @@ def require_same_cases(resampling: Resampling) -> None:
             )
 
 
-def _scored_under(task: ScoredTask) -> str:
-    return repr((task.kind, list(task.metrics), task.provenance))
-
-
 def _difference(first: ScoredTask, second: ScoredTask) -> str:
     a, b = first.provenance, second.provenance
     if first.kind != second.kind:
         return "kinds differ"
-    if differing := differing_settings(first, second):
+    if differing := _differing_settings(first, second):
         return f"protocol or settings differ ({excerpt(differing)})"
     if sorted(a.weights.values()) != sorted(b.weights.values()):
         return "weights differ"
@@ -90,3 +92,68 @@ def _plugins(provenance: Provenance) -> dict[str, str]:
     """What stands for each one's code: its hash, or only its name if a shipped bundle's version covers it."""
     shipped = [name for name in provenance.plugins if provenance.bundles and is_shipped(name)]
     return provenance.plugins | {name: name for name in shipped}
+
+
+def _differing_settings(first: ScoredTask, second: ScoredTask) -> list[str]:
+    names = [*_unmatched(first, second), *_unmatched(second, first)]
+    regions, other_regions = _regions(first), _regions(second)
+    if any(regions[name] != other_regions[name] for name in regions.keys() & other_regions.keys()):
+        names.append("eval_regions")  # one key would stand for two things
+    return list(dict.fromkeys(names))
+
+
+def _unmatched(task: ScoredTask, other: ScoredTask) -> Iterator[str]:
+    """A setting that the other's version does not know makes no difference while it is at its default."""
+    theirs = dict(_leaves(_in_force(other)))
+    for path, value in _leaves(_in_force(task)):
+        if path in theirs:
+            differs = value != theirs[path]
+        else:
+            differs = any(".".join(path[:length]) in task.provenance.changed for length in range(1, len(path) + 1))
+        if differs:
+            yield path[0]
+
+
+def _in_force(task: ScoredTask) -> dict[str, Any]:
+    stored = task.provenance.settings
+    settings = {name: value for name, value in stored.items() if name not in _IN_THE_DIGESTS}
+    if metrics := stored.get("metrics") or list(task.metrics):
+        settings["metrics"] = metrics
+    if regions := _regions(task):
+        settings |= _without_names(stored, regions)
+    return settings
+
+
+def _regions(task: ScoredTask) -> dict[str, str]:
+    """Each region's name, and its labels as text."""
+    regions = task.provenance.settings.get("eval_regions") or {}
+    return {name: str(sorted(set(labels))) for name, labels in regions.items()}
+
+
+def _without_names(stored: Mapping[str, Any], regions: Mapping[str, str]) -> dict[str, Any]:
+    """A region is its labels, whatever it is called."""
+    settings: dict[str, Any] = {
+        "eval_regions": sorted(regions.values()),
+        "label_space": [] if stored.get("instance_maps") else sorted(set(stored.get("label_space") or ()) - {"0"}),
+        "roi": bool(stored.get("roi")),
+    }
+    for name in _BY_REGION:
+        if isinstance(by_region := stored.get(name), dict):
+            settings[name] = {_place(region, regions): value for region, value in by_region.items()}
+    return settings
+
+
+def _place(region: str, regions: Mapping[str, str]) -> str:
+    """Only its name tells a region from another of the same labels."""
+    labels = regions.get(region, region)
+    return labels if list(regions.values()).count(labels) == 1 else region
+
+
+def _leaves(settings: Mapping[str, Any], above: SettingPath = ()) -> Iterator[tuple[SettingPath, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*above, name))
+        elif name in _UNORDERED and isinstance(value, list):
+            yield (*above, name), sorted(value)
+        else:
+            yield (*above, name), value

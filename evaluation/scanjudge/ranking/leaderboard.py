@@ -11,12 +11,10 @@ from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.engine.resample import STORED_SEED, Reducer, Resampling
-from scanjudge.ranking.choice import Choice, Metrics, choose
 from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
 from scanjudge.ranking.methods import Judge, Standing
-from scanjudge.ranking.model import Agreement, Ranking, Significance
-from scanjudge.ranking.standings import Standings, best_first, observed_and_drawn
-from scanjudge.ranking.writing import write_ranking
+from scanjudge.ranking.model import Agreement, Ranking, Significance, write_ranking
+from scanjudge.ranking.standings import Choice, Metrics, Standings, choose
 from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key
 from scanjudge.stats.intervals import FEWEST_CASES
@@ -119,7 +117,7 @@ def _check_exclusions(resamplings: Iterable[Resampling], excluded: Collection[st
 
 def _ranking(standings: Standings, resamples: int, seed: int, notices: Sequence[str]) -> Ranking:
     choice, judge, overall = standings.choice, standings.judge, standings.overall()
-    order, groups = best_first(overall), standings.by_group()
+    order, groups = overall.best_first(), standings.by_group()
     tests = {ranked.key.name: judge.significance(standings.judged(ranked)[0]) for ranked in choice.weights}
     additions = [_additions(standings, task, order.tolist()) for task in choice.tasks]
     of_kinds: dict[str, list[object]] = {}
@@ -156,7 +154,7 @@ def _ranking(standings: Standings, resamples: int, seed: int, notices: Sequence[
 
 
 def _agreement(standing: Standing) -> Agreement | None:
-    observed, drawn = observed_and_drawn(standing)
+    observed, drawn = standing.observed_and_drawn()
     if not len(drawn):
         return None
     tau = kendall_tau(observed, drawn)

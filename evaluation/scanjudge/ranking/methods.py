@@ -12,8 +12,7 @@ from scanjudge.core.errors import UsageError
 from scanjudge.core.types import Array
 from scanjudge.engine.resample import ByCase, Resampled
 from scanjudge.metrics.curves import ratio
-from scanjudge.stats import paired
-from scanjudge.stats.ranks import ranks, ranks_with_tie_breaks
+from scanjudge.stats.ranks import bootstrap_test, holm, ranks, wilcoxon
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,14 @@ class Standing:
     title: str
     shown: Array
     ranks: Array
+
+    def observed_and_drawn(self) -> tuple[Array, Array]:
+        """The ranks, without the resamples that had nothing to score."""
+        drawn = self.ranks[1:]
+        return self.ranks[0].astype(int), drawn[~np.isnan(drawn).any(axis=1)].astype(int)
+
+    def best_first(self) -> Array:
+        return np.argsort(self.ranks[0], kind="stable")
 
 
 @dataclass(frozen=True)
@@ -75,15 +82,18 @@ class Judge:
             p = _wilcoxon(score, cases, np.ones((1, cases.values.shape[1])))[0]
             return "Wilcoxon signed-rank", self._adjusted(p)
         merits = score.key.sign * _values(score)
-        return "paired bootstrap", self._adjusted(paired.bootstrap_test(merits[0], merits[1:], score.supports))
+        return "paired bootstrap", self._adjusted(bootstrap_test(merits[0], merits[1:], score.supports))
 
     def _adjusted(self, p: Array) -> Array:
-        return paired.holm(p) if self.holm else p
+        return holm(p) if self.holm else p
 
 
 def break_ties(standing: Standing, scores: Sequence[Resampled]) -> Standing:
-    merits = [-standing.ranks, *(score.key.sign * _values(score) for score in scores)]
-    return Standing(standing.title, standing.shown, ranks_with_tie_breaks(merits)) if scores else standing
+    """Each score decides between the entries that are still tied."""
+    ranked = standing.ranks
+    for score in scores:
+        ranked = ranks(-(ranked * ranked.shape[-1] + np.nan_to_num(ranks(score.key.sign * _values(score)))))
+    return Standing(standing.title, standing.shown, ranked)
 
 
 def _wilcoxon(score: Resampled, cases: ByCase, counts: Array) -> Array:
@@ -94,7 +104,7 @@ def _wilcoxon(score: Resampled, cases: ByCase, counts: Array) -> Array:
         sums = np.array([np.bincount(patient_of_case, row) for row in np.nan_to_num(merit)])
         sizes = np.array([np.bincount(patient_of_case, row) for row in ~np.isnan(merit)])
         merit, counts = ratio(sums, sizes), counts[:, first_cases]
-    return paired.wilcoxon(merit, counts, score.key.sign * score.observed)
+    return wilcoxon(merit, counts, score.key.sign * score.observed)
 
 
 def _mean_ranks(score: Resampled, cases: ByCase, counts: Array) -> Array:

@@ -1,11 +1,15 @@
-"""A ranking, and its form in ranking.json and ranking.csv."""
+"""A ranking, and its files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from scanjudge.contract.offers import Cell, Gain, Table
 from scanjudge.core.version import __version__
+from scanjudge.io.folders import write_json
+from scanjudge.report.page import render
+from scanjudge.results.folder import locked, staging, write_csv, writing_to
 
 FORMAT = 2
 _ONLY_IF_GIVEN = ("gain", "why_no_interval")
@@ -99,3 +103,12 @@ def _ends(interval: Sequence[float] | None) -> Sequence[Cell]:
 
 def _without_absent(fields: Iterable[tuple[str, object]]) -> dict[str, Any]:
     return {name: value for name, value in fields if value is not None or name not in _ONLY_IF_GIVEN}
+
+
+def write_ranking(folder: Path, ranking: Ranking) -> None:
+    with locked(folder), staging(folder) as stage, writing_to(folder):
+        render(stage / "ranking.html", "ranking.html", ranking=ranking)
+        write_csv(stage / "ranking.csv", ranking.rows())
+        for table in ranking.tables:
+            write_csv(stage / f"{table.name}.csv", [table.columns, *table.rows])
+        write_json(stage / "ranking.json", ranking.as_json())

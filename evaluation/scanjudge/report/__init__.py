@@ -1,1 +1,1 @@
-"""The report of one result. Each kind of task brings its own section."""
+"""Self-contained HTML: the report of one result, and the templates, charts and style that a ranking shares."""

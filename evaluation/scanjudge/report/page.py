@@ -1,19 +1,54 @@
-"""Gathers what report.html shows of each task."""
+"""Renders the pages, and gathers what report.html shows of each task. The templates escape every value."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
 
 from scanjudge.contract.offers import Report
 from scanjudge.core.errors import blame_plugin
+from scanjudge.core.version import __version__
 from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.score import Uncertainty
-from scanjudge.pages.render import fragment, render
+from scanjudge.io.folders import write_text
+from scanjudge.report import charts
 from scanjudge.results.keys import FAILED, Key
-from scanjudge.results.model import Group, ScoredTask
+from scanjudge.results.model import Group, ScoredTask, rounded
 
 _MOST_CASE_COLUMNS = 40  # beyond that, the table of cases has the overall keys only
+
+
+def _brief(value: float) -> str:
+    decimals = 0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 3
+    return f"{value + 0.0:.{decimals}f}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"score": lambda value: f"{rounded(value):.4f}", "brief": _brief}
+    environment.globals |= {"charts": charts, "version": __version__}
+    return environment
+
+
+def render(path: Path, template: str, **values: object) -> None:
+    write_text(path, _environment().get_template(template).render(values))
+
+
+def fragment(template: Path | str, **values: object) -> Markup:
+    """Part of a page, from a template's file or text."""
+    text = template.read_text(encoding="utf-8") if isinstance(template, Path) else template
+    return Markup(_environment().from_string(text).render(values))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,1 @@
 """Typed results, and writing and reading a result folder."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,11 +1,9 @@
 """Each case's values. The headline score, the groups, the report and the bootstrap all reduce this one table."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from scanjudge.results.keys import FAILED, Key
 
@@ -30,7 +28,7 @@ class CaseTable:
     @classmethod
     def from_view(
         cls, per_case: Mapping[str, Any], terms: dict[str, PartTerms] | None = None, failed: Sequence[str] = ()
-    ) -> CaseTable:
+    ) -> Self:
         """From case -> part -> metric -> value, or from case -> metric -> value where there are no parts."""
         values = {
             case: row if all(isinstance(value, dict) for value in row.values()) else {WHOLE: row}

@@ -1,11 +1,10 @@
 """A result as an entry to rank or report on: its tasks, and the records that resampling needs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from scanjudge.core.errors import BadFileError, ChallengeError, UsageError
 from scanjudge.core.schema import settings_file
@@ -35,7 +34,7 @@ class Entry:
     stored_as: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: Path) -> Entry:
+    def read(cls, folder: Path) -> Self:
         name = folder.resolve().name if folder.name in ("", "..") else folder.name
         if not (folder / DETAILS).is_file():
             raise UsageError(
@@ -51,12 +50,12 @@ class Entry:
             except (KeyError, TypeError, ValueError, AttributeError):
                 raise BadFileError("file is not a result of scanjudge") from None
 
-    def _converted(self) -> Entry:
+    def _converted(self) -> Self:
         entry = replace(self, is_converted=True)
         tasks = {name: current_task(task, partial(entry.resampling, name)) for name, task in self.tasks.items()}
         return replace(entry, tasks=tasks)
 
-    def with_task_id(self, task_id: str) -> Entry:
+    def with_task_id(self, task_id: str) -> Self:
         """For an entry of one task."""
         (task,) = self.tasks.values()
         return replace(self, tasks={task_id: replace(task, id=task_id)}, stored_as={task_id: task.id})

@@ -1,16 +1,20 @@
-"""The names in metrics.json, and what a stored result says about the metrics behind them."""
-
-from __future__ import annotations
+"""The names in metrics.json, the metrics behind them, and how a challenge combines and ranks by them."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field
 
 from scanjudge.core.errors import ChallengeError
+from scanjudge.core.schema import Number, OneOrMore, Positive, Settings
 
 FAILED, WEIGHTED = "failed_cases", "weighted"  # the `metric` of the keys that no metric computes
+Method = Literal["aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks", "normalised-sum"]
+METHODS = get_args(Method)
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,11 @@ class Key:
     def sign(self) -> int:
         return 1 if self.higher_is_better else -1
 
-    def of_part(self, part: str) -> Key:
+    def of_part(self, part: str) -> Self:
         # Leaderboards read a dot in a key as a step into a nested object.
         return replace(self, name=f"{self.name}_{part.replace('.', '_')}", part=part)
 
-    def prefixed(self, prefix: str) -> Key:
+    def prefixed(self, prefix: str) -> Self:
         return replace(self, name=prefix + self.name)
 
 
@@ -86,3 +90,31 @@ def key_prefixes(kinds: Mapping[str, str], keys: Mapping[str, Sequence[Key]]) ->
 def require_distinct(keys: Iterable[Key]) -> None:
     if repeated := [name for name, times in Counter(key.name for key in keys).items() if times > 1]:
         raise ChallengeError(f"Two scores would share the key {repeated[0]}; rename a task, a region or a key.")
+
+
+def method_name(text: Any) -> Any:
+    return text.strip().lower().replace("_", "-") if isinstance(text, str) else text
+
+
+def _equal_weights(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    return dict.fromkeys(map(str, names), 1.0) if isinstance(names, list) else value
+
+
+class RankingRule(Settings):
+    """`metrics` maps keys, or patterns such as `Dice_*`, to the weight of each one's rank.
+
+    `within` names a column of groups.csv: each metric is then ranked in each group, and those ranks are averaged.
+    """
+
+    metrics: Annotated[dict[str, Positive], BeforeValidator(_equal_weights), Field(min_length=1)]
+    method: Annotated[Method, BeforeValidator(method_name)] = "aggregate-then-rank"
+    tie_break: Annotated[list[str], OneOrMore] = []
+    within: str | None = None
+
+
+class WeightedKey(Settings):
+    """A key that is `offset` plus the weighted sum of other keys."""
+
+    weights: Annotated[dict[str, Number], Field(min_length=1)]
+    offset: Number = 0.0

@@ -1,16 +1,13 @@
 """What an evaluation produces, and its form in details.json."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from scanjudge.core.version import __version__
 from scanjudge.results.cases import CaseTable
-from scanjudge.results.keys import WEIGHTED, Key, MetricFacts
-from scanjudge.results.ranking_rule import RankingRule, WeightedKey
+from scanjudge.results.keys import WEIGHTED, Key, MetricFacts, RankingRule, WeightedKey
 
 DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
@@ -127,7 +124,7 @@ class ScoredTask:
         }
 
     @classmethod
-    def from_details(cls, task_id: str, details: Mapping[str, Any]) -> ScoredTask:
+    def from_details(cls, task_id: str, details: Mapping[str, Any]) -> Self:
         rest = dict(details)
         ranking = rest.pop("ranking", None)
         return cls(
@@ -161,7 +158,7 @@ class Result:
     nested: bool = False
 
     @classmethod
-    def of(cls, tasks: Sequence[ScoredTask], notices: Sequence[str], nested: bool = False) -> Result:
+    def of(cls, tasks: Sequence[ScoredTask], notices: Sequence[str], nested: bool = False) -> Self:
         by_id = {task.id: task.details() for task in tasks}
         return cls({"format": DETAILS_FORMAT, "tasks": by_id, "notices": list(notices)}, nested)
 

@@ -5,11 +5,10 @@ cases. So the resamples give the variance, skew and bias only, and the interval 
 SciPy is imported late, since scoring imports this module and needs none of it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class Support:
     hit_or_miss: bool = False  # each case is right or wrong, with nothing between
 
     @classmethod
-    def of(cls, sizes: Sequence[int], hit_or_miss: bool = False) -> Support:
+    def of(cls, sizes: Sequence[int], hit_or_miss: bool = False) -> Self:
         """For a mean of means over sets of these sizes, such as the classes, by Satterthwaite's rule."""
         counts = np.array([size for size in sizes if size], float)
         if not counts.size:

@@ -1,11 +1,13 @@
-"""Ranks, and how well two rankings agree."""
+"""Ranks, and paired tests between entries. A resample is a row of counts, one per case."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from scanjudge.core.types import Array
+from scanjudge.stats.intervals import Support
 
 
 def ranks(merit: Array) -> Array:
@@ -24,9 +26,64 @@ def kendall_tau(observed: Array, resampled: Array) -> Array:
     return tau
 
 
-def ranks_with_tie_breaks(merits: Sequence[Array]) -> Array:
-    """As `ranks` of the first merit; each further one decides between the entries that are still tied."""
-    ranked = ranks(merits[0])
-    for merit in merits[1:]:
-        ranked = ranks(-(ranked * ranked.shape[-1] + np.nan_to_num(ranks(merit))))
-    return ranked
+def wilcoxon(merit: Array, counts: Array, scores: Array | None = None) -> Array:
+    """p[resample, a, b] for "a is better than b", from merit[entry, case].
+
+    The paired one-sided signed-rank test, by the normal approximation with corrections for ties and
+    continuity; zero differences are dropped. A case drawn twice counts as two tied cases.
+
+    NaN marks a case that an entry's mean leaves out. It counts as the worse of the two entries' `scores`, which is the
+    same for both, and gives nothing to an entry that finds nothing.
+    """
+    entries, by_case = len(merit), np.ascontiguousarray(counts.T, float)
+    p = np.ones((len(counts), entries, entries))
+    for a, b in itertools.combinations(range(entries), 2):
+        left_out = 0.0 if scores is None else min(scores[a], scores[b])
+        difference = np.nan_to_num(merit[a], nan=left_out) - np.nan_to_num(merit[b], nan=left_out)
+        order = np.argsort(np.abs(difference))
+        order = order[difference[order] != 0]
+        if not order.size:
+            continue
+        starts = np.flatnonzero(np.diff(np.abs(difference[order]), prepend=0))
+        tied = by_case[order]
+        ahead = tied * (difference[order, None] > 0)
+        if starts.size < order.size:
+            tied, ahead = np.add.reduceat(tied, starts), np.add.reduceat(ahead, starts)
+        passed = np.cumsum(tied, axis=0)
+        n = passed[-1]
+        rank_sum = np.einsum("gr,gr->r", ahead, passed) - (np.einsum("gr,gr->r", ahead, tied) - ahead.sum(axis=0)) / 2
+        variance = n * (n + 1) * (2 * n + 1) / 24 - (np.einsum("gr,gr,gr->r", tied, tied, tied) - n) / 48
+        excess, spread = rank_sum - n * (n + 1) / 4, np.sqrt(np.maximum(variance, 1e-12))
+        p[:, a, b], p[:, b, a] = special.ndtr((0.5 - excess) / spread), special.ndtr((0.5 + excess) / spread)
+        for pair in ((a, b), (b, a)):  # on few cases with ties, the approximation falls below any exact p
+            p[:, *pair] = np.maximum(p[:, *pair], 0.5**n)
+    return p
+
+
+def bootstrap_test(merit: Array, merit_draws: Array, supports: Sequence[Support]) -> Array:
+    """p[a, b] for "a is better than b": the share of joint resamples in which it is not.
+
+    Few cases give resamples that vary too little, so p is no lower than Student's test and a sign test would give.
+    """
+    draws = merit_draws[~np.isnan(merit_draws).any(axis=1)]
+    p = np.ones((len(merit), len(merit)))
+    for a, b in itertools.permutations(range(len(merit)), 2):
+        leads = np.round(draws[:, a] - draws[:, b], 10)
+        if leads.any():
+            support = min(supports[a], supports[b], key=lambda support: support.freedom)
+            share = (1 + (leads <= 0).sum()) / (1 + len(leads))
+            student = special.stdtr(support.freedom, (merit[b] - merit[a]) / max(support.standard_error(leads), 1e-12))
+            p[a, b] = max(share, student, 0.5**support.cases)
+    return p
+
+
+def holm(p: Array) -> Array:
+    """Holm's adjustment over all ordered pairs, in the last two axes."""
+    pairs = ~np.eye(p.shape[-1], dtype=bool)
+    flat = p[..., pairs]
+    order = np.argsort(flat, axis=-1)
+    scaled = np.take_along_axis(flat, order, axis=-1) * np.arange(flat.shape[-1], 0, -1)
+    np.put_along_axis(flat, order, np.minimum(np.maximum.accumulate(scaled, axis=-1), 1), axis=-1)
+    adjusted = p.copy()
+    adjusted[..., pairs] = flat
+    return adjusted

@@ -10,8 +10,7 @@ from test_classification_task import EVERY, challenge, evaluate, table, write
 import scanjudge
 from scanjudge import ChallengeError, SubmissionError
 from scanjudge.engine.load import load_tasks, task_folders
-from scanjudge.kinds.classification.answers import Answers
-from scanjudge.kinds.classification.metrics import METRICS
+from scanjudge.kinds.classification.metrics import METRICS, Answers
 
 CASES = [f"c{n}" for n in range(6)]
 TRUTH, P, CALLS = [0, 0, 0, 1, 1, 1], [0.1, 0.2, 0.7, 0.4, 0.8, 0.9], [0, 0, 1, 0, 1, 1]

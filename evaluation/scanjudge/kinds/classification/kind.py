@@ -18,8 +18,7 @@ from scanjudge.contract.task import Context, Gathered, Scoring, Task
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import children
-from scanjudge.kinds.classification.answers import Answers, restore, stored
-from scanjudge.kinds.classification.metrics import METRICS, OF_PROBABILITIES
+from scanjudge.kinds.classification.metrics import METRICS, OF_PROBABILITIES, Answers, restore, stored
 from scanjudge.kinds.classification.predictions import PredictionFiles, PredictionTable
 from scanjudge.kinds.classification.references import LABELS_FILE, LabelTable, References
 from scanjudge.kinds.classification.report import REPORT

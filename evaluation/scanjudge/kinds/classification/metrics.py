@@ -1,18 +1,77 @@
-"""The kind's metrics. Each scores a whole set, so a group or a resample is that set under other weights."""
+"""The kind's metrics, and the answers that they share. A group or a resample is the whole set under other weights."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Annotated, Any
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from scanjudge.contract.evidence import OVERALL, Reduction, Score, Scores
+from scanjudge.contract.evidence import OVERALL, Evidence, Reduction, Score, Scores
 from scanjudge.contract.metric import Metric
 from scanjudge.core.schema import Lower, Settings
-from scanjudge.core.types import Array
-from scanjudge.kinds.classification.answers import Answers
-from scanjudge.metrics.classification import Counts, KappaWeights, mean_of_defined
+from scanjudge.core.types import Array, Record
+from scanjudge.kinds.classification.spec import Scheme
+from scanjudge.metrics.classification import Choices, Columns, Counts, KappaWeights, mean_of_defined
+from scanjudge.results.cases import WHOLE
+from scanjudge.results.entries import Entry
+
+_STORED = "answers"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a metric is given. Arrays are (case, column), and `scheme.columns` names the columns."""
+
+    scheme: Scheme
+    reference: Array  # boolean
+    prediction: Array  # boolean
+    probability: Array
+    failed: Array | None = None  # [case], if any has
+
+    @classmethod
+    def of(cls, scheme: Scheme, positive: Array, probability: Array, threshold: float) -> Self:
+        """From `[column, case]`. A case of NaN has failed: it is wrong with certainty, and as far off as can be."""
+        failed = np.isnan(probability[0])
+        probability = np.where(failed, ~positive, probability)
+        called = probability >= threshold
+        if scheme.one_of_several:
+            last = len(positive) - 1
+            farthest = np.where(2 * positive.argmax(axis=0) < last, last, 0)
+            called = scheme.marks(np.where(failed, farthest, probability.argmax(axis=0)))
+        return cls(scheme, positive.T, called.T, probability.T, failed if failed.any() else None)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.reference.T, self.prediction.T, self.probability.T, self.failed)
+
+    @cached_property
+    def choices(self) -> Choices | None:
+        return Choices(self.columns) if self.scheme.one_of_several else None
+
+    def among(self, picks: Array) -> Self:
+        failed = None if self.failed is None else self.failed[picks]
+        return type(self)(self.scheme, self.reference[picks], self.prediction[picks], self.probability[picks], failed)
+
+    def subjects(self) -> list[tuple[str, Self]]:
+        """A private copy, so that a plug-in can change nothing that others see."""
+        return [(WHOLE, self.among(np.arange(len(self.reference))))]
+
+
+def stored(answers: Answers, cases: Sequence[str]) -> dict[str, Record]:
+    arrays = {"reference": answers.reference, "prediction": answers.prediction, "probability": answers.probability}
+    if answers.failed is not None:
+        arrays["unanswered"] = answers.failed
+    return {_STORED: {"scheme": asdict(answers.scheme), "cases": cases, **arrays}}
+
+
+def restore(entry: Entry, task: str) -> Evidence:
+    """The cases are sorted by id, as the references are, so all entries share their resamples."""
+    record = entry.resampling(task, _STORED, " with --details")
+    arrays = record["reference"], record["prediction"], record["probability"], record.get("unanswered")
+    return Evidence(record["cases"], entry.tasks[task].cases, Answers(Scheme(**record["scheme"]), *arrays))
+
 
 _Sorts = Callable[[Answers], list[Array]]  # the cases that a score averages apart, each as [column, case]
 

@@ -1,11 +1,10 @@
 """The organiser's table of labels. Where it does not say what its classes are, the organiser is asked."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.io.case_tables import id_columns, plain, read_case_table
-from scanjudge.io.grid import Grid
 from scanjudge.io.records import fingerprint
 from scanjudge.io.tables import numbers_or_nan
 from scanjudge.kinds.classification.spec import MAX_CLASSES, ClassificationSpec, Scheme, class_numbers, plain_class
@@ -33,12 +31,12 @@ class References:
     cases: list[str]
     positive: Array  # [column, case]
 
-    def only(self, cases: Collection[str] | None) -> References:
+    def only(self, cases: Collection[str] | None) -> Self:
         """Those cases, or all, sorted by id: the order of a table's rows may give its labels away."""
         places = sorted(range(len(self.cases)), key=self.cases.__getitem__)
         if cases is not None:
             places = [place for place in places if self.cases[place] in cases]
-        return References(self.scheme, [self.cases[place] for place in places], self.positive.take(places, axis=1))
+        return type(self)(self.scheme, [self.cases[place] for place in places], self.positive.take(places, axis=1))
 
     def digest(self) -> str:
         labels = hashlib.sha256(np.packbits(self.positive).tobytes()).hexdigest()
@@ -54,9 +52,6 @@ class LabelTable(Reader[References]):
 
     def read(self, files: Files, expected: Expected) -> Read[References]:
         return Read(_references(files[0].read_bytes(1 << 31), self.spec, self.mode, self.is_new))
-
-    def instructions(self, grids: Sequence[Grid]) -> list[str]:
-        return []
 
     def unmounted(self) -> References:
         """Without cases, for labels that will be mounted later."""

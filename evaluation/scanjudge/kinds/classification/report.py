@@ -9,7 +9,7 @@ from scanjudge.contract.offers import Report
 from scanjudge.contract.rules import ALL_CASES
 from scanjudge.contract.task import AnyScoring, Gathered
 from scanjudge.core.types import Array
-from scanjudge.kinds.classification.answers import Answers
+from scanjudge.kinds.classification.metrics import Answers
 from scanjudge.metrics.classification import Calibration
 from scanjudge.metrics.curves import thinned
 

@@ -1,10 +1,8 @@
 """A task's settings, and the classes or labels that its tables have."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -61,7 +59,7 @@ class Scheme:
     classes: tuple[str, ...] = ()  # a binary task's second class is the positive one
 
     @classmethod
-    def of(cls, labels: Sequence[str], classes: Sequence[str], mode: str | None) -> Scheme:
+    def of(cls, labels: Sequence[str], classes: Sequence[str], mode: str | None) -> Self:
         if len(labels) > 1 and mode == "multi_class":
             classes = classes or labels
         fitting: tuple[Mode, ...] = ("multi_label",)

@@ -1,9 +1,8 @@
 """Slices through a case where it is most wrong, for the report."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -24,7 +23,7 @@ class WorstCase:
     limit: float  # of the differences' colour scale
 
     @classmethod
-    def of(cls, pair: ImagePair, grid: Grid) -> WorstCase:
+    def of(cls, pair: ImagePair, grid: Grid) -> Self:
         difference = np.subtract(pair.prediction, pair.reference, dtype=np.float32)
         difference *= pair.roi
         images = pair.reference, pair.prediction, difference

@@ -1,1 +1,0 @@
-"""Self-contained HTML: the templates, charts and style that the report and the leaderboard share."""
