@@ -21,10 +21,10 @@ from torchvision.models import squeezenet1_1
 from benchmarks.measure import print_table
 from scanjudge.core.types import Record
 from scanjudge.features.embedding import ct_clip_latent
-from scanjudge.features.networks import ct_clip, ctnet
+from scanjudge.features.networks import ct_clip, encoders
 from scanjudge.features.networks.checkpoint import read_tensors
-from scanjudge.features.networks.torch_engine import torch_step
-from scanjudge.features.settings import PLANES
+from scanjudge.features.networks.parts import torch_step
+from scanjudge.features.preprocess import PLANES
 
 
 def read_zxy(path: Path) -> tuple[torch.Tensor, tuple[float, ...]]:
@@ -50,7 +50,7 @@ def padded(volume: torch.Tensor, size: list[int], value: float) -> torch.Tensor:
 
 class Baseline:
     def __init__(self, weights: Path) -> None:
-        self.ctnet, self.squeezenet = ctnet.CtNet().eval(), squeezenet1_1().eval()
+        self.ctnet, self.squeezenet = encoders.CtNet().eval(), squeezenet1_1().eval()
         self.ctnet.load_state_dict(
             read_tensors(weights / "CTNet28_ctclip_whole_data_18classes", "params"), strict=False
         )

@@ -11,12 +11,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import cpu_seconds, print_table
-from scanjudge.features.engines import open_network
+from scanjudge.features.loading import open_network, resolve_networks, unresolved
 from scanjudge.features.networks.export import write_part
 from scanjudge.features.networks.parts import Part, Stage
-from scanjudge.features.resolve import resolve_networks, unresolved
+from scanjudge.features.preprocess import BIOMED_CLIP, ClipSpec
 from scanjudge.features.sessions import open_part
-from scanjudge.features.settings import BIOMED_CLIP, ClipSpec
 
 BUDGET_S = 0.7
 PADDED = (1, 1, 512, 512), (384, 325)  # a coronal slice of the benchmark's volume, and the scan within it

@@ -26,9 +26,8 @@ from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Runtime
 from scanjudge.features.measure import Loaded, volume_features
-from scanjudge.features.preprocess import resampled, resized_positions
-from scanjudge.features.settings import PLANES
-from scanjudge.features.volumes import Volume, read_volume
+from scanjudge.features.preprocess import PLANES, resampled, resized_positions
+from scanjudge.features.volumes import Reading, Volume
 from scanjudge.io.grid import LPS, Grid
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
@@ -65,7 +64,7 @@ def reference(name: str) -> tuple[Array, Grid]:
     if name.startswith("phantom"):
         hu, spacing_mm = random_chest(int(name[-1])), CHEST_SPACING_MM
     else:
-        scan = read_volume(Source.of(Path(name)), Limits()).oriented(LPS)
+        scan = Reading().from_file(Source.of(Path(name)), Limits()).oriented(LPS)
         hu, spacing_mm = scan.hu_ijk, scan.grid.spacing_mm
     fine = np.stack(list(resampled(hu.T, list(map(resized_positions, hu.T.shape, SHAPE_ZYX)))))
     steps = np.diag(np.multiply(spacing_mm, hu.shape) / SHAPE_ZYX[::-1] * (-1, -1, 1))

@@ -18,8 +18,7 @@ from torch.nn import functional
 from phantoms import CHEST_SPACING_MM, Findings, chest
 from scanjudge.example import GROUND_TRUTH
 from scanjudge.features.networks.open_clip_model import pixels
-from scanjudge.features.preprocess import axial_pictures
-from scanjudge.features.settings import ClipSpec
+from scanjudge.features.preprocess import ClipSpec, axial_pictures
 from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
 

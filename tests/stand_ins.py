@@ -10,9 +10,9 @@ from huggingface_hub import hf_hub_download
 
 import ct_fixtures
 from scanjudge.features.backbones import BACKBONES, Network
-from scanjudge.features.engines import open_network
-from scanjudge.features.networks import inception
-from scanjudge.features.settings import BIOMED_CLIP
+from scanjudge.features.loading import open_network
+from scanjudge.features.networks import encoders
+from scanjudge.features.preprocess import BIOMED_CLIP
 from scanjudge.features.weights import WeightStore
 
 BIOMED_BERT = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract"
@@ -50,7 +50,7 @@ def bert_file(name):
 def write_inception(folder):
     """Returns the file. Its batch norms have statistics of their own, so that folding them is put to the test."""
     torch.manual_seed(0)
-    network = inception.architecture()
+    network = encoders.inception_architecture()
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)

@@ -18,13 +18,12 @@ import scanjudge
 from scanjudge import ChallengeError, example
 from scanjudge.core.errors import BadFileError
 from scanjudge.execution.runner import open_runner
-from scanjudge.features import engines, exports, measure
-from scanjudge.features.batches import Step
-from scanjudge.features.borders import BorderSkipper, Reach
-from scanjudge.features.networks import squeezenet1_1
-from scanjudge.features.networks.export import UnexportableError, write_part
+from scanjudge.features import exports, loading, measure
+from scanjudge.features.embedding import Step
+from scanjudge.features.networks import encoders
+from scanjudge.features.networks.export import UnexportableError, Winograd, write_part
 from scanjudge.features.networks.parts import image_part
-from scanjudge.features.networks.winograd import Winograd
+from scanjudge.features.sessions import BorderSkipper, Reach
 from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.extraction import extraction_for
@@ -55,7 +54,7 @@ def test_winograd_equals_the_convolution(kernel, padding, size):
 
 @torch.no_grad()
 def test_skipping_the_border_changes_nothing_wherever_the_content_lies(tmp_path):
-    part = squeezenet1_1.build({"weights": write_checkpoint("squeezenet1_1", tmp_path)})["images"]
+    part = encoders.squeezenet1_1({"weights": write_checkpoint("squeezenet1_1", tmp_path)})["images"]
     whole, pixels = part.whole().double(), []  # so that rounding hides no mistake
 
     def on_arrays(layers):
@@ -95,7 +94,7 @@ def test_torch_gives_the_same_scores_where_nothing_can_be_exported(tmp_path, mon
     truth = write_ct_task(tmp_path / "truth", 3, fid=SQUEEZENET)
     expected = scanjudge.evaluate(SUBMISSION, truth, weights=tmp_path, workers=1).scores
     warnings = []
-    monkeypatch.setattr(engines.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(loading.log, "warning", lambda text, *values: warnings.append(text % values))
     monkeypatch.setenv("SCANJUDGE_HOME", str(truth / "task.yaml"))  # a file, so nothing can be written in it
     assert scanjudge.evaluate(SUBMISSION, truth, weights=tmp_path, workers=1).scores == pytest.approx(
         expected, rel=1e-4
@@ -107,14 +106,14 @@ def test_a_damaged_export_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("SCANJUDGE_HOME", str(tmp_path))
     spec = CtSpec(metrics=["clip"], clip=SMALL_CT["clip"])
     network = extraction_for(spec, example.GROUND_TRUTH / "chest").networks["clip"]
-    engines.open_network(network, "cpu")
+    loading.open_network(network, "cpu")
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     path = exports.stages(network)["images"][0][0]
     content = bytearray(path.read_bytes())
     content[-5000] ^= 1
     path.write_bytes(content)
     with pytest.raises(ChallengeError, match="is damaged"):
-        engines.open_network(network, "cpu")
+        loading.open_network(network, "cpu")
 
 
 WITHOUT_TORCH = """

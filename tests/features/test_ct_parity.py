@@ -15,8 +15,8 @@ import scanjudge
 from scanjudge.core.limits import Limits
 from scanjudge.features import embedding, preprocess
 from scanjudge.features.networks import ct_clip
-from scanjudge.features.settings import PLANES
-from scanjudge.features.volumes import read_volume
+from scanjudge.features.preprocess import PLANES
+from scanjudge.features.volumes import Reading
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.metrics.frechet import chunked_distance, frechet_distance
@@ -34,7 +34,7 @@ SEEDS = [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, 2, 4
 def phantom(tmp_path):
     def read(seed):
         ct_fixtures.write_phantom(seed, tmp_path / "phantom.mha")
-        volume = read_volume(Source.of(tmp_path / "phantom.mha"), Limits())
+        volume = Reading().from_file(Source.of(tmp_path / "phantom.mha"), Limits())
         assert hashlib.sha256(volume.hu_ijk.T.tobytes()).hexdigest() == GOLDEN["phantoms"][str(seed)]["sha256"]
         return volume
 

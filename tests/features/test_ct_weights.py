@@ -23,11 +23,10 @@ import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
 from scanjudge.features import exports
 from scanjudge.features.backbones import BACKBONES
-from scanjudge.features.engines import open_network
+from scanjudge.features.loading import open_network, resolve_networks, unresolved
 from scanjudge.features.networks import open_clip_model
-from scanjudge.features.networks.torch_engine import open_device, torch_step
-from scanjudge.features.resolve import resolve_networks, unresolved
-from scanjudge.features.settings import BIOMED_CLIP, ClipSpec
+from scanjudge.features.networks.parts import open_device, torch_step
+from scanjudge.features.preprocess import BIOMED_CLIP, ClipSpec
 from scanjudge.features.weights import Published, WeightStore
 from stand_ins import BIOMED_BERT, bert_file, write_biomed_clip, write_checkpoint, write_inception
 from support import SMALL_CT, run, write_ct_task

@@ -10,9 +10,9 @@ from scipy.spatial.distance import cdist
 from scanjudge.contract.task import Gathered
 from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.ct_generation import metrics
+from scanjudge.kinds.ct_generation.evidence import Summary
 from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.kinds.ct_generation.summary import Summary
 from scanjudge.kinds.ct_generation.training import Copy, TrainingScan
 from scanjudge.results.cases import CaseTable
 from scanjudge.results.entries import Entry

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 from scanjudge.core.types import Array
@@ -56,17 +57,17 @@ class Network:
         return {name: file.sha256 for name, file in self.files} | plugin
 
 
-def _built_in(name: str, takes: Takes, module: str = "", **weights: Published) -> Backbone:
-    def deferred(function: str) -> Callable[..., Any]:
-        """Importing a network's module imports torch, so it waits for the call."""
-        path = f"{__package__}.networks.{module or name}"
-        return lambda *arguments: getattr(import_module(path), function)(*arguments)
-
-    return Backbone(name, takes, deferred("build"), weights, deferred("embed_texts") if takes == "clip" else None)
+def _deferred(function: str) -> Callable[..., Any]:
+    """Importing a network's module imports torch, so it waits for the call."""
+    return lambda *arguments: resolve_name(f"{__package__}.networks.{function}")(*arguments)
 
 
-def _on_hub(repo: str, revision: str, sha256: str) -> Published:
-    return Published("model.safetensors", repo, revision, sha256=sha256, unique_name=False)
+def _encoder(name: str, takes: Takes, weights: Published) -> Backbone:
+    return Backbone(name, takes, _deferred(f"encoders:{name}"), {"weights": weights})
+
+
+def _clip(name: str, module: str, **weights: Published) -> Backbone:
+    return Backbone(name, "clip", _deferred(f"{module}:build"), weights, _deferred(f"{module}:embed_texts"))
 
 
 def _download(url: str) -> Published:
@@ -74,66 +75,39 @@ def _download(url: str) -> Published:
     return Published(name, url=url, sha256=name.removesuffix(".pth").rpartition("-")[2])
 
 
+_on_hub = partial(Published, "model.safetensors", unique_name=False)
+_RESNET18 = _on_hub(
+    "timm/resnet18.a1_in1k",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    sha256="80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+)
+_RESNET50 = _on_hub(
+    "timm/resnet50.a1_in1k",
+    "767268603ca0cb0bfe326fa87277f19c419566ef",
+    sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+)
+_DINOV2 = _on_hub(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
+_INCEPTION = (
+    "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"
+)
+_CTNET = Published("CTNet28_ctclip_whole_data_18classes", advice="No public copy is known; ask the VLM3D organisers.")
+_RADIMAGENET = Published("RadImageNet-ResNet50_notop.pth", advice="github.com/Warvito/radimagenet-models links to it.")
+_CT_CLIP = Published("CT-CLIP_v2.pt", advice="It is in the gated Hugging Face dataset ibrahimhamamci/CT-RATE.")
+_CXR_BERT = Published("vocab.txt", "microsoft/BiomedVLP-CXR-BERT-specialized")
 _BUILT_IN = (
-    _built_in(
-        "ctnet_imagenet",
-        "triplets",
-        weights=_on_hub(
-            "timm/resnet18.a1_in1k",
-            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-            "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-        ),
-    ),
-    _built_in(
-        "ctnet",
-        "triplets",
-        weights=Published(
-            "CTNet28_ctclip_whole_data_18classes", advice="No public copy is known; ask the VLM3D organisers."
-        ),
-    ),
-    _built_in(
-        "inception",
-        "slices",
-        weights=_download(
-            "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"
-        ),
-    ),
-    _built_in(
-        "resnet50",
-        "slices",
-        weights=_on_hub(
-            "timm/resnet50.a1_in1k",
-            "767268603ca0cb0bfe326fa87277f19c419566ef",
-            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-        ),
-    ),
-    _built_in(
-        "dinov2",
-        "slices",
-        weights=_on_hub(
-            "facebook/dinov2-small",
-            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-            "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
-        ),
-    ),
-    _built_in(
-        "radimagenet_resnet50",
-        "slices",
-        weights=Published(
-            "RadImageNet-ResNet50_notop.pth", advice="github.com/Warvito/radimagenet-models links to it."
-        ),
-    ),
-    _built_in(
-        "squeezenet1_1", "slices", weights=_download("https://download.pytorch.org/models/squeezenet1_1-b8a52dc0.pth")
-    ),
-    _built_in(
-        CT_CLIP,
-        "clip",
-        module="ct_clip",
-        weights=Published("CT-CLIP_v2.pt", advice="It is in the gated Hugging Face dataset ibrahimhamamci/CT-RATE."),
-        vocabulary=Published("vocab.txt", "microsoft/BiomedVLP-CXR-BERT-specialized"),
-    ),
-    _built_in(OPEN_CLIP, "clip", module="open_clip_model"),  # its files depend on `clip.model`
+    _encoder("ctnet_imagenet", "triplets", _RESNET18),
+    _encoder("ctnet", "triplets", _CTNET),
+    _encoder("inception", "slices", _download(_INCEPTION)),
+    _encoder("resnet50", "slices", _RESNET50),
+    _encoder("dinov2", "slices", _DINOV2),
+    _encoder("radimagenet_resnet50", "slices", _RADIMAGENET),
+    _encoder("squeezenet1_1", "slices", _download("https://download.pytorch.org/models/squeezenet1_1-b8a52dc0.pth")),
+    _clip(CT_CLIP, "ct_clip", weights=_CT_CLIP, vocabulary=_CXR_BERT),
+    _clip(OPEN_CLIP, "open_clip_model"),  # its files depend on `clip.model`
 )
 BACKBONES = {backbone.name: backbone for backbone in _BUILT_IN}
 

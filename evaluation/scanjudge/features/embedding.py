@@ -1,15 +1,50 @@
-"""From a network's parts to one vector for a whole volume, whichever engine runs them."""
+"""Runs a network's parts over a volume's images, on whichever engine, and makes the volume's features."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from scanjudge.core.types import Array
 from scanjudge.features.backbones import Takes
-from scanjudge.features.batches import Step
 
+_MOST_IMAGES = 32
+_CPU_BATCH_PIXELS = 1 << 18  # larger batches spill out of the CPU's cache and run slower
 BINS = 4  # along the body axis; with one, a volume turned upside down would score like an upright one
 CT_CLIP_LAYERS = 4  # in each of its two stacks
+
+
+@dataclass(frozen=True)
+class Step:
+    """A network, or one part of it, on some engine. `run` takes a float32 batch and returns a row for each item."""
+
+    run: Callable[[Array], Array]
+    on_gpu: bool = False
+
+    def one(self, item: Array) -> Array:
+        row: Array = self.run(np.ascontiguousarray(item)[None])[0]
+        return row
+
+    def each(self, images: Iterable[Array], batch_size: int | None = None) -> Array:
+        """One output per (channels, rows, columns) image. Identical images are run once."""
+        seen: dict[bytes, int] = {}
+        rows: list[int] = []
+        waiting: list[Array] = []
+        outputs: list[Array] = []
+        for image in map(np.ascontiguousarray, images):
+            digest = hashlib.sha256(image.data).digest()
+            if digest not in seen:
+                seen[digest] = len(seen)
+                waiting.append(image)
+            rows.append(seen[digest])
+            usual = _MOST_IMAGES if self.on_gpu else min(_MOST_IMAGES, _CPU_BATCH_PIXELS // image[0].size)
+            if len(waiting) >= (batch_size or usual):
+                outputs.append(self.run(np.stack(waiting)))
+                waiting.clear()
+        if waiting:
+            outputs.append(self.run(np.stack(waiting)))
+        return np.concatenate(outputs)[rows]
 
 
 def fvd_vector(triplets: Iterable[Array], takes: Takes, steps: Mapping[str, Step], batch_size: int | None) -> Array:

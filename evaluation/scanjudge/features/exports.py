@@ -18,8 +18,7 @@ from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.features.backbones import OPEN_CLIP, Network
-from scanjudge.features.borders import Reach
-from scanjudge.features.sessions import Stages
+from scanjudge.features.sessions import Reach, Stages
 from scanjudge.features.weights import WeightFile, store_folder
 from scanjudge.io.folders import write_json
 from scanjudge.io.records import fingerprint
@@ -118,9 +117,8 @@ def ensure(network: Network) -> None:
 
 
 def index() -> Index:
-    path = _root() / "index.json"
     try:
-        return Index.model_validate_json(path.read_bytes())
+        return Index.model_validate_json((_root() / "index.json").read_bytes())
     except (OSError, ValidationError):
         return Index()
 

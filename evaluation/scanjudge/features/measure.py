@@ -13,11 +13,10 @@ import numpy as np
 from scanjudge.core.errors import PluginError, ScanjudgeError, blame_ground_truth, blame_submission
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.features import embedding
+from scanjudge.features import embedding, preprocess
 from scanjudge.features.backbones import CT_CLIP, Network
-from scanjudge.features.engines import Steps, open_network
-from scanjudge.features.preprocess import FVD_WINDOW_HU, FidVolume, axial_pictures, ct_clip_volume, fvd_images
-from scanjudge.features.settings import PLANES, ClipSpec, FidSpec, FvdSpec
+from scanjudge.features.loading import Steps, open_network
+from scanjudge.features.preprocess import FVD_WINDOW_HU, PLANES, ClipSpec, FidSpec, FidVolume, FvdSpec
 from scanjudge.features.volumes import FULL_HU, Reading, Volume
 from scanjudge.io.grid import LPS
 from scanjudge.io.source import Source
@@ -90,14 +89,15 @@ def _embedded(volume: Volume, plan: VolumePlan, steps: Mapping[str, Steps], batc
     features: dict[str, Array] = {}
     if "fvd" in steps:
         takes, window_hu = plan.networks["fvd"].backbone.takes, FVD_WINDOW_HU if in_hu else FULL_HU
-        triplets = fvd_images(volume, plan.fvd, window_hu)
+        triplets = preprocess.fvd_images(volume, plan.fvd, window_hu)
         features["fvd"] = embedding.fvd_vector(triplets, takes, steps["fvd"], batch_size)
     if "clip" in steps:
         clip = plan.clip if in_hu else plan.clip.model_copy(update={"window_hu": FULL_HU})
         if plan.networks["clip"].name == CT_CLIP:
-            features["clip"] = embedding.ct_clip_latent(ct_clip_volume(volume, clip), steps["clip"])
+            features["clip"] = embedding.ct_clip_latent(preprocess.ct_clip_volume(volume, clip), steps["clip"])
         else:
-            features["clip"] = steps["clip"]["images"].each(axial_pictures(volume, clip), batch_size).mean(axis=0)
+            pictures = preprocess.axial_pictures(volume, clip)
+            features["clip"] = steps["clip"]["images"].each(pictures, batch_size).mean(axis=0)
     if "fid" in steps:
         resampled = FidVolume.of(volume, plan.fid)
         features |= {plane: steps["fid"]["images"].each(resampled.images(plane), batch_size) for plane in PLANES}

@@ -1,10 +1,8 @@
 """Reads a volume onto the Hounsfield scale, and refuses what cannot be scored."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -26,10 +24,8 @@ _DARKEST_HU = -100  # any CT has air, lung or fat below this
 _PLAUSIBLE_HU = 4096
 _TO_HU = "Convert the volume to Hounsfield units, with air at -1000."
 _SET_INTENSITY = "Set `intensity` to the range of the values, such as [0, 1], or to `percentiles` for MRI."
-_AS_SIMPLEITK = Finding(
-    "",
-    "header can be read in two ways; SimpleITK's is used, as by the official evaluator",
-    fix="Save it with SimpleITK.",
+_AS_SIMPLEITK = Finding.general(
+    "header can be read in two ways; SimpleITK's is used, as by the official evaluator", fix="Save it with SimpleITK."
 )
 _HISTOGRAM_HU = (-1125.0, 1125.0)
 HISTOGRAM_EDGES_HU = np.linspace(*_HISTOGRAM_HU, 46)
@@ -41,10 +37,10 @@ class Volume:
     grid: Grid
     notices: tuple[Finding, ...] = ()  # about its header and its scale
 
-    def oriented(self, directions: tuple[tuple[int, int, int], ...]) -> Volume:
+    def oriented(self, directions: tuple[tuple[int, int, int], ...]) -> Self:
         """The axes permuted and flipped towards `directions`, without interpolation."""
         order = self.grid.nearest_order(directions)
-        return Volume(order.apply(self.hu_ijk), self.grid.reordered(order))
+        return replace(self, hu_ijk=order.apply(self.hu_ijk), grid=self.grid.reordered(order))
 
     @property
     def spacing_mm(self) -> Array:
@@ -108,11 +104,6 @@ class Reading:
             raise BadFileError(misfit.cause, misfit.detail, _SET_INTENSITY)
         hu = values_ijk if self.intensity == "hu" else _onto_hu(values_ijk, self.intensity)
         return Volume(hu, grid, (misfit,) if misfit else ())
-
-
-def read_volume(source: Source, limits: Limits, check_hounsfield: bool = True) -> Volume:
-    """A CT volume in Hounsfield units."""
-    return Reading(check_hounsfield=check_hounsfield).from_file(source, limits)
 
 
 def _check_grid(grid: Grid) -> None:

@@ -1,7 +1,5 @@
 """Finds weight files: in the organiser's folder, in the local store, or by fetching them once."""
 
-from __future__ import annotations
-
 import logging
 import os
 import zipfile
@@ -9,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding
@@ -40,6 +39,17 @@ class Published:
     def label(self) -> str:
         return f"{self.repo}/{self.name}" if self.repo else self.name
 
+    def unavailable(self, reason: str) -> UnavailableError:
+        place = self.name if self.unique_name else self.label
+        origin = self.url or (f"https://huggingface.co/{self.repo}" if self.repo else "")
+        fetch = f"run `scanjudge prepare` on a machine that reaches {origin}; " if origin else ""
+        advice = f"{self.advice} " if self.advice else ""
+        return UnavailableError(
+            f"The weights {self.label} are not available ({reason}). {advice}"
+            f"Ways out: put the file at DIR/{place} and pass --weights DIR (for the image, DIR is weights/); {fetch}"
+            "or choose another backbone, or fewer metrics, in eval_spec.yaml."
+        )
+
 
 @dataclass(frozen=True)
 class WeightFile:
@@ -49,7 +59,7 @@ class WeightFile:
     revision: str | None = None  # the one that was asked for
 
     @classmethod
-    def checked(cls, label: str, path: Path, revision: str | None = None) -> WeightFile:
+    def checked(cls, label: str, path: Path, revision: str | None = None) -> Self:
         try:
             sha256 = Source.of(path).sha256()
         except BadFileError as error:
@@ -184,19 +194,7 @@ class WeightStore:
                     return path
                 except OSError as error:
                     reason = f"the download failed: {type(error).__name__}"
-        raise _unreachable(published, reason)
-
-
-def _unreachable(published: Published, reason: str) -> UnavailableError:
-    place = published.name if published.unique_name else published.label
-    origin = published.url or (f"https://huggingface.co/{published.repo}" if published.repo else "")
-    fetch = f"run `scanjudge prepare` on a machine that reaches {origin}; " if origin else ""
-    advice = f"{published.advice} " if published.advice else ""
-    return UnavailableError(
-        f"The weights {published.label} are not available ({reason}). {advice}"
-        f"Ways out: put the file at DIR/{place} and pass --weights DIR (for the image, DIR is weights/); {fetch}"
-        "or choose another backbone, or fewer metrics, in eval_spec.yaml."
-    )
+        raise published.unavailable(reason)
 
 
 def _pin(label: str, revision: str | None) -> Path:

@@ -11,9 +11,8 @@ import scanjudge
 from scanjudge import ChallengeError, SubmissionError, example
 from scanjudge.core.limits import Limits
 from scanjudge.features import measure
-from scanjudge.features.preprocess import fvd_images
-from scanjudge.features.settings import FvdSpec
-from scanjudge.features.volumes import read_volume
+from scanjudge.features.preprocess import FvdSpec, fvd_images
+from scanjudge.features.volumes import Reading
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.stores import PREPARED
 from support import CHEST_AFFINE, SMALL_CT, chests, read_json, reorder, run, save, write_ct_task, write_task
@@ -223,7 +222,7 @@ def test_case_counts_that_have_no_covariance(cases, protocol, message, tmp_path)
 
 @pytest.mark.parametrize(("most", "kept"), [(4, [1, 4, 7, 10]), (12, range(12)), (50, range(12))])
 def test_fewer_triplets_are_a_sample_of_the_full_grid(most, kept):
-    volume = read_volume(Source.of(next((example.SUBMISSION / "chest").glob("*.mha"))), Limits())
+    volume = Reading().from_file(Source.of(next((example.SUBMISSION / "chest").glob("*.mha"))), Limits())
     full = np.stack(list(fvd_images(volume, FvdSpec(shape=(36, 20, 20)))))
     sample = np.stack(list(fvd_images(volume, FvdSpec(shape=(36, 20, 20), max_triplets=most))))
     np.testing.assert_array_equal(sample, full[list(kept)])

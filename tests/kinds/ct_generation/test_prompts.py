@@ -33,7 +33,7 @@ FILES = {
 @pytest.mark.parametrize("form", FILES)
 def test_forms(form, tmp_path):
     (tmp_path / FILES[form][0]).write_bytes(FILES[form][1])
-    assert dict(read_prompts(find_prompts(tmp_path)).entries) == PROMPTS
+    assert dict(read_prompts(find_prompts(tmp_path))[0]) == PROMPTS
 
 
 def test_workbook(tmp_path):
@@ -46,7 +46,7 @@ def test_workbook(tmp_path):
     ]:
         book.active.append(row)
     book.save(tmp_path / "data_input.xlsx")
-    assert dict(read_prompts(find_prompts(tmp_path)).entries) == PROMPTS
+    assert dict(read_prompts(find_prompts(tmp_path))[0]) == PROMPTS
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_two_columns_that_fit_are_named(text, message, tmp_path):
 
 def test_the_column_that_names_the_cases_counts_however_they_are_spelt(tmp_path):
     (tmp_path / "prompts.csv").write_text("name,file,prompt\nAnn,scans\\B.nii.gz,Two\nBo,scans/a.MHA,One")
-    entries = read_prompts(tmp_path / "prompts.csv", ["a", "b"]).entries
+    entries = read_prompts(tmp_path / "prompts.csv", ["a", "b"])[0]
     assert match_prompts(entries, ["a", "b"], CtSpec().clip) == ({"a": "One", "b": "Two"}, [])
 
 
@@ -98,7 +98,7 @@ def test_each_protocols_rules_for_repeated_and_absent_rows():
 def test_a_guessed_encoding_is_named_with_the_first_word_that_it_affects(name, prompt, word, tmp_path):
     form = b"case,prompt\na,Normal\nb,%s\n" if name.endswith("csv") else b'{"a": "Normal", "b": "%s"}'
     (tmp_path / name).write_bytes(form % prompt)
-    (notice,) = read_prompts(tmp_path / name).notices
+    (notice,) = read_prompts(tmp_path / name)[1]
     assert str(notice).startswith(f"{name}: text is not UTF-8, so Windows-1252 was assumed (it gives '{word}')")
 
     (tmp_path / name).write_bytes(form % "Sağ akciğerde nodül".encode())

@@ -15,7 +15,6 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from scanjudge.core.errors import ChallengeError, excerpt, raise_if_machine_fault
 
 Network = TypeVar("Network", bound=nn.Module)
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def read_tensors(path: Path, container: str | None = None) -> dict[str, Tensor]:

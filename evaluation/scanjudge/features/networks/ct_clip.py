@@ -1,8 +1,7 @@
 """CT-CLIP (Hamamci et al., 2024): a factorised 3D vision transformer with a quantiser, and BERT-base."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,8 +12,7 @@ from scanjudge.core.errors import ChallengeError, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.features.embedding import CT_CLIP_LAYERS as LAYERS
 from scanjudge.features.networks.checkpoint import fill, read_tensors, require_shapes
-from scanjudge.features.networks.parts import Part, Stage
-from scanjudge.features.networks.torch_engine import open_device
+from scanjudge.features.networks.parts import Part, Stage, open_device
 
 GRID, WIDTH, HEADS, HEAD, HIDDEN = 24, 512, 8, 32, 1365
 TEXT_WIDTH, CONTEXT = 768, 512
@@ -59,9 +57,7 @@ class _Piece(nn.Module):
     Tokens form a 24 x 24 x 24 grid. Work goes one plane of that grid at a time, to stay in the cache.
     """
 
-    def __init__(
-        self, function: Callable[[_Piece, Tensor], Tensor], tensors: Mapping[str, Tensor], prefix: str
-    ) -> None:
+    def __init__(self, function: Callable[..., Tensor], tensors: Mapping[str, Tensor], prefix: str) -> None:
         super().__init__()
         self.function = function
         self.names = {name.removeprefix(prefix) for name in tensors if name.startswith(prefix)}
@@ -75,9 +71,8 @@ class _Piece(nn.Module):
         return self.function(self, batch.squeeze(0))[None]
 
     def linear(self, x: Tensor, name: str) -> Tensor:
-        return functional.linear(
-            x, self[f"{name}.weight"], self[f"{name}.bias"] if f"{name}.bias" in self.names else None
-        )
+        bias = self[f"{name}.bias"] if f"{name}.bias" in self.names else None
+        return functional.linear(x, self[f"{name}.weight"], bias)
 
     def norm(self, x: Tensor, name: str) -> Tensor:
         parts = ("gamma", "beta") if f"{name}.gamma" in self.names else ("weight", "bias")
@@ -129,10 +124,6 @@ def _layer(piece: _Piece, planes: Tensor) -> Tensor:
     return x.reshape(GRID, GRID, WIDTH)
 
 
-def _norm_out(piece: _Piece, plane: Tensor) -> Tensor:
-    return functional.layer_norm(plane, (WIDTH,), piece["gamma"], piece["beta"])
-
-
 def _quantised(piece: _Piece, plane: Tensor) -> Tensor:
     return piece["embed"][functional.linear(plane, piece["directions"]).argmax(dim=-1)]
 
@@ -143,12 +134,8 @@ def _latent(piece: _Piece, plane: Tensor) -> Tensor:
 
 
 def image_tensors(path: Path) -> dict[str, Tensor]:
-    prefix, shapes = "visual_transformer.", _image_shapes()
-    visual = {
-        name.removeprefix(prefix): value
-        for name, value in read_tensors(path).items()
-        if name.startswith((prefix, "to_"))
-    }
+    shapes = _image_shapes()
+    visual = {name.removeprefix("visual_transformer."): value for name, value in read_tensors(path).items()}
     # A third of the file serves training only. An unknown tensor within the layers, though, means another network.
     layers = {
         name for name in visual if name.startswith("enc_") and "context_norm" not in name and "null_kv" not in name
@@ -171,7 +158,7 @@ def build(files: Mapping[str, Path]) -> dict[str, Part]:
     for stack in ("spatial", "temporal"):
         for n in range(LAYERS):
             parts[f"{stack}_{n}"] = part(_layer, f"enc_{stack}_transformer.layers.{n}.", (3, *plane))
-        parts[f"{stack}_norm"] = part(_norm_out, f"enc_{stack}_transformer.norm_out.", plane)
+        parts[f"{stack}_norm"] = part(partial(_Piece.norm, name="out"), f"enc_{stack}_transformer.norm_", plane)
     return parts | {
         "quantiser": part(_quantised, "codebook.", plane),
         "latent": part(_latent, "to_visual_latent.", plane),

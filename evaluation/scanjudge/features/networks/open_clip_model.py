@@ -14,14 +14,13 @@ from typing import Any
 import open_clip
 import torch
 from open_clip.tokenizer import HFTokenizer, SimpleTokenizer
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from scanjudge.core.errors import ChallengeError, printable, raise_if_machine_fault
 from scanjudge.core.types import Array
 from scanjudge.features.networks.checkpoint import fill, read_tensors
-from scanjudge.features.networks.parts import Normalise, Part, SmoothResize, image_part
-from scanjudge.features.networks.torch_engine import open_device
+from scanjudge.features.networks.parts import Applied, Normalise, Part, image_part, open_device, smooth_resize
 
 
 def pixels(model: Any, preprocess: Mapping[str, Any]) -> nn.Module:
@@ -29,16 +28,7 @@ def pixels(model: Any, preprocess: Mapping[str, Any]) -> nn.Module:
     mode = "bilinear" if preprocess.get("interpolation") == "bilinear" else "bicubic"
     mean = preprocess.get("mean", open_clip.OPENAI_DATASET_MEAN)
     std = preprocess.get("std", open_clip.OPENAI_DATASET_STD)
-    return nn.Sequential(SmoothResize(model.visual.image_size, mode), Normalise(mean, std))
-
-
-class _ImageTower(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        return functional.normalize(self.model.encode_image(images), dim=-1)
+    return nn.Sequential(smooth_resize(model.visual.image_size, mode), Normalise(mean, std))
 
 
 def _tokenizer(text: Mapping[str, Any], folder: str) -> Any:
@@ -81,7 +71,8 @@ def _load(files: Mapping[str, Path]) -> tuple[Any, Any, dict[str, Any]]:
 
 def build(files: Mapping[str, Path]) -> dict[str, Part]:
     model, _, preprocess = _load(files)
-    return {"images": image_part(pixels(model, preprocess), _ImageTower(model))}
+    tower = Applied(lambda images: functional.normalize(model.encode_image(images), dim=-1), model)
+    return {"images": image_part(pixels(model, preprocess), tower)}
 
 
 @torch.inference_mode()

@@ -1,13 +1,18 @@
-"""What a network is made of, and the layers that prepare its input."""
+"""What a network is made of, and how it runs on torch: the path of a GPU, and of whatever is not exported."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from scanjudge.features.borders import Reach
+from scanjudge.core.errors import ScanjudgeError
+from scanjudge.core.limits import with_halving
+from scanjudge.core.types import Array
+from scanjudge.features.embedding import Step
+from scanjudge.features.sessions import Reach
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,49 @@ class Normalise(nn.Module):
         return (images - self.mean) / self.std
 
 
-class SmoothResize(nn.Module):
-    """Resizes as Pillow does, with anti-aliasing, and keeps the values in [0, 1]."""
+class Applied(nn.Module):
+    """A function as a layer. The `model` that it calls goes with it, to a device or into an export."""
 
-    def __init__(self, size: int | tuple[int, int], mode: str) -> None:
+    def __init__(self, function: Callable[[Tensor], Tensor], model: nn.Module | None = None) -> None:
         super().__init__()
-        self.size, self.mode = size, mode
+        self.function, self.model = function, model
 
     def forward(self, images: Tensor) -> Tensor:
-        resized: Tensor = functional.interpolate(images, self.size, mode=self.mode, antialias=True)
-        return resized.clamp(0, 1)
+        return self.function(images)
+
+
+def smooth_resize(size: int | tuple[int, int], mode: str) -> nn.Module:
+    """Resizes as Pillow does, with anti-aliasing, and keeps the values in [0, 1]."""
+    return Applied(lambda images: functional.interpolate(images, size, mode=mode, antialias=True).clamp(0, 1))
+
+
+def open_device(name: str) -> torch.device:
+    device = torch.device(name)
+    if device.type == "cuda":  # TF32 keeps 10 bits of mantissa, which would move the scores
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+    return device
+
+
+@dataclass
+class _Runner:
+    module: nn.Module
+    device: torch.device
+    batch_size: int = 1 << 30
+
+    def __call__(self, batch: Array) -> Array:
+        try:
+            return with_halving(self, lambda: self._run(batch), len(batch))
+        except torch.OutOfMemoryError:
+            raise ScanjudgeError("The GPU has too little memory even for one image. Use --device cpu.") from None
+
+    @torch.inference_mode()
+    def _run(self, batch: Array) -> Array:
+        pieces = torch.from_numpy(batch).split(self.batch_size)
+        return np.concatenate([self.module(piece.to(self.device, copy=True)).cpu().numpy() for piece in pieces])
+
+
+def torch_step(module: nn.Module, device_name: str) -> Step:
+    """The module gets copies, which it may change."""
+    device = open_device(device_name)
+    return Step(_Runner(module.eval().to(device), device), on_gpu=device.type == "cuda")

@@ -1,28 +1,180 @@
-"""The features that the scores of whole sets share: those of this run, or those that a result stored.
+"""What the scores of whole sets share: each side's features, as this run gathered them or as a result stored them.
 
 In a paired task each case stands for both its volumes. In an unpaired one the references come first, in a stratum
 that all entries share, and then the generated volumes, in a stratum of the entry's own.
 """
 
-from __future__ import annotations
-
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.inputs import PREDICTION
-from scanjudge.core.errors import BadFileError
+from scanjudge.core.errors import BadFileError, Finding
 from scanjudge.core.types import Array, Record
+from scanjudge.features.preprocess import PLANES
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.kinds.ct_generation.summary import Summary
+from scanjudge.kinds.ct_generation.training import Copy, TrainingSet
+from scanjudge.metrics.diversity import SMALLEST_SIDE, ms_ssim_table
+from scanjudge.metrics.frechet import Gaussian, Moments
+from scanjudge.metrics.resize import Miniature, resized
 from scanjudge.results.cases import CaseTable
 from scanjudge.results.entries import Entry, NotStoredError
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that is kept of one side. The dicts go by case, in the order of arrival; those not needed are empty."""
+
+    sha256: dict[str, str]  # of the files
+    digests: dict[str, str]  # of the voxels; prepared features may lack them
+    extent_mm: dict[str, list[float]]
+    fvd: dict[str, Array]
+    clip: dict[str, Array]
+    planes: dict[str, list[Gaussian]]  # by plane: one Gaussian or, for the yardstick, one for each half of the cases
+    histogram: Array
+    ms_ssim: Array | None  # for each pair of a sample of the volumes
+    notices: list[Finding]  # about the headers
+    sampled: list[str] = field(default_factory=list)  # the cases of MS-SSIM's sample, unless the features were prepared
+    copies: dict[str, Copy] = field(default_factory=dict)
+    texts: dict[str, Array] = field(default_factory=dict)  # each reference's prompt as CLIP's vector
+    cut: dict[str, bool] = field(default_factory=dict)  # whether that prompt was too long for the model
+
+    @property
+    def cases(self) -> list[str]:
+        return list(self.extent_mm)
+
+    def fvd_rows(self, cases: list[str] | None = None) -> Array:
+        """Of these cases, or else of all by name."""
+        return np.stack([self.fvd[case] for case in cases or sorted(self.fvd)])
+
+    def slices(self, plane: str) -> int:
+        return sum(half.n for half in self.planes[plane])
+
+    def to_record(self) -> Record:
+        """For the references, which have no copies."""
+        record: Record = {"cases": self.cases, "sha256": self.sha256, "digests": self.digests}
+        record |= {"extent_mm": self.extent_mm, "histogram": self.histogram, "ms_ssim": self.ms_ssim}
+        record["notices"] = [astuple(notice) for notice in self.notices]
+        for name, rows in (("fvd", self.fvd), ("clip", self.clip), ("text", self.texts)):
+            if rows:
+                record[name] = np.stack(list(rows.values()))
+        if self.cut:
+            record["cut"] = list(self.cut.values())
+        record["slices"] = {plane: [half.n for half in halves] for plane, halves in self.planes.items()}
+        for plane, halves in self.planes.items():
+            for n, half in enumerate(halves):
+                record |= {f"{plane}_{n}_mean": half.mean, f"{plane}_{n}_factor": half.factor}
+        return record
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        def by_case(name: str) -> dict[str, Any]:
+            return dict(zip(record["cases"], record[name], strict=True)) if name in record else {}
+
+        planes = {
+            plane: [
+                Gaussian(size, record[f"{plane}_{n}_mean"], record[f"{plane}_{n}_factor"])
+                for n, size in enumerate(sizes)
+            ]
+            for plane, sizes in record["slices"].items()
+        }
+        return cls(
+            sha256=record["sha256"],
+            digests=record.get("digests", {}),
+            extent_mm=record["extent_mm"],
+            fvd=by_case("fvd"),
+            clip=by_case("clip"),
+            planes=planes,
+            histogram=record["histogram"],
+            ms_ssim=record.get("ms_ssim"),
+            notices=[Finding(*notice) for notice in record.get("notices", ())],
+            texts=by_case("text"),
+            cut=by_case("cut"),
+        )
+
+
+class _Sample:
+    """Up to `size` volumes for MS-SSIM, drawn by their content, so that neither names nor order choose them."""
+
+    def __init__(self, size: int, salt: str) -> None:
+        self._size = size
+        self._salt = salt
+        self._seen = Counter[str]()
+        self._by_lot: dict[str, tuple[str, Array]] = {}
+
+    def offer(self, case: str, miniature: Miniature, digest: str) -> None:
+        self._seen[digest] += 1  # each repeat draws a lot of its own
+        lot = fingerprint(self._salt, digest, self._seen[digest])
+        if len(self._by_lot) == self._size:
+            if lot > max(self._by_lot):
+                return
+            del self._by_lot[max(self._by_lot)]
+        self._by_lot[lot] = case, resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)
+
+    def volumes(self) -> dict[str, Array]:
+        return dict(self._by_lot[lot] for lot in sorted(self._by_lot))
+
+
+class Collector:
+    """Takes one side's records, in memory that barely grows. The generated side takes `reference` and `training`."""
+
+    def __init__(
+        self, spec: CtSpec, *, halves: bool, reference: Summary | None = None, training: TrainingSet | None = None
+    ) -> None:
+        # The hidden references decide which volumes are sampled, so a participant cannot arrange it.
+        salt = fingerprint(sorted(reference.digests.values())) if reference else ""
+        self._sample = _Sample(spec.ms_ssim.max_volumes, salt) if "ms_ssim" in spec.metrics else None
+        self._training = training
+        self._shares = 2 if halves else 1
+        self._records: dict[str, Record] = {}
+        self._moments: dict[str, list[Moments]] = {}
+        self._copies: dict[str, Copy] = {}
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, case: str, record: Record) -> None:
+        for plane in PLANES:
+            if plane in record:
+                if plane not in self._moments:
+                    self._moments[plane] = [Moments(record[plane].shape[1]) for _ in range(self._shares)]
+                self._moments[plane][len(self) % self._shares].add(record[plane])
+        if record["miniature"] is not None:
+            miniature = Miniature(record["miniature"], tuple(record["extent_mm"]))
+            if self._sample:
+                self._sample.offer(case, miniature, record["digest"])
+            if self._training and (copy := self._training.copy_in(miniature, record["digest"])):
+                self._copies[case] = copy
+        self._records[case] = {name: value for name, value in record.items() if name not in (*PLANES, "miniature")}
+
+    def by_case(self, name: str) -> Record:
+        return {case: record[name] for case, record in self._records.items() if name in record}
+
+    def summary(self) -> Summary:
+        """Of the records so far; more may follow."""
+        sample = self._sample.volumes() if self._sample else {}
+        return Summary(
+            sha256=self.by_case("sha256"),
+            digests=self.by_case("digest"),
+            extent_mm=self.by_case("extent_mm"),
+            fvd=self.by_case("fvd"),
+            clip=self.by_case("clip"),
+            planes={plane: [half.gaussian() for half in halves] for plane, halves in self._moments.items()},
+            histogram=np.mean(list(self.by_case("histogram").values()), axis=0),
+            ms_ssim=ms_ssim_table(sample.values()) if sample else None,
+            sampled=list(sample),
+            copies=dict(self._copies),
+            notices=[Finding(case, *notice) for case, of_case in self.by_case("notices").items() for notice in of_case],
+        )
 
 
 @dataclass(frozen=True)
@@ -36,18 +188,16 @@ class Side:
     names: Sequence[str | None] = ()  # the volume of this side, if any, that each case of the evidence stands for
 
     @classmethod
-    def of(cls, summary: Summary, slices: Path | None) -> Side:
+    def of(cls, summary: Summary, slices: Path | None) -> Self:
         def read_slices(position: int) -> Record:
-            try:
-                if slices:
+            if slices:
+                with suppress(BadFileError):
                     return read_record(slices / f"{position}.npz", summary.sha256[summary.cases[position]])
-            except BadFileError:
-                pass
             raise NotStoredError("FID's features were not kept for each volume.")
 
         return cls(summary.cases, summary.fvd_rows, read_slices, summary)
 
-    def among(self, picks: Array) -> Side:
+    def among(self, picks: Array) -> Self:
         return replace(self, summary=None, names=[self.names[pick] for pick in picks])
 
     def mask(self, volumes: Collection[str] | None = None) -> Array:
@@ -74,7 +224,7 @@ class Sets:
     likeness: Callable[[], Record]  # MS-SSIM for the `pairs` of a sample of the generated `cases`
     memo: dict[bytes, Array] = field(default_factory=dict, init=False)  # for metrics that are computed together
 
-    def among(self, picks: Array) -> Sets:
+    def among(self, picks: Array) -> Self:
         return replace(self, reference=self.reference.among(picks), prediction=self.prediction.among(picks))
 
     def evidence(self, table: CaseTable, files: Mapping[str, str]) -> Evidence:
@@ -88,7 +238,7 @@ class Sets:
         strata = np.repeat([REFERENCE, fingerprint(files)], [len(real), len(generated)])
         return Evidence(cases, table, sets, strata)
 
-    def _named(self, real: Sequence[str | None], generated: Sequence[str | None]) -> Sets:
+    def _named(self, real: Sequence[str | None], generated: Sequence[str | None]) -> Self:
         reference = replace(self.reference, names=real)
         return replace(self, reference=reference, prediction=replace(self.prediction, names=generated))
 

@@ -21,7 +21,7 @@ from scanjudge.execution.resources import usable_cpus
 from scanjudge.execution.runner import Runner, accepted_records
 from scanjudge.features import exports, measure
 from scanjudge.features.backbones import CT_CLIP, OPEN_CLIP, Network
-from scanjudge.features.resolve import built_in_name, hub_repository, resolve_networks, unresolved
+from scanjudge.features.loading import built_in_name, hub_repository, resolve_networks, unresolved
 from scanjudge.io.images import open_image
 from scanjudge.io.records import fingerprint, read_record
 from scanjudge.io.source import Source
@@ -105,7 +105,8 @@ class Extraction:
         workers = len({time["worker"] for time in times})
         volume_s = fmean(time["seconds"] for time in times)
         total_s = math.ceil(len(jobs) / workers) * volume_s
-        cause = f"scoring {count(len(jobs), 'volume')} takes about {_duration(total_s)} on this machine"
+        duration = count(math.ceil(total_s), "second") if total_s < 120 else count(math.ceil(total_s / 60), "minute")
+        cause = f"scoring {count(len(jobs), 'volume')} takes about {duration} on this machine"
         detail = f"{volume_s:.3g} s a volume, on {count(workers, 'worker')} using {times[0]['device']}"
         if total_s <= _DEFAULT_LIMIT_S:
             return [Finding.general(cause, detail)]
@@ -162,10 +163,6 @@ def running_networks(jobs: Sequence[Job[Any]], title: str, runner: Runner) -> It
             yield accepted_records(outcomes)
     finally:
         measure.release()
-
-
-def _duration(seconds: float) -> str:
-    return count(math.ceil(seconds), "second") if seconds < 120 else count(math.ceil(seconds / 60), "minute")
 
 
 def _files_on_workers(network: Network) -> list[tuple[Path, str]]:

@@ -9,17 +9,16 @@ import numpy as np
 from scanjudge.contract.inputs import PREDICTION
 from scanjudge.contract.task import Context, Gathered, Scoring
 from scanjudge.core.errors import Finding, SubmissionError, count, excerpt
-from scanjudge.features.settings import PLANES
+from scanjudge.features.preprocess import PLANES
 from scanjudge.io.names import split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.kinds.ct_generation import metrics
-from scanjudge.kinds.ct_generation.evidence import Sets, Side
+from scanjudge.kinds.ct_generation.evidence import Collector, Sets, Side, Summary
 from scanjudge.kinds.ct_generation.extraction import Extraction, running_networks
 from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.references import CtTask, Truth, collected, extraction_of, verify_references
 from scanjudge.kinds.ct_generation.report import yardsticks
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.kinds.ct_generation.summary import Collector, Summary
 from scanjudge.metrics.feature_sets import clip_score, mean_over_pairs
 from scanjudge.metrics.frechet import frechet_distance
 from scanjudge.results.cases import WHOLE
@@ -104,12 +103,12 @@ class Sides:
         """`features` is the folder that has each volume's slices, if they were kept."""
         for case in sorted(self.prediction.cases):
             gathered.table.values.setdefault(case, {}).setdefault(WHOLE, {}).update(self._values(case))
-        for name, remark in _REMARKS.items():
-            if name in self.spec.metrics:
-                remark(self, gathered)
-        _field_of_view(self, gathered)
-        gathered.notices += _repeated(self.prediction)
-        gathered.private_notices += [*self.reference.notices, *_equal_to_references(self.reference, self.prediction)]
+        for remark in (self._fvd, self._fid, self._kid, self._prdc, self._ms_ssim, self._copies):
+            if remark.__name__.removeprefix("_") in self.spec.metrics:
+                remark(gathered)
+        self._field_of_view(gathered)
+        gathered.notices += self._repeated()
+        gathered.private_notices += [*self.reference.notices, *self._equal_to_references()]
         reference = Side.of(self.reference, features and features / REFERENCE)
         prediction = Side.of(self.prediction, features and features / PREDICTION)
         sets = Sets(self.spec, reference, prediction, self.chunk_order, lambda: gathered.records["ms_ssim"])
@@ -128,125 +127,116 @@ class Sides:
         extent_mm = self.prediction.extent_mm[case]
         return values | {f"extent_{axis}_mm": size for axis, size in zip("xyz", extent_mm, strict=True)}
 
+    def _fvd(self, gathered: Gathered) -> None:
+        spec = self.spec.fvd
+        generated = self.prediction.fvd_rows()
+        pooled = frechet_distance(self.reference.fvd_rows(), generated, ridge=spec.ridge)
+        samples, dimensions = generated.shape
+        gathered.extras["fvd"] = {
+            "pooled": pooled,
+            "samples": samples,
+            "dimensions": dimensions,
+            "order": self.chunk_order,
+        }
+        if spec.chunk_size:
+            cause = f"FVD averaged over chunks of {spec.chunk_size} rewards a collapsed generator"
+            gathered.notices.append(Finding.general(cause, fix="The details give the pooled value too."))
+        elif self.smaller <= dimensions:
+            gathered.notices.append(Finding.general(f"FVD {_FEW}", f"{self.smaller} against {dimensions}"))
 
-def _fvd(sides: Sides, gathered: Gathered) -> None:
-    spec = sides.spec.fvd
-    generated = sides.prediction.fvd_rows()
-    pooled = frechet_distance(sides.reference.fvd_rows(), generated, ridge=spec.ridge)
-    samples, dimensions = generated.shape
-    gathered.extras["fvd"] = {
-        "pooled": pooled,
-        "samples": samples,
-        "dimensions": dimensions,
-        "order": sides.chunk_order,
-    }
-    if spec.chunk_size:
-        cause = f"FVD averaged over chunks of {spec.chunk_size} rewards a collapsed generator"
-        gathered.notices.append(Finding.general(cause, fix="The details give the pooled value too."))
-    elif sides.smaller <= dimensions:
-        gathered.notices.append(Finding.general(f"FVD {_FEW}", f"{sides.smaller} against {dimensions}"))
+    def _fid(self, gathered: Gathered) -> None:
+        summaries = {REFERENCE: self.reference, PREDICTION: self.prediction}
+        slices = {plane: {role: side.slices(plane) for role, side in summaries.items()} for plane in PLANES}
+        if min(counts[PREDICTION] for counts in slices.values()) < 2:
+            raise SubmissionError(
+                [Finding.general("the volumes give fewer than two slices in a plane, too few for FID")]
+            )
+        dimensions = self.reference.planes[PLANES[0]][0].mean.size
+        gathered.extras["fid"] = {"slices": slices, "dimensions": dimensions}
+        if (fewest := min(min(counts.values()) for counts in slices.values())) <= dimensions:
+            gathered.notices.append(Finding.general(f"FID {_FEW}", f"{fewest} against {dimensions}"))
+        max_cases = self.spec.fid.max_cases
+        if max_cases and max_cases < max(len(self.reference.cases), len(self.prediction.cases)):
+            gathered.notices.append(Finding.general(f"FID counts the first {max_cases} cases only"))
 
+    def _kid(self, gathered: Gathered) -> None:
+        gathered.notices += _too_small("KID is mostly chance", self.smaller, _FEWEST_FOR_KID)
 
-def _fid(sides: Sides, gathered: Gathered) -> None:
-    summaries = {REFERENCE: sides.reference, PREDICTION: sides.prediction}
-    slices = {plane: {role: side.slices(plane) for role, side in summaries.items()} for plane in PLANES}
-    if min(counts[PREDICTION] for counts in slices.values()) < 2:
-        raise SubmissionError([Finding.general("the volumes give fewer than two slices in a plane, too few for FID")])
-    dimensions = sides.reference.planes[PLANES[0]][0].mean.size
-    gathered.extras["fid"] = {"slices": slices, "dimensions": dimensions}
-    if (fewest := min(min(counts.values()) for counts in slices.values())) <= dimensions:
-        gathered.notices.append(Finding.general(f"FID {_FEW}", f"{fewest} against {dimensions}"))
-    max_cases = sides.spec.fid.max_cases
-    if max_cases and max_cases < max(len(sides.reference.cases), len(sides.prediction.cases)):
-        gathered.notices.append(Finding.general(f"FID counts the first {max_cases} cases only"))
+    def _prdc(self, gathered: Gathered) -> None:
+        names = "Precision, Recall, Density and Coverage"
+        neighbours = self.spec.prdc.neighbours
+        if self.smaller <= neighbours:
+            gathered.left_out = [metric.name for metric in metrics.CHOICES["prdc"]]
+            gathered.notices.append(
+                Finding.general(f"{names} are left out: they need {neighbours + 1} volumes in each set")
+            )
+        else:
+            what = f"{names} mean little, as each volume's {neighbours} neighbours are much of its set"
+            gathered.notices += _too_small(what, self.smaller, _FEWEST_PER_NEIGHBOUR * neighbours)
+
+    def _ms_ssim(self, gathered: Gathered) -> None:
+        assert self.reference.ms_ssim is not None
+        sampled = self.prediction.sampled
+        gathered.extras["ms_ssim"] = {"volumes": len(sampled), "references": mean_over_pairs(self.reference.ms_ssim)}
+        gathered.records["ms_ssim"] = {"pairs": self.prediction.ms_ssim, "cases": sampled}
+        gathered.notices += _too_small("MS_SSIM is mostly chance", len(sampled), _FEWEST_FOR_MS_SSIM)
+
+    def _copies(self, gathered: Gathered) -> None:
+        copies = dict(sorted(self.prediction.copies.items()))
+        gathered.extras["copies"] = {
+            case: {"source": copy.source.name, "strength": copy.strength, "mirrored": copy.mirrored}
+            for case, copy in copies.items()
+        }
+        if copies:
+            cause = f"{count(len(copies), 'volume')} of {len(self.prediction.cases)} copied from the training set"
+            detail = excerpt(f"{case} from {copy.source.name}" for case, copy in copies.items())
+            gathered.notices.append(Finding.general(cause, detail))
+
+    def _field_of_view(self, gathered: Gathered) -> None:
+        real = self.reference.extent_mm
+        typical = np.median(list(real.values()), axis=0)
+        of_cases = [
+            np.divide(extent_mm, real[case] if self.spec.paired else typical)
+            for case, extent_mm in self.prediction.extent_mm.items()
+        ]
+        ratios = np.median(of_cases, axis=0)
+        gathered.extras["field_of_view_ratio"] = ratios.tolist()
+        if np.abs(np.log(ratios)).max() > np.log(_FIELD_OF_VIEW_RATIO):
+            cause = (
+                "the generated volumes' field of view differs from the references' by over half, which FVD cannot see"
+            )
+            gathered.notices.append(Finding.general(cause, fix="Check the spacing in the headers."))
+
+    def _repeated(self) -> list[Finding]:
+        alike = defaultdict(list)
+        for case, digest in self.prediction.digests.items():
+            alike[digest].append(case)
+        if len(alike) == len(self.prediction.digests):
+            return []
+        cause = f"volumes are repeated: {count(len(alike), 'distinct one')} among {len(self.prediction.digests)}"
+        return [Finding.general(cause, excerpt(" = ".join(cases[:4]) for cases in alike.values() if len(cases) > 1))]
+
+    def _equal_to_references(self) -> list[Finding]:
+        """For the organiser only: it would tell a participant which scans are in the test set."""
+        by_digest = {digest: case for case, digest in self.reference.digests.items()}
+        sources = {
+            case: by_digest.get(digest) if by_digest else self._by_file_or_features(case)
+            for case, digest in self.prediction.digests.items()
+        }
+        equal = [f"{case} = {source}" for case, source in sources.items() if source is not None]
+        return [Finding.general(f"{count(len(equal), 'volume')} equal to a reference", excerpt(equal))] if equal else []
+
+    def _by_file_or_features(self, case: str) -> str | None:
+        """For prepared features without digests of the voxels."""
+        for source, sha256 in self.reference.sha256.items():
+            if sha256 == self.prediction.sha256[case]:
+                return source
+        for source, row in self.reference.fvd.items():
+            if np.linalg.norm(row - self.prediction.fvd[case]) < _SAME_FEATURES * np.linalg.norm(row):
+                return source
+        return None
 
 
 def _too_small(what: str, found: int, advised: int) -> list[Finding]:
     cause = f"with {count(found, 'volume')} in a set, {what}"
     return [Finding.general(cause, fix=f"Use {advised} or more.")] if found < advised else []
-
-
-def _kid(sides: Sides, gathered: Gathered) -> None:
-    gathered.notices += _too_small("KID is mostly chance", sides.smaller, _FEWEST_FOR_KID)
-
-
-def _prdc(sides: Sides, gathered: Gathered) -> None:
-    names = "Precision, Recall, Density and Coverage"
-    neighbours = sides.spec.prdc.neighbours
-    if sides.smaller <= neighbours:
-        gathered.left_out = [metric.name for metric in metrics.CHOICES["prdc"]]
-        gathered.notices.append(
-            Finding.general(f"{names} are left out: they need {neighbours + 1} volumes in each set")
-        )
-    else:
-        what = f"{names} mean little, as each volume's {neighbours} neighbours are much of its set"
-        gathered.notices += _too_small(what, sides.smaller, _FEWEST_PER_NEIGHBOUR * neighbours)
-
-
-def _ms_ssim(sides: Sides, gathered: Gathered) -> None:
-    assert sides.reference.ms_ssim is not None
-    sampled = sides.prediction.sampled
-    gathered.extras["ms_ssim"] = {"volumes": len(sampled), "references": mean_over_pairs(sides.reference.ms_ssim)}
-    gathered.records["ms_ssim"] = {"pairs": sides.prediction.ms_ssim, "cases": sampled}
-    gathered.notices += _too_small("MS_SSIM is mostly chance", len(sampled), _FEWEST_FOR_MS_SSIM)
-
-
-def _copies(sides: Sides, gathered: Gathered) -> None:
-    copies = dict(sorted(sides.prediction.copies.items()))
-    gathered.extras["copies"] = {
-        case: {"source": copy.source.name, "strength": copy.strength, "mirrored": copy.mirrored}
-        for case, copy in copies.items()
-    }
-    if copies:
-        cause = f"{count(len(copies), 'volume')} of {len(sides.prediction.cases)} copied from the training set"
-        detail = excerpt(f"{case} from {copy.source.name}" for case, copy in copies.items())
-        gathered.notices.append(Finding.general(cause, detail))
-
-
-_REMARKS = {"fvd": _fvd, "fid": _fid, "kid": _kid, "prdc": _prdc, "ms_ssim": _ms_ssim, "copies": _copies}
-
-
-def _field_of_view(sides: Sides, gathered: Gathered) -> None:
-    real = sides.reference.extent_mm
-    typical = np.median(list(real.values()), axis=0)
-    of_cases = [
-        np.divide(extent_mm, real[case] if sides.spec.paired else typical)
-        for case, extent_mm in sides.prediction.extent_mm.items()
-    ]
-    ratios = np.median(of_cases, axis=0)
-    gathered.extras["field_of_view_ratio"] = ratios.tolist()
-    if np.abs(np.log(ratios)).max() > np.log(_FIELD_OF_VIEW_RATIO):
-        cause = "the generated volumes' field of view differs from the references' by over half, which FVD cannot see"
-        gathered.notices.append(Finding.general(cause, fix="Check the spacing in the headers."))
-
-
-def _repeated(prediction: Summary) -> list[Finding]:
-    alike = defaultdict(list)
-    for case, digest in prediction.digests.items():
-        alike[digest].append(case)
-    if len(alike) == len(prediction.digests):
-        return []
-    cause = f"volumes are repeated: {count(len(alike), 'distinct one')} among {len(prediction.digests)}"
-    return [Finding.general(cause, excerpt(" = ".join(cases[:4]) for cases in alike.values() if len(cases) > 1))]
-
-
-def _equal_to_references(reference: Summary, prediction: Summary) -> list[Finding]:
-    """For the organiser only: it would tell a participant which scans are in the test set."""
-    by_digest = {digest: case for case, digest in reference.digests.items()}
-    sources = {
-        case: by_digest.get(digest) if by_digest else _by_file_or_features(case, reference, prediction)
-        for case, digest in prediction.digests.items()
-    }
-    equal = [f"{case} = {source}" for case, source in sources.items() if source is not None]
-    return [Finding.general(f"{count(len(equal), 'volume')} equal to a reference", excerpt(equal))] if equal else []
-
-
-def _by_file_or_features(case: str, reference: Summary, prediction: Summary) -> str | None:
-    """For prepared features without digests of the voxels."""
-    for source, sha256 in reference.sha256.items():
-        if sha256 == prediction.sha256[case]:
-            return source
-    for source, row in reference.fvd.items():
-        if np.linalg.norm(row - prediction.fvd[case]) < _SAME_FEATURES * np.linalg.norm(row):
-            return source
-    return None

@@ -12,12 +12,12 @@ from scanjudge.contract.rules import Assignment, Claim, Place, Rules, duplicate
 from scanjudge.core.errors import Finding, GroundTruthError, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
-from scanjudge.features.settings import Intensity
+from scanjudge.features.preprocess import Intensity
 from scanjudge.features.volumes import EXTENT_MM, Reading, Volume
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import LPS, Grid
 from scanjudge.io.images import open_image
-from scanjudge.io.names import PICTURE_SUFFIXES, VOLUME_SUFFIXES, names_labels, split_name
+from scanjudge.io.names import VOLUME_SUFFIXES, names_labels, split_name
 from scanjudge.io.source import Source
 
 REFERENCE = "reference"
@@ -58,6 +58,17 @@ class CtVolume(Reader[Volume]):
             f"Each axis must span {EXTENT_MM[0]:g} to {EXTENT_MM[1]:g} mm.",
         ]
 
+    def masks_among(self, files: Collection[Source]) -> list[Finding]:
+        """An unpaired set takes every volume, and only the check of Hounsfield units shows that one is a label map.
+
+        A name that all files have, such as a folder `gt`, tells none apart.
+        """
+        names = [file.name for file in files if _is_named_as_mask(file.name)]
+        if len(names) in (0, len(files)) or (self.intensity == "hu" and self.check_hounsfield):
+            return []
+        cause = "a file with the name of a label map would count among the volumes"
+        return [Finding(excerpt(names), cause, fix="Move masks out of the folder, and rename any scan.")]
+
     def _scale(self) -> str:
         if self.intensity == "hu":
             return "in Hounsfield units (air is -1000)"
@@ -74,11 +85,9 @@ class Generated:
     """What a plug-in's metric is given. The arrays are read-only, and their axes point left, back and up."""
 
     def __init__(self, case: Case) -> None:
+        self.case = case.name
         self._case = case
-
-    @property
-    def case(self) -> str:
-        return self._case.name
+        self._is_paired = isinstance(case.inputs[PREDICTION].place, PerCase)
 
     @property
     def prediction(self) -> Array:
@@ -97,10 +106,6 @@ class Generated:
     @property
     def reference_spacing_mm(self) -> tuple[float, ...] | None:
         return tuple(self._volume(REFERENCE).spacing_mm.tolist()) if self._is_paired else None
-
-    @property
-    def _is_paired(self) -> bool:
-        return isinstance(self._case.inputs[PREDICTION].place, PerCase)
 
     def _volume(self, role: str) -> Volume:
         if role not in self._case:
@@ -131,7 +136,7 @@ class Unpaired(Place):
 
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
         assert isinstance(rules.reader, CtVolume)
-        problems = masks_among(files, rules.reader.reading) or _references_among(files)
+        problems = rules.reader.masks_among(files) or _references_among(files)
         if len(files) < self.count or (len(files) > self.count and not self.or_more):
             problems.append(Finding.general(f"task {rules.id} takes {self}, and got {len(files)}"))
         problems += _namesakes_across_zips(files)
@@ -148,11 +153,6 @@ class Unpaired(Place):
         return ""
 
 
-def is_picture(name: str) -> bool:
-    """Such as a preview beside the volumes."""
-    return split_name(name)[1] in PICTURE_SUFFIXES
-
-
 def named(files: Sequence[Source]) -> dict[str, Source]:
     """The files of an unpaired set by their names without ending or, if two of those are the same, by their paths."""
     by_stem = {split_name(file.name)[0]: file for file in files}
@@ -164,18 +164,6 @@ def _is_named_as_mask(name: str) -> bool:
     last_word = re.split(r"[-_. ]", split_name(name)[0])[-1]
     folders = (re.sub(r"s(T[rs])?$", "", folder) for folder in name.split("/")[:-1])
     return any(map(names_labels, (last_word, *folders)))
-
-
-def masks_among(files: Collection[Source], reading: Reading) -> list[Finding]:
-    """An unpaired set takes every volume, and only the check of Hounsfield units shows that one is a label map.
-
-    A name that all files have, such as a folder `gt`, tells none apart.
-    """
-    names = [file.name for file in files if _is_named_as_mask(file.name)]
-    if len(names) in (0, len(files)) or (reading.intensity == "hu" and reading.check_hounsfield):
-        return []
-    cause = "a file with the name of a label map would count among the volumes"
-    return [Finding(excerpt(names), cause, fix="Move masks out of the folder, and rename any scan.")]
 
 
 def _references_among(files: Sequence[Source]) -> list[Finding]:

@@ -9,15 +9,8 @@ from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind, Sharing
 from scanjudge.contract.offers import Additions, Leaderboard, Ranked, Recognition, Starter, StarterLines, quoted
 from scanjudge.contract.places.per_case import PerCase
-from scanjudge.core.errors import (
-    ChallengeError,
-    Finding,
-    GroundTruthError,
-    MissingDataError,
-    blame_ground_truth,
-    excerpt,
-)
-from scanjudge.features.resolve import unresolved
+from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, blame_ground_truth, excerpt
+from scanjudge.features.loading import unresolved
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING
 from scanjudge.ground_truth.task_files import SPEC_FILE
@@ -25,13 +18,12 @@ from scanjudge.io.images import open_image
 from scanjudge.kinds.ct_generation import metrics
 from scanjudge.kinds.ct_generation.evidence import restore
 from scanjudge.kinds.ct_generation.gathering import gather
-from scanjudge.kinds.ct_generation.inputs import REFERENCE, CtVolume, Generated, ReferenceVolume, Unpaired, masks_among
-from scanjudge.kinds.ct_generation.preparing import AUDIT, PREPARING
+from scanjudge.kinds.ct_generation.inputs import REFERENCE, CtVolume, Generated, ReferenceVolume, Unpaired
 from scanjudge.kinds.ct_generation.prompts import PROMPT_FILES, find_prompts, match_prompts, read_prompts
-from scanjudge.kinds.ct_generation.references import CtTask, Truth
+from scanjudge.kinds.ct_generation.references import AUDIT, PREPARING, CtTask, Truth
 from scanjudge.kinds.ct_generation.report import REPORT
 from scanjudge.kinds.ct_generation.spec import CtSpec, require_known
-from scanjudge.kinds.ct_generation.stores import Scans, reference_cases
+from scanjudge.kinds.ct_generation.stores import Scans
 from scanjudge.kinds.ct_generation.training import TrainingFolder
 from scanjudge.results.cases import WHOLE
 
@@ -48,17 +40,18 @@ def load(definition: Definition) -> CtTask:
     of_plugins = [name for name, metric in definition.available.items() if metric.plugin]
     require_known(spec.metrics, of_plugins, f"{SPEC_FILE} of task {folder.id}")
     unresolved(spec.backbones(), definition.plugins)  # raises for a backbone that does not exist
-    training = _training(folder, spec) if "copies" in spec.metrics else None
+    training = TrainingFolder.of(folder, spec.reading()) if "copies" in spec.metrics else None
     scans = Scans(paired=spec.paired, beside_training=training is not None)
     store = scans.store(folder)
-    cases = reference_cases(store)
+    cases = store.cases()
     folder.require_cases(len(cases))
     _check_size(spec, len(cases), folder.id)
 
     prompts, about_prompts = _prompts(definition, spec, cases)
     if cases and prompts is None and "clip" in spec.backbones():  # as `init` writes it
         spec = spec.model_copy(update={"clip": spec.clip.model_copy(update={"prompts": False})})
-    if not spec.paired and (masks := masks_among(store.scans.values(), spec.reading())):
+    reading = asdict(spec.reading())
+    if not spec.paired and (masks := CtVolume(**reading).masks_among(store.scans.values())):
         raise GroundTruthError(masks[0])
     truth = Truth(store, cases, prompts, training, definition.plugins)
     if truth.scans and not (folder.initialising or store.path.exists()):
@@ -68,7 +61,6 @@ def load(definition: Definition) -> CtTask:
             spec.reading().from_file(first, folder.limits, is_reference=True)
 
     place = PerCase() if spec.paired else Unpaired(count=spec.count or spec.fewest_volumes, or_more=not spec.count)
-    reading = asdict(spec.reading())
     inputs = {REFERENCE: Input(ReferenceVolume(**reading), scans), PREDICTION: Input(CtVolume(**reading), place)}
     # The prompts of references that will be mounted later are not known yet.
     has_prompts = prompts is not None or (spec.clip.prompts and not cases)
@@ -93,16 +85,6 @@ def _require_a_sign_of_generation(folder: TaskFolder) -> None:
 
 def _has_training_beside_references(folder: TaskFolder) -> bool:
     return bool(folder.root.side_images(TRAINING) and replace(folder.root, set_aside=(TRAINING,)).candidates)
-
-
-def _training(folder: TaskFolder, spec: CtSpec) -> TrainingFolder:
-    training = TrainingFolder.of(folder, spec.reading())
-    if not training.is_present and not folder.allow_empty:
-        raise MissingDataError(
-            f"Task {folder.id} scores `copies` but has no training scans. Put them in a folder {TRAINING}/ beside "
-            "its task files."
-        )
-    return training
 
 
 def _check_size(spec: CtSpec, cases: int, task: str) -> None:

@@ -4,15 +4,15 @@ A draw with too few volumes for a score is NaN.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
-from scanjudge.contract.evidence import OVERALL, Reduction, Score, Scores
+from scanjudge.contract.evidence import OVERALL, Score, Scores
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.reductions import with_overall
 from scanjudge.core.types import Array
-from scanjudge.features.settings import PLANES
+from scanjudge.features.preprocess import PLANES
 from scanjudge.kinds.ct_generation.evidence import Sets, Side
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.metrics.feature_sets import Distances, Kernels, Prdc, mean_over_pairs
@@ -72,7 +72,7 @@ def _fid(sets: Sets, weights: Array, settings: object) -> Scores:
 def _slice_sets(side: Side, plane: str, weights: Array, max_cases: int | None) -> Iterator[Gaussian | None]:
     """One for each draw. The whole side has the moments that were summed as its volumes passed."""
     if side.summary and len(weights) == 1 and (weights == 1).all():
-        yield side.summary.plane(plane)
+        yield reduce(Gaussian.joined, side.summary.planes[plane])
         return
     included = side.measured[:max_cases]
     volumes = [side.slices(position)[plane] for position in side.positions(included)]
@@ -121,77 +121,50 @@ def _ms_ssim(sets: Sets, weights: Array, settings: object) -> Scores:
     return {OVERALL: Score(np.array(draws), [sampled])}
 
 
-def _of_frechet(name: str, key: str, reduce: Reduction, description: str) -> Metric:
-    return Metric(
-        name=name,
-        key=key,
-        higher_is_better=False,
-        best=0.0,
-        reduce=reduce,
-        centred=True,
-        resamples=100,
-        caveat=_CENTRED,
-        description=description,
-    )
-
-
-def _of_clip(name: str, key: str, description: str) -> Metric:
-    return Metric(name=name, key=key, higher_is_better=True, best=100.0, worst=0.0, description=description)
-
-
-CLIP_TEXT = _of_clip("clip_i2t", "CLIPScore", "How well each volume fits its prompt.")
-CLIP_IMAGE = _of_clip("clip_i2i", "CLIPScore_I2I", "How much each volume resembles its reference.")
-CLIP_MEAN = _of_clip("clip_mean", "CLIPScore_mean", "The mean of the two CLIP scores.")
-FVD = _of_frechet("fvd", "FVD_CTNet", _fvd, "The Fréchet distance between the two sets of volumes.")
-FID = _of_frechet(
-    "fid", "FID_2p5D_Avg", _fid, "The Fréchet distance between the two sets of slices, averaged over the three planes."
-)
-KID = Metric(
-    name="kid",
-    key="KID",
-    higher_is_better=False,
-    best=0.0,
-    reduce=_kid,
-    description="The kernel distance between the two sets of volumes. It is unbiased, so it can be negative.",
-)
+_distance = partial(Metric, higher_is_better=False, best=0.0)
+_of_frechet = partial(_distance, centred=True, resamples=100, caveat=_CENTRED)
+_of_clip = partial(Metric, higher_is_better=True, best=100.0, worst=0.0)
+_of_neighbours = partial(Metric, higher_is_better=True, worst=0.0, centred=True, resamples=200, caveat=_NEIGHBOURS)
 
 
 def _of_balls(key: str, description: str, best: float | None = 1.0) -> Metric:
-    return Metric(
-        name=key.lower(),
-        key=key,
-        higher_is_better=True,
-        best=best,
-        worst=0.0,
-        reduce=partial(_prdc, key.lower()),
-        centred=True,
-        resamples=200,
-        caveat=_NEIGHBOURS,
-        description=description,
+    return _of_neighbours(
+        name=key.lower(), key=key, best=best, reduce=partial(_prdc, key.lower()), description=description
     )
 
 
+CLIP_TEXT = _of_clip(name="clip_i2t", key="CLIPScore", description="How well each volume fits its prompt.")
+CLIP_IMAGE = _of_clip(name="clip_i2i", key="CLIPScore_I2I", description="How much each volume resembles its reference.")
+CLIP_MEAN = _of_clip(name="clip_mean", key="CLIPScore_mean", description="The mean of the two CLIP scores.")
+FVD = _of_frechet(
+    name="fvd", key="FVD_CTNet", reduce=_fvd, description="The Fréchet distance between the two sets of volumes."
+)
+FID = _of_frechet(
+    name="fid",
+    key="FID_2p5D_Avg",
+    reduce=_fid,
+    description="The Fréchet distance between the two sets of slices, averaged over the three planes.",
+)
+KID = _distance(
+    name="kid",
+    key="KID",
+    reduce=_kid,
+    description="The kernel distance between the two sets of volumes. It is unbiased, so it can be negative.",
+)
 PRECISION = _of_balls("Precision", "The share of generated volumes that lie near a reference.")
 RECALL = _of_balls("Recall", "The share of references that lie near a generated volume.")
 DENSITY = _of_balls("Density", "How many references each generated volume lies near; real scans get about 1.", None)
 COVERAGE = _of_balls("Coverage", "The share of references with a generated volume among their neighbours.")
-MS_SSIM = Metric(
+MS_SSIM = _distance(
     name="ms_ssim",
     key="MS_SSIM",
-    higher_is_better=False,
-    best=0.0,
     worst=1.0,
     reduce=_ms_ssim,
     caveat="Noise has the lowest MS_SSIM of all, so read it beside the references' own value.",
     description="The mean likeness of two generated volumes; lower is more diverse.",
 )
-COPIES = Metric(
-    name="copies",
-    key="Copies",
-    higher_is_better=False,
-    best=0.0,
-    worst=1.0,
-    description="The share of generated volumes that copy a training scan.",
+COPIES = _distance(
+    name="copies", key="Copies", worst=1.0, description="The share of generated volumes that copy a training scan."
 )
 
 CHOICES: dict[str, tuple[Metric, ...]] = {

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
 from scanjudge.core.schema import settings_file
-from scanjudge.features.settings import ClipSpec
+from scanjudge.features.preprocess import ClipSpec
 from scanjudge.io.folders import find_file
 from scanjudge.io.ids import UNKNOWN, Ids, case_id
 from scanjudge.io.tables import Table, read_table
@@ -19,7 +18,7 @@ PROMPT_FILES = ("prompts.csv", "prompts.tsv", "prompts.json", "prompts.xlsx", "d
 _NAME_COLUMNS = ("names", "inputimagename", "name", "case", "caseid", "volumename", "filename", "file", "id")
 _TEXT_COLUMNS = ("textprompts", "report", "prompt", "prompts", "textprompt", "text")
 _COLUMNS = "Name the columns `case` and `prompt`, `Names` and `Text_prompts`, or `input_image_name` and `report`."
-Entries = list[tuple[str, str]]
+Entries = list[tuple[str, str]]  # (case id, prompt) in the file's order
 
 
 def find_prompts(*folders: Path) -> Path | None:
@@ -32,12 +31,7 @@ def find_prompts(*folders: Path) -> Path | None:
     return None
 
 
-class Prompts(NamedTuple):
-    entries: Entries  # (case id, prompt) in the file's order
-    notices: list[Finding]
-
-
-def read_prompts(path: Path, cases: Sequence[str] = ()) -> Prompts:
+def read_prompts(path: Path, cases: Sequence[str] = ()) -> tuple[Entries, list[Finding]]:
     """`cases` tell which of several columns holds the ids."""
     with settings_file(path.name):
         data = path.read_bytes()
@@ -51,7 +45,7 @@ def read_prompts(path: Path, cases: Sequence[str] = ()) -> Prompts:
             raise BadFileError("no columns for the case and the prompt were found", hint, _COLUMNS)
     entries = [(case_id(name), prompt.strip()) for name, prompt in entries]
     doubts = text.doubt(*(prompt for _, prompt in entries))
-    return Prompts(entries, [replace(doubt, subject=path.name) for doubt in doubts])
+    return entries, [replace(doubt, subject=path.name) for doubt in doubts]
 
 
 def _among(names: Iterable[str], known: Sequence[str]) -> list[str]:

@@ -8,15 +8,14 @@ from scanjudge.contract.inputs import PREDICTION
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Gathered, Scoring
 from scanjudge.core.types import Array
-from scanjudge.features.settings import PLANES
+from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import FULL_HU, HISTOGRAM_EDGES_HU, Volume
 from scanjudge.io.grid import Plane, orthogonal_planes
 from scanjudge.kinds.ct_generation import metrics
-from scanjudge.kinds.ct_generation.evidence import Sets
+from scanjudge.kinds.ct_generation.evidence import Sets, Summary
 from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.references import Truth
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.kinds.ct_generation.summary import Summary
 from scanjudge.kinds.ct_generation.training import Copy
 from scanjudge.metrics.feature_sets import kid, mean_over_pairs, prdc
 from scanjudge.metrics.frechet import frechet_distance, gaussian_distance
@@ -33,11 +32,9 @@ def yardsticks(spec: CtSpec, reference: Summary, prediction: Summary) -> dict[st
     """
     real, generated = (_against_held_out(spec, reference, side) for side in (reference, prediction))
     rows = {key: {"real": real[key], "generated": generated[key]} for key in real if key in generated}
-    if "ms_ssim" in spec.metrics and reference.ms_ssim is not None and prediction.ms_ssim is not None:
-        rows[metrics.MS_SSIM.key] = {
-            "real": mean_over_pairs(reference.ms_ssim),
-            "generated": mean_over_pairs(prediction.ms_ssim),
-        }
+    if reference.ms_ssim is not None and prediction.ms_ssim is not None:
+        of_references = mean_over_pairs(reference.ms_ssim)
+        rows[metrics.MS_SSIM.key] = {"real": of_references, "generated": mean_over_pairs(prediction.ms_ssim)}
     return rows
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.schema import Lower, Settings, did_you_mean, plain_keys, validated
 from scanjudge.features.backbones import CT_CLIP
-from scanjudge.features.settings import ClipSpec, Count, FidSpec, FvdSpec, Intensity
+from scanjudge.features.preprocess import ClipSpec, Count, FidSpec, FvdSpec, Intensity
 from scanjudge.features.volumes import Reading
 from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
 
@@ -79,17 +79,10 @@ class CtSpec(CommonSpec):
         return data
 
     @model_validator(mode="after")
-    def _one_window(self) -> Self:
+    def _is_consistent(self) -> Self:
         has_windows = self.clip.window_hu != ClipSpec().window_hu or self.fid.window_hu != FidSpec().window_hu
         if self.intensity != "hu" and has_windows:
             raise ValueError("intensity holds for every network, so leave out clip.window_hu and fid.window_hu")
-        return self
-
-    def reading(self) -> Reading:
-        return Reading(self.intensity, self.check_hounsfield, as_simpleitk=self.protocol.startswith("vlm3d"))
-
-    @model_validator(mode="after")
-    def _fits_pairing(self) -> Self:
         if self.paired and self.count:
             raise ValueError("count needs `paired: false`; a paired task takes one volume for each case")
         if not self.paired and self.fvd.chunk_size:
@@ -100,6 +93,9 @@ class CtSpec(CommonSpec):
         if self.count and self.count < fewest:
             raise ValueError(f"count must be at least {fewest} for these metrics")
         return self
+
+    def reading(self) -> Reading:
+        return Reading(self.intensity, self.check_hounsfield, as_simpleitk=self.protocol.startswith("vlm3d"))
 
     @property
     def fewest_volumes(self) -> int:

@@ -11,10 +11,10 @@ from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundT
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.ground_truth.splits import find_case_list
-from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, split_unread
+from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, is_picture, split_unread
 from scanjudge.io.records import read_record
 from scanjudge.io.source import Source
-from scanjudge.kinds.ct_generation.inputs import is_picture, named
+from scanjudge.kinds.ct_generation.inputs import named
 from scanjudge.kinds.ct_generation.spec import COMPARISON
 
 Content = TypeVar("Content")
@@ -41,6 +41,10 @@ class Store:
         """Beside the references or, where those were mounted without it, beside the task files."""
         return self.target if self.target.exists() else self.folder.home / self.name
 
+    @property
+    def is_present(self) -> bool:
+        return bool(self.scans) or self.path.exists()
+
     def require_scans(self, sha256: Mapping[str, str]) -> None:
         """Raises `BadFileError` if scans are present that differ from those with these hashes."""
         found = {}
@@ -58,10 +62,19 @@ class Store:
             return reader(self.path), []
         except BadFileError as error:
             if not self.scans:
-                raise self.unusable(error.cause) from None
+                raise self._unusable(error.cause) from None
             return None, [Finding.general(f"{self.title} were not used: {error.cause}", fix=_AGAIN)]
 
-    def unusable(self, cause: str) -> ChallengeError:
+    def cases(self) -> list[str]:
+        """In the order of `<case>.nii.gz`, from which the official FID takes its first hundred."""
+        cases, listed = list(self.scans), self.folder.listed_cases
+        if not cases and self.path.exists():
+            cases = self.read(lambda path: read_record(path, arrays=False)["cases"])[0] or []
+            if listed is not None and set(listed) != set(cases):
+                raise self._unusable("the manifest lists other cases")
+        return sorted(cases, key=lambda case: f"{case}.nii.gz")
+
+    def _unusable(self, cause: str) -> ChallengeError:
         return ChallengeError(
             f"Task {self.folder.id} has no scans, and its {self.title} cannot be used: {cause}. {_AGAIN}"
         )
@@ -101,16 +114,3 @@ class Scans(PerCase):
 
     def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
         return {case: (file,) for case, file in self.store(folder).scans.items()}
-
-
-def reference_cases(store: Store) -> list[str]:
-    """In the order of `<case>.nii.gz`, from which the official FID takes its first hundred."""
-    cases, listed = list(store.scans), store.folder.listed_cases
-    if not cases and store.path.exists():
-        try:
-            cases = read_record(store.path, arrays=False)["cases"]
-        except BadFileError as error:
-            raise store.unusable(error.cause) from None
-        if listed is not None and set(listed) != set(cases):
-            raise store.unusable("the manifest lists other cases")
-    return sorted(cases, key=lambda case: f"{case}.nii.gz")

@@ -1,17 +1,16 @@
 """The training scans, reduced to what the search for copies needs, and the store that stands for their folder."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import Finding, blame_ground_truth, count, excerpt
+from scanjudge.core.errors import Finding, MissingDataError, blame_ground_truth, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array, Record
 from scanjudge.execution.jobs import Job, Runtime
@@ -21,8 +20,9 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot
 from scanjudge.io.folders import children
 from scanjudge.io.grid import Plane, orthogonal_planes
+from scanjudge.io.names import is_picture
 from scanjudge.io.records import fingerprint, read_record, write_record
-from scanjudge.kinds.ct_generation.inputs import READING_BYTES, is_picture
+from scanjudge.kinds.ct_generation.inputs import READING_BYTES
 from scanjudge.kinds.ct_generation.stores import Store, require_readable
 from scanjudge.metrics.copies import CopySearch, Imprint
 from scanjudge.metrics.resize import Miniature, resized
@@ -41,7 +41,7 @@ class Preview:
     extent_mm: tuple[float, ...]
 
     @classmethod
-    def of(cls, miniature: Miniature) -> Preview:
+    def of(cls, miniature: Miniature) -> Self:
         side = _PREVIEW_SIDE
         grey = np.rint(255 * resized(miniature.windowed(), (side,) * 3)).astype(np.uint8)
         planes = orthogonal_planes(grey, (1, 1, 1), (side // 3, side // 2, side // 2))
@@ -62,7 +62,7 @@ class TrainingScan:
     preview: Preview
 
     @classmethod
-    def of(cls, name: str, volume: Volume, sha256: str = "") -> TrainingScan:
+    def of(cls, name: str, volume: Volume, sha256: str = "") -> Self:
         miniature = volume.miniature()
         return cls(name, sha256, volume.digest(), Imprint.of(miniature), Preview.of(miniature))
 
@@ -152,7 +152,7 @@ class TrainingFolder:
     reading: Reading
 
     @classmethod
-    def of(cls, folder: TaskFolder, reading: Reading) -> TrainingFolder:
+    def of(cls, folder: TaskFolder, reading: Reading) -> Self:
         beside = (path for place in (folder.home, folder.data) for path in children(place))
         path = next((path for path in beside if path.name.lower() == TRAINING and path.is_dir()), None)
         scans = {}
@@ -160,11 +160,13 @@ class TrainingFolder:
             root = DataRoot(path.resolve())
             require_readable(root)
             scans = {name: root.source(name) for name in root.images if not is_picture(name)}
-        return cls(path, Store(folder, PREPARED_TRAINING, "prepared training scans", scans), reading)
-
-    @property
-    def is_present(self) -> bool:
-        return bool(self.store.scans) or self.store.path.exists()
+        store = Store(folder, PREPARED_TRAINING, "prepared training scans", scans)
+        if not (store.is_present or folder.allow_empty):
+            raise MissingDataError(
+                f"Task {folder.id} scores `copies` but has no training scans. Put them in a folder {TRAINING}/ beside "
+                "its task files."
+            )
+        return cls(path, store, reading)
 
     def is_superseded(self) -> bool:
         """By a store that is up to date."""

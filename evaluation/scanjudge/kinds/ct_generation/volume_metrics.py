@@ -13,14 +13,14 @@ from scanjudge.core.types import Array
 from scanjudge.execution.jobs import Runtime
 from scanjudge.execution.resources import check_device, usable_gpus
 from scanjudge.features import measure
-from scanjudge.features.settings import PLANES
+from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.ct_generation import metrics
+from scanjudge.kinds.ct_generation.evidence import Collector
 from scanjudge.kinds.ct_generation.extraction import extraction_for
 from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec, comparison_settings
-from scanjudge.kinds.ct_generation.summary import Collector
 from scanjudge.kinds.ct_generation.training import TrainingScan, TrainingSet
 from scanjudge.results.cases import CaseTable
 
@@ -69,9 +69,8 @@ class VolumeMetrics:
         check_device(device)
         gpus = usable_gpus(device) if self._spec.backbones() else []
         self._runtime = Runtime(gpus[0] if gpus else "cpu", batch_size)
-        self._extraction = extraction_for(
-            self._spec, Path.cwd(), weights=Path(weights) if weights else None, offline=offline
-        )
+        weights = Path(weights) if weights else None
+        self._extraction = extraction_for(self._spec, Path.cwd(), weights=weights, offline=offline)
         self._networks: measure.Loaded = {}
         self._announced: set[Finding] = set()
 

@@ -1,19 +1,27 @@
-"""From a backbone's name to a `Network`, with every file present and hashed."""
+"""Loads a network: from a backbone's name to its files, present and hashed, and from those to parts that run."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from scanjudge.core.errors import ChallengeError, Finding
+import numpy as np
+
+from scanjudge.core.console import log
+from scanjudge.core.errors import ChallengeError, Finding, PluginError, blame_plugin
 from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.core.schema import settings_file
+from scanjudge.core.types import Array
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.features import exports
 from scanjudge.features.backbones import BACKBONES, CT_CLIP, OPEN_CLIP, OPEN_CLIP_CONFIG, Network, declared_in
-from scanjudge.features.settings import ClipSpec
-from scanjudge.features.weights import Published, UnavailableError, WeightFile, WeightStore
+from scanjudge.features.embedding import Step
+from scanjudge.features.preprocess import ClipSpec
+from scanjudge.features.sessions import open_part
+from scanjudge.features.weights import Published, UnavailableError, WeightFile, WeightStore, on_trial
 
 _TAKES = {"fvd": ("triplets", "volume", "slices"), "fid": ("slices",)}
 _OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -21,6 +29,7 @@ _TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt", "vocab.json", "merges.txt",
     "spiece.model", "sentencepiece.bpe.model",
 )  # fmt: skip
+Steps = dict[str, Step]  # a network's parts by name; most have one, `images`
 
 
 def unresolved(names: Mapping[str, str], plugins: Sequence[Plugin]) -> dict[str, Network]:
@@ -154,3 +163,54 @@ def hub_repository(spec: ClipSpec) -> str:
             "Use hf-hub:ORG/NAME, local-dir:FOLDER, ct-clip, or a built-in name with its `pretrained` tag."
         )
     return repo
+
+
+def open_network(network: Network, device: str) -> Steps:
+    """Exported, on ONNX Runtime, for a CPU; on torch for a GPU; or as a plug-in built it."""
+    if network.plugin:
+        return {"images": _plugin_step(network, device)}
+    if device == "cpu":
+        try:
+            exports.ensure(network)
+        except exports.ExportError as error:
+            log.warning("%s It runs on torch, which is slower.", error)
+        else:
+            return {name: Step(open_part(stages)) for name, stages in exports.stages(network).items()}
+    from scanjudge.features.networks.parts import torch_step
+
+    parts = network.backbone.build(network.paths)
+    return {name: torch_step(part.whole(), device) for name, part in parts.items()}
+
+
+def _plugin_step(network: Network, device: str) -> Step:
+    assert network.plugin
+    what = f"the backbone {network.name} of {network.plugin.name}"
+    with on_trial(dict(network.files).values()), blame_plugin(network.plugin.name, f"building {what}"):
+        built = network.backbone.build(network.paths)
+        step = Step(built)
+        if "torch" in sys.modules and isinstance(built, sys.modules["torch"].nn.Module):
+            from scanjudge.features.networks.parts import torch_step
+
+            step = torch_step(built, device)
+    return Step(_checked(step.run, what), step.on_gpu)
+
+
+def _checked(run: Callable[[Array], Any], what: str) -> Callable[[Array], Array]:
+    """Its errors have no subject, since only the caller knows the case."""
+    widths: set[int] = set()
+
+    def checked_run(batch: Array) -> Array:
+        with blame_plugin("", what):
+            rows = np.array(run(batch), np.float32)
+        if rows.ndim != 2 or len(rows) != len(batch) or not rows.size:
+            fault = "must return (n, features)"
+        elif not np.isfinite(rows).all():
+            fault = "returned NaN or infinity"
+        elif widths - {rows.shape[1]}:
+            fault = "must always return as many features"
+        else:
+            widths.add(rows.shape[1])
+            return rows
+        raise PluginError(Finding.general(f"{what} {fault}", f"got {rows.shape} for {batch.shape}"))
+
+    return checked_run
