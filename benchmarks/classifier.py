@@ -22,7 +22,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.measure import print_table
-from scanjudge.contract.predicting import Series
+from scanjudge.contract.offers import Series
 from scanjudge.inference.hosts import InChild
 from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.resume import Ledger

@@ -26,10 +26,9 @@ from scanjudge.engine.score import Scored, Uncertainty, not_entered, score
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
 from scanjudge.execution.runner import open_runner, with_plugins
-from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import Templates, as_layout
-from scanjudge.ground_truth.splits import check_split
+from scanjudge.ground_truth.layouts import Templates, as_layout, check_split
+from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.io.folders import write_json
 from scanjudge.platforms import get_platform
 from scanjudge.results.entries import write_entry

@@ -15,7 +15,7 @@ import pytest
 
 from scanjudge.bundles import find_bundle, list_benchmarks
 from scanjudge.cli.commands import app
-from scanjudge.ground_truth.bundles import TaskFiles
+from scanjudge.ground_truth.task_files import TaskFiles
 from support import ROOT, SHARED, golden, needs_real_data, read_json, save
 
 GOLDEN = golden("segmentation_bundles")

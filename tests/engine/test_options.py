@@ -101,7 +101,7 @@ def test_extends_takes_a_bundles_settings_and_merges_blocks(entered, tmp_path, m
     write_task(
         tmp_path / "bundles/base", "segmentation", **GLIOMA, metrics=["hd95"], lesion={"growth": 1, "min_volume_mm3": 2}
     )
-    monkeypatch.setattr("scanjudge.ground_truth.bundles.HOME", tmp_path / "bundles")
+    monkeypatch.setattr("scanjudge.ground_truth.task_files.HOME", tmp_path / "bundles")
     (entered[1] / "task.yaml").unlink()
     (entered[1] / "eval_spec.yaml").write_text("extends: base\nmetrics: [dice]\nLesion: {Growth: 5}")
     task = scanjudge.evaluate(*entered).tasks["truth"]

@@ -12,9 +12,8 @@ import pytest
 import scanjudge
 from doc_plugins import SOURCES, add_plugin
 from scanjudge import ChallengeError, SubmissionError
-from scanjudge.contract.evidence import OVERALL, Evidence
+from scanjudge.contract.evidence import OVERALL, Evidence, Pooled
 from scanjudge.contract.metric import Metric
-from scanjudge.contract.reductions import Pooled
 from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.stats.bootstrap import draw_counts, number_of
 from scanjudge.stats.intervals import Support, interval
@@ -286,7 +285,7 @@ def test_an_entry_point(tmp_path, monkeypatch):
 
 
 def test_packages_are_read_without_running_the_plugin(tmp_path):
-    from scanjudge.ground_truth.bundles import TaskFiles
+    from scanjudge.ground_truth.task_files import TaskFiles
 
     truth = lesion_task(tmp_path, "mine.py", ["dice"], 'import absent\nPACKAGES = ["absent==1.0"]\n')
     assert TaskFiles.read(truth).packages() == ["absent==1.0"]

@@ -5,8 +5,8 @@ import pytest
 import scanjudge
 from containers import image_input, write_jobs
 from scanjudge import SubmissionError, example
-from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.readers.content import Content
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.reader import Content
 from scanjudge.contract.rules import Rules
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import load_task, task_folders

@@ -15,8 +15,8 @@ import pytest
 
 import scanjudge
 from scanjudge import Limits, SubmissionError
-from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.readers.content import Content
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.reader import Content
 from scanjudge.contract.rules import Rules
 from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired
 from scanjudge.submission.discover import discover

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from scanjudge.contract.inputs import PREDICTION, Inputs, reference_inputs
-from scanjudge.contract.metric import Metric
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.metric import PER_REGION, Metric, Selection
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.reader import Files
 from scanjudge.contract.rules import Rules
-from scanjudge.contract.selection import PER_REGION, Selection
-from scanjudge.contract.task import Task
+from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
@@ -189,7 +187,7 @@ def _with_places(folder: TaskFolder, inputs: Inputs) -> TaskFolder:
     templates = [place.template for place in places if isinstance(place, PerCase) and place.holds_images]
     if templates and places[0].holds_images:
         first = templates.pop(0)
-        if first != PerCase().template and not (folder.layout or folder.info.layout):
+        if first != PerCase().template and not folder.stated_layout:
             folder = replace(folder, layout=Layout((), first))
     reserved = tuple(template for template in templates if not side_folder_of(template))
     return replace(folder, reserved=reserved) if reserved else folder

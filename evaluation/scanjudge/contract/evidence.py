@@ -1,20 +1,22 @@
-"""What a metric is reduced from, and what a reduction gives.
+"""What a metric is reduced from, and the reductions that any metric can use: a mean, or a function of whole cases.
 
 `weights[draw, case]` says how often each case counts: once each for the score itself and, on a group's cases, for that
 group's; or as often as a resample drew it.
 """
 
-from __future__ import annotations
-
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from scanjudge.core.errors import raise_if_machine_fault
 from scanjudge.core.types import Array
-from scanjudge.results.cases import CaseTable, Term
+from scanjudge.metrics.curves import ratio
+from scanjudge.results.cases import WHOLE, CaseTable, Term
 
 Part = str | None  # a region, label, dataset or plane that has keys of its own
 OVERALL: Part = None
@@ -88,7 +90,7 @@ class Evidence:
     _measurements: dict[str, Measurements] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, table: CaseTable) -> Evidence:
+    def of(cls, table: CaseTable) -> Self:
         return cls(sorted(table.values), table)
 
     def measurements(self, metric: str) -> Measurements:
@@ -101,12 +103,127 @@ class Evidence:
             places.setdefault(case, []).append(place)
         return places
 
-    def among(self, cases: Iterable[str]) -> Evidence:
+    def among(self, cases: Iterable[str]) -> Self:
         """As if all other cases had the weight 0, at a cost that grows with these alone."""
         picks = np.array(sorted(place for case in cases for place in self._places.get(case, ())), int)
-        return Evidence(
+        return type(self)(
             [self.cases[place] for place in picks.tolist()],
             self.table,
             None if self.shared is None else self.shared.among(picks),
             None if self.strata is None else self.strata[picks],
         )
+
+
+Result = TypeVar("Result")
+_LARGEST = 1e150  # its square, which a standard deviation needs, is still a float
+
+
+class UnusableValueError(Exception):
+    """A metric gave something that is no score. The arguments are the fault, and the value."""
+
+
+def as_number(value: object) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.tolist()  # None, if it is masked
+    if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        raise UnusableValueError("did not return a number", value)
+    if not isinstance(value, int) and not math.isfinite(value):
+        raise UnusableValueError("returned NaN or infinity", float(value))
+    if abs(value if isinstance(value, int) else float(value)) > _LARGEST:
+        raise UnusableValueError("returned a number too large to average", f"beyond {_LARGEST}")
+    return float(value)
+
+
+def as_term(values: object) -> list[object]:
+    """Numbers, or lists of them."""
+    if isinstance(values, np.ndarray):
+        values = values.tolist()
+    if not isinstance(values, tuple | list):
+        raise UnusableValueError("did not return a tuple of numbers, which `reduce` needs", values)
+    return [as_term(value) if _is_list(value) else as_number(value) for value in values]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def mean(measurements: Measurements, weights: Array, settings: object = None) -> Scores:
+    """Over the cases that count. The overall score is the mean of each case's mean over its parts."""
+    return {part: weighted_mean(values, weights) for part, values in measurements.values.items()}
+
+
+def weighted_mean(values: Array, weights: Array) -> Score:
+    """`values` has NaN for a case that is left out."""
+    counted = ~np.isnan(values)
+    known = np.where(counted, values, 0)
+    # One row is summed exactly, so that a score does not depend on the order of the cases.
+    sums = weights @ known if len(weights) > 1 else np.array([math.fsum((weights[0] * known).tolist())])
+    return Score(ratio(sums, weights @ counted), [counted])
+
+
+def with_overall(by_part: Scores) -> Scores:
+    """Adds the mean over the parts that have a score."""
+    if list(by_part) == [WHOLE]:
+        return {OVERALL: by_part[WHOLE]}
+    if not by_part:
+        return {}
+    draws = np.array([score.draws for score in by_part.values()])
+    overall = ratio(np.nansum(draws, axis=0), (~np.isnan(draws)).sum(axis=0))
+    masks = [mask for score in by_part.values() for mask in score.rests_on]
+    return {OVERALL: Score(overall, masks, all(score.hit_or_miss for score in by_part.values())), **by_part}
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """For each part, `function` makes the score from a list of the drawn cases' tuples."""
+
+    function: Callable[[list[Term]], object]
+
+    def __call__(self, measurements: Measurements, weights: Array, settings: object = None) -> Scores:
+        return with_overall({part: self._of_part(terms, weights) for part, terms in measurements.terms.items()})
+
+    def _of_part(self, terms: Sequence[Term | None], weights: Array) -> Score:
+        counted = np.array([term is not None for term in terms])
+
+        def score(picks: Array) -> float:
+            drawn = [_private_copy(term) for pick in picks.tolist() if (term := terms[pick]) is not None]
+            return as_number(self.function(drawn)) if drawn else math.nan
+
+        return Score(np.array([_on_drawn_cases(score, times, math.nan) for times in weights]), [counted])
+
+
+@dataclass(frozen=True)
+class OfWholeSet:
+    """`function` is given each subject of the drawn cases, in a kind whose metrics take all cases at once."""
+
+    function: Callable[..., object]
+    takes_settings: bool
+
+    def __call__(self, shared: WholeSet, weights: Array, settings: object = None) -> Scores:
+        arguments = (settings,) if self.takes_settings else ()
+
+        def scores(picks: Array) -> dict[str, float]:
+            values = defaultdict(list)
+            for part, subject in shared.among(picks).subjects():
+                values[part].append(as_number(self.function(subject, *arguments)))
+            return {part: math.fsum(numbers) / len(numbers) for part, numbers in values.items()}
+
+        rows = [_on_drawn_cases(scores, times, dict[str, float]()) for times in weights]
+        parts: dict[Part, None] = dict.fromkeys(part for row in rows for part in row)
+        return with_overall({part: Score(np.array([row.get(str(part), math.nan) for row in rows])) for part in parts})
+
+
+def _on_drawn_cases(score: Callable[[Array], Result], times: Array, undefined: Result) -> Result:
+    """A function that works on all cases may fail on a resample, such as one of a single class."""
+    try:
+        with np.errstate(all="ignore"):
+            return score(np.repeat(np.arange(len(times)), times.astype(int)))
+    except Exception as error:
+        raise_if_machine_fault(error)
+        if (times == 1).all():
+            raise
+        return undefined
+
+
+def _private_copy(term: Term) -> Term:
+    return tuple(list(_private_copy(value)) if isinstance(value, list | tuple) else value for value in term)

@@ -6,10 +6,11 @@ from typing import Any, TypeVar, get_args
 
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.evidence import Evidence
-from scanjudge.contract.inputs import Case, Inputs, WholeCase
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Offer
-from scanjudge.contract.task import AnyScoring, AnyTask, Gathered
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.reader import Content
+from scanjudge.contract.task import PREDICTION, AnyScoring, AnyTask, Case, Gathered, Input, Inputs
 from scanjudge.core.types import Record
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.results.cases import WHOLE
@@ -17,10 +18,6 @@ from scanjudge.results.entries import Entry
 
 Wanted = TypeVar("Wanted", bound=Offer)
 Subjects = Iterable[tuple[str, object]]  # each part's name, or `WHOLE`, with what the metrics are given
-
-
-def whole_case(case: Case, spec: CommonSpec) -> Subjects:
-    return [(WHOLE, WholeCase(case))]
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Kind:
     spec: type[CommonSpec] = CommonSpec
     inputs: Inputs | Callable[[Any], Inputs] | None = None  # or a function of the settings
     load: Callable[[Definition], AnyTask] | None = None
-    subjects: Callable[[Case, Any], Subjects] = whole_case
+    subjects: Callable[[Case, Any], Subjects] = lambda case, spec: [(WHOLE, case)]
     gather: Callable[[AnyScoring, Gathered], None] = lambda scoring, gathered: None
     sharing: Sharing | None = None
     offers: Sequence[Offer] = ()
@@ -65,3 +62,34 @@ class Kind:
 
     def offer(self, wanted: type[Wanted]) -> Wanted:
         return next((offer for offer in self.offers if isinstance(offer, wanted)), None) or wanted()
+
+
+@dataclass(frozen=True)
+class FilePair:
+    """What the kind's `read` made of the two files. A failed case's `prediction` is the kind's `empty`."""
+
+    case: str
+    reference: Any
+    prediction: Any
+
+
+def _pair(case: Case, spec: CommonSpec) -> Subjects:
+    return [(WHOLE, FilePair(case.name, case["reference"], case[PREDICTION]))]
+
+
+def file_kind(
+    name: str,
+    *,
+    suffix: str,
+    read: Callable[[bytes], object],
+    metrics: Sequence[Metric],
+    empty: object = None,
+    **further: Any,
+) -> Kind:
+    """A kind with one file on either side. `read` turns its bytes into what the metrics get, or raises `ValueError`.
+
+    That must be a named function at the top of its module. `empty` is the prediction that stands in for a failed case.
+    `further` are further fields of `Kind`.
+    """
+    files = Input(Content(parse=read, nothing=empty), PerCase("{case}" + suffix))
+    return Kind(name=name, inputs={"reference": files, PREDICTION: files}, subjects=_pair, metrics=metrics, **further)

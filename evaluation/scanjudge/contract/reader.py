@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from scanjudge.core.errors import BadFileError, Finding, blame_plugin
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
@@ -105,3 +105,30 @@ class Reader(Public, Generic[Value]):
     def memory_bytes(self, expected: Expected) -> int:
         """What reading and scoring one case adds to a worker's memory."""
         return 1 << 26
+
+
+class Content(Reader[object]):
+    """Any other file: `parse` makes the value from its bytes, or raises `ValueError`. `nothing` is the empty value.
+
+    A manifest brings no code, so it stores neither of them, and `check` has the names and sizes only.
+    """
+
+    parse: Callable[[bytes], object] = Field(bytes, exclude=True)
+    nothing: object = Field(None, exclude=True)
+    max_bytes: int = 1 << 31
+
+    def inspect(self, files: Files, expected: Expected) -> None:
+        if not 0 < files[0].size <= self.max_bytes:
+            raise BadFileError("file is empty or too large", f"{files[0].size} bytes, at most {self.max_bytes}")
+
+    def read(self, files: Files, expected: Expected) -> Read[object]:
+        data = files[0].read_bytes(self.max_bytes)
+        with plugin_reading(expected.case, f"{self.parse.__name__}()"):
+            return Read(self.parse(data))
+
+    @property
+    def has_empty(self) -> bool:
+        return self.nothing is not None or type(self).empty is not Content.empty
+
+    def empty(self, expected: Expected) -> object:
+        return self.nothing

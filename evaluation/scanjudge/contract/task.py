@@ -1,26 +1,143 @@
-"""A task as its kind has loaded it, and what is gathered from a submission to it."""
+"""A task as its kind has loaded it: its named inputs, one case as it is read, and what is gathered from all."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from scanjudge.contract.evidence import Evidence
-from scanjudge.contract.inputs import PREDICTION, Case, Input, Inputs, reference_inputs
-from scanjudge.contract.metric import Metric
-from scanjudge.contract.reader import Files
-from scanjudge.contract.rules import Rules
-from scanjudge.contract.selection import Selection
-from scanjudge.core.errors import Finding
+from scanjudge.contract.metric import Metric, Selection
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.reader import Expected, Files, Reader
+from scanjudge.contract.rules import Place, Rules
+from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.core.types import Record
+from scanjudge.core.types import Record, spanned_axes
 from scanjudge.execution.runner import Runner
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import CommonSpec
+from scanjudge.io.grid import Grid
+from scanjudge.io.records import fingerprint
 from scanjudge.results.cases import CaseTable, PartTerms, PartValues
 from scanjudge.results.keys import Key
+
+PREDICTION = "prediction"  # the role of what participants send
+EMPTY = "empty"  # the stand-in for a failed case, and the laziest submission
+
+
+@dataclass(frozen=True)
+class Input:
+    reader: Reader[Any]
+    place: Place = field(default_factory=PerCase)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.reader, Reader) and isinstance(self.place, Place)):
+            raise TypeError("Input takes a reader and a place, as in Input(Volume(), PerCase())")
+
+
+# By role. Beside `prediction` all are ground truth, and the first of those lists the cases.
+Inputs = Mapping[str, Input]
+
+
+def reference_inputs(inputs: Inputs) -> dict[str, Input]:
+    return {role: declared for role, declared in inputs.items() if role != PREDICTION}
+
+
+def answer_role(inputs: Inputs) -> str | None:
+    """The first reference that is read as a prediction is, and so could be sent as one."""
+    reader = inputs[PREDICTION].reader
+    return next((role for role, declared in reference_inputs(inputs).items() if declared.reader == reader), None)
+
+
+@dataclass
+class Notes:
+    """What a kind's `subjects` may say about a case, beside what its metrics measure."""
+
+    notices: list[Finding] = field(default_factory=list)  # for the participant
+    facts: Record = field(default_factory=dict)  # JSON values and arrays, for the kind's `gather`
+    left_out: dict[str, Collection[str]] = field(default_factory=dict)  # part -> the metrics that do not count there
+    digest: str | None = None  # of the ground truth, if not that of its readers
+
+
+@dataclass(frozen=True)
+class Case:
+    """`case[role]` is that input's value, read on first use. Without a prediction's files, `stand_in` says why."""
+
+    inputs: Inputs
+    files: Mapping[str, Files]
+    expected: Expected
+    stand_in: str = ""
+    failed: bool = False  # no part may then be left out for being empty
+    notes: Notes = field(default_factory=Notes, init=False)
+    _values: dict[str, object] = field(default_factory=dict, init=False)
+
+    @property
+    def name(self) -> str:
+        return self.expected.case
+
+    @property
+    def grid(self) -> Grid:
+        assert self.expected.grid, "only a case of images has a grid"
+        return self.expected.grid.grid
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        """Along the axes of the case's images."""
+        return tuple(self.grid.spacing_mm[axis] for axis in spanned_axes(self.grid.shape))
+
+    @property
+    def is_read_only(self) -> bool:
+        return all(declared.reader.read_only for declared in self.inputs.values())
+
+    def private_copy(self) -> Self:
+        """With values of its own, and the same notes."""
+        private = copy(self)
+        values = {role: self[role] for role in self.inputs if role in self}
+        for role in values:
+            if not self.inputs[role].reader.read_only:
+                values[role] = deepcopy(values[role])
+        object.__setattr__(private, "_values", values)
+        return private
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.files or role == PREDICTION
+
+    def __getitem__(self, role: str) -> Any:
+        if role not in self._values:
+            self._values[role] = self._read(role)
+        return self._values[role]
+
+    def _read(self, role: str) -> object:
+        reader = self.inputs[role].reader
+        if role != PREDICTION:
+            with blame_ground_truth(self.files[role][0].name):
+                return reader.read_with_blame(self.files[role], self.expected).value
+        if role not in self.files:
+            return reader.empty(self.expected)
+        files = self.files[role]
+        blamed = files[0].name if len(files) == 1 else ""
+        with blame_submission(blamed):
+            value, notices = reader.read_with_blame(files, self.expected)
+        self._note(notices)
+        return self._streamed(value, blamed) if isinstance(value, Generator) else value
+
+    def _streamed(self, pieces: Generator[object, None, Sequence[Finding] | None], blamed: str) -> Iterator[object]:
+        with blame_submission(blamed):
+            notices = yield from pieces
+        self._note(notices or ())
+
+    def _note(self, notices: Sequence[Finding]) -> None:
+        subject = "" if self.expected.cases else self.name
+        self.notes.notices += [replace(notice, subject=notice.subject or subject) for notice in notices]
+
+    def digest(self) -> str:
+        if self.notes.digest is not None:
+            return self.notes.digest
+        roles = [role for role in self.files if role != PREDICTION]
+        digests = [self.inputs[role].reader.digest(self.files[role], self[role]) for role in roles]
+        return digests[0] if len(digests) == 1 else fingerprint(digests)
+
 
 Spec = TypeVar("Spec", bound=CommonSpec, covariant=True)
 Truth = TypeVar("Truth", covariant=True)
@@ -81,6 +198,23 @@ class MeasuredCase:
     facts: Record
 
 
+@dataclass
+class Gathered:
+    """All that a result holds but its scores. The engine fills in the first four, and a kind's `gather` may add."""
+
+    table: CaseTable
+    settings: dict[str, Any]  # those in force, which `rank` compares
+    references: dict[str, str]  # case -> a digest of its ground truth
+    notices: list[Finding]
+    private_notices: list[Finding] = field(default_factory=list)  # stored, never logged: a participant reads the log
+    evidence: Evidence | None = None  # if it is more than `table`
+    records: dict[str, Record] = field(default_factory=dict)  # go into resampling/, for the kind's `restore`
+    weight_files: dict[str, str] = field(default_factory=dict)  # of networks: name -> SHA-256
+    extras: dict[str, Any] = field(default_factory=dict)  # go into details.json as they are
+    left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
+    left_out_keys: Collection[str] = ()  # keys for which the references hold nothing to score
+
+
 @dataclass(frozen=True)
 class Scoring(Generic[Spec, Truth]):
     """A sound submission whose cases have been measured. A failed case has no `files`."""
@@ -102,20 +236,3 @@ class Scoring(Generic[Spec, Truth]):
 
 
 AnyScoring = Scoring[Any, Any]
-
-
-@dataclass
-class Gathered:
-    """All that a result holds but its scores. The engine fills in the first four, and a kind's `gather` may add."""
-
-    table: CaseTable
-    settings: dict[str, Any]  # those in force, which `rank` compares
-    references: dict[str, str]  # case -> a digest of its ground truth
-    notices: list[Finding]
-    private_notices: list[Finding] = field(default_factory=list)  # stored, never logged: a participant reads the log
-    evidence: Evidence | None = None  # if it is more than `table`
-    records: dict[str, Record] = field(default_factory=dict)  # go into resampling/, for the kind's `restore`
-    weight_files: dict[str, str] = field(default_factory=dict)  # of networks: name -> SHA-256
-    extras: dict[str, Any] = field(default_factory=dict)  # go into details.json as they are
-    left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
-    left_out_keys: Collection[str] = ()  # keys for which the references hold nothing to score

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from scanjudge.contract.definition import Definition
+from scanjudge.contract.evidence import OfWholeSet
 from scanjudge.contract.kind import Kind
-from scanjudge.contract.metric import Metric
+from scanjudge.contract.metric import PER_REGION, Metric
 from scanjudge.contract.offers import Preparing, Recognition, Shipment
-from scanjudge.contract.reductions import OfWholeSet
 from scanjudge.contract.rules import Rules
-from scanjudge.contract.selection import PER_REGION
 from scanjudge.contract.task import AnyTask, Context
 from scanjudge.core.errors import (
     BadFileError,
@@ -29,8 +28,7 @@ from scanjudge.execution.plugin_code import Plugin
 from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
-from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
-from scanjudge.ground_truth.rivals import require_one_reading
+from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth, require_one_reading
 from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
 from scanjudge.io.folders import children, find_file
 from scanjudge.io.names import is_image

@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from scanjudge.contract.inputs import PREDICTION, Case, Input, answer_role
 from scanjudge.contract.kind import Kind, Subjects
-from scanjudge.contract.metric import LEFT_OUT, Metric
+from scanjudge.contract.metric import LEFT_OUT, Metric, Selection
 from scanjudge.contract.reader import Files, read_to_end
 from scanjudge.contract.rules import Rules
-from scanjudge.contract.selection import Selection
-from scanjudge.contract.task import MeasuredCase
+from scanjudge.contract.task import PREDICTION, Case, Input, MeasuredCase, answer_role
 from scanjudge.core.errors import BadFileError, Finding, PluginError, ScanjudgeError, blame_plugin, blame_submission
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Record

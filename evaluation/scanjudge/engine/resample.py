@@ -7,9 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from scanjudge.contract.evidence import Evidence, Part, Scores
+from scanjudge.contract.evidence import Evidence, Part, Scores, mean
 from scanjudge.contract.metric import Metric
-from scanjudge.contract.reductions import mean
 from scanjudge.core.errors import UsageError
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array, Record

@@ -10,7 +10,6 @@ from typing import Any
 
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.ground_truth.bundles import TaskFiles
 from scanjudge.ground_truth.dataset import DATASET_FILE, Dataset, read_dataset
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.layouts import (
@@ -21,10 +20,14 @@ from scanjudge.ground_truth.layouts import (
     DataRoot,
     Layout,
     as_layout,
+    find_case_list,
+    in_split,
+    read_splits,
+    require_splits,
     side_folder_of,
+    splits_by_folder,
 )
-from scanjudge.ground_truth.splits import find_case_list, in_split, read_splits, require_splits, splits_by_folder
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, TaskInfo, has_task_files
+from scanjudge.ground_truth.task_files import MANIFEST_FILE, TaskFiles, TaskInfo, has_task_files
 from scanjudge.io.folders import children
 from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.names import is_picture, split_unread, without_ending
@@ -71,9 +74,13 @@ class TaskFolder:
     def root(self) -> DataRoot:
         return DataRoot(self.data.absolute(), reserved=self.reserved)
 
+    @property
+    def stated_layout(self) -> Layout | None:
+        return self.layout or as_layout(self.info.layout)
+
     @cached_property
     def layout_in_use(self) -> Layout | None:
-        return self.layout or as_layout(self.info.layout) or self.root.detect()
+        return self.stated_layout or self.root.detect()
 
     @cached_property
     def dataset(self) -> Dataset | None:
@@ -203,8 +210,7 @@ class TaskFolder:
 
     def reference_files(self, template: str, suffix: str) -> dict[str, Source]:
         """As `references`, for files that are no images. A stated layout replaces the template."""
-        layout = self.layout or as_layout(self.info.layout)
-        found = self.root.matching(layout.label if layout else template, suffix)
+        found = self.root.matching(self.stated_layout.label if self.stated_layout else template, suffix)
         by_case = {case: names for case, names in found.items() if names[0].lower() not in _NO_CASES}
         return self._one_each({case: by_case[case] for case in self.select_cases(by_case)}, f"that fit {template}")
 
@@ -241,7 +247,7 @@ class TaskFolder:
         left_out: dict[str, Collection[str]] = {}
         if self._list_chooses:
             left_out[f"not in {MANIFEST_FILE}"] = self.unchosen_cases()
-        elif self.splits is None and self.layout_in_use and self.layout_in_use.label.startswith("{case}/"):
+        elif self.splits is None and self.layout_in_use and self.layout_in_use.has_case_folders:
             folders = {name.partition("/")[0] for name in self.root.candidates if "/" in name}
             left_out["no label map in the case's folder"] = folders - self._files_by_case.keys()
         if self.root.candidates:

@@ -1,13 +1,29 @@
-"""Task files: finding them, and the schema that all kinds share."""
+"""Task files: the schema that all kinds share, and a folder's files on top of the bundles that they extend."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from scanjudge.core.errors import BadFileError
-from scanjudge.core.schema import Format, Lower, OneOrMore, Settings, plain_keys, settings_file
-from scanjudge.io.folders import find_file
+from scanjudge.core.errors import BadFileError, ChallengeError, UsageError, excerpt
+from scanjudge.core.schema import (
+    Format,
+    Lower,
+    OneOrMore,
+    Settings,
+    did_you_mean,
+    merged,
+    plain_keys,
+    settings_file,
+    validated,
+)
+from scanjudge.execution.plugin_code import Plugin
+from scanjudge.io.folders import children, find_file, find_files
 from scanjudge.io.text import parse_yaml
 from scanjudge.results.keys import RankingRule, WeightedKey
 
@@ -83,3 +99,114 @@ def read_settings(folder: Path, name: str) -> dict[str, Any] | None:
 
 def has_task_files(folder: Path) -> bool:
     return any(find_file(folder, name) for name in (TASK_FILE, SPEC_FILE))
+
+
+HOME = Path(__file__).parent.parent / "bundles"
+_NOT_INHERITED = {"id", "description", "required"}
+
+
+def list_benchmarks() -> list[str]:
+    """The names of the shipped bundles."""
+    return [name for name in _extendable() if not name.startswith("_")]
+
+
+def is_shipped(plugin: str) -> bool:
+    """Whether the plug-in of that name comes with one of our bundles."""
+    return (HOME / plugin).parent != HOME and (HOME / plugin).is_file()
+
+
+def _extendable() -> list[str]:
+    """A bundle whose name starts with `_` holds what several others share."""
+    return sorted(path.parent.name for path in HOME.glob(f"*/{TASK_FILE}"))
+
+
+def find_bundle(name_or_folder: str | Path) -> Path:
+    folder = Path(name_or_folder).absolute()
+    if name_or_folder not in list_benchmarks() and folder.is_dir() and find_file(folder, TASK_FILE):
+        return folder
+    if isinstance(name_or_folder, str) and name_or_folder.lower() in list_benchmarks():
+        return HOME / name_or_folder.lower()
+    raise UsageError(
+        f"Unknown benchmark {str(name_or_folder)!r}{did_you_mean(str(name_or_folder), list_benchmarks())}. "
+        f"Give a folder with a {TASK_FILE}, or one of: {excerpt(list_benchmarks(), 60)}."
+    )
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    """What one folder's two files say. `base` is the bundle that they extend."""
+
+    home: Path
+    task_file: TaskFile
+    stated_spec: dict[str, Any]
+    base: TaskFiles | None
+
+    @classmethod
+    def read(cls, home: Path) -> TaskFiles:
+        for path in children(home):
+            stem, _, ending = path.name.lower().partition(".")
+            # A misspelt task file would otherwise be passed over, and the defaults used in silence.
+            if ending in ("yaml", "yml") and f"{stem}.yaml" not in (TASK_FILE, SPEC_FILE):
+                raise ChallengeError(f"{path.name} is not a task file; they are called {TASK_FILE} and {SPEC_FILE}.")
+        task_file = validated(TaskFile, read_settings(home, TASK_FILE) or {}, TASK_FILE)
+        spec = read_settings(home, SPEC_FILE) or {}
+        if not spec.get("extends"):
+            return cls(home, task_file, spec, None)
+        name = str(spec["extends"]).lower()
+        if name not in _extendable():
+            raise ChallengeError(
+                f"{SPEC_FILE} extends {name!r}, which is no bundle{did_you_mean(name, list_benchmarks())}. "
+                "`scanjudge benchmarks` lists them."
+            )
+        base = cls.read(HOME / name)
+        if task_file.task.kind not in (None, base.info.kind):
+            raise ChallengeError(f"{TASK_FILE} says {task_file.task.kind}, but {name} is a {base.info.kind} bundle.")
+        return cls(home, task_file, spec, base)
+
+    @cached_property
+    def info(self) -> TaskInfo:
+        stated = self.task_file.task
+        inherited = self.base.info.model_dump(exclude=_NOT_INHERITED | stated.model_fields_set) if self.base else {}
+        return stated.model_copy(update=inherited)
+
+    def spec(self, models: Iterable[type[BaseModel]] = ()) -> dict[str, Any]:
+        """The settings in force. `models` tell which of them are blocks, to be merged key by key."""
+        models = list(models)
+        return merged(self.base.spec(models), self.stated_spec, models) if self.base else self.stated_spec
+
+    def plugin_files(self) -> list[Path]:
+        paths = []
+        for name in self.task_file.plugins:
+            path = self.home / name.replace("\\", "/")
+            if Path(name).is_absolute() or ".." in path.relative_to(self.home).parts:
+                raise ChallengeError(f"The plug-in {name} must lie in the task's folder, to travel with it.")
+            if path.suffix != ".py" or not path.is_file():
+                beside = [file.name for file in self.home.glob("*.py")]
+                raise ChallengeError(
+                    f"{TASK_FILE} lists the plug-in {name!r}, which is no .py file in the task's folder"
+                    f"{did_you_mean(name, beside)}."
+                )
+            paths.append(path)
+        return paths
+
+    def paths(self) -> list[Path]:
+        """The task files and plug-ins in `home`."""
+        return [*find_files(self.home, TASK_FILE, SPEC_FILE), *self.plugin_files()]
+
+    @cached_property
+    def plugins(self) -> tuple[Plugin, ...]:
+        inherited = self.base.plugins if self.base else ()
+        bundle = f"{self.home.name}/" if self.home.parent == HOME else ""
+        names = {path: bundle + path.relative_to(self.home).as_posix() for path in self.plugin_files()}
+        listed = [Plugin(name, path.read_bytes()) for path, name in names.items()]
+        return tuple(dict.fromkeys([*inherited, *listed]))
+
+    def packages(self) -> list[str]:
+        """What an image needs beside scanjudge. No plug-in is run to find out."""
+        inherited = self.base.packages() if self.base else []
+        of_plugins = [package for plugin in self.plugins for package in plugin.packages()]
+        return list(dict.fromkeys([*inherited, *self.task_file.packages, *of_plugins]))
+
+    def bundle_versions(self) -> dict[str, int]:
+        inherited = self.base.bundle_versions() if self.base else {}
+        return inherited | ({self.home.name: self.task_file.bundle.version} if self.task_file.bundle else {})

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import Templates
-from scanjudge.ground_truth.splits import require_splits
+from scanjudge.ground_truth.layouts import Templates, require_splits
+from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.kinds.description import describe
 from scanjudge.results.keys import WEIGHTED
 from scanjudge.results.model import Result

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from scanjudge.contract.predicting import ModelCase
+from scanjudge.contract.offers import ModelCase
 from scanjudge.core.console import log
 from scanjudge.core.errors import UsageError
 from scanjudge.inference.identity import Identity, ModelFiles, Reads

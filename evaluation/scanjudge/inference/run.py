@@ -8,15 +8,14 @@ import numpy as np
 
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.kind import Kind
-from scanjudge.contract.offers import Predicting
-from scanjudge.contract.predicting import Model, ModelCase, Request, Schedule, Series
+from scanjudge.contract.offers import Model, ModelCase, Predicting, Request, Schedule, Series
 from scanjudge.core.console import log, track
 from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError
 from scanjudge.engine.load import define
-from scanjudge.ground_truth.bundles import find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
+from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.identity import ModelFiles
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Starter, quoted
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
@@ -18,11 +18,18 @@ from scanjudge.core.schema import did_you_mean
 from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.engine.registry import Registry
 from scanjudge.execution.runner import open_runner
-from scanjudge.ground_truth.bundles import HOME, TaskFiles, find_bundle
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, has_task_files
+from scanjudge.ground_truth.task_files import (
+    HOME,
+    MANIFEST_FILE,
+    SPEC_FILE,
+    TASK_FILE,
+    TaskFiles,
+    find_bundle,
+    has_task_files,
+)
 from scanjudge.io.folders import children, find_file, replacing
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode

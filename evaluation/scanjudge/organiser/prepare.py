@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from scanjudge.contract.inputs import EMPTY, Case, answer_role
 from scanjudge.contract.offers import Audit, Preparing
 from scanjudge.contract.reader import Files
-from scanjudge.contract.task import AnyTask, Context
+from scanjudge.contract.task import EMPTY, AnyTask, Case, Context, answer_role
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError, SubmissionError, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits

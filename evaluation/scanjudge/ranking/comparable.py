@@ -8,7 +8,7 @@ from typing import Any
 
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.engine.resample import Resampling
-from scanjudge.ground_truth.bundles import is_shipped
+from scanjudge.ground_truth.task_files import is_shipped
 from scanjudge.results.entries import Entry
 from scanjudge.results.model import Provenance, ScoredTask
 

@@ -10,9 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from scanjudge.contract.places.per_case import PerCase
-from scanjudge.contract.reader import Public, Reader
-from scanjudge.contract.readers.content import Content
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.reader import Content, Public, Reader
 from scanjudge.contract.rules import Place, Rules
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, printable

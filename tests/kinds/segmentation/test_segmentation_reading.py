@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from scanjudge.contract.inputs import PREDICTION, Case
 from scanjudge.contract.reader import Expected
+from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import GroundTruthError, SubmissionError
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid

@@ -13,9 +13,8 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from scanjudge.kinds.segmentation.metric_records.common import distance, share
-from scanjudge.kinds.segmentation.metric_records.distances import PenaltySettings
-from scanjudge.kinds.segmentation.metric_records.objects import LesionSettings, LesionSpec
+from scanjudge.kinds.segmentation.metrics import distance, share
+from scanjudge.kinds.segmentation.spec import LesionSettings, LesionSpec, PenaltySettings
 from scanjudge.metrics.geometry.masks import LabelMap
 from scanjudge.metrics.instances import LesionMatches, ObjectPairs, grouped
 from scanjudge.metrics.overlap import Overlap

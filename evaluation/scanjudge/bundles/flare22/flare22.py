@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from scanjudge.kinds.segmentation.metric_records import distances
-from scanjudge.kinds.segmentation.metric_records.common import share
+from scanjudge.kinds.segmentation.metrics import nsd, share
+from scanjudge.kinds.segmentation.spec import NsdSettings
 from scanjudge.metrics.geometry.masks import Mask
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.metrics.surface import SurfaceDistances
@@ -16,7 +16,7 @@ class CutSettings(Settings):
     cut_to_reference: bool = Field(False, description="score only the slices from the reference's first to its last")
 
 
-class CutNsdSettings(CutSettings, distances.NsdSettings):
+class CutNsdSettings(CutSettings, NsdSettings):
     pass
 
 
@@ -48,4 +48,4 @@ def flare_nsd(pair: Pair, settings: CutNsdSettings) -> float:
         spacing = pair.spacing_kji(settings.in_voxels)
         surfaces = SurfaceDistances(*masks, spacing, settings.surface, settings.surface_connectivity)
         return surfaces.nsd(settings.tolerance(pair.region))
-    return float(distances.nsd(pair, settings))
+    return float(nsd(pair, settings))

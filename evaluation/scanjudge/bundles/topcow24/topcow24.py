@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from scanjudge.kinds.segmentation.metric_records import distances, objects, voxels
+from scanjudge.kinds.segmentation import metrics
 from scanjudge.plugins import LEFT_OUT, Metric, Pair, segmentation_metric
 
 DETECTION_IOU = 0.25
@@ -20,10 +20,10 @@ def _over_present_classes(general: Metric) -> Metric:
     return replace(general, name=f"topcow_{general.name}", measure=compute)
 
 
-DICE = _over_present_classes(voxels.dice)
-HD95 = _over_present_classes(distances.hd95)
-BETTI0 = _over_present_classes(objects.betti0)
-CLDICE = _over_present_classes(objects.cldice)
+DICE = _over_present_classes(metrics.dice)
+HD95 = _over_present_classes(metrics.hd95)
+BETTI0 = _over_present_classes(metrics.betti0)
+CLDICE = _over_present_classes(metrics.cldice)
 
 
 def _f1(cases: list[tuple[float, float]]) -> float:

@@ -1,1 +1,1 @@
-"""The sorts of content that any kind can read: images on a grid, and files of any other form."""
+"""The sorts of images on a grid that any kind can read."""

@@ -8,13 +8,12 @@ import numpy as np
 
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.evidence import Evidence
-from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind, Sharing
+from scanjudge.contract.metric import Selection
 from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines, quoted
 from scanjudge.contract.reader import Expected
 from scanjudge.contract.rules import ALL_CASES
-from scanjudge.contract.selection import Selection
-from scanjudge.contract.task import Context, Gathered, Scoring, Task
+from scanjudge.contract.task import PREDICTION, Context, Gathered, Input, Scoring, Task
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import children

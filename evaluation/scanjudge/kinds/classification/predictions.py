@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scanjudge.contract.places.one_file import OneFile
+from scanjudge.contract.places import OneFile
 from scanjudge.contract.reader import Expected, Files, Read, Reader
 from scanjudge.contract.rules import Claim, Rules
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt

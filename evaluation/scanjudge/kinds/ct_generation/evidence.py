@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from scanjudge.contract.evidence import Evidence
-from scanjudge.contract.inputs import PREDICTION
+from scanjudge.contract.task import PREDICTION
 from scanjudge.core.errors import BadFileError, Finding
 from scanjudge.core.types import Array, Record
 from scanjudge.features.preprocess import PLANES

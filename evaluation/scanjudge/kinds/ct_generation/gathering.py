@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scanjudge.contract.inputs import PREDICTION
-from scanjudge.contract.task import Context, Gathered, Scoring
+from scanjudge.contract.task import PREDICTION, Context, Gathered, Scoring
 from scanjudge.core.errors import Finding, SubmissionError, count, excerpt
 from scanjudge.features.preprocess import PLANES
 from scanjudge.io.names import split_name

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
-from scanjudge.contract.inputs import PREDICTION, Case
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.reader import Expected, Files, Read, Reader
 from scanjudge.contract.rules import Assignment, Claim, Place, Rules, duplicate
+from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import Finding, GroundTruthError, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array

@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind, Sharing
 from scanjudge.contract.offers import Additions, Leaderboard, Ranked, Recognition, Starter, StarterLines, quoted
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.places import PerCase
+from scanjudge.contract.task import PREDICTION, Input
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, blame_ground_truth, excerpt
 from scanjudge.features.loading import unresolved
 from scanjudge.ground_truth.folder import TaskFolder

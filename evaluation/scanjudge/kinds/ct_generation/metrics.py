@@ -8,9 +8,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from scanjudge.contract.evidence import OVERALL, Score, Scores
+from scanjudge.contract.evidence import OVERALL, Score, Scores, with_overall
 from scanjudge.contract.metric import Metric
-from scanjudge.contract.reductions import with_overall
 from scanjudge.core.types import Array
 from scanjudge.features.preprocess import PLANES
 from scanjudge.kinds.ct_generation.evidence import Sets, Side

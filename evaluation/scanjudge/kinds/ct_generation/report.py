@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from scanjudge.contract.inputs import PREDICTION
 from scanjudge.contract.offers import Report
-from scanjudge.contract.task import Gathered, Scoring
+from scanjudge.contract.task import PREDICTION, Gathered, Scoring
 from scanjudge.core.types import Array
 from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import FULL_HU, HISTOGRAM_EDGES_HU, Volume

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.reader import Files
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, blame_ground_truth
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.layouts import TRAINING, DataRoot
-from scanjudge.ground_truth.splits import find_case_list
+from scanjudge.ground_truth.layouts import TRAINING, DataRoot, find_case_list
 from scanjudge.io.names import UNREAD_PICTURE_SUFFIXES, is_picture, split_unread
 from scanjudge.io.records import read_record
 from scanjudge.io.source import Source

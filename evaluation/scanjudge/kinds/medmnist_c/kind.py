@@ -8,9 +8,8 @@ import numpy as np
 
 from scanjudge.contract import offers
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind, Sharing
-from scanjudge.contract.task import Gathered, Scoring, Task
+from scanjudge.contract.task import PREDICTION, Gathered, Input, Scoring, Task
 from scanjudge.core.errors import Finding, MissingDataError, excerpt
 from scanjudge.core.types import Array, Record
 from scanjudge.io.folders import list_files

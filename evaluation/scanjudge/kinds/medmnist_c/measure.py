@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from scanjudge.contract.inputs import PREDICTION, Case
+from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array, Record
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dataset, dataset_of

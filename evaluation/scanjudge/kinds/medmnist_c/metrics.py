@@ -7,9 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
-from scanjudge.contract.evidence import OVERALL, Part, Score, Scores
+from scanjudge.contract.evidence import OVERALL, Part, Score, Scores, with_overall
 from scanjudge.contract.metric import Metric
-from scanjudge.contract.reductions import with_overall
 from scanjudge.core.types import Array
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
 from scanjudge.kinds.medmnist_c.evidence import Images

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.predicting import Model, Request, Schedule, Series
+from scanjudge.contract.offers import Model, Request, Schedule, Series
 from scanjudge.core.console import announce, log
 from scanjudge.core.errors import (
     BadFileError,

@@ -1,11 +1,14 @@
-"""What a segmentation result holds beside its scores, and which keys it lacks."""
+"""What a result holds beside its scores, and what the organiser is told about the references from a lazy one."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from scanjudge.contract.metric import Metric
-from scanjudge.contract.task import Gathered, MeasuredCase, Scoring
+from scanjudge.contract.offers import Audit
+from scanjudge.contract.task import EMPTY, Context, Gathered, MeasuredCase, Scoring
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
+from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
+from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.results.cases import CaseTable
 
@@ -21,25 +24,25 @@ _LESIONS_KEPT = {
 def gather(scoring: SegmentationScoring, gathered: Gathered) -> None:
     task = scoring.task
     gathered.settings |= {"eval_regions": task.spec.regions(), "instance_maps": has_instance_maps(task.folder)}
-    readings = {reading for of_case in facts(scoring, "read_as").values() for reading in of_case}
+    readings = {reading for of_case in _facts(scoring, "read_as").values() for reading in of_case}
     if readings and any(metric.name not in _SHARES_OF_VOXELS for metric in task.metrics):
         gathered.settings["references_read_as"] = sorted(readings)
-    gathered.extras = {"convention": gathered.settings["surface"], "one_side_empty": facts(scoring, "one_side_empty")}
-    if unscored := facts(scoring, "unscored"):
+    gathered.extras = {"convention": gathered.settings["surface"], "one_side_empty": _facts(scoring, "one_side_empty")}
+    if unscored := _facts(scoring, "unscored"):
         gathered.extras["unscored"] = unscored
-    gathered.private_notices += not_counted(scoring)
+    gathered.private_notices += _not_counted(scoring)
     if gathered.table.failed and task.spec.both_empty == "skip":
         _worsen_absent_regions(scoring, gathered.table)
     if scoring.files:  # a lazy stand-in has none, and may be tried on a few cases only
         _drop_untested_keys(scoring, gathered)
 
 
-def facts(scoring: SegmentationScoring, name: str) -> dict[str, Any]:
+def _facts(scoring: SegmentationScoring, name: str) -> dict[str, Any]:
     """By case, for the cases in which that fact is not empty."""
     return {case: measured.facts[name] for case, measured in scoring.measured.items() if measured.facts.get(name)}
 
 
-def not_counted(scoring: SegmentationScoring) -> list[Finding]:
+def _not_counted(scoring: SegmentationScoring) -> list[Finding]:
     return [*_unscored_voxels(scoring), *_dropped_lesions(scoring.measured.values())]
 
 
@@ -50,7 +53,7 @@ def _unscored_voxels(scoring: SegmentationScoring) -> list[Finding]:
     causes += ["the regions of interest"] if spec.roi else []
     if not causes:
         return []
-    cases = facts(scoring, "unscored").values()
+    cases = _facts(scoring, "unscored").values()
     total = {name: sum(case[name] for case in cases) for name in ("voxels", "reference", "prediction")}
     cause = f"{' and '.join(causes)} left {count(total['voxels'], 'voxel')} of {count(len(cases), 'case')} unscored"
     detail = f"{total['reference']} are labelled in the references and {total['prediction']} in the predictions"
@@ -93,7 +96,7 @@ def _drop_untested_keys(scoring: SegmentationScoring, gathered: Gathered) -> Non
     What is predicted plays no part, so that entries have the same keys.
     """
     spec, selection = scoring.task.spec, scoring.task.selection
-    present = {region for regions in facts(scoring, "in_reference").values() for region in regions}
+    present = {region for regions in _facts(scoring, "in_reference").values() for region in regions}
     untested = []
     for metric in selection.metrics:
         regions = [region for region in spec.regions() if selection.applies(metric, region)]
@@ -125,3 +128,75 @@ def _tested_regions(metric: Metric, cases: Collection[MeasuredCase]) -> set[str]
         for region in case.facts["in_reference"]
         if counts is None or any(case.values[region].get(name, 1) for name in counts)
     }
+
+
+_FINEST_SPACING_MM = 0.001
+_SMALLEST_REGION_MM3 = 10.0  # which is 100 in the last decimal of a volume in mL
+_COARSE_VOXEL_MM3 = 0.01  # from here on ten wrong voxels show, so no reference need be read
+
+
+def _review_references(scoring: SegmentationScoring) -> list[Finding]:
+    spec, cases = scoring.task.spec, scoring.measured
+    present = _facts(scoring, "in_reference")
+    if not present:
+        raise ChallengeError(
+            f"Every reference of task {scoring.task.folder.id} is empty, so an empty submission would beat any model. "
+            "Add cases that hold a region, or check eval_regions and label_map."
+        )
+    cause = "reference is empty, so any predicted voxel takes the penalty"
+    findings = [Finding(case, cause) for case in cases if case not in present]
+    if unseen := [region for region in spec.regions() if not any(region in held for held in present.values())]:
+        findings.append(Finding.general("some regions occur in no reference", excerpt(unseen)))
+    possible = len(spec.regions()) * len(cases)
+    absent = possible - sum(map(len, present.values()))
+    if absent and spec.both_empty == "perfect":
+        cause = (
+            f"{absent} of the {possible} regions of all cases are absent from their reference, and predicting nothing "
+            "is perfect for each of those"
+        )
+        findings.append(Finding.general(cause, fix="Set `both_empty: skip` to leave them out."))
+    return [*findings, *_not_counted(scoring)]
+
+
+def _require_publishable(task: SegmentationTask, context: Context) -> None:
+    """A microscope's voxels are so small that real errors round to 0, and lie within the default tolerance."""
+    voxels = [Voxel.of(grid, task.spec) for grid in task.rules.grids.values()]
+    finest_mm = min((min(voxel.spacing_kji_mm) for voxel in voxels), default=1.0)
+    has_default_tolerance = "nsd_tolerance_mm" not in task.selection.changed()
+    for metric in task.metrics:
+        is_distance = metric.unit in DISTANCE_UNITS or (has_default_tolerance and has_tolerance_in_mm(metric, task))
+        if is_distance and finest_mm < _FINEST_SPACING_MM:
+            raise ChallengeError(
+                f"Task {task.folder.id} has voxels of {finest_mm:.2g} mm, so {metric.key} would not tell entries "
+                "apart in the four decimals of metrics.json. Set `distance_unit: voxels`, or for pictures give "
+                "spacing_mm in micrometres, in which distances and tolerances then count."
+            )
+    volume_keys = [metric.key for metric in task.metrics if metric.unit in VOLUME_UNITS]
+    is_fine = any(voxel.volume_mm3 < _COARSE_VOXEL_MM3 for voxel in voxels)
+    if volume_keys and is_fine and (small := _small_regions(task, context)):
+        raise ChallengeError(
+            f"Task {task.folder.id} has regions that average under {_SMALLEST_REGION_MM3 / 1000} mL "
+            f"({excerpt(small)}), so {volume_keys[0]} would not tell entries apart in the four decimals of "
+            "metrics.json. Leave the volumes out of `metrics`, or for pictures give spacing_mm in micrometres."
+        )
+
+
+def _small_regions(task: SegmentationTask, context: Context) -> list[str]:
+    """Of those that have a volume key. Reads references only until each is known to be large enough."""
+    volumes_mm3: dict[str, list[float]] = {
+        region: []
+        for region in task.spec.regions()
+        if any(metric.unit in VOLUME_UNITS for metric in task.selection.metrics_of(region))
+    }
+    for name in task.references:
+        for region, pair in regions(task.case(name, (), context.limits, EMPTY), task.spec):
+            if region in volumes_mm3 and pair.overlap.reference:
+                volumes_mm3[region].append(pair.overlap.reference * pair.voxel_mm3)
+        if min(map(sum, volumes_mm3.values())) >= _SMALLEST_REGION_MM3 * len(task.references):
+            break
+    return [region for region, volumes in volumes_mm3.items() if sum(volumes) < _SMALLEST_REGION_MM3 * len(volumes)]
+
+
+AUDIT = Audit(
+    stand_ins=(EMPTY, ALL_FOREGROUND), of_stand_in=_review_references, require_publishable=_require_publishable
+)

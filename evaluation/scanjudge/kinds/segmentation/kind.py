@@ -4,8 +4,7 @@ import pkgutil
 
 from scanjudge.contract.kind import Kind
 from scanjudge.contract.offers import Predicting, Recognition, Starter, StarterLines, quoted
-from scanjudge.kinds.segmentation.audit import AUDIT
-from scanjudge.kinds.segmentation.gather import gather
+from scanjudge.kinds.segmentation.gather import AUDIT, gather
 from scanjudge.kinds.segmentation.loading import SegmentationTask, load, recognises
 from scanjudge.kinds.segmentation.measure import regions
 from scanjudge.kinds.segmentation.metrics import METRICS

@@ -1,9 +1,8 @@
 """The labels of a task whose settings leave them open: from dataset.json, or else from the references."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -106,7 +105,7 @@ class _Census:
     runs: Array
 
     @classmethod
-    def of(cls, label_map: Runs) -> _Census:
+    def of(cls, label_map: Runs) -> Self:
         edges, values = label_map.encoded()
         labels, which, runs = np.unique(values, return_inverse=True, return_counts=True)
         voxels, kept = np.bincount(which, np.diff(edges)), labels != 0

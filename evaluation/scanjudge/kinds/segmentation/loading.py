@@ -6,25 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.inputs import PREDICTION, Input, Inputs
-from scanjudge.contract.metric import Metric
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.metric import PER_REGION, Metric
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.readers.label_maps import LabelRuns, check_segment_names
-from scanjudge.contract.selection import PER_REGION
-from scanjudge.contract.task import Task
+from scanjudge.contract.task import PREDICTION, Input, Inputs, Task
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
 from scanjudge.core.types import spanned_axes
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.rivals import holds_labels, require_one_reading
+from scanjudge.ground_truth.places import holds_labels, require_distinct_cases
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.label_space import completed_spec
-from scanjudge.kinds.segmentation.metric_records.distances import SurfaceSettings
-from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, has_instance_maps
+from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, SurfaceSettings, has_instance_maps
 
 SegmentationTask = Task[SegmentationSpec, None]
 DISTANCE_UNITS = ("mm", "pixels")
@@ -48,22 +45,16 @@ def recognises(folder: TaskFolder) -> bool:
         return True
     if not folder.references:
         return False
-    _require_distinct_cases(folder)
+    require_distinct_cases(folder)
     first = next(iter(folder.references.values()))
     with blame_ground_truth(first.name):
         return holds_labels(first, folder.limits)
 
 
-def _require_distinct_cases(folder: TaskFolder) -> None:
-    """Before any file is taken for a label map, since a scan beside its mask would be blamed for its values."""
-    if folder.layout_in_use is None:
-        require_one_reading(folder, of_label_maps=True)
-
-
 def load(definition: Definition) -> SegmentationTask:
     folder = definition.folder
     require_scorable(folder)
-    _require_distinct_cases(folder)
+    require_distinct_cases(folder)
     spec = completed_spec(definition)
     if not spec.regions() and folder.references:
         raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")

@@ -1,18 +1,16 @@
 """What the metrics are given of one case: each region, with the voxels that are not scored made background."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from zlib_ng import zlib_ng
 
-from scanjudge.contract.inputs import PREDICTION, Case
 from scanjudge.contract.readers.label_maps import LabelRuns
+from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.core.types import spanned_axes
 from scanjudge.io.grid import Grid
@@ -33,7 +31,7 @@ class Voxel:
     volume_mm3: float
 
     @classmethod
-    def of(cls, grid: Grid, spec: SegmentationSpec) -> Voxel:
+    def of(cls, grid: Grid, spec: SegmentationSpec) -> Self:
         is_set = grid.known == "shape" and spec.spacing_mm
         edges = spec.spacing_of(grid.ndim) if is_set else grid.spacing_mm[: grid.ndim][::-1]
         volume = math.prod(edges if is_set else grid.spacing_mm[::-1])

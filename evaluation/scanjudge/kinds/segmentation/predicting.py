@@ -1,23 +1,20 @@
 """A model's run over a segmentation benchmark: its cases, from their images to the files of their labels."""
 
-from __future__ import annotations
-
 import gzip
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.predicting import Model, Request, Schedule, Series
+from scanjudge.contract.offers import Model, Request, Schedule, Series
 from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.core.errors import BadFileError, MissingDataError, UsageError, blame_ground_truth, count, excerpt
 from scanjudge.core.types import Array
 from scanjudge.engine.load import load_task
-from scanjudge.ground_truth.layouts import LAYOUTS, DataRoot, Layout, as_layout
-from scanjudge.ground_truth.splits import require_splits
+from scanjudge.ground_truth.layouts import LAYOUTS, DataRoot, Layout, require_splits
 from scanjudge.io.grid import Grid, size_text
 from scanjudge.io.header import Header
 from scanjudge.io.images import open_image, read_header
@@ -43,7 +40,7 @@ def schedule(definition: Definition, request: Request) -> Schedule:
     names = require_splits(folder.home, folder.data)[folder.split]
     if not names:
         raise UsageError(f"The manifest's {folder.split} split has no cases.")
-    layout = folder.layout or as_layout(folder.info.layout) or folder.root.detect(by_images=True) or LAYOUTS["brats"]
+    layout = folder.stated_layout or folder.root.detect(by_images=True) or LAYOUTS["brats"]
     if not layout.channels:
         raise UsageError(f"The layout names no images. Put their templates first: 'images/{{case}},{layout.label}'.")
     channels = _channel_files(folder.root, layout, names, need_labels=request.score)
@@ -96,7 +93,7 @@ class ImageCase:
     reader: LabelRuns
 
     @classmethod
-    def of(cls, name: str, channels: tuple[Source, ...], reader: LabelRuns) -> ImageCase:
+    def of(cls, name: str, channels: tuple[Source, ...], reader: LabelRuns) -> Self:
         with blame_ground_truth(name):
             first, *others = map(read_header, channels)
             for header in others:

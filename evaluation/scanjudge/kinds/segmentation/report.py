@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from scanjudge.contract.evidence import OVERALL, Evidence
-from scanjudge.contract.inputs import Case
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Report
-from scanjudge.contract.task import Gathered
+from scanjudge.contract.task import Case, Gathered
 from scanjudge.core.errors import BadFileError, GroundTruthError, PluginError
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array
@@ -26,9 +25,6 @@ from scanjudge.kinds.segmentation.measure import case_maps
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.metrics.pair import Pair
 from scanjudge.results.cases import WHOLE, CaseTable
-
-_SHOWN = 3
-_WINDOW_PERCENTILES = (1, 99.5)
 
 
 @dataclass(frozen=True)
@@ -51,12 +47,9 @@ def _pictures(scoring: SegmentationScoring, gathered: Gathered) -> dict[str, obj
     settings = task.selection.settings_of(metric, WHOLE)
     merits = sorted(filter(None, (_merit(metric, settings, gathered.table, case) for case in scoring.files)))
     scan_of = _find_scans(task.folder)
-    return {
-        "worst": [
-            _view(scoring.case(case), task.spec, region, scan_of.get(case)) for _, case, region in merits[:_SHOWN]
-        ],
-        "has_surfaces": any(metric.settings and "surface" in metric.settings.model_fields for metric in task.metrics),
-    }
+    views = [_view(scoring.case(case), task.spec, region, scan_of.get(case)) for _, case, region in merits[:3]]
+    has_surfaces = any(metric.settings and "surface" in metric.settings.model_fields for metric in task.metrics)
+    return {"worst": views, "has_surfaces": has_surfaces}
 
 
 def _merit(metric: Metric, settings: Settings | None, table: CaseTable, case: str) -> tuple[float, str, str] | None:
@@ -125,7 +118,7 @@ def _grey_levels(scans: Sequence[Plane], outlines: Sequence[Plane]) -> list[Arra
     """From 0 to 1. The window fits the surroundings of the outlines, so that it suits any modality and organ."""
     slices = [np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0) for _, pixels, _ in scans]
     near = [pixels[_surroundings(code)].ravel() for pixels, (_, code, _) in zip(slices, outlines, strict=True)]
-    low, high = np.percentile(np.concatenate(near), _WINDOW_PERCENTILES)
+    low, high = np.percentile(np.concatenate(near), (1, 99.5))
     return [np.clip((pixels - low) / (high - low or 1), 0, 1) for pixels in slices]
 
 

@@ -1,10 +1,11 @@
-"""eval_spec.yaml of a segmentation task. The settings of single metrics lie with their records."""
+"""eval_spec.yaml of a segmentation task: the kind's settings, then those of its metrics."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from scanjudge.core.schema import Lower, Number, OneOrMore, Positive
+from scanjudge.core.errors import ChallengeError
+from scanjudge.core.schema import Lower, NonNegative, Number, OneOrMore, Positive, Settings
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
 from scanjudge.io.placement import Geometry
@@ -13,6 +14,9 @@ MODES = ("3d_volumetric", "2d", "2d_instance", "3d_instance")
 Label = Annotated[int, Field(ge=0, lt=2**31)]
 Region = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(min_length=1), OneOrMore]
 Spacing = Annotated[list[Positive], BeforeValidator(lambda mm: [mm] if isinstance(mm, str | int | float) else mm)]
+# A task file's values arrive as text, which a Literal does not convert.
+Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if n in ("6", "18", "26") else n)]
+_Iou = Annotated[Number, Field(ge=0, le=1)]
 
 
 def has_instance_maps(folder: TaskFolder) -> bool:
@@ -56,3 +60,85 @@ class SegmentationSpec(CommonSpec):
 
     def regions(self) -> dict[str, list[int]]:
         return self.eval_regions or {name: [label] for label, name in (self.label_space or {}).items() if label}
+
+
+class SurfaceSettings(Settings):
+    surface: Annotated[Literal["directed", "pooled", "area_weighted"], Lower] = Field(
+        "directed", description="as MONAI; pooled is MedPy's, area_weighted is surface-distance's"
+    )
+    surface_connectivity: Connectivity = Field(
+        6, description="a voxel is on the surface if one of that many neighbours is outside"
+    )
+    distance_unit: Annotated[Literal["mm", "voxels"], Lower] = Field(
+        "mm", description="or voxels, in which penalty_mm and nsd_tolerance_mm then count too"
+    )
+
+    @model_validator(mode="after")
+    def _has_border_voxels(self) -> Self:
+        if self.surface == "area_weighted" and self.surface_connectivity != 6:
+            raise ValueError("surface_connectivity chooses border voxels, which `surface: area_weighted` does not use")
+        return self
+
+    @property
+    def in_voxels(self) -> bool:
+        return self.distance_unit == "voxels"
+
+
+class PenaltySettings(Settings):
+    penalty_mm: Positive | None = Field(
+        None, description="the distance when one side is empty; by default the grid's diagonal, or 374 for a lesion"
+    )
+
+
+class ToleranceSettings(Settings):
+    nsd_tolerance_mm: NonNegative | dict[str, NonNegative] = Field(1.0, description="or one value per region")
+
+    def tolerance(self, region: str) -> float:
+        if not isinstance(self.nsd_tolerance_mm, dict):
+            return self.nsd_tolerance_mm
+        if region not in self.nsd_tolerance_mm:
+            raise ChallengeError("nsd_tolerance_mm must give one value, or one for each region by name.")
+        return self.nsd_tolerance_mm[region]
+
+
+class DistanceSettings(PenaltySettings, SurfaceSettings):
+    pass
+
+
+class NsdSettings(ToleranceSettings, SurfaceSettings):
+    pass
+
+
+class LesionSpec(Settings):
+    growth: Annotated[int, Field(ge=0, le=50)] = 3
+    min_volume_mm3: NonNegative = 50.0
+
+
+class LesionSettings(Settings):
+    lesion: LesionSpec = Field(LesionSpec(), description="how BraTS joins lesions, and which it drops")
+
+
+class LesionDistanceSettings(LesionSettings, PenaltySettings):
+    pass
+
+
+class LesionNsdSettings(LesionSettings, ToleranceSettings):
+    pass
+
+
+class ConnectivitySettings(Settings):
+    connectivity: Connectivity = Field(26, description="the neighbours that join a voxel to an object")
+
+
+class Matching(Settings):
+    rule: Annotated[Literal["overlap", "one_to_one"], Lower] = "overlap"
+    min_iou: _Iou = 0.0
+    min_volume_mm3: NonNegative = 0.0
+
+
+class MatchingSettings(ConnectivitySettings):
+    matching: Matching = Field(Matching(), description="when an object counts as found")
+
+
+class PanopticSettings(ConnectivitySettings):
+    pq_min_iou: _Iou = Field(0.5, description="the least IoU of a match in pq, sq and rq")

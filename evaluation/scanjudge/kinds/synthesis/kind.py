@@ -6,12 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from scanjudge.contract.definition import Definition
-from scanjudge.contract.inputs import PREDICTION, Input
 from scanjudge.contract.kind import Kind
 from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines, quoted
-from scanjudge.contract.places.per_case import PerCase
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.readers.images import Mask, Volume
-from scanjudge.contract.task import Context, Scoring, Task
+from scanjudge.contract.task import PREDICTION, Context, Input, Scoring, Task
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.task_files import SPEC_FILE

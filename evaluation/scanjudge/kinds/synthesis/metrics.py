@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from scanjudge import metrics
-from scanjudge.contract.inputs import PREDICTION, Case
 from scanjudge.contract.metric import metric
 from scanjudge.contract.readers.images import as_image
+from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, blame_ground_truth
 from scanjudge.core.schema import Positive, Settings
 from scanjudge.core.types import Array

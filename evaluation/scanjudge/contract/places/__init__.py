@@ -1,1 +1,0 @@
-"""Where the files of an input lie: one for each case, or one for all."""

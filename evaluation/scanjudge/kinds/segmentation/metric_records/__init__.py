@@ -1,1 +1,0 @@
-"""The records of the built-in metrics, by family."""
