@@ -445,8 +445,8 @@ def test_a_shortage_is_never_a_files_fault(error, expected, tmp_path, monkeypatc
         with pytest.raises(expected):
             read(tmp_path / name)
     with pytest.raises(expected):
-        read_record(tmp_path / "entry.npz")
-    with pytest.raises(expected), open_npz(Source.of(tmp_path / "c1.npz"), None):
+        read_record(tmp_path / "c1.png")
+    with pytest.raises(expected), open_npz(Source.of(tmp_path / "c1.png"), 1 << 20):
         pass
 
 

@@ -1,5 +1,7 @@
 """An image on a reference's grid: headers that can be read two ways, cropped segmentations, and resampling."""
 
+from collections import namedtuple
+
 import nibabel as nib
 import nrrd
 import numpy as np
@@ -18,6 +20,7 @@ from support import GLIOMA, TOY_AFFINE, reorder, save, toy_pair, write_task
 REFERENCE, PREDICTION = toy_pair()
 MIRRORED = reorder(REFERENCE, TOY_AFFINE, (0, 1, 2), (1, 0, 0))[1]
 SHEARED = TOY_AFFINE + 0.05 * np.outer(np.eye(4)[1], np.eye(4)[2])
+OnGrid = namedtuple("OnGrid", "values_ijk notices")
 
 
 def two_way(path, array, sform, qform, code=2, pixdim=None, unit="mm"):
@@ -35,7 +38,8 @@ def two_way(path, array, sform, qform, code=2, pixdim=None, unit="mm"):
 
 
 def on_grid(prediction, reference, geometry="strict", **options):
-    return read_on_grid(Source.of(prediction), ReferenceGrid.of(read_header(Source.of(reference)), geometry), **options)
+    grid = ReferenceGrid.of(read_header(Source.of(reference)), geometry)
+    return OnGrid(*read_on_grid(Source.of(prediction), grid, **options))
 
 
 MICRONS = np.diag([1e3, 1e3, 1e3, 1]) @ TOY_AFFINE

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from scanjudge.core.errors import (
     BadFileError,
@@ -73,12 +73,6 @@ class Outcome:
     record: Record
     problems: tuple[Finding, ...] = ()
     reused: bool = False
-
-
-class Executor(Protocol):
-    def map(self, jobs: Sequence[AnyJob]) -> Generator[Outcome]:
-        """The outcomes in the jobs' order. Closing the iterator stops the work."""
-        ...
 
 
 class WorkerDiedError(ScanjudgeError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from scanjudge.core.console import log, track
 from scanjudge.core.errors import SubmissionError, UsageError
 from scanjudge.core.types import Record
 from scanjudge.execution.child import Child, ChildDiedError
-from scanjudge.execution.jobs import AnyJob, Executor, Outcome, Runtime, WorkerDiedError, ahead, run_job
+from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, run_job
 from scanjudge.execution.plugin_code import Plugin
 from scanjudge.execution.resources import THREAD_VARIABLES, check_device, pool_size, usable_cpus, usable_gpus
 
@@ -92,7 +92,7 @@ def _in_pool(jobs: Sequence[AnyJob], runtimes: list[Runtime]) -> Iterator[Outcom
 class Runner:
     """`plugins` are loaded wherever one of this runner's jobs runs."""
 
-    executor: Executor
+    map: Callable[[Sequence[AnyJob]], Generator[Outcome]]  # in the jobs' order; closing it stops the work
     plugins: tuple[Plugin, ...] = ()
 
     @contextmanager
@@ -107,7 +107,7 @@ class Runner:
                 reused += outcome.reused
                 yield job, outcome
 
-        with closing(self.executor.map(jobs)) as outcomes, closing(track(outcomes, len(jobs), title)) as shown:
+        with closing(self.map(jobs)) as outcomes, closing(track(outcomes, len(jobs), title)) as shown:
             yield counted(shown)
         if reused:
             log.info("%s: %d of %d came from the cache", title, reused, len(jobs))
@@ -144,9 +144,9 @@ def open_runner(
             raise UsageError(f"{name} must be at least 1, got {value}.")
     runtime = Runtime(device, batch_size, Path(cache).resolve() if cache else None)
     if scheduler is None:
-        yield Runner(LocalExecutor(runtime, workers))
+        yield Runner(LocalExecutor(runtime, workers).map)
         return
     from scanjudge.execution.cluster import ClusterExecutor, connect
 
     with connect(scheduler) as client:
-        yield Runner(ClusterExecutor(client, runtime))
+        yield Runner(ClusterExecutor(client, runtime).map)

@@ -5,14 +5,13 @@ import math
 import tokenize
 import warnings
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, raise_if_machine_fault
+from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
 from scanjudge.io import streams
 from scanjudge.io.source import Source
@@ -20,7 +19,6 @@ from scanjudge.io.source import Source
 NPY_MAGIC = b"\x93NUMPY"
 ShapeCheck = Callable[[tuple[int, ...]], None]
 _NUMERIC = "Save a plain numeric array with numpy.save."
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
 
 
 def read_npy(file: IO[bytes] | streams.Reader, check_shape: ShapeCheck) -> Array:
@@ -69,21 +67,13 @@ class Npz:
         member = self._archive.infolist()[self.names.index(name)]
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadFileError("zip member uses an unsupported compression method", fix="Save it with numpy.savez.")
-        try:
-            with self._archive.open(member) as file:
-                return read_npy(file, check_shape)
-        except _ZIP_ERRORS as error:
-            raise_if_machine_fault(error)
-            raise streams.damaged(f"the array {name} does not decode") from None
+        with streams.refusing(streams.damaged(f"the array {name} does not decode")), self._archive.open(member) as file:
+            return read_npy(file, check_shape)
 
 
 @contextmanager
-def open_npz(source: Source, max_bytes: int | None) -> Iterator[Npz]:
-    """With `max_bytes` None the file is on disk, of any size, and read in place."""
-    try:
-        archive = zipfile.ZipFile(source.path if max_bytes is None else io.BytesIO(source.read_bytes(max_bytes)))
-    except _ZIP_ERRORS as error:
-        raise_if_machine_fault(error)
-        raise BadFileError("file is truncated or not an .npz archive", fix="Save it with numpy.savez.") from None
+def open_npz(source: Source, max_bytes: int) -> Iterator[Npz]:
+    with streams.refusing(BadFileError("file is truncated or not an .npz archive", fix="Save it with numpy.savez.")):
+        archive = zipfile.ZipFile(io.BytesIO(source.read_bytes(max_bytes)))
     with archive:
         yield Npz(archive)

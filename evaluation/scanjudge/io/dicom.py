@@ -99,7 +99,6 @@ def parse(files: Sequence[Source]) -> Header:
     as_written = Grid.placed(shape, 3, np.column_stack([in_plane, step]), origins[0])
     # A tilted gantry shears the grid. SimpleITK stacks the slices squarely instead, and most tools follow it.
     square = Grid.placed(shape, 3, np.column_stack([in_plane, normal * np.linalg.norm(step)]), origins[0])
-    is_tilted = not same_grid(square, as_written)
     dtype = np.dtype(np.float32 if any(one.is_float for one in slices) else np.int32)
 
     def decode(_: Reader) -> Iterator[bytes]:
@@ -111,9 +110,9 @@ def parse(files: Sequence[Source]) -> Header:
                     raise _unreadable(one.file, error) from error
             yield pixels.astype(dtype).tobytes()
 
-    if is_tilted:
-        return Header(square, dtype, format="dicom", decode=decode, as_written=as_written)
-    return Header(as_written, dtype, format="dicom", decode=decode)
+    if same_grid(square, as_written):
+        return Header(as_written, dtype, decode=decode)
+    return Header(square, dtype, decode=decode, as_written=as_written)
 
 
 def _series(files: Sequence[Source]) -> list[_Slice]:

@@ -1,11 +1,9 @@
 """Where an image's voxels lie, which way it is looked at, and whether two images lie on the same points."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -38,14 +36,14 @@ class Reordering:
     def apply(self, array_ijk: Array) -> Array:
         return array_ijk.transpose(self.axes)[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
 
-    def then(self, later: Reordering) -> Reordering:
+    def then(self, later: Self) -> Self:
         axes = tuple(self.axes[axis] for axis in later.axes)
         flips = tuple(self.flips[axis] != flip for axis, flip in zip(later.axes, later.flips, strict=True))
-        return Reordering(axes, flips)
+        return replace(self, axes=axes, flips=flips)
 
-    def undone(self) -> Reordering:
+    def undone(self) -> Self:
         axes = tuple(self.axes.index(axis) for axis in range(3))
-        return Reordering(axes, tuple(self.flips[axis] for axis in axes))
+        return replace(self, axes=axes, flips=tuple(self.flips[axis] for axis in axes))
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Grid:
     is_calibrated: bool = False
 
     @classmethod
-    def placed(cls, shape: tuple[int, int, int], ndim: int, steps_ras: Array, origin_ras: Array) -> Grid:
+    def placed(cls, shape: tuple[int, int, int], ndim: int, steps_ras: Array, origin_ras: Array) -> Self:
         """From a matrix whose columns are the steps along i, j and k."""
         with np.errstate(all="ignore"):
             spacing = np.linalg.norm(steps_ras, axis=0)
@@ -100,25 +98,21 @@ class Grid:
         """Whether this is what a library writes for an array that was given no geometry."""
         return self.spacing_mm == (1, 1, 1) and not any(self.origin_mm)
 
-    @property
-    def centre_mm(self) -> Triple:
-        return self.point_at((np.array(self.shape) - 1) / 2)
-
     def point_at(self, index: Array) -> Triple:
         return _triple(self.affine @ (*index, 1))
 
     def index_of(self, point_mm: Triple) -> Array:
         return np.linalg.solve(self.affine, (*point_mm, 1))[:3]
 
-    def holds(self, point_mm: Triple) -> bool:
-        index = self.index_of(point_mm)
+    def holds_centre_of(self, other: Self) -> bool:
+        index = self.index_of(other.point_at((np.array(other.shape) - 1) / 2))
         return bool(np.all((index >= -0.5) & (index <= np.array(self.shape) - 0.5)))
 
-    def window(self, corner: Array, shape: tuple[int, int, int]) -> Grid:
+    def window(self, corner: Array, shape: tuple[int, int, int]) -> Self:
         """The same lattice of points, from voxel `corner` on. It may reach beyond this grid."""
         return replace(self, shape=shape, origin_mm=self.point_at(corner))
 
-    def scaled(self, factor: float) -> Grid:
+    def scaled(self, factor: float) -> Self:
         spacing, origin = np.multiply(self.spacing_mm, factor), np.multiply(self.origin_mm, factor)
         return replace(self, spacing_mm=_triple(spacing), origin_mm=_triple(origin))
 
@@ -128,7 +122,7 @@ class Grid:
         axes = max(itertools.permutations(range(3)), key=lambda p: sum(abs(cosines[n, p[n]]) for n in range(3)))
         return Reordering(axes, tuple(bool(cosines[n, axes[n]] < 0) for n in range(3)))
 
-    def reordered(self, order: Reordering) -> Grid:
+    def reordered(self, order: Reordering) -> Self:
         if order == Reordering():
             return self
         axes = list(order.axes)
@@ -146,7 +140,7 @@ class Grid:
         flat = max((axis for axis in range(3) if self.shape[axis] == 1), default=2)
         return Reordering((*(axis for axis in range(3) if axis != flat), flat))
 
-    def flattened(self) -> Grid:
+    def flattened(self) -> Self:
         """One slice as a 2D image: without its axis of length 1, and without the coordinate across the slice."""
         if self.ndim == 2 or 1 not in self.shape:
             return self

@@ -48,7 +48,7 @@ class Header:
     interleaved: bool = False  # the channel varies fastest in the file, not slowest
     slope: float = 1.0
     intercept: float = 0.0
-    format: str = ""
+    format: str = ""  # only "nifti" is treated apart
     notices: tuple[Finding, ...] = ()
     decode: Callable[[Reader], Iterator[bytes]] | None = field(default=None, compare=False)
     data_files: tuple[str, ...] = ()  # the names that the file with the voxels may have, if it is not this one

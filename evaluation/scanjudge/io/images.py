@@ -4,8 +4,6 @@ General readers fill a cut-off file with zeros, follow a header to any file, or 
 declares. None of that is acceptable for files that strangers upload, hence this module.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import re
@@ -14,13 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, LimitError, raise_if_machine_fault
+from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Array
-from scanjudge.io import dicom, metaimage, mgh, nifti, nrrd, pictures, streams
+from scanjudge.io import dicom, metaimage, nifti, nrrd, pictures, streams
 from scanjudge.io.folders import children
 from scanjudge.io.grid import Grid, size_text
 from scanjudge.io.header import MAX_PADDING, RESAVE, Header, too_much_data
@@ -95,7 +94,7 @@ class Image:
         if self.header.channels != 1:
             raise _several_channels(self.header, what)
 
-    def one_channel(self, what: str) -> Image:
+    def one_channel(self, what: str) -> Self:
         """This image with one value a voxel: grey stored as colour, and Slicer's layers, are merged while read."""
         header = self.header
         if header.may_be_lossy:
@@ -105,7 +104,7 @@ class Image:
         if header.channel_kind == "values":
             raise _several_channels(header, what)
         merged = Reader(piece.tobytes() for piece in _merged(self.pieces(), header, what))
-        return Image(replace(header, channels=1, decode=None), merged)
+        return replace(self, header=replace(header, channels=1, decode=None), _reader=merged)
 
 
 def _several_channels(header: Header, what: str) -> BadFileError:
@@ -158,14 +157,10 @@ def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Imag
             detail = f"its header declares {header.nbytes} bytes of voxels, and the file has {source.size} bytes"
             raise streams.truncated(detail)
         image = Image(header, reader)
-        may_be_blank = header.may_be_cropped and header.grid.shape == (1, 1, 1)
-        yield _marked_if_blank(image) if may_be_blank else image
-
-
-def _marked_if_blank(image: Image) -> Image:
-    values = np.concatenate(list(image.pieces()), dtype=image.header.dtype)
-    header = replace(image.header, decode=None, is_blank=not values.any())
-    return Image(header, Reader(iter([values.tobytes()])))
+        if header.may_be_cropped and header.grid.shape == (1, 1, 1):
+            voxel = np.concatenate(list(image.pieces()), dtype=header.dtype)
+            image = Image(replace(header, decode=None, is_blank=not voxel.any()), Reader(iter([voxel.tobytes()])))
+        yield image
 
 
 def read_header(source: Source, limits: Limits = DEFAULT_LIMITS) -> Header:
@@ -241,8 +236,8 @@ def _parse(reader: Reader, name: str, capacity: int) -> Header:
         if capacity > _MAX_PICTURE_BYTES:
             raise LimitError("picture file is too large", f"at most {_MAX_PICTURE_BYTES} bytes", "Use .nii.gz or .mha.")
         return pictures.parse(reader)
-    if mgh.recognises(start):
-        return mgh.parse(reader)
+    if nifti.recognises_mgh(start):
+        return nifti.parse_mgh(reader)
     if metaimage.recognises(start):
         return metaimage.parse(reader)
     if start.startswith(b"version https://git-lfs"):
@@ -271,13 +266,9 @@ def has_intensities(file: Source, limits: Limits) -> bool:
 def _is_photo(data: bytes) -> bool:
     from PIL import Image
 
-    try:
-        with Image.open(io.BytesIO(data), formats=("JPEG", "BMP")) as picture:
-            picture.draft("L", (256, 256))
-            return _are_intensities(np.asarray(picture.convert("L")))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise_if_machine_fault(error)
-        return False
+    with streams.refusing(streams.damaged()), Image.open(io.BytesIO(data), formats=("JPEG", "BMP")) as picture:
+        picture.draft("L", (256, 256))
+        return _are_intensities(np.asarray(picture.convert("L")))
 
 
 def _are_intensities(values: Array) -> bool:

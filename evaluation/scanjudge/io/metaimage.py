@@ -72,7 +72,6 @@ def parse(reader: streams.Reader) -> Header:
         np.dtype((">" if _flag(fields, "binarydatabyteordermsb", False) else "<") + _TYPES[kind]),
         planes * components,
         interleaved=components > 1,
-        format="metaimage",
         data_files=(data_file,) if is_detached else (),
     )
     return stored_as(header, "gzip" if is_compressed else "raw", skip_bytes=skip)

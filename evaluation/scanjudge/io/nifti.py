@@ -1,11 +1,12 @@
-"""NIfTI-1, NIfTI-2 and Analyze headers.
+"""The headers of neuroimaging: NIfTI-1, NIfTI-2 and Analyze, and FreeSurfer's MGH, which nibabel reads.
 
-The sform wins over the qform and over pixdim, unless its spacing is a placeholder.
+A NIfTI's sform wins over the qform and over pixdim, unless its spacing is a placeholder.
 """
 
 import math
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -16,7 +17,15 @@ from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array
 from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
-from scanjudge.io.header import Header, bad_header, millimetres_per, spatial_shape, stored_as, unsupported_type
+from scanjudge.io.header import (
+    Header,
+    bad_header,
+    millimetres_per,
+    spatial_shape,
+    stored_as,
+    too_much_data,
+    unsupported_type,
+)
 from scanjudge.io.streams import Reader, truncated
 
 # Field: (offset, struct code), by the header's size. A test holds them to nibabel's, which is too slow to import in
@@ -39,6 +48,8 @@ _RGB = 128
 _UNITS = {1: "metres", 3: "micron"}
 _MAX_EXTENSION_BYTES = 1 << 26
 Fields = dict[str, tuple[Any, ...]]
+_MGH_HEADER_BYTES = 284
+_MAX_MGH_FOOTER_BYTES = 1 << 24  # scan parameters, the command history and a colour table
 
 
 def recognises(start: bytes) -> bool:
@@ -180,3 +191,36 @@ def _rotation(b: float, c: float, d: float) -> Array:
     cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     rotation: Array = np.eye(3) + 2 * a * cross + 2 * cross @ cross
     return rotation
+
+
+def recognises_mgh(start: bytes) -> bool:
+    return start.startswith(b"\0\0\0\1\0")  # version 1, then a size; both big-endian
+
+
+def parse_mgh(reader: Reader) -> Header:
+    from nibabel.freesurfer import mghformat
+
+    data = reader.read(_MGH_HEADER_BYTES)
+    if len(data) < _MGH_HEADER_BYTES:
+        raise truncated("it ends inside the header")
+    stated = np.frombuffer(data, mghformat.header_dtype, 1)[0]
+    fields: Any = mghformat.MGHHeader(stated.tobytes(), check=False)
+    try:
+        dtype = np.dtype(fields.get_data_dtype())
+    except KeyError:
+        raise unsupported_type(f"MGH code {stated['type']}") from None
+    shape, ndim, channels = spatial_shape(stated["dims"].tolist())
+    with np.errstate(all="ignore"):
+        affine = fields.get_affine().astype(np.float64)
+        grid = Grid.placed(shape, ndim, affine[:3, :3], affine[:3, 3]) if stated["goodRASFlag"] > 0 else Grid(shape)
+    header = Header(grid, dtype, channels)
+
+    def without_footer(chunks: Reader) -> Iterator[bytes]:
+        left = header.nbytes
+        for chunk in chunks:  # to the end, where gzip keeps its checksum
+            yield chunk[: max(left, 0)]
+            left -= len(chunk)
+            if left < -_MAX_MGH_FOOTER_BYTES:
+                raise too_much_data(header.nbytes)
+
+    return replace(header, decode=without_footer)

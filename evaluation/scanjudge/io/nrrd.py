@@ -125,7 +125,6 @@ def _header(fields: dict[str, str], dtype: np.dtype) -> Header:
         dtype,
         sizes[0] if interleaved else planes,
         interleaved,
-        format="nrrd",
         channel_kind="colour" if interleaved and kinds[0].endswith("color") and sizes[0] <= 4 else "values",
         ask_simpleitk=None if grid == written else lambda: written,  # it ignores the unit
     )

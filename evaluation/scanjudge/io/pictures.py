@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, raise_if_machine_fault
+from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid
 from scanjudge.io.header import MILLIMETRES_PER, Header, bad_header, spatial_shape, unsupported_type
-from scanjudge.io.streams import CHUNK, Reader, damaged
+from scanjudge.io.streams import CHUNK, Reader, damaged, refusing
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -56,21 +56,17 @@ class _Complaints(logging.Handler):
 
 @contextmanager
 def _library_errors() -> Iterator[None]:
-    """These libraries raise almost any type on a damaged file, and tifffile only logs some damage."""
+    """tifffile only logs some damage."""
     logger, handler = logging.getLogger("tifffile"), _Complaints(logging.WARNING)
     logger.addHandler(handler)
     try:
-        yield
-    except Exception as error:
-        raise_if_machine_fault(error)
-        if isinstance(error, BadFileError):
-            raise
-        raise damaged("the picture is truncated or does not decode") from error
+        with refusing(damaged("the picture is truncated or does not decode")):
+            yield
     finally:
         logger.removeHandler(handler)
 
 
-def _header(sizes: list[int], dtype: np.dtype, samples: int, load: Callable[[], Array], name: str) -> Header:
+def _header(sizes: list[int], dtype: np.dtype, samples: int, load: Callable[[], Array]) -> Header:
     """`samples` values make a pixel, and `load` gives them last."""
 
     def decode(_: Reader) -> Iterator[bytes]:
@@ -87,7 +83,6 @@ def _header(sizes: list[int], dtype: np.dtype, samples: int, load: Callable[[], 
         dtype,
         samples * planes,
         interleaved=samples > 1,
-        format=name,
         decode=decode,
         channel_kind="colour" if is_colour else "values",
     )
@@ -128,7 +123,7 @@ def _parse_png(reader: Reader) -> Header:
             _check_palette(pixels, np.reshape(picture.getpalette() or [], (-1, 3)))
         return pixels
 
-    return _header([width, height], np.dtype("u2" if depth == 16 else "u1"), _PNG_CHANNELS[colour], load, "png")
+    return _header([width, height], np.dtype("u2" if depth == 16 else "u1"), _PNG_CHANNELS[colour], load)
 
 
 def _parse_tiff(data: bytes) -> Header:
@@ -162,7 +157,7 @@ def _parse_tiff(data: bytes) -> Header:
 
     dtype = np.dtype("u1") if main.dtype.kind == "b" else main.dtype.newbyteorder("=")
     lossless = all(stack.keyframe.compression in _LOSSLESS_TIFF for stack in stacks)
-    header = _header(sizes, dtype, samples, load, "tiff")
+    header = _header(sizes, dtype, samples, load)
     return replace(header, grid=_calibrated(header.grid, file), may_be_lossy=not lossless)
 
 

@@ -1,9 +1,7 @@
 """Brings an image onto a reference's grid, whatever its kind of task, or says why it does not lie there."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, Self
 
 import numpy as np
 
@@ -29,7 +27,7 @@ class ReferenceGrid:
     geometry: Geometry = "strict"
 
     @classmethod
-    def of(cls, header: Header, geometry: Geometry = "strict") -> ReferenceGrid:
+    def of(cls, header: Header, geometry: Geometry = "strict") -> Self:
         if header.is_blank and not header.uncropped_grid:
             raise BadFileError("the segmentation is empty and states no grid", fix="Export it to a labelmap.")
         return cls(header.uncropped_grid or header.grid, header.other_grids(), geometry)
@@ -60,27 +58,19 @@ class Placement:
         whole[tuple(slice(at, at + size) for at, size in zip(self.corner, values_ijk.shape, strict=True))] = values_ijk
         return whole
 
-    def noting(self, *notices: Finding) -> Placement:
+    def noting(self, *notices: Finding) -> Self:
         return replace(self, notices=(*notices, *self.notices))
-
-
-class OnGrid(NamedTuple):
-    values_ijk: Array
-    notices: tuple[Finding, ...]  # without a subject: the caller knows the case
 
 
 def read_on_grid(
     source: Source, reference: ReferenceGrid, limits: Limits = DEFAULT_LIMITS, what: str = "image"
-) -> OnGrid:
-    """A single-channel image with the reference's shape, in its stored type unless its header scales it.
-
-    `what` names the content in messages.
-    """
+) -> tuple[Array, tuple[Finding, ...]]:
+    """One channel in the reference's shape, in its stored type unless scaled, and notices. Messages call it `what`."""
     with open_image(source, limits) as opened:
         image = opened.one_channel(what)
         placement = place(image.header, reference)
         values = image.scaled(image.stored()[0])
-    return OnGrid(placement.apply(values), placement.notices)
+    return placement.apply(values), placement.notices
 
 
 def place(header: Header, reference: ReferenceGrid) -> Placement:
@@ -165,7 +155,7 @@ def _resampled(header: Header, reference: ReferenceGrid) -> Placement:
         raise BadFileError("a header can be read two ways, so the image cannot be resampled", detail, ON_GRID)
     if grid.is_placeholder and not target.is_placeholder:
         raise BadFileError("header was lost: it has 1 mm voxels and no origin", detail, ON_GRID)
-    if not (target.holds(grid.centre_mm) or grid.holds(target.centre_mm)):
+    if not (target.holds_centre_of(grid) or grid.holds_centre_of(target)):
         raise BadFileError("image lies mostly outside the reference's grid", detail, ON_GRID)
     notice = Finding.general("image was resampled to the reference's grid, by nearest neighbour")
     return Placement(target, resampled_from=grid, notices=(notice,))

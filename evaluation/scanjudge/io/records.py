@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, raise_if_machine_fault
+from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Record
 from scanjudge.io.folders import replacing
+from scanjudge.io.streams import refusing
 
 FORMAT = 1
 
@@ -37,7 +38,9 @@ def write_record(path: Path, record: Record, key: str) -> None:
 
 def read_record(path: Path, key: str | None = None, *, arrays: bool = True) -> Record:
     """Raises `BadFileError` if the file is absent, damaged, of another format or, given `key`, stale."""
-    try:
+    with refusing(BadFileError("stored file is damaged")):
+        if not path.exists():
+            raise BadFileError("stored file is absent")
         with zipfile.ZipFile(path) as archive:
             index = json.loads(archive.read("record.json"))
             if index["format"] != FORMAT:
@@ -53,10 +56,3 @@ def read_record(path: Path, key: str | None = None, *, arrays: bool = True) -> R
                     if member.read(1):  # reaching the end is what verifies the checksum
                         raise ValueError("more data than the array's header declares")
             return record
-    except BadFileError:
-        raise
-    except FileNotFoundError:
-        raise BadFileError("stored file is absent") from None
-    except Exception as error:  # damage can surface in the zip, JSON or NumPy layer, as almost any type
-        raise_if_machine_fault(error)
-        raise BadFileError("stored file is damaged") from error

@@ -54,6 +54,10 @@ class ZipMember:
     size: int
     crc: int
 
+    @classmethod
+    def of(cls, entry: zipfile.ZipInfo) -> ZipMember:
+        return cls(entry.header_offset, entry.compress_type, entry.compress_size, entry.file_size, entry.CRC)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -113,13 +117,13 @@ class Source:
 
 
 @contextmanager
-def _readable() -> Iterator[None]:
+def _readable(what: str = "file") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise_if_machine_fault(error)
         detail = f"{error.strerror}, as {user_id()}"
-        raise BadFileError("file cannot be opened", detail, "Make it readable for every user.") from None
+        raise BadFileError(f"{what} cannot be opened", detail, "Make it readable for every user.") from None
 
 
 def _chunks(file: BinaryIO, size: int = 1 << 62) -> Iterator[bytes]:
@@ -192,16 +196,11 @@ class _BoundedFile(io.FileIO):
 
 
 def list_zip(path: Path, limits: Limits) -> Listing:
-    try:
-        with _BoundedFile(path) as file:
-            file.max_files = limits.max_files
-            with zipfile.ZipFile(file) as archive:
-                members = archive.infolist()
-    except PermissionError:
-        raise BadFileError("the zip cannot be opened", user_id(), "Make it readable for every user.") from None
-    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, OverflowError, struct.error) as error:
-        raise_if_machine_fault(error)
-        raise BadFileError("the zip is damaged, truncated or not a zip", fix=_REZIP) from None
+    with _readable("the zip"):
+        file = _BoundedFile(path)
+    file.max_files = limits.max_files
+    with file, streams.refusing(BadFileError("the zip is damaged, truncated or not a zip", fix=_REZIP)):
+        members = zipfile.ZipFile(file).infolist()
     expanded = sum(member.file_size for member in members)
     if expanded > limits.max_bytes:
         raise LimitError("the zip expands past the size limit", f"{expanded} bytes, at most {limits.max_bytes}", _FEWER)
@@ -214,11 +213,8 @@ def list_zip(path: Path, limits: Limits) -> Listing:
         if fault := _fault(member, name, zip_size, limits):
             listing.problems.append(Finding(name, fault, fix=_REZIP))
         elif not name.endswith("/"):
-            place = ZipMember(
-                member.header_offset, member.compress_type, member.compress_size, member.file_size, member.CRC
-            )
             name = "/".join(step for step in name.split("/") if step not in ("", "."))
-            listing.files.append(Source(name, path, place))
+            listing.files.append(Source(name, path, ZipMember.of(member)))
     return listing
 
 

@@ -3,6 +3,7 @@
 import bz2
 import lzma
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from zlib_ng import zlib_ng
 
@@ -21,6 +22,18 @@ def truncated(detail: str = "") -> BadFileError:
 
 def damaged(detail: str = "") -> BadFileError:
     return BadFileError("file is damaged", detail, AGAIN)
+
+
+@contextmanager
+def refusing(refusal: BadFileError) -> Iterator[None]:
+    """Libraries raise almost any type on a damaged file. That becomes `refusal`, unless the machine is at fault."""
+    try:
+        yield
+    except Exception as error:
+        raise_if_machine_fault(error)
+        if isinstance(error, BadFileError):
+            raise
+        raise refusal from None
 
 
 class Reader:
@@ -63,11 +76,8 @@ def _expand(reader: Reader, decoder: bz2.BZ2Decompressor | lzma.LZMADecompressor
         data = next(reader, None) if decoder.needs_input else b""
         if data is None:
             raise truncated("the compressed data stops early")
-        try:
+        with refusing(damaged("the compressed data does not decode")):
             yield decoder.decompress(data, CHUNK)
-        except (OSError, lzma.LZMAError) as error:
-            raise_if_machine_fault(error)
-            raise damaged("the compressed data does not decode") from error
     reader.unread(decoder.unused_data)
 
 
@@ -77,11 +87,8 @@ def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     size = _FIRST_CHUNK
     while not decoder.eof:
         data = decoder.unconsumed_tail or next(reader, None)
-        try:
+        with refusing(damaged("the compressed data or its checksum is wrong")):
             chunk = decoder.decompress(data or b"", size)
-        except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
-            raise_if_machine_fault(error)
-            raise damaged("the compressed data or its checksum is wrong") from error
         if data is None and not chunk and not decoder.eof:
             raise truncated("the compressed data stops early")
         yield chunk
@@ -122,8 +129,5 @@ def inflate64(reader: Reader) -> Iterator[bytes]:
     step = 1024  # the decoder has no output limit, and a byte can expand about 30,000-fold
     for chunk in reader:
         for start in range(0, len(chunk), step):
-            try:
+            with refusing(damaged("the compressed data does not decode")):
                 yield decoder.inflate(chunk[start : start + step])
-            except (ValueError, EOFError) as error:
-                raise_if_machine_fault(error)
-                raise damaged("the compressed data does not decode") from error

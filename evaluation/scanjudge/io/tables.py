@@ -1,7 +1,5 @@
 """The one table reader: CSV with any usual separator, or an .xlsx workbook, with titles and empty rows."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools
@@ -10,13 +8,14 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, LimitError, raise_if_machine_fault
+from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
+from scanjudge.io.streams import refusing
 from scanjudge.io.text import Text, read_text
 
 MAX_COLUMNS = 1 << 14  # as many as a spreadsheet has
@@ -43,9 +42,9 @@ class Columns:
     row_numbers: list[int]
     cells: list[list[str]]  # `cells[n]` stands under `names[n]`
 
-    def of_rows(self, rows: Sequence[int]) -> Columns:
+    def of_rows(self, rows: Sequence[int]) -> Self:
         cells = [[column[row] for row in rows] for column in self.cells]
-        return Columns(self.names, [self.row_numbers[row] for row in rows], cells)
+        return replace(self, row_numbers=[self.row_numbers[row] for row in rows], cells=cells)
 
 
 class NumericTable(NamedTuple):
@@ -212,7 +211,7 @@ def _separator(content: str, candidates: str) -> str:
 def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
     import openpyxl
 
-    try:
+    with refusing(BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.")):
         unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
         if unpacked > _MAX_WORKBOOK_BYTES:
             raise LimitError("workbook is too large", f"{unpacked} bytes, at most {_MAX_WORKBOOK_BYTES}", "Use CSV.")
@@ -231,11 +230,6 @@ def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
                 if number > 1 << 20 or spare_cells < 0 or text.tell() > _MAX_WORKBOOK_BYTES:
                     raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
             yield text.getvalue()
-    except BadFileError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML layers raise
-        raise_if_machine_fault(error)
-        raise BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.") from error
 
 
 def _unescaped(cell: str) -> str:

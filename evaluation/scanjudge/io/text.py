@@ -1,7 +1,5 @@
 """Text, JSON and YAML, however an editor on any system saved them."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
