@@ -24,13 +24,12 @@ from scipy.ndimage import gaussian_filter
 from benchmarks.measure import print_table
 from scanjudge.contract.offers import Series
 from scanjudge.inference.hosts import InChild
-from scanjudge.inference.identity import ModelFiles
-from scanjudge.inference.resume import Ledger
+from scanjudge.inference.resume import Ledger, ModelFiles
 from scanjudge.inference.run import predict_series
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
-from scanjudge.kinds.medmnist_c.images import ImageFile
 from scanjudge.kinds.medmnist_c.predicting import Condition
+from scanjudge.kinds.medmnist_c.published import ImageFile
 from scanjudge.kinds.medmnist_c.values import Expectation
 
 SHAPES = {"grey": (224, 224), "colour": (224, 224, 3)}

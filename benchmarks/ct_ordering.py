@@ -33,7 +33,7 @@ from scanjudge.io.records import read_record, write_record
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.extraction import extraction_for
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.metrics.frechet import frechet_distance
+from scanjudge.metrics.feature_sets import frechet_distance
 
 SHAPE_ZYX = (200, 384, 384)
 SPECS = {

@@ -7,7 +7,7 @@ import pytest
 
 import scanjudge
 from scanjudge import ChallengeError, example
-from scanjudge.metrics.frechet import frechet_distance
+from scanjudge.metrics.feature_sets import frechet_distance
 from scanjudge.plugins import register_backbone
 from support import SMALL_CT, chests, write_ct_task
 

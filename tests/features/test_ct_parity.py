@@ -19,7 +19,7 @@ from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import Reading
 from scanjudge.io.source import Source
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.metrics.frechet import chunked_distance, frechet_distance
+from scanjudge.metrics.feature_sets import chunked_distance, frechet_distance
 from stand_ins import open_stand_in, write_checkpoint
 from support import DATA, golden, read_json, write_task
 

@@ -16,7 +16,7 @@ from scanjudge.inference import PredictorError
 from scanjudge.inference.run import predict
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, alexnet_errors, list_corruptions
-from scanjudge.kinds.medmnist_c.images import ImageFile
+from scanjudge.kinds.medmnist_c.published import ImageFile
 from scanjudge.metrics.robustness import be
 from support import ROOT, SHARED, needs_real_data, read_json, run, write_task
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg
 
 from scanjudge.metrics import clip_score, frechet_distance
-from scanjudge.metrics.frechet import Gaussian, Moments, gaussian_distance
+from scanjudge.metrics.feature_sets import Gaussian, Moments, gaussian_distance
 
 
 def samples(seed, n, dimensions):

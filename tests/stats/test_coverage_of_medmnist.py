@@ -7,9 +7,8 @@ from scipy.stats import norm
 
 from scanjudge.engine.resample import Reducer, Resampling
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
-from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of
-from scanjudge.kinds.medmnist_c.measure import measure
-from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS, fitted
+from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS, POSITIVE, DatasetTerms, evidence_of, fitted
+from scanjudge.kinds.medmnist_c.runs import measure
 from scanjudge.kinds.medmnist_c.values import Scores
 from scanjudge.results.entries import Entry
 from scanjudge.results.model import ScoredTask

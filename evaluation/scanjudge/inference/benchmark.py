@@ -1,21 +1,17 @@
 """A named benchmark: its metadata, and scoring a model on it through the container's own path."""
 
-from __future__ import annotations
-
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, require_splits
 from scanjudge.ground_truth.task_files import find_bundle
+from scanjudge.inference.predictors import Predictor
 from scanjudge.kinds.description import describe
 from scanjudge.results.keys import WEIGHTED
 from scanjudge.results.model import Result
-
-if TYPE_CHECKING:
-    from scanjudge.inference import Predictor
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,7 +30,7 @@ class ScoreReport:
     notices: list[str]
 
     @classmethod
-    def of(cls, result: Result) -> ScoreReport:
+    def of(cls, result: Result) -> Self:
         (task,) = result.tasks.values()
         headline = {}
         macro: dict[str, dict[str, float]] = {}
@@ -74,17 +70,14 @@ class Benchmark:
     folder: Path
     data_root: Path | None = None
 
-    def _split(self, name: str) -> list[str]:
-        return require_splits(self.folder, *filter(None, [self.data_root]))[name]
-
     @property
     def train(self) -> list[str]:
         """Case ids from the manifest, in the bundle or in the `data_root` given to `load_benchmark`."""
-        return self._split("train")
+        return require_splits(self.folder, self.data_root or self.folder)["train"]
 
     @property
     def test(self) -> list[str]:
-        return self._split("test")
+        return require_splits(self.folder, self.data_root or self.folder)["test"]
 
     def evaluate(
         self,

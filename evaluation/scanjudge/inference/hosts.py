@@ -1,13 +1,17 @@
 """Where a predictor runs: in this process, or in a child with time limits. Either is handed images only."""
 
-from __future__ import annotations
-
+import os
 import re
+import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib.util import source_from_cache
 from pathlib import Path
+from types import FrameType
 from typing import Any, cast
 
 from scanjudge.core.console import announce, log
@@ -15,14 +19,16 @@ from scanjudge.core.errors import BadFileError, Finding, excerpt, is_out_of_memo
 from scanjudge.core.limits import with_halving
 from scanjudge.core.types import Array
 from scanjudge.execution.child import Child, ChildDiedError
-from scanjudge.inference import medotter
-from scanjudge.inference.identity import Reads, Watcher
-from scanjudge.inference.loading import ENTRY_POINT, load_from
+from scanjudge.inference.loading import ENTRY_POINT, STAND_IN_NOTICE, load_from, stand_ins
 from scanjudge.inference.predictors import EachImage, Predictor, PredictorError, batch_size_from_environment, to_array
+from scanjudge.io.records import fingerprint
+from scanjudge.io.source import Source
 
+Reads = dict[str, str]  # a file's path, or `$NAME` of a variable -> a digest of its content
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/")
 _KILLED_FOR_MEMORY = (-9, 137)
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([0-~])")
-_loaded: list[InProcess] = []  # in the child
 
 
 class OutOfMemoryError(BadFileError):
@@ -77,9 +83,66 @@ class InProcess:
         """The predictor is the caller's."""
 
 
+class _Watcher:
+    """Notes what a model reads, but not through compiled code. For a child only, as a hook cannot be removed."""
+
+    def __init__(self) -> None:
+        reads: Reads = {}
+        self._reads = reads
+        self._notes: set[str] = set()  # what the model keeps for itself, such as a count of its runs
+        self.is_loaded = False  # until then, a file that it writes and then reads may be downloaded weights
+
+        class WatchedEnvironment(os._Environ):  # type: ignore[type-arg]
+            def __getitem__(self, name: str) -> Any:
+                if name != "BATCH_SIZE" and not _is_installed(_calling_file(sys._getframe(1))):
+                    reads[f"${name}"] = fingerprint(name)  # as it stays if the variable is not set
+                    reads[f"${name}"] = fingerprint(name, super().__getitem__(name))
+                return super().__getitem__(name)
+
+        sys.addaudithook(self._on_event)
+        os.environ.__class__ = WatchedEnvironment
+
+    def reads(self) -> Reads:
+        return {name: digest for name, digest in self._reads.copy().items() if name not in self._notes}
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(arguments[0], int):
+            return
+        path = Path(os.fsdecode(arguments[0])).absolute()
+        with suppress(ValueError):  # compiled bytecode stands for its source
+            path = Path(source_from_cache(str(path)))
+        name = str(path)
+        if _is_installed(name) or name in self._notes:
+            return
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            if self.is_loaded or name in self._reads:
+                self._notes.add(name)
+        elif name not in self._reads:
+            self._reads[name] = fingerprint(name)  # as it stays if there is no such file; hashing opens it again
+            with suppress(BadFileError, OSError):
+                if path.is_file():
+                    self._reads[name] = Source.of(path).sha256()
+
+
+def _is_installed(path: str) -> bool:
+    """Too many to hash, and different on each machine of a cluster."""
+    in_package = not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    return in_package or path.startswith((_STANDARD_LIBRARY, *_MACHINE))
+
+
+def _calling_file(frame: FrameType) -> str:
+    """Past the frames of `os.getenv` and `os.environ.get`."""
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    return frame.f_code.co_filename
+
+
+_loaded: list[InProcess] = []  # in the child
+
+
 def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int | None, Reads, list[Finding]]:
     """Returns the predictor's batch size, if it has one, what it has read, and notices."""
-    watcher = Watcher()
+    watcher = _Watcher()
     try:
         predictor = load_from(folder, arguments)
         size = getattr(predictor, "batch_size", None)
@@ -89,7 +152,7 @@ def _load_in_child(folder: Path, arguments: Mapping[str, object]) -> tuple[int |
         raise _failure(error) from None
     _loaded.append(InProcess(predictor, reads=watcher.reads))
     watcher.is_loaded = True
-    notices = [medotter.NOTICE] if medotter.stand_ins() else []
+    notices = [STAND_IN_NOTICE] if stand_ins() else []
     return size if isinstance(size, int) and size > 0 else None, watcher.reads(), notices
 
 

@@ -1,38 +1,108 @@
 """Remembers which model and images made each saved prediction, so that only true repeats are skipped."""
 
-from __future__ import annotations
-
 import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import BaseModel
 
 from scanjudge.contract.offers import ModelCase
 from scanjudge.core.console import log
-from scanjudge.core.errors import UsageError
-from scanjudge.inference.identity import Identity, ModelFiles, Reads
+from scanjudge.core.errors import BadFileError, UsageError
+from scanjudge.inference.hosts import Reads
 from scanjudge.io.folders import replacing, write_json
 from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.results.folder import keep_from_git, writing_to
 
+_NO_PART_OF_A_MODEL = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints"}
 _STATE = ".scanjudge-predictions.json"
 _UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
 
 
-class _State(Identity):
+class _State(BaseModel):
+    model: str | None = None  # the fingerprint of its folder
+    written_by_model: list[str] = []
+    running_with: Reads | None = None  # until a run ends in good order: the files that the model only reads
     format: Literal[1] = 1
     reads: Reads | None = None
     cases: dict[str, str] = {}  # case -> fingerprint of its images and its saved file
     files: dict[str, str] = {}  # what we wrote in this folder -> its SHA-256
 
     @classmethod
-    def of(cls, folder: Path) -> _State:
+    def of(cls, folder: Path) -> Self:
         try:
             return cls.model_validate_json((folder / _STATE).read_bytes())
         except (OSError, ValueError):
             return cls()
+
+
+class ModelFiles:
+    """The files of a model's folder, hidden ones too, apart from the `excluded` folders inside it.
+
+    A file that the model writes as it runs may be a log or its weights, and nothing says which. So it counts
+    as the model last left it: the model may change it, but if anyone else does, this is another model.
+    Every other file counts as it was at the start, which is when the model read it.
+    """
+
+    def __init__(self, folder: Path, excluded: Iterable[Path]) -> None:
+        self._folder = folder.resolve()
+        self._excluded = {path.resolve() for path in excluded}
+        self._sha256 = cache(lambda path, *version: Source.of(path).sha256())  # once for each version
+        self._at_start, self._sizes_at_start = self._digests_and_sizes()
+
+    def recognises(self, earlier: _State) -> bool:
+        if earlier.running_with is None:
+            return earlier.model == fingerprint(sorted(self._at_start.items()))
+        # That run was killed, and the model may have written to its folder since the last update.
+        earlier.written_by_model = _without_code(self._at_start.keys() - earlier.running_with.keys())
+        return earlier.running_with == self._only_read(earlier.written_by_model)
+
+    def update(self, state: _State, running: bool) -> None:
+        """The model is taken to have written the files that are new or have grown."""
+        digests, sizes = self._digests_and_sizes()
+        grown = {name for name, size in sizes.items() if size > self._sizes_at_start.get(name, -1)}
+        state.written_by_model = _without_code(grown.union(state.written_by_model))
+        only_read = self._only_read(state.written_by_model)
+        as_left = {name: digests[name] for name in state.written_by_model if name in digests}
+        state.model = fingerprint(sorted((only_read | as_left).items()))
+        state.running_with = only_read if running else None
+
+    def _only_read(self, written: Collection[str]) -> Reads:
+        return {name: digest for name, digest in self._at_start.items() if name not in written}
+
+    def _digests_and_sizes(self) -> tuple[Reads, dict[str, int]]:
+        digests, sizes = {}, {}
+        for path in _files_below(self._folder, self._excluded | {self._folder}):
+            name = path.relative_to(self._folder).as_posix()
+            with suppress(BadFileError, OSError):  # it cannot be read, or the model has just removed it
+                status = path.stat()
+                digests[name] = self._sha256(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                sizes[name] = status.st_size
+        return digests, sizes
+
+
+def _without_code(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not name.endswith(".py"))
+
+
+def _files_below(top: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, but no folder is entered twice, nor a virtual environment."""
+    for folder, folders, files in os.walk(top, followlinks=True):
+        wanted = []
+        for name in sorted(set(folders) - _NO_PART_OF_A_MODEL):
+            place = Path(folder, name).resolve()
+            if place not in seen and not os.path.exists(place / "pyvenv.cfg"):  # noqa: PTH110  (it never raises)
+                wanted.append(name)
+                seen.add(place)
+        folders[:] = wanted
+        yield from filter(os.path.isfile, (Path(folder, name) for name in set(files) - _NO_PART_OF_A_MODEL))
 
 
 class Ledger:

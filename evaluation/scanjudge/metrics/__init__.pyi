@@ -2,9 +2,9 @@ from .copies import find_copies as find_copies
 from .diversity import ms_ssim as ms_ssim
 from .diversity import ms_ssim_diversity as ms_ssim_diversity
 from .feature_sets import clip_score as clip_score
+from .feature_sets import frechet_distance as frechet_distance
 from .feature_sets import kid as kid
 from .feature_sets import prdc as prdc
-from .frechet import frechet_distance as frechet_distance
 from .intensity import mae as mae
 from .intensity import mse as mse
 from .intensity import psnr as psnr

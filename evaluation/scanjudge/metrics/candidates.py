@@ -1,8 +1,7 @@
 """The candidates in a detection map, and their matching to one case's lesions, by PI-CAI's rules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class Candidates:
     marked_share: float  # of the map
 
     @classmethod
-    def of(cls, detection_map: Array, connectivity: Connectivity) -> Candidates:
+    def of(cls, detection_map: Array, connectivity: Connectivity) -> Self:
         marked = detection_map != 0
         pieces = components(_mask(marked), connectivity)
         values = detection_map[marked]

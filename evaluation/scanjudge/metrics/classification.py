@@ -4,11 +4,9 @@ Every score takes `weights[draw, case]` (see `curves`). Those of single columns 
 `[draw]`. A column is a label of a multi-label task, a class against the rest, or a binary task's positive class.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -88,7 +86,7 @@ class Calibration:
     hits: Array
 
     @classmethod
-    def of(cls, hit: Array, confidence: Array, bins: int, weights: Array) -> Calibration:
+    def of(cls, hit: Array, confidence: Array, bins: int, weights: Array) -> Self:
         """A bin includes its upper edge, and the first also 0."""
         index = np.searchsorted(np.arange(1, bins) / bins, confidence)
         return cls(*(_binned(index, bins, each) for each in (weights, weights * confidence, weights * hit)))

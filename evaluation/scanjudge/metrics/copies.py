@@ -10,13 +10,11 @@ inside their organs. The search therefore has two steps:
 Volumes are indexed left-right first, with values on the Hounsfield scale.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy  # loads fft and ndimage on first use
@@ -81,7 +79,7 @@ class Imprint:
     extent_mm: tuple[float, ...]
 
     @classmethod
-    def of(cls, volume: Miniature) -> Imprint:
+    def of(cls, volume: Miniature) -> Self:
         texture = _texture(resized(volume.voxels, [min(size, _TEXTURE_SIDE) for size in volume.voxels.shape]))
         return cls(_sketches(volume, 0)[0], zlib.compress(texture.tobytes()), texture.shape, volume.extent_mm)
 
@@ -108,7 +106,7 @@ class _Detail:
     weights: Array
 
     @classmethod
-    def of(cls, voxels: Array) -> _Detail:
+    def of(cls, voxels: Array) -> Self:
         values = scipy.ndimage.laplace(voxels)
         # Like a local variance, but one voxel on an edge barely moves it.
         power = scipy.ndimage.uniform_filter(np.sqrt(np.abs(values)), 3) ** 4

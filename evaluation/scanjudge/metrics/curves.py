@@ -4,9 +4,8 @@
 or the counts of a bootstrap resample. Results have one value per draw, and are NaN where they are undefined.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class SortedScores:
     edges: Array
 
     @classmethod
-    def of(cls, positive: Array, scores: Array) -> SortedScores:
+    def of(cls, positive: Array, scores: Array) -> Self:
         order = np.argsort(scores)[::-1]
         falling, is_edge = scores[order], np.ones(len(scores) + 1, bool)
         is_edge[1:-1] = falling[1:] != falling[:-1]

@@ -3,11 +3,10 @@
 Scores take `weights[draw, case]` (see `curves`).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class Detections:
     repeats: int = 1  # how often each false positive counts
 
     @classmethod
-    def worst(cls, lesions: int) -> Detections:
+    def worst(cls, lesions: int) -> Self:
         """No map does worse: every lesion missed, all the false positives it may have, and the case called wrongly."""
         return cls(lesions, (), (1.0,), 0.0 if lesions else 1.0, MAX_CANDIDATES)
 

@@ -1,10 +1,9 @@
 """Multi-scale structural similarity in 3D, and its mean over the pairs of a set as a measure of diversity."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,16 +35,16 @@ class _Scale:
     variance: Array
 
     @classmethod
-    def of(cls, voxels: Array) -> _Scale:
+    def of(cls, voxels: Array) -> Self:
         window = [_window_weights(size) for size in voxels.shape]
         mean = along_axes(voxels, window)
         return cls(voxels, window, mean, along_axes(voxels * voxels, window) - mean * mean)
 
-    def contrast_structure(self, other: _Scale) -> Array:
+    def contrast_structure(self, other: Self) -> Array:
         covariance = along_axes(self.voxels * other.voxels, self.window) - self.mean * other.mean
         return np.asarray((2 * covariance + _C2) / (self.variance + other.variance + _C2))
 
-    def luminance(self, other: _Scale) -> Array:
+    def luminance(self, other: Self) -> Array:
         return np.asarray((2 * self.mean * other.mean + _C1) / (self.mean**2 + other.mean**2 + _C1))
 
 

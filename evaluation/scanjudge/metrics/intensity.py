@@ -4,12 +4,11 @@ Images are 2D or 3D, in any axis order, and one with an axis of length 1 is 2D. 
 without it every voxel counts. The work goes plane by plane in float64, so it needs little memory beyond the images.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,7 +39,7 @@ class _Stack:
     ndim: int
 
     @classmethod
-    def of(cls, reference: ArrayLike, prediction: ArrayLike, roi: ArrayLike | None) -> _Stack:
+    def of(cls, reference: ArrayLike, prediction: ArrayLike, roi: ArrayLike | None) -> Self:
         reference, prediction = np.asarray(reference), np.asarray(prediction)
         inside = np.broadcast_to(True, reference.shape) if roi is None else np.asarray(roi, bool)
         if reference.ndim not in (2, 3) or not reference.shape == prediction.shape == inside.shape:

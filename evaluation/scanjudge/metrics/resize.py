@@ -1,9 +1,8 @@
 """Volumes on another grid, smoothed so that a coarser grid does not alias. Each axis is one matrix product."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,7 +59,7 @@ class Miniature:
     extent_mm: tuple[float, ...]
 
     @classmethod
-    def of(cls, volume_hu: ArrayLike, spacing_mm: Sequence[float] = (1.0, 1.0, 1.0)) -> Miniature:
+    def of(cls, volume_hu: ArrayLike, spacing_mm: Sequence[float] = (1.0, 1.0, 1.0)) -> Self:
         volume = np.asarray(volume_hu)
         if volume.ndim != 3 or not volume.size:
             raise ValueError(f"expected a 3D volume, got shape {volume.shape}")
@@ -71,9 +70,9 @@ class Miniature:
         extent_mm = tuple(float(size * step) for size, step in zip(volume.shape, spacing_mm, strict=True))
         return cls(np.ascontiguousarray(voxels.clip(-_EXTREME_HU, _EXTREME_HU)), extent_mm)
 
-    def mirrored(self) -> Miniature:
+    def mirrored(self) -> Self:
         """Along the first axis."""
-        return Miniature(self.voxels[::-1], self.extent_mm)
+        return replace(self, voxels=self.voxels[::-1])
 
     def windowed(self) -> Array:
         """-1000 to 1000 HU as 0 to 1."""

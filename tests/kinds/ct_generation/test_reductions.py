@@ -11,8 +11,7 @@ from scanjudge import ChallengeError, SubmissionError
 from scanjudge.engine.load import load_tasks, task_folders
 from scanjudge.kinds.ct_generation.sample import sample
 from scanjudge.metrics import frechet_distance
-from scanjudge.metrics.feature_sets import Distances
-from scanjudge.metrics.frechet import chunked_distance
+from scanjudge.metrics.feature_sets import Distances, chunked_distance
 from scanjudge.results.entries import NotStoredError
 from support import write_task
 

@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 import scanjudge
 from scanjudge import SubmissionError, list_corruptions
-from scanjudge.kinds.medmnist_c.consistency import Agreement, require_consistent
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
+from scanjudge.kinds.medmnist_c.values import Agreement, require_consistent
 from support import write_task
 
 IMAGES = 150

@@ -24,7 +24,7 @@ from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.kinds.ct_generation.training import Copy, TrainingSet
 from scanjudge.metrics.diversity import SMALLEST_SIDE, ms_ssim_table
-from scanjudge.metrics.frechet import Gaussian, Moments
+from scanjudge.metrics.feature_sets import Gaussian, Moments
 from scanjudge.metrics.resize import Miniature, resized
 from scanjudge.results.cases import CaseTable
 from scanjudge.results.entries import Entry, NotStoredError

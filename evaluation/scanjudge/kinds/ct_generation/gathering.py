@@ -18,8 +18,7 @@ from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.references import CtTask, Truth, collected, extraction_of, verify_references
 from scanjudge.kinds.ct_generation.report import yardsticks
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.metrics.feature_sets import clip_score, mean_over_pairs
-from scanjudge.metrics.frechet import frechet_distance
+from scanjudge.metrics.feature_sets import clip_score, frechet_distance, mean_over_pairs
 from scanjudge.results.cases import WHOLE
 
 _FEW = "has fewer samples than dimensions, so it is biased upward and comparable at this size only"

@@ -14,8 +14,15 @@ from scanjudge.core.types import Array
 from scanjudge.features.preprocess import PLANES
 from scanjudge.kinds.ct_generation.evidence import Sets, Side
 from scanjudge.kinds.ct_generation.spec import CtSpec
-from scanjudge.metrics.feature_sets import Distances, Kernels, Prdc, mean_over_pairs
-from scanjudge.metrics.frechet import Gaussian, chunked_distance, gaussian_distance
+from scanjudge.metrics.feature_sets import (
+    Distances,
+    Gaussian,
+    Kernels,
+    Prdc,
+    chunked_distance,
+    gaussian_distance,
+    mean_over_pairs,
+)
 from scanjudge.results.keys import Key
 
 _CENTRED = (

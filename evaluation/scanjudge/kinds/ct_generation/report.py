@@ -16,8 +16,7 @@ from scanjudge.kinds.ct_generation.inputs import REFERENCE
 from scanjudge.kinds.ct_generation.references import Truth
 from scanjudge.kinds.ct_generation.spec import CtSpec
 from scanjudge.kinds.ct_generation.training import Copy
-from scanjudge.metrics.feature_sets import kid, mean_over_pairs, prdc
-from scanjudge.metrics.frechet import frechet_distance, gaussian_distance
+from scanjudge.metrics.feature_sets import frechet_distance, gaussian_distance, kid, mean_over_pairs, prdc
 from scanjudge.results.cases import WHOLE
 
 _SHOWN_HU = (-1000.0, 400.0)  # black and white in the report

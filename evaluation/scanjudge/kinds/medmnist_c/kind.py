@@ -15,15 +15,20 @@ from scanjudge.core.types import Array, Record
 from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of, run_name, seed_of
-from scanjudge.kinds.medmnist_c.evidence import POSITIVE, DatasetTerms, evidence_of, restore
-from scanjudge.kinds.medmnist_c.labels import LABELS, Labels, is_label_file, labels_in
-from scanjudge.kinds.medmnist_c.measure import keep, kept_predictions
-from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, METRICS, fitted
+from scanjudge.kinds.medmnist_c.metrics import (
+    METRIC_NAMES,
+    METRICS,
+    POSITIVE,
+    DatasetTerms,
+    evidence_of,
+    fitted,
+    restore,
+)
 from scanjudge.kinds.medmnist_c.place import RunFiles
 from scanjudge.kinds.medmnist_c.predicting import schedule
-from scanjudge.kinds.medmnist_c.ranking import additions
-from scanjudge.kinds.medmnist_c.report import REPORT
-from scanjudge.kinds.medmnist_c.runs import aucs_left_out, breakdown, run_details, run_rows
+from scanjudge.kinds.medmnist_c.published import LABELS, Labels, is_label_file, labels_in
+from scanjudge.kinds.medmnist_c.report import REPORT, additions
+from scanjudge.kinds.medmnist_c.runs import aucs_left_out, breakdown, keep, kept_predictions, run_details, run_rows
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.metrics.robustness import one_hot

@@ -13,7 +13,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.names import ARRAY_SUFFIXES, names_labels, split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, dataset_of, list_corruptions, run_name
-from scanjudge.kinds.medmnist_c.labels import find_labels
+from scanjudge.kinds.medmnist_c.published import find_labels
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays, could_be_scored, mentions
 
 _DATASET = re.compile(rf"({'|'.join(DATASETS)})(?:_c(?![a-z]))?(?:_(?:28|64|128|224)(?!\d))?")

@@ -28,8 +28,7 @@ from scanjudge.io.grid import size_text
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, find_dataset
-from scanjudge.kinds.medmnist_c.images import SIDE, ImageFile
-from scanjudge.kinds.medmnist_c.labels import label_source, read_labels
+from scanjudge.kinds.medmnist_c.published import SIDE, ImageFile, label_source, read_labels
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.kinds.medmnist_c.values import Expectation, checked_rows, interpreted
 
@@ -53,7 +52,9 @@ class Condition:
         return f"{self.condition}.npy"
 
     def images_key(self) -> str:
-        return fingerprint(self.images.shape, self.images.checksum)
+        """From the zip's checksum, which reading verifies; a digest would mean reading the file twice."""
+        assert self.images.source.member
+        return fingerprint(self.images.shape, self.images.source.member.crc)
 
     def calls(self, model: Model) -> int:
         return math.ceil(len(self.images) / _stack_size(model))

@@ -1,0 +1,167 @@
+"""The published files: each dataset's test labels, and its images, which are too large to load and come as a stream."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.core.errors import BadFileError, blame_ground_truth
+from scanjudge.core.limits import DEFAULT_LIMITS
+from scanjudge.core.types import Array
+from scanjudge.io import streams
+from scanjudge.io.arrays import npy_header, read_npy
+from scanjudge.io.folders import list_files
+from scanjudge.io.grid import size_text
+from scanjudge.io.source import Source, list_zip
+from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, dataset_of, dataset_of_label_file
+
+LABELS = "labels"  # their role among the inputs
+SIDE = 224
+_AGAIN = "Download or generate the file again."
+
+
+class Labels(Reader[Array]):
+    def read(self, files: Files, expected: Expected) -> Read[Array]:
+        return Read(read_labels(files[0], DATASETS[dataset_of(expected.case)]))
+
+
+def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
+    """Of the `chosen` datasets, or else every label file. Unless datasets are chosen, no array may be a stray."""
+    names = [name for name in list_files(root) if name.lower().endswith((".npy", ".npz"))]
+    if chosen:
+        names = [name for dataset in chosen for name in _label_files(names, dataset)]
+    found: dict[str, Source] = {}
+    for name in names:
+        with blame_ground_truth(name):
+            if dataset := dataset_of_label_file(name):
+                file = label_source(Source(name, root.absolute() / name))
+                first = found.setdefault(dataset, file)
+                if first != file and not np.array_equal(labels_in(first, dataset), labels_in(file, dataset)):
+                    raise BadFileError("another file gives other labels for the same dataset")
+            elif not _holds_corrupted_images(name):
+                raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
+    return {dataset: (found[dataset],) for dataset in sorted(found)}
+
+
+def is_label_file(name: str) -> bool:
+    return dataset_of_label_file(name) is not None
+
+
+def _label_files(names: list[str], dataset: str) -> list[str]:
+    """Those at the top if there are any, since results with the same names may lie below."""
+    of_dataset = [name for name in names if dataset_of_label_file(name) == dataset]
+    return [name for name in of_dataset if "/" not in name] or of_dataset
+
+
+def _holds_corrupted_images(name: str) -> bool:
+    path = Path(name.lower())
+    return path.suffix == ".npz" and path.parent.name in DATASETS and path.stem in DATASETS[path.parent.name].alexnet
+
+
+def label_source(file: Source) -> Source:
+    return _array(_npz_arrays(file), "test_labels") if file.name.lower().endswith(".npz") else file
+
+
+def labels_in(file: Source, dataset: str) -> Array:
+    with blame_ground_truth(file.name):
+        return read_labels(file, DATASETS[dataset])
+
+
+def read_labels(file: Source, dataset: Dataset) -> Array:
+    """As uint8 (image, 1), or (image, label) for a multi-label dataset."""
+
+    def check_shape(shape: tuple[int, ...]) -> None:
+        if not shape or not shape[0] or shape[1:] not in ([(dataset.classes,)] if dataset.multi_label else [(), (1,)]):
+            raise BadFileError("labels have the wrong shape", str(shape))
+
+    with file.open() as reader:
+        labels = read_npy(reader, check_shape)
+    try:
+        truth = dataset.truth(labels)
+    except ValueError:
+        raise BadFileError("labels are not this dataset's class numbers") from None
+    if not truth.has_auc.any():
+        raise BadFileError("labels hold a single class, so there is no AUC")
+    return labels.astype(np.uint8).reshape(len(labels), -1)
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """`source` is the array of test images inside the file, of the shape (image, row, column[, colour])."""
+
+    source: Source
+    shape: tuple[int, ...]
+    has_labels: bool
+
+    @classmethod
+    def read_header(cls, file: Source) -> Self:
+        arrays = _npz_arrays(file)
+        source = _array(arrays, "test_images")
+        with source.open() as reader:
+            shape, fortran_order, dtype = npy_header(reader)
+        if shape[1:] not in ((SIDE, SIDE), (SIDE, SIDE, 3)):
+            fix = f"AlexNet's errors, and so BE and rBE, hold at {SIDE} pixels only. Use the files of that size."
+            raise BadFileError(f"images are not {SIDE} x {SIDE} pixels", f"the array is {size_text(shape)}", fix)
+        if not shape[0]:
+            raise BadFileError("file holds no images")
+        if dtype != np.uint8 or fortran_order:
+            found = "Fortran order" if fortran_order else str(dtype)
+            raise BadFileError("images are not stored as published", f"found {found}, expected uint8 in C order")
+        return cls(source, shape, "test_labels" in arrays)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def stacks(self, size: int) -> Iterator[Array]:
+        """Up to `size` images at a time, as uint8 (image, channel, row, column).
+
+        The next stack is read while the caller works on this one.
+        """
+        with self.source.open() as reader, ThreadPoolExecutor(1) as thread:
+            npy_header(reader)
+            pixels = math.prod(self.shape[1:])
+            lengths = [min(size, len(self) - start) * pixels for start in range(0, len(self), size)]
+            coming = thread.submit(_read, reader, lengths[0])
+            for length in [*lengths[1:], None]:
+                values = coming.result()
+                if length:
+                    coming = thread.submit(_read, reader, length)
+                elif reader.peek(1):  # reaching the end is what verifies the checksum
+                    raise BadFileError("file holds more data than its header declares", fix=_AGAIN)
+                yield np.moveaxis(values.reshape(len(values) // pixels, SIDE, SIDE, -1), -1, 1)
+
+
+def _npz_arrays(file: Source) -> dict[str, Source]:
+    """Each as a file of its own, so that nothing reads or hashes the gigabytes around it."""
+    try:
+        listing = list_zip(file.path, DEFAULT_LIMITS)
+    except BadFileError:
+        raise BadFileError("file is unreadable, truncated or not an .npz archive", fix=_AGAIN) from None
+    if listing.problems:
+        raise BadFileError(listing.problems[0].cause, fix=_AGAIN)
+    return {array.name.removesuffix(".npy"): replace(array, name=file.name) for array in listing.files}
+
+
+def _array(arrays: dict[str, Source], name: str) -> Source:
+    if name not in arrays:
+        raise BadFileError(f"file has no array named {name}")
+    return arrays[name]
+
+
+def _read(reader: streams.Reader, length: int) -> Array:
+    """Exactly that many bytes, copied once."""
+    values, filled = np.empty(length, np.uint8), 0
+    while filled < length:
+        chunk = next(reader, None)
+        if chunk is None:
+            raise BadFileError("file holds fewer images than its header declares", fix=_AGAIN)
+        taken = min(len(chunk), length - filled)
+        values[filled : filled + taken] = np.frombuffer(chunk, np.uint8, taken)
+        filled += taken
+        reader.unread(chunk[taken:])
+    return values
