@@ -1,7 +1,6 @@
 from . import inference as inference
 from . import metrics as metrics
 from . import plugins as plugins
-from .bundles import list_benchmarks as list_benchmarks
 from .comparison import compare as compare
 from .core.errors import ChallengeError as ChallengeError
 from .core.errors import ScanjudgeError as ScanjudgeError
@@ -9,6 +8,7 @@ from .core.errors import SubmissionError as SubmissionError
 from .core.errors import UsageError as UsageError
 from .core.limits import Limits as Limits
 from .core.version import __version__ as __version__
+from .ground_truth.task_files import list_benchmarks as list_benchmarks
 from .inference.benchmark import Benchmark as Benchmark
 from .inference.benchmark import ScoreReport as ScoreReport
 from .inference.benchmark import load_benchmark as load_benchmark

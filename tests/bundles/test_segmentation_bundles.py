@@ -13,9 +13,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from scanjudge.bundles import find_bundle, list_benchmarks
 from scanjudge.cli.commands import app
-from scanjudge.ground_truth.task_files import TaskFiles
+from scanjudge.ground_truth.task_files import TaskFiles, find_bundle, list_benchmarks
 from support import ROOT, SHARED, golden, needs_real_data, read_json, save
 
 GOLDEN = golden("segmentation_bundles")

@@ -1,7 +1,6 @@
 """The twelve datasets, their corruptions and AlexNet's errors. baselines.json carries the credit."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,8 +101,3 @@ def dataset_of(run: str) -> str:
 def seed_of(run: str) -> int | None:
     seed = run.partition("_seed")[2]
     return int(seed) if seed else None
-
-
-def dataset_of_label_file(name: str) -> str | None:
-    match = re.fullmatch(r"([a-z]+)(_\d+)?\.np[yz]", name.rsplit("/", 1)[-1].lower())
-    return match[1] if match and match[1] in DATASETS else None

@@ -1,6 +1,7 @@
 """The published files: each dataset's test labels, and its images, which are too large to load and come as a stream."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from scanjudge.io.arrays import npy_header, read_npy
 from scanjudge.io.folders import list_files
 from scanjudge.io.grid import size_text
 from scanjudge.io.source import Source, list_zip
-from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, dataset_of, dataset_of_label_file
+from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, dataset_of
 
 LABELS = "labels"  # their role among the inputs
 SIDE = 224
@@ -38,7 +39,7 @@ def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
     found: dict[str, Source] = {}
     for name in names:
         with blame_ground_truth(name):
-            if dataset := dataset_of_label_file(name):
+            if dataset := _dataset_of_label_file(name):
                 file = label_source(Source(name, root.absolute() / name))
                 first = found.setdefault(dataset, file)
                 if first != file and not np.array_equal(labels_in(first, dataset), labels_in(file, dataset)):
@@ -48,13 +49,18 @@ def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
     return {dataset: (found[dataset],) for dataset in sorted(found)}
 
 
+def _dataset_of_label_file(name: str) -> str | None:
+    match = re.fullmatch(r"([a-z]+)(_\d+)?\.np[yz]", name.rsplit("/", 1)[-1].lower())
+    return match[1] if match and match[1] in DATASETS else None
+
+
 def is_label_file(name: str) -> bool:
-    return dataset_of_label_file(name) is not None
+    return _dataset_of_label_file(name) is not None
 
 
 def _label_files(names: list[str], dataset: str) -> list[str]:
     """Those at the top if there are any, since results with the same names may lie below."""
-    of_dataset = [name for name in names if dataset_of_label_file(name) == dataset]
+    of_dataset = [name for name in names if _dataset_of_label_file(name) == dataset]
     return [name for name in of_dataset if "/" not in name] or of_dataset
 
 
