@@ -6,8 +6,7 @@ import scanjudge
 from containers import image_input, write_jobs
 from scanjudge import SubmissionError, example
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Content
-from scanjudge.contract.rules import Rules
+from scanjudge.contract.rules import Content, Rules
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import load_task, task_folders
 from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired

@@ -16,8 +16,7 @@ import pytest
 import scanjudge
 from scanjudge import Limits, SubmissionError
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Content
-from scanjudge.contract.rules import Rules
+from scanjudge.contract.rules import Content, Rules
 from scanjudge.kinds.ct_generation.inputs import CtVolume, Unpaired
 from scanjudge.submission.discover import discover
 from scanjudge.submission.validation import validate_headers, wanted_by

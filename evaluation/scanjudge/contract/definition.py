@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from scanjudge.contract.metric import PER_REGION, Metric, Selection
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Files
-from scanjudge.contract.rules import Rules
+from scanjudge.contract.rules import Files, Rules
 from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits

@@ -140,11 +140,8 @@ def as_term(values: object) -> list[object]:
         values = values.tolist()
     if not isinstance(values, tuple | list):
         raise UnusableValueError("did not return a tuple of numbers, which `reduce` needs", values)
-    return [as_term(value) if _is_list(value) else as_number(value) for value in values]
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    items = [value.tolist() if isinstance(value, np.ndarray) else value for value in values]
+    return [as_term(item) if isinstance(item, tuple | list) else as_number(item) for item in items]
 
 
 def mean(measurements: Measurements, weights: Array, settings: object = None) -> Scores:

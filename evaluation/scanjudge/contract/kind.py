@@ -9,7 +9,7 @@ from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Offer
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Content
+from scanjudge.contract.rules import Content
 from scanjudge.contract.task import PREDICTION, AnyScoring, AnyTask, Case, Gathered, Input, Inputs
 from scanjudge.core.types import Record
 from scanjudge.ground_truth.task_files import CommonSpec

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from scanjudge.contract.reader import Files
-from scanjudge.contract.rules import ALL_CASES, Assignment, Claim, Place, Rules, distinct, duplicate
+from scanjudge.contract.rules import ALL_CASES, Assignment, Claim, Files, Place, Rules, distinct, duplicate
 from scanjudge.core.errors import BadFileError, Finding, blame_ground_truth, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder

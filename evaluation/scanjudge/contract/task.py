@@ -9,8 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.metric import Metric, Selection
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Expected, Files, Reader
-from scanjudge.contract.rules import Place, Rules
+from scanjudge.contract.rules import Expected, Files, Place, Reader, Rules
 from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record, spanned_axes

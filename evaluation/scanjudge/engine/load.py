@@ -25,11 +25,10 @@ from scanjudge.core.schema import did_you_mean, respelt, validated
 from scanjudge.engine.measure import Method
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.execution.plugin_code import Plugin
-from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
 from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth, require_one_reading
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
+from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
 from scanjudge.io.folders import children, find_file
 from scanjudge.io.names import is_image
 from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, WeightedKey, key_prefixes, matching, require_distinct

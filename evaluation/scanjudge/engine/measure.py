@@ -7,8 +7,7 @@ from typing import Any
 
 from scanjudge.contract.kind import Kind, Subjects
 from scanjudge.contract.metric import LEFT_OUT, Metric, Selection
-from scanjudge.contract.reader import Files, read_to_end
-from scanjudge.contract.rules import Rules
+from scanjudge.contract.rules import Files, Rules, read_to_end
 from scanjudge.contract.task import PREDICTION, Case, Input, MeasuredCase, answer_role
 from scanjudge.core.errors import BadFileError, Finding, PluginError, ScanjudgeError, blame_plugin, blame_submission
 from scanjudge.core.limits import Limits

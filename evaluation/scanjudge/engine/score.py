@@ -9,8 +9,7 @@ import numpy as np
 
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.metric import THE_SET, UndefinedScoreError
-from scanjudge.contract.reader import Files
-from scanjudge.contract.rules import Assignment
+from scanjudge.contract.rules import Assignment, Files
 from scanjudge.contract.task import EMPTY, AnyScoring, Context, Gathered, Scoring
 from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.schema import changed_paths

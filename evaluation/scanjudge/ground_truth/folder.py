@@ -10,7 +10,6 @@ from typing import Any
 
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
-from scanjudge.ground_truth.dataset import DATASET_FILE, Dataset, read_dataset
 from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.layouts import (
     CHOOSE_LAYOUT,
@@ -27,7 +26,15 @@ from scanjudge.ground_truth.layouts import (
     side_folder_of,
     splits_by_folder,
 )
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, TaskFiles, TaskInfo, has_task_files
+from scanjudge.ground_truth.task_files import (
+    DATASET_FILE,
+    MANIFEST_FILE,
+    Dataset,
+    TaskFiles,
+    TaskInfo,
+    has_task_files,
+    read_dataset,
+)
 from scanjudge.io.folders import children
 from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.names import is_picture, split_unread, without_ending

@@ -35,9 +35,8 @@ from scanjudge.engine.registry import Registry
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
 from scanjudge.example import is_example
 from scanjudge.features.exports import replaced_files
-from scanjudge.ground_truth.dataset import DATASET_FILE
 from scanjudge.ground_truth.groups import GROUPS_FILE
-from scanjudge.ground_truth.task_files import MANIFEST_FILE, SPEC_FILE, TASK_FILE
+from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE, SPEC_FILE, TASK_FILE
 from scanjudge.io import lzw
 from scanjudge.io.folders import children, find_file, find_files, write_json, write_text
 from scanjudge.metrics import precompile

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scanjudge.contract.offers import Audit, Preparing
-from scanjudge.contract.reader import Files
+from scanjudge.contract.rules import Files
 from scanjudge.contract.task import EMPTY, AnyTask, Case, Context, answer_role
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError, SubmissionError, excerpt

@@ -11,8 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Content, Public, Reader
-from scanjudge.contract.rules import Place, Rules
+from scanjudge.contract.rules import Content, Place, Public, Reader, Rules
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, MissingDataError, printable
 from scanjudge.core.schema import settings_file, validated

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from scanjudge.contract.reader import Expected
+from scanjudge.contract.rules import Expected
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import GroundTruthError, SubmissionError
 from scanjudge.io.images import read_header

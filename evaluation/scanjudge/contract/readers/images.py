@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from scanjudge.contract.reader import Expected, Files, Read, Reader, Value
+from scanjudge.contract.rules import Expected, Files, Read, Reader, Value
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from scanjudge.contract.reader import Expected, Files, Read, Value
 from scanjudge.contract.readers.images import GridReader, as_image
+from scanjudge.contract.rules import Expected, Files, Read, Value
 from scanjudge.core.errors import BadFileError, Finding, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array

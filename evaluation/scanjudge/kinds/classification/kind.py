@@ -11,8 +11,7 @@ from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.kind import Kind, Sharing
 from scanjudge.contract.metric import Selection
 from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines, quoted
-from scanjudge.contract.reader import Expected
-from scanjudge.contract.rules import ALL_CASES
+from scanjudge.contract.rules import ALL_CASES, Expected
 from scanjudge.contract.task import PREDICTION, Context, Gathered, Input, Scoring, Task
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.ground_truth.folder import TaskFolder

@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from scanjudge.contract.places import OneFile
-from scanjudge.contract.reader import Expected, Files, Read, Reader
-from scanjudge.contract.rules import Claim, Rules
+from scanjudge.contract.rules import Claim, Expected, Files, Read, Reader, Rules
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from scanjudge.contract.places import OneFile
-from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Expected, Files, Read, Reader
-from scanjudge.contract.rules import Assignment, Claim, Place, Rules, duplicate
+from scanjudge.contract.rules import Assignment, Claim, Expected, Files, Place, Read, Reader, Rules, duplicate
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import Finding, GroundTruthError, count, excerpt
 from scanjudge.core.limits import Limits

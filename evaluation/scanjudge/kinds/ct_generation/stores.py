@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.reader import Files
+from scanjudge.contract.rules import Files
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, blame_ground_truth
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import TRAINING, DataRoot, find_case_list

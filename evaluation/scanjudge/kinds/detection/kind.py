@@ -13,8 +13,8 @@ import numpy as np
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.kind import Kind, Subjects
 from scanjudge.contract.offers import Audit, Starter, StarterLines
-from scanjudge.contract.reader import Expected, Files, Read
 from scanjudge.contract.readers.images import GridReader, Mask
+from scanjudge.contract.rules import Expected, Files, Read
 from scanjudge.contract.task import PREDICTION, Case, Gathered, Input, Scoring, Task
 from scanjudge.core.errors import BadFileError, ChallengeError, LimitError, blame_ground_truth, count
 from scanjudge.core.types import Array

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scanjudge.contract.reader import Files
-from scanjudge.contract.rules import Assignment, Claim, Place, Rules, distinct, duplicate
+from scanjudge.contract.rules import Assignment, Claim, Files, Place, Rules, distinct, duplicate
 from scanjudge.core.errors import Finding, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.core.limits import DEFAULT_LIMITS
 from scanjudge.core.types import Array

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from scanjudge.contract.reader import Expected, Files, Read, Reader
+from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import NPY_MAGIC, Npz, open_npz, read_npy

@@ -10,8 +10,8 @@ from scanjudge.contract.definition import Definition
 from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_truth
 from scanjudge.core.types import Array
-from scanjudge.ground_truth.dataset import IGNORE, Dataset
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.task_files import IGNORE, Dataset
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.metrics.geometry.runs import Runs
 

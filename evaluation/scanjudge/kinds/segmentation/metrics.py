@@ -45,10 +45,8 @@ miscount = partial(segmentation_metric, higher_is_better=False, best=0.0, worst=
 
 
 def _volumes(pair: Pair) -> dict[str, float]:
-    return {
-        "reference_ml": pair.volume_ml(pair.overlap.reference),
-        "prediction_ml": pair.volume_ml(pair.overlap.prediction),
-    }
+    overlap = pair.overlap
+    return {"reference_ml": pair.volume_ml(overlap.reference), "prediction_ml": pair.volume_ml(overlap.prediction)}
 
 
 def _columns(measurements: Measurements, width: int) -> dict[Part, Array]:
@@ -158,9 +156,8 @@ def masd(pair: Pair, settings: DistanceSettings) -> float:
 @share(key="NSD", settings=NsdSettings)
 def nsd(pair: Pair, settings: NsdSettings) -> float:
     """The share of both surfaces that lies within the tolerance of the other."""
-    return pair.nsd(
-        settings.tolerance(pair.region), settings.surface, settings.surface_connectivity, settings.in_voxels
-    )
+    tolerance = settings.tolerance(pair.region)
+    return pair.nsd(tolerance, settings.surface, settings.surface_connectivity, settings.in_voxels)
 
 
 @distance(key="HD95", settings=DistanceSettings, worst=worst_distance)
@@ -228,9 +225,8 @@ def _detection_counts(pair: Pair, settings: MatchingSettings) -> dict[str, float
 
 
 def _panoptic(pair: Pair, settings: PanopticSettings) -> instances.PanopticScores:
-    return pair.once(
-        ("panoptic", settings), lambda: instances.panoptic(*pair.objects(settings.connectivity), settings.pq_min_iou)
-    )
+    objects = pair.objects(settings.connectivity)
+    return pair.once(("panoptic", settings), lambda: instances.panoptic(*objects, settings.pq_min_iou))
 
 
 def _panoptic_counts(pair: Pair, settings: PanopticSettings) -> dict[str, float]:

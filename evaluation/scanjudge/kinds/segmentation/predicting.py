@@ -178,7 +178,13 @@ class ImageCase:
 
     def file_content(self, results: Sequence[Array]) -> bytes:
         (labels,) = results
-        return _tiff(labels) if self.is_picture else gzip.compress(self._nifti(labels), 6, mtime=0)
+        if not self.is_picture:
+            return gzip.compress(self._nifti(labels), 6, mtime=0)
+        import tifffile
+
+        file = io.BytesIO()
+        tifffile.imwrite(file, labels, compression="zlib", photometric="minisblack")
+        return file.getvalue()
 
     def _nifti(self, labels: Array) -> bytes:
         import nibabel as nib
@@ -205,11 +211,3 @@ def _nifti_header(file: Source) -> Any:
         start = (Reader(gunzip(reader)) if reader.peek(2) == GZIP_MAGIC else reader).read(540)
     kind: Any = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(start) else nib.Nifti1Header
     return kind(start[: kind.sizeof_hdr], check=False)
-
-
-def _tiff(labels: Array) -> bytes:
-    import tifffile
-
-    file = io.BytesIO()
-    tifffile.imwrite(file, labels, compression="zlib", photometric="minisblack")
-    return file.getvalue()
