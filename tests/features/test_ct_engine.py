@@ -266,6 +266,6 @@ def test_the_estimate(image_s, words, monkeypatch):
     extraction = extraction_for(CtSpec(metrics=["fvd"], fvd={"shape": [24, 32, 32]}), SUBMISSION)
     with open_runner(1, "cpu", 1, None, None) as runner:
         (finding,) = extraction.estimate(runner, {path.stem: Source.of(path) for path in SUBMISSION.glob("*.mha")})
-    assert batches == [1] * 4
+    assert batches == [1] * 8
     assert words in str(finding)
     assert ("exceeds" in finding.cause) == ("protocol: quick" in finding.fix) == (image_s == 60)

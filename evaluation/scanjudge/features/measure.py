@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from threading import Lock
@@ -118,10 +118,10 @@ def read_ahead(job: Job[VolumePlan]) -> None:
     pool.shutdown(wait=False)
 
 
-def measure_file(job: Job[VolumePlan], runtime: Runtime, loaded: Loaded | None = None) -> Record:
+def measure_file(job: Job[VolumePlan], runtime: Runtime) -> Record:
     started = _reading.pop(job.files[0], None)
     volume, sha256 = started.result() if started else _read(job)
-    features = volume_features(volume, job.plan, runtime, loaded, case=job.case)
+    features = volume_features(volume, job.plan, runtime, case=job.case)
     return features | voxel_record(volume, job.plan) | {"sha256": sha256}
 
 
@@ -141,37 +141,10 @@ def _finite(features: Record) -> Record:
     return features
 
 
-class _Sampler:
-    """Runs the 1st, 2nd, 4th, 8th... batch. Each other one gets the last output, and is charged the last time."""
-
-    def __init__(self, run: Callable[[Array], Array]) -> None:
-        self._run, self._calls = run, 0
-        self._last: tuple[Array, float] | None = None  # one row, and the seconds for each item
-        self.skipped_s = 0.0
-
-    def __call__(self, batch: Array) -> Array:
-        self._calls += 1
-        if self._last is None or self._calls.bit_count() == 1:
-            start = perf_counter()
-            output = self._run(batch)
-            self._last = output[:1], (perf_counter() - start) / len(batch)
-            return output
-        row, item_s = self._last
-        self.skipped_s += item_s * len(batch)
-        return row.repeat(len(batch), axis=0)
-
-
 def time_volume(job: Job[VolumePlan], runtime: Runtime) -> Record:
-    """The seconds that the volume would take once its networks are loaded, found in a fraction of that time."""
-    samplers: list[_Sampler] = []
-    sampled: Loaded = {}
-    for metric, steps in _load(job.plan.networks, runtime.device, _networks).items():
-        by_part = {name: _Sampler(step.run) for name, step in steps.items()}
-        sampled[job.plan.networks[metric], runtime.device] = {
-            name: replace(step, run=by_part[name]) for name, step in steps.items()
-        }
-        samplers += by_part.values()
+    """The seconds that the volume takes once its networks are loaded."""
+    _load(job.plan.networks, runtime.device, _networks)
     start = perf_counter()
-    measure_file(job, runtime, sampled)
-    seconds = perf_counter() - start + sum(sampler.skipped_s for sampler in samplers)
+    measure_file(job, runtime)
+    seconds = perf_counter() - start
     return {"seconds": seconds, "worker": f"{socket.gethostname()} {os.getpid()}", "device": runtime.device}
