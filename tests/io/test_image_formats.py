@@ -20,7 +20,7 @@ from image_writers import FORMATS, simpleitk_affine, write, write_dicom
 from scanjudge.core.errors import BadFileError, MachineError
 from scanjudge.core.limits import Limits
 from scanjudge.io import nifti
-from scanjudge.io.arrays import open_npz
+from scanjudge.io.arrays import Npz
 from scanjudge.io.images import copy_image, image_at, open_image, read_header
 from scanjudge.io.records import read_record
 from scanjudge.io.source import Source
@@ -446,8 +446,8 @@ def test_a_shortage_is_never_a_files_fault(error, expected, tmp_path, monkeypatc
             read(tmp_path / name)
     with pytest.raises(expected):
         read_record(tmp_path / "c1.png")
-    with pytest.raises(expected), open_npz(Source.of(tmp_path / "c1.png"), 1 << 20):
-        pass
+    with pytest.raises(expected):
+        Npz(Source.of(tmp_path / "c1.png"), 1 << 20)
 
 
 def test_a_slice_is_not_called_damaged_while_memory_is_short(tmp_path):

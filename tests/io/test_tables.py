@@ -10,8 +10,8 @@ import openpyxl
 import pytest
 
 from scanjudge.core.errors import BadFileError
-from scanjudge.io.case_tables import read_case_table, read_case_tables
-from scanjudge.io.tables import numbers_or_nan, numeric_table, read_table
+from scanjudge.io.arrays import numbers_or_nan, numeric_table
+from scanjudge.io.tables import read_case_table, read_case_tables, read_table
 from scanjudge.io.text import decode, parse_yaml
 
 WORDS = ["No", "nodule,", "9", "mm;", "left", "lobe.", "patient's", '"solid"', "1,5", "a|b", "10:30", "x\ny"]
@@ -48,7 +48,7 @@ def test_numbers_come_back_exactly(separator, mark):
         header = ["case", *(f"p{n}" for n in range(width))]
         assert np.array_equal(numeric_table(written([*above, *rows], separator)).numbers, numbers)
         table = read_table(written([*above, header, *rows], separator), spaces=True)
-        assert table.numeric().names == header
+        assert numeric_table(written([*above, header, *rows], separator)).names == header
         assert np.array_equal([numbers_or_nan(cells) for cells in table.under(has_case).cells], numbers.T)
 
 

@@ -12,7 +12,7 @@ from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Layout, side_folder_of
 from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames

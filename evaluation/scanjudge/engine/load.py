@@ -24,7 +24,7 @@ from scanjudge.core.errors import (
 from scanjudge.core.schema import did_you_mean, respelt, validated
 from scanjudge.engine.measure import Method
 from scanjudge.engine.registry import Registry, built_in_kinds
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
 from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth, require_one_reading

@@ -11,7 +11,7 @@ from scanjudge.contract.kind import Kind
 from scanjudge.contract.metric import Metric
 from scanjudge.core.errors import ChallengeError, excerpt
 from scanjudge.core.schema import did_you_mean
-from scanjudge.execution.plugin_code import Plugin, installed_plugins
+from scanjudge.execution.jobs import Plugin, installed_plugins
 
 
 @cache

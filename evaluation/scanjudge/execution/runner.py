@@ -14,8 +14,7 @@ from scanjudge.core.console import log, track
 from scanjudge.core.errors import SubmissionError, UsageError
 from scanjudge.core.types import Record
 from scanjudge.execution.child import Child, ChildDiedError
-from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, run_job
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import AnyJob, Outcome, Plugin, Runtime, WorkerDiedError, ahead, run_job
 from scanjudge.execution.resources import THREAD_VARIABLES, check_device, pool_size, usable_cpus, usable_gpus
 
 _WORTH_A_POOL = 16  # fewer light jobs are done before the workers would have started

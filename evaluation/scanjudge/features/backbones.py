@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 from scanjudge.core.types import Array
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.features.weights import Published, WeightFile
 
 CT_CLIP, OPEN_CLIP = "ct-clip", "open_clip"

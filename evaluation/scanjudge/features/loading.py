@@ -15,7 +15,7 @@ from scanjudge.core.errors import ChallengeError, Finding, PluginError, blame_pl
 from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.core.schema import settings_file
 from scanjudge.core.types import Array
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.features import exports
 from scanjudge.features.backbones import BACKBONES, CT_CLIP, OPEN_CLIP, OPEN_CLIP_CONFIG, Network, declared_in
 from scanjudge.features.embedding import Step

@@ -70,7 +70,7 @@ def read_groups(*folders: Path) -> Groups:
     path = next(filter(None, (find_file(folder, GROUPS_FILE) for folder in folders if folder.is_dir())), None)
     if path is None:
         return Groups()
-    from scanjudge.io.case_tables import id_columns, read_case_table
+    from scanjudge.io.tables import id_columns, read_case_table
 
     with settings_file(path.name):
         data = path.read_bytes()

@@ -23,7 +23,7 @@ from scanjudge.core.schema import (
     settings_file,
     validated,
 )
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.io.folders import children, find_file, find_files
 from scanjudge.io.text import parse_json, parse_yaml
 from scanjudge.results.keys import RankingRule, WeightedKey

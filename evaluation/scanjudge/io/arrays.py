@@ -1,13 +1,15 @@
-"""NumPy's .npy and .npz files. Nothing is unpickled, and a shape is checked before it is allocated."""
+"""Arrays from .npy, .npz and tables of numbers. Nothing is unpickled, and a shape is checked before it is allocated."""
 
 import io
+import itertools
 import math
+import re
 import tokenize
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -15,9 +17,13 @@ from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
 from scanjudge.io import streams
 from scanjudge.io.source import Source
+from scanjudge.io.tables import SAMPLE_CHARACTERS, Row, Table, filled_width, read_table
 
 NPY_MAGIC = b"\x93NUMPY"
 ShapeCheck = Callable[[tuple[int, ...]], None]
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_FILL = "Write a number in every cell."
+_SAVEZ = "Save it with numpy.savez."
 _NUMERIC = "Save a plain numeric array with numpy.save."
 
 
@@ -59,21 +65,106 @@ def npy_header(file: IO[bytes] | streams.Reader) -> tuple[tuple[int, ...], bool,
 class Npz:
     """The arrays of an .npz file, read one at a time."""
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self.names = [name.removesuffix(".npy") for name in archive.namelist()]
+    def __init__(self, source: Source, max_bytes: int) -> None:
+        with streams.refusing(BadFileError("file is truncated or not an .npz archive", fix=_SAVEZ)):
+            self._archive = zipfile.ZipFile(io.BytesIO(source.read_bytes(max_bytes)))
+        self.names = [name.removesuffix(".npy") for name in self._archive.namelist()]
 
     def read(self, name: str, check_shape: ShapeCheck) -> Array:
         member = self._archive.infolist()[self.names.index(name)]
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise BadFileError("zip member uses an unsupported compression method", fix="Save it with numpy.savez.")
+            raise BadFileError("zip member uses an unsupported compression method", fix=_SAVEZ)
         with streams.refusing(streams.damaged(f"the array {name} does not decode")), self._archive.open(member) as file:
             return read_npy(file, check_shape)
 
 
-@contextmanager
-def open_npz(source: Source, max_bytes: int) -> Iterator[Npz]:
-    with streams.refusing(BadFileError("file is truncated or not an .npz archive", fix="Save it with numpy.savez.")):
-        archive = zipfile.ZipFile(io.BytesIO(source.read_bytes(max_bytes)))
-    with archive:
-        yield Npz(archive)
+class NumericTable(NamedTuple):
+    names: list[str]  # none if there is no header
+    numbers: Array
+    open_ended: bool  # an empty cell follows the numbers, and no header shows that it is not a column
+
+
+def numeric_table(data: bytes) -> NumericTable:
+    """A table of numbers only, below any titles and a header."""
+    table = read_table(data, spaces=True)
+    rows = table.rows()
+    heading: list[str] = []
+    one_column = _has_one_column(table)
+    for first in rows:
+        if _starts_the_numbers(first.cells, one_column):
+            break
+        heading = first.cells
+    else:
+        raise BadFileError("table has no rows of numbers", fix=_FILL)
+    numbers = _plain_numbers(table.text.content, table.separator, skip=first.number - 1)
+    if numbers is None:
+        numbers = _numbers_cell_by_cell(first, rows)
+    width = filled_width(first.cells)
+    open_ended = table.separator != " " and width < len(first.cells) and filled_width(heading) != width
+    return NumericTable([cell for cell in heading if cell], numbers, open_ended)
+
+
+def _has_one_column(table: Table) -> bool:
+    """Of numbers, judged by the last line."""
+    last_line = table.text.content[-SAMPLE_CHARACTERS:].rstrip(table.separator + " \n").rpartition("\n")[2]
+    return sum(bool(_NUMBER.match(cell.strip(" \"'"))) for cell in last_line.split(table.separator)) < 2
+
+
+def _bare(cell: str) -> str:
+    """Without a spreadsheet's mark for text, and with a plain minus sign."""
+    return cell.strip("'").replace("\u2212", "-")
+
+
+def _starts_the_numbers(cells: list[str], one_column: bool) -> bool:
+    if len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]:
+        return False  # the header that pandas writes
+    first, *others = itertools.dropwhile(lambda cell: not cell, cells)
+    if not _NUMBER.fullmatch(_bare(first)):
+        return False
+    if one_column or not others:
+        return one_column
+    # After the index 0 anything counts, so that a bad first row is named instead of taken for a header.
+    return first == "0" or bool(_NUMBER.match(_bare(others[0])))
+
+
+def _plain_numbers(content: str, separator: str, skip: int = 0) -> Array | None:
+    """The quick way, for text that holds nothing but finite numbers with decimal points."""
+    with suppress(ValueError):
+        numbers = np.loadtxt(io.StringIO(content), delimiter=separator, comments=None, skiprows=skip, ndmin=2)
+        if np.isfinite(numbers).all():
+            return numbers
+    return None
+
+
+def numbers_or_nan(cells: Sequence[str]) -> Array:
+    """float64, with NaN for a cell that is empty or not a finite number. A comma is a decimal mark."""
+    if cells and all(cells):
+        numbers = _plain_numbers("\n".join(cells).replace(",", "."), ",")
+        if numbers is not None and len(numbers) == len(cells):
+            return numbers[:, 0]
+    return np.array([_number_or_nan(cell) for cell in cells], np.float64)
+
+
+def _number_or_nan(cell: str) -> float:
+    cell = _bare(cell)
+    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    return value if math.isfinite(value) else math.nan
+
+
+def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
+    margin = next(column for column, cell in enumerate(first.cells) if cell)  # empty columns on the left
+    width = filled_width(first.cells) - margin
+    flat = []
+    for number, cells in itertools.chain([first], others):
+        if cells[0].startswith("#"):
+            continue
+        cells = cells[0 if any(cells[:margin]) else margin : filled_width(cells)]
+        for column, cell in enumerate(cells, 1):
+            flat.append(_number_or_nan(cell))
+            if math.isnan(flat[-1]):
+                detail = f"row {number}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
+                raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
+        if len(cells) != width:
+            detail = f"row {number} has {len(cells)} cells, the first has {width}"
+            raise BadFileError("table has an empty cell or rows of different lengths", detail, _FILL)
+    return np.reshape(flat, (-1, width))

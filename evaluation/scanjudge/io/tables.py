@@ -1,32 +1,30 @@
-"""The one table reader: CSV with any usual separator, or an .xlsx workbook, with titles and empty rows."""
+"""The one table reader, for CSV with any usual separator and for .xlsx, and which column holds the ids of cases."""
 
 import csv
 import io
 import itertools
-import math
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from scanjudge.core.errors import BadFileError, LimitError
-from scanjudge.core.types import Array
+from scanjudge.io.ids import tidy
 from scanjudge.io.streams import refusing
 from scanjudge.io.text import Text, read_text
 
 MAX_COLUMNS = 1 << 14  # as many as a spreadsheet has
 _MAX_ABSENT_CELLS = 1 << 22  # that short rows may lack, beyond one for each byte of the file
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal mark
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 20_000
+_SAMPLE_LINES, SAMPLE_CHARACTERS = 30, 20_000
 _MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _QUOTES = "Close each quote, and double one that is part of the text."
 _QUOTE_SEPARATORS = "Put quotes around a cell that contains the separator, and write no row names or index."
-_FILL = "Write a number in every cell."
+_ID_NAMES = ("case", "case id", "accessionno", "input image name", "volumename", "image", "image id", "filename", "id")
+INDEX_NAMES = ("", "index", "unnamed: 0")  # what R and pandas call their row names
 
 
 class Row(NamedTuple):
@@ -45,12 +43,6 @@ class Columns:
     def of_rows(self, rows: Sequence[int]) -> Self:
         cells = [[column[row] for row in rows] for column in self.cells]
         return replace(self, row_numbers=[self.row_numbers[row] for row in rows], cells=cells)
-
-
-class NumericTable(NamedTuple):
-    names: list[str]  # none if there is no header
-    numbers: Array
-    open_ended: bool  # an empty cell follows the numbers, and no header shows that it is not a column
 
 
 @dataclass(frozen=True)
@@ -105,7 +97,7 @@ class Table:
         """R's write.table leaves that cell out. Without its quotes, a comma more may be a decimal mark or prose."""
         if self.is_workbook or not header[-1] or len(first) != len(header) + 1 or not first[-1]:
             return False
-        is_quoted = f'"{header[-1]}"\n"{first[0]}"' in self.text.content[:_SAMPLE_CHARACTERS]
+        is_quoted = f'"{header[-1]}"\n"{first[0]}"' in self.text.content[:SAMPLE_CHARACTERS]
         return is_quoted or (self.separator == "\t" and first[0].isdigit())
 
     def under(self, is_header: Callable[[list[str]], object]) -> Columns | None:
@@ -118,7 +110,7 @@ class Table:
         has_row_names = any(self._lacks_name_of_rows(header, row.cells) for row in first)
         if has_row_names:
             header = ["", *header]
-        width = _filled_width(header)
+        width = filled_width(header)
         if width > self.most_columns:
             raise too_wide(f"{width}, at most {self.most_columns}")
         row_numbers, flat = list[int](), list[str]()
@@ -134,29 +126,6 @@ class Table:
             row_numbers.append(number)
             flat += cells
         return Columns(header[:width], row_numbers, [flat[column::width] for column in range(width)])
-
-    def numeric(self) -> NumericTable:
-        """A table of numbers only, below any titles and a header."""
-        rows = self.rows()
-        heading: list[str] = []
-        one_column = self._has_one_column()
-        for first in rows:
-            if _starts_the_numbers(first.cells, one_column):
-                break
-            heading = first.cells
-        else:
-            raise BadFileError("table has no rows of numbers", fix=_FILL)
-        numbers = _plain_numbers(self.text.content, self.separator, skip=first.number - 1)
-        if numbers is None:
-            numbers = _numbers_cell_by_cell(first, rows)
-        width = _filled_width(first.cells)
-        open_ended = self.separator != " " and width < len(first.cells) and _filled_width(heading) != width
-        return NumericTable([cell for cell in heading if cell], numbers, open_ended)
-
-    def _has_one_column(self) -> bool:
-        """Of numbers, judged by the last line."""
-        last_line = self.text.content[-_SAMPLE_CHARACTERS:].rstrip(self.separator + " \n").rpartition("\n")[2]
-        return sum(bool(_NUMBER.match(cell.strip(" \"'"))) for cell in last_line.split(self.separator)) < 2
 
 
 def most_cells(file_bytes: int) -> int:
@@ -184,13 +153,9 @@ def read_sheets(data: bytes, *, spaces: bool = False, most_columns: int = MAX_CO
     yield Table(text, separator, most_columns=most_columns)
 
 
-def numeric_table(data: bytes) -> NumericTable:
-    return read_table(data, spaces=True).numeric()
-
-
 def _separator(content: str, candidates: str) -> str:
     """The candidate under which CleverCSV finds the first rows most alike and their cells most meaningful."""
-    start = re.sub(" +", " ", content.lstrip()[:_SAMPLE_CHARACTERS])
+    start = re.sub(" +", " ", content.lstrip()[:SAMPLE_CHARACTERS])
     start = re.sub(f" ?([{_SEPARATORS}\n]) ?", r"\1", start)  # padding separates nothing
     lines = [line for line in start.splitlines(keepends=True) if line.strip()][:_SAMPLE_LINES]
     present = [candidate for candidate in candidates if any(candidate in line for line in lines)]
@@ -222,7 +187,7 @@ def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
             text = io.StringIO()
             writer = csv.writer(text, lineterminator="\n")
             for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                width = _filled_width([cell is not None for cell in row])
+                width = filled_width([cell is not None for cell in row])
                 if width > most_columns:
                     raise too_wide(f"row {number} has {width}, at most {most_columns}")
                 writer.writerow([_unescaped(cell) if isinstance(cell, str) else cell for cell in row[:width]])
@@ -237,65 +202,82 @@ def _unescaped(cell: str) -> str:
     return re.sub(r"(_x000D_|\r)\n?", "\n", cell)
 
 
-def _filled_width(cells: Sequence[object]) -> int:
+def filled_width(cells: Sequence[object]) -> int:
     return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
 
 
-def _bare(cell: str) -> str:
-    """Without a spreadsheet's mark for text, and with a plain minus sign."""
-    return cell.strip("'").replace("\u2212", "-")
+@lru_cache(maxsize=4096)  # a JSON list repeats its names in every entry
+def plain(name: str) -> str:
+    """A name without what spreadsheets and people change: letter case, `_` for a space, and a number's spelling."""
+    name = tidy(name.casefold().replace("_", " "))
+    try:
+        number = float(name.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return name
+    return str(int(number) if number.is_integer() else number)
 
 
-def _starts_the_numbers(cells: list[str], one_column: bool) -> bool:
-    if len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]:
-        return False  # the header that pandas writes
-    first, *others = itertools.dropwhile(lambda cell: not cell, cells)
-    if not _NUMBER.fullmatch(_bare(first)):
-        return False
-    if one_column or not others:
-        return one_column
-    # After the index 0 anything counts, so that a bad first row is named instead of taken for a header.
-    return first == "0" or bool(_NUMBER.match(_bare(others[0])))
+def named_id_columns(names: Sequence[str]) -> list[int]:
+    """The columns that are named as ids are, the most usual name first."""
+    found = [plain(name) for name in names]
+    return [found.index(name) for name in _ID_NAMES if name in found]
 
 
-def _plain_numbers(content: str, separator: str, skip: int = 0) -> Array | None:
-    """The quick way, for text that holds nothing but finite numbers with decimal points."""
-    with suppress(ValueError):
-        numbers = np.loadtxt(io.StringIO(content), delimiter=separator, comments=None, skiprows=skip, ndmin=2)
-        if np.isfinite(numbers).all():
-            return numbers
-    return None
+def id_columns(table: Columns) -> list[int]:
+    """Without a named one, the row names count, unless they may just number the rows."""
+    if named := named_id_columns(table.names):
+        return named
+    has_row_names = plain(table.names[0]) in INDEX_NAMES and not all(map(str.isdigit, table.cells[0]))
+    return [0] if has_row_names else []
 
 
-def numbers_or_nan(cells: Sequence[str]) -> Array:
-    """float64, with NaN for a cell that is empty or not a finite number. A comma is a decimal mark."""
-    if cells and all(cells):
-        numbers = _plain_numbers("\n".join(cells).replace(",", "."), ",")
-        if numbers is not None and len(numbers) == len(cells):
-            return numbers[:, 0]
-    return np.array([_number_or_nan(cell) for cell in cells], np.float64)
+def read_case_tables(data: bytes, most_columns: int = MAX_COLUMNS) -> dict[int, Columns]:
+    """By sheet, from 1: the tables that have ids, and something beside them."""
+    sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns)), 1)
+    found = {number: columns for number, columns in sheets if columns}
+    if not found:
+        raise BadFileError("table has no header with a column of case ids", fix="Call that column `case`.")
+    return found
 
 
-def _number_or_nan(cell: str) -> float:
-    cell = _bare(cell)
-    value = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
-    return value if math.isfinite(value) else math.nan
+def read_case_table(data: bytes) -> Columns:
+    found = read_case_tables(data)
+    first, *others = found
+    if rivals := [number for number in others if found[number] != found[first]]:
+        raise BadFileError("workbook has several sheets of cases", f"sheets {first} and {rivals[0]}", "Keep one.")
+    return found[first]
 
 
-def _numbers_cell_by_cell(first: Row, others: Iterator[Row]) -> Array:
-    margin = next(column for column, cell in enumerate(first.cells) if cell)  # empty columns on the left
-    width = _filled_width(first.cells) - margin
-    flat = []
-    for number, cells in itertools.chain([first], others):
-        if cells[0].startswith("#"):
-            continue
-        cells = cells[0 if any(cells[:margin]) else margin : _filled_width(cells)]
-        for column, cell in enumerate(cells, 1):
-            flat.append(_number_or_nan(cell))
-            if math.isnan(flat[-1]):
-                detail = f"row {number}, column {column} is {repr(cell[:20]) if cell else 'empty'}"
-                raise BadFileError("table has a cell that is empty, NaN or not a number", detail, _FILL)
-        if len(cells) != width:
-            detail = f"row {number} has {len(cells)} cells, the first has {width}"
-            raise BadFileError("table has an empty cell or rows of different lengths", detail, _FILL)
-    return np.reshape(flat, (-1, width))
+def _case_columns(table: Table) -> Columns | None:
+    columns = _under_header(table)
+    if columns is None and not table.is_workbook and table.text.content.startswith('"'):
+        table = replace(table, separator=" ")  # as R's write.table separates
+        columns = _under_header(table)
+    if columns is None:
+        return None
+    if twice := [name for name, times in Counter(map(plain, columns.names)).items() if name and times > 1]:
+        raise BadFileError("table has two columns of one name", twice[0], "Keep one.")
+    _require_no_swallowed_rows(table, columns)
+    return columns
+
+
+def _under_header(table: Table) -> Columns | None:
+    columns = table.under(lambda cells: sum(map(bool, cells)) > 1 and named_id_columns(cells))
+    if columns is None and table.starts_with_row_names():
+        columns = table.under(any)
+    return columns if columns and id_columns(columns) else None
+
+
+def _require_no_swallowed_rows(table: Table, columns: Columns) -> None:
+    """Two stray quotes in one column, such as ditto marks, make one cell of the rows between them."""
+    if table.is_workbook or '"' not in table.text.content:
+        return
+    for place, cells in enumerate(columns.cells[1:], 1):
+        for number, cell in zip(columns.row_numbers, cells, strict=True):
+            if table.separator not in cell:
+                continue
+            last_line = cell.rpartition("\n")[2]
+            is_prose = f"{table.separator} " in last_line
+            is_spread = "\n" in cell or cell.endswith(table.separator)
+            if is_spread and last_line.count(table.separator) == place and not is_prose:
+                raise BadFileError("a quoted cell holds further rows", f"row {number}", "Remove the stray quotes.")

@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 
 from scanjudge.core.errors import UsageError
 from scanjudge.engine.registry import Registry, built_in_kinds
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.task_files import TaskFiles, find_bundle
 from scanjudge.testing.checks import CHECKS
 from scanjudge.testing.trial import BrokenRuleError, SampleTask, Trial

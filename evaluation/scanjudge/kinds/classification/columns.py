@@ -15,8 +15,8 @@ import numpy as np
 from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
-from scanjudge.io.case_tables import INDEX_NAMES, named_id_columns, plain
-from scanjudge.io.tables import Columns, numbers_or_nan
+from scanjudge.io.arrays import numbers_or_nan
+from scanjudge.io.tables import INDEX_NAMES, Columns, named_id_columns, plain
 from scanjudge.kinds.classification.spec import YES_OR_NO, Scheme, class_numbers, plain_class
 from scanjudge.metrics.curves import ratio
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from scanjudge.core.errors import BadFileError
-from scanjudge.io.case_tables import named_id_columns, plain
 from scanjudge.io.ids import UNKNOWN, Ids
-from scanjudge.io.tables import Columns, most_cells, too_wide
+from scanjudge.io.tables import Columns, most_cells, named_id_columns, plain, too_wide
 from scanjudge.kinds.classification.spec import Scheme
 
 Rows = list[tuple[str, object]]  # each case's id and value

@@ -15,11 +15,10 @@ from scanjudge.contract.rules import Claim, Expected, Files, Read, Reader, Rules
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
-from scanjudge.io.case_tables import INDEX_NAMES, id_columns, plain, read_case_tables
 from scanjudge.io.grid import Grid
 from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.source import Source
-from scanjudge.io.tables import Columns, read_table
+from scanjudge.io.tables import INDEX_NAMES, Columns, id_columns, plain, read_case_tables, read_table
 from scanjudge.io.text import parse_json
 from scanjudge.kinds.classification.columns import ROUNDING, Sheet, Values
 from scanjudge.kinds.classification.json_rows import as_columns, json_rows

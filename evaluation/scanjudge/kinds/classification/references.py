@@ -13,9 +13,9 @@ from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
-from scanjudge.io.case_tables import id_columns, plain, read_case_table
+from scanjudge.io.arrays import numbers_or_nan
 from scanjudge.io.records import fingerprint
-from scanjudge.io.tables import numbers_or_nan
+from scanjudge.io.tables import id_columns, plain, read_case_table
 from scanjudge.kinds.classification.spec import MAX_CLASSES, ClassificationSpec, Scheme, class_numbers, plain_class
 
 _NO_VALUE = {"na", "nan", "null", "missing", "unknown", ""}  # by their letters alone: also N/A, <NA> and ?

@@ -11,7 +11,7 @@ from scanjudge.core.errors import ChallengeError
 from scanjudge.core.schema import Lower, Number, OneOrMore
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.task_files import CommonSpec, Names
-from scanjudge.io.case_tables import plain
+from scanjudge.io.tables import plain
 
 Mode = Literal["binary", "multi_class", "ordinal", "multi_label"]
 ForClassesAlone = Literal["leave_out", "refuse", "score"]

@@ -15,8 +15,7 @@ from scanjudge.core.errors import ChallengeError, Finding, count
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.pip_extras import MissingExtraError
 from scanjudge.core.types import Array, Record
-from scanjudge.execution.jobs import Job
-from scanjudge.execution.plugin_code import Plugin, installed_plugins
+from scanjudge.execution.jobs import Job, Plugin, installed_plugins
 from scanjudge.execution.resources import usable_cpus
 from scanjudge.execution.runner import Runner, accepted_records
 from scanjudge.features import exports, measure

@@ -11,8 +11,7 @@ from scanjudge.contract.task import Context, Task
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, Finding, blame_ground_truth, count
 from scanjudge.core.types import Record
-from scanjudge.execution.jobs import Job, Runtime
-from scanjudge.execution.plugin_code import Plugin
+from scanjudge.execution.jobs import Job, Plugin, Runtime
 from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import Reading
 from scanjudge.io.folders import children

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,10 +10,9 @@ import numpy as np
 from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.types import Array
-from scanjudge.io.arrays import NPY_MAGIC, Npz, open_npz, read_npy
+from scanjudge.io.arrays import NPY_MAGIC, Npz, NumericTable, numeric_table, read_npy
 from scanjudge.io.grid import Grid
 from scanjudge.io.source import Source
-from scanjudge.io.tables import NumericTable, numeric_table
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of
 from scanjudge.kinds.medmnist_c.values import Agreement, Expectation, Remark, Scores, interpreted, require_consistent
 
@@ -61,22 +60,22 @@ def _each_condition(files: Files, expected: Expectation) -> Conditions:
     problems: list[Finding] = []
     remarked: dict[Remark, list[str]] = {remark: [] for remark in Remark}
     agreements: dict[str, Agreement] = {}
-    opening = _opened(files[0], expected) if len(files) == 1 else nullcontext()
-    with blame_submission(files[0].name), opening as bundle:
-        for n, condition in enumerate(expected.dataset.conditions):
-            try:
-                scores = _from_npz(bundle, condition, expected) if bundle else _from_file(files[n], condition, expected)
-            except BadFileError as error:
-                problems.append(error.about(f"{files[0].name} [{condition}]" if bundle else files[n].name))
-            if problems:
-                continue
-            if condition == CLEAN:
-                clean = scores
-            else:
-                agreements[condition] = Agreement.of(clean.probabilities, scores.probabilities)
-            for remark in scores.remarks:
-                remarked[remark].append(condition)
-            yield condition, scores
+    with blame_submission(files[0].name):
+        bundle = _opened(files[0], expected) if len(files) == 1 else None
+    for n, condition in enumerate(expected.dataset.conditions):
+        try:
+            scores = _from_npz(bundle, condition, expected) if bundle else _from_file(files[n], condition, expected)
+        except BadFileError as error:
+            problems.append(error.about(f"{files[0].name} [{condition}]" if bundle else files[n].name))
+        if problems:
+            continue
+        if condition == CLEAN:
+            clean = scores
+        else:
+            agreements[condition] = Agreement.of(clean.probabilities, scores.probabilities)
+        for remark in scores.remarks:
+            remarked[remark].append(condition)
+        yield condition, scores
     if problems:
         raise SubmissionError(problems)
     if expected.check_corruptions:
@@ -99,8 +98,7 @@ def could_be_scored(file: Source, condition: str | None, expected: Expectation) 
         if condition:
             _from_file(file, condition, expected)
         else:
-            with _opened(file, expected) as bundle:
-                _from_npz(bundle, CLEAN, expected)
+            _from_npz(_opened(file, expected), CLEAN, expected)
     except BadFileError:
         return False
     return True
@@ -114,9 +112,9 @@ def mentions(name: str, condition: str) -> bool:
     return f"_{condition}_" in f"_{plain(name)}_"
 
 
-def _opened(file: Source, expected: Expectation) -> AbstractContextManager[Npz]:
+def _opened(file: Source, expected: Expectation) -> Npz:
     values = expected.dataset.classes * sum(map(expected.rows, expected.dataset.conditions))
-    return open_npz(file, 16 * values + _SLACK_BYTES)
+    return Npz(file, 16 * values + _SLACK_BYTES)
 
 
 def _from_npz(bundle: Npz, condition: str, expected: Expectation) -> Scores:
