@@ -127,10 +127,11 @@ def row(bundle: str, folder: Path, cases: list[str], rounds: int) -> list[object
                 found = task["per_case"][case]["lesion"][metric]
                 np.testing.assert_allclose(found, value, atol=1e-6, err_msg=f"{name}, {case}, {metric}")
     calls = [lambda peer=peer: [peer(folder, case) for case in distinct] for peer in peers.values()]
-    own, *theirs = in_turns([ours, *calls], rounds)
-    own, theirs = own / len(cases), [seconds / len(distinct) for seconds in theirs]
-    cells = [f"{seconds:.4f}, {seconds / own:.1f}x" for seconds in theirs]
-    return [bundle, f"{own:.4f}", *cells, *[""] * (3 - len(cells))]
+    all_cases_s, *peers_s = in_turns([ours, *calls], rounds)
+    case_s = all_cases_s / len(cases)
+    theirs = [seconds / len(distinct) for seconds in peers_s]
+    cells = [f"{seconds:.4f}, {seconds / case_s:.1f}x" for seconds in theirs]
+    return [bundle, f"{case_s:.4f}", *cells, *[""] * (3 - len(cells))]
 
 
 def main() -> None:

@@ -86,9 +86,9 @@ def cost(function: Callable[[Path], None], folder: Path) -> Cost:
     """Of this process and its child together."""
     start, cpu_before = time.perf_counter(), time.process_time()
     function(folder)
-    own, child = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    parent, child = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     cpu_s = time.process_time() - cpu_before + child.ru_utime + child.ru_stime
-    return Cost(time.perf_counter() - start, cpu_s, (own.ru_maxrss + child.ru_maxrss) * 1024 / 1e6)
+    return Cost(time.perf_counter() - start, cpu_s, (parent.ru_maxrss + child.ru_maxrss) * 1024 / 1e6)
 
 
 def main(gigabytes: str = "2", storage: str = "compressed") -> None:
@@ -103,10 +103,10 @@ def main(gigabytes: str = "2", storage: str = "compressed") -> None:
             pool.submit(write_file, folder / "pixelate.npz", shape, images, storage != "stored").result()
             steps = {"numpy.load": with_numpy, "our reader alone": with_our_reader, "predict": with_predict}
             costs = {title: pool.submit(cost, step, folder).result() for title, step in steps.items()}
-        for title, own in costs.items():
-            ratios = (f"{own.wall_s / costs[other].wall_s:.2f}" for other in ("numpy.load", "our reader alone"))
+        for title, used in costs.items():
+            ratios = (f"{used.wall_s / costs[other].wall_s:.2f}" for other in ("numpy.load", "our reader alone"))
             rows.append(
-                (f"{images:,} {name}", title, f"{own.wall_s:.1f}", f"{own.cpu_s:.1f}", *ratios, f"{own.peak_mb:.0f}")
+                (f"{images:,} {name}", title, f"{used.wall_s:.1f}", f"{used.cpu_s:.1f}", *ratios, f"{used.peak_mb:.0f}")
             )
     pool.shutdown()
     print_table(("Images", "Step", "Wall s", "CPU s", "Wall / numpy.load", "Wall / our reader", "Peak MB"), rows)

@@ -59,7 +59,8 @@ class Bench:
             process, peak = psutil.Popen([*line, "--device", "cpu"], env=environment, stdout=log, stderr=log), 0
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
                 with suppress(psutil.Error):
-                    peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children(recursive=True))))
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_info().rss for member in family))
                 time.sleep(0.1)
             if ended[1]:
                 log.seek(0)

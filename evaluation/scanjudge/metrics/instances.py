@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Literal
 
@@ -152,7 +152,7 @@ def grouped(mask: Mask, growth: int) -> LabelMap:
     """The mask's objects, where pieces that meet after `growth` dilations are one."""
     zones = components(mask.grown(growth))
     whole = LabelMap.of_mask(mask)
-    return LabelMap(whole.starts, whole.ends, zones.labels_at(whole.starts), mask.ndim)
+    return replace(whole, labels=zones.labels[zones.ends.searchsorted(whole.starts, side="right")])
 
 
 def _labels_in(objects: LabelMap, zone: Mask) -> Array:
@@ -213,13 +213,13 @@ class LesionMatches:
         large = near[self._is_large[near]]
         rest = self._small_objects.look_up(near).mask()
         if large.size and np.isin(large, _labels_in(self._objects, rest.grown(1, 26))).any():
-            return _Match(lesion, overlap, (), self._objects.select(near).mask())  # touching surfaces do not add up
+            return _Match(lesion, overlap, (), self._objects.mask(near))  # touching surfaces do not add up
         return _Match(lesion, overlap, tuple(large.tolist()), rest)
 
     def _distances(self, convention: Convention) -> Iterator[SurfaceDistances]:
         surface = partial(Surface.of, spacing_mm=self._spacing_mm, convention=convention)
         for labels, matches in itertools.groupby(self._matches, lambda match: match.shared):
-            shared = [surface(self._objects.select(labels).mask())] if labels else []
+            shared = [surface(self._objects.mask(labels))] if labels else []
             for match in matches:
                 predicted = reduce(Surface.joined, [*shared, surface(match.rest)] if match.rest else shared)
                 yield SurfaceDistances(surface(match.lesion), predicted, self._spacing_mm, convention)

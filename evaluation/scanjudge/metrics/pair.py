@@ -180,14 +180,15 @@ class Pair:
     def distance(
         self,
         name: Distance,
-        penalty: float,
+        penalty: float | None,
         convention: Convention,
         connectivity: Connectivity,
         in_voxels: bool = False,
     ) -> float:
-        """0 for two empty masks, and the penalty for one."""
+        """0 for two empty masks. For one it is the penalty, or else the grid's diagonal."""
         if all(self._compact_masks):
             return float(getattr(self.surfaces(convention, connectivity, in_voxels), name)())
+        penalty = self.diagonal_mm if penalty is None else penalty
         return float(penalty) if any(self._compact_masks) else 0.0
 
     def nsd(

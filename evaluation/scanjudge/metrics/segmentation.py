@@ -85,12 +85,6 @@ def _tolerance(tolerance_mm: float) -> float:
     return tolerance_mm
 
 
-def _distance(
-    pair: Pair, name: Distance, convention: Convention, connectivity: Connectivity, penalty_mm: float | None
-) -> float:
-    return pair.distance(name, pair.diagonal_mm if penalty_mm is None else penalty_mm, convention, connectivity)
-
-
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
     """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _in_voxels(reference, prediction).overlap.dice
@@ -175,7 +169,7 @@ def hd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _distance(_pair(reference, prediction, spacing_mm), "hd", convention, connectivity, penalty_mm)
+    return _pair(reference, prediction, spacing_mm).distance("hd", penalty_mm, convention, connectivity)
 
 
 def hd95(
@@ -194,7 +188,7 @@ def hd95(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _distance(_pair(reference, prediction, spacing_mm), "hd95", convention, connectivity, penalty_mm)
+    return _pair(reference, prediction, spacing_mm).distance("hd95", penalty_mm, convention, connectivity)
 
 
 def assd(
@@ -210,7 +204,7 @@ def assd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _distance(_pair(reference, prediction, spacing_mm), "assd", convention, connectivity, penalty_mm)
+    return _pair(reference, prediction, spacing_mm).distance("assd", penalty_mm, convention, connectivity)
 
 
 def masd(
@@ -226,7 +220,7 @@ def masd(
 
     Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
     """
-    return _distance(_pair(reference, prediction, spacing_mm), "masd", convention, connectivity, penalty_mm)
+    return _pair(reference, prediction, spacing_mm).distance("masd", penalty_mm, convention, connectivity)
 
 
 def nsd(
@@ -381,7 +375,7 @@ def score_regions(
         counts: dict[str, float] = {}
         for distance in get_args(Distance):
             if distance in metrics:
-                scores[distance] = _distance(pair, distance, convention, connectivity, penalty_mm)
+                scores[distance] = pair.distance(distance, penalty_mm, convention, connectivity)
         if "nsd" in metrics:
             scores["nsd"] = pair.nsd(tolerance, convention, connectivity)
         if "lesion_dice" in metrics or "lesion_hd95" in metrics:

@@ -30,11 +30,8 @@ def _pack(bounds: Array) -> tuple[Array, Array, Array, Array]:
     """The Morton code, corner and bits of each brick, and the brick of each stretch of an interval, in turn."""
     stretches, top, bottom, left, right = 0, ROW, 0, ROW, 0
     for i in range(0, bounds.size, 2):
-        y, first, last = (
-            (bounds[i] >> BITS & ROW - 1) >> 2,
-            (bounds[i] & ROW - 1) >> 2,
-            (bounds[i + 1] - 1 & ROW - 1) >> 2,
-        )
+        y = (bounds[i] >> BITS & ROW - 1) >> 2
+        first, last = (bounds[i] & ROW - 1) >> 2, (bounds[i + 1] - 1 & ROW - 1) >> 2
         top, bottom, left, right = min(top, y), max(bottom, y), min(left, first), max(right, last)
         stretches += last - first + 1
     # The newest brick at each place of a layer. One from before `layer_start` belongs to an earlier layer.
@@ -131,8 +128,7 @@ def every_nth(bits: Array, counts: Array, step: int) -> Array:
 
 
 def count_points(bits: Array) -> Array:
-    counts: Array = np.bitwise_count(bits.view(np.uint64))
-    return counts
+    return np.asarray(np.bitwise_count(bits.view(np.uint64)))
 
 
 @dataclass(frozen=True)

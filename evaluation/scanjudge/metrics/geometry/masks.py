@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -75,12 +75,25 @@ def _place(edges: Array, keep: Array, height: int, width: int) -> tuple[Array, A
 
 
 @kernel
+def _joined(starts: Array, ends: Array, keep: Array) -> Array:
+    """The bounds of the intervals for which `keep` is true. Those that touch become one."""
+    bounds = np.empty(2 * starts.size, np.int64)
+    n = 0
+    for i in range(starts.size):
+        if not keep[i]:
+            continue
+        if not n or bounds[n - 1] != starts[i]:
+            bounds[n] = starts[i]
+            n += 2
+        bounds[n - 1] = ends[i]
+    return bounds[:n].copy()
+
+
+@kernel
 def _number_components(bounds: Array, shifts: Array, reaches: Array) -> Array:
     """Each interval's component. One row further by `shifts[n]`, its neighbours lie within `reaches[n]` of its ends."""
     count = bounds.size // 2
-    parent = np.empty(count, np.int32)  # never above its own index, so a component's root is its first interval
-    for i in range(count):
-        parent[i] = i
+    parent = np.arange(count, dtype=np.int32)  # never above its index, so a component's root is its first interval
     for n in range(shifts.size):
         first = 0
         for i in range(count):
@@ -144,11 +157,12 @@ def _axes_crossed(connectivity: Connectivity, ndim: int) -> int:
     return min(_AXES_CROSSED[connectivity], ndim)
 
 
-def _later_rows(connectivity: Connectivity, ndim: int) -> tuple[Array, Array]:
-    """The shifts to the later rows with a voxel's neighbours, and in each whether those beside it count too."""
+@cache
+def _neighbour_rows(connectivity: Connectivity, ndim: int, signs: tuple[int, ...]) -> tuple[Array, Array]:
+    """The shifts to later (1) or earlier (-1) rows with a voxel's neighbours, and whether those beside it count."""
     allowed = _axes_crossed(connectivity, ndim)
     crossed = {ROW: 1} if ndim == 2 else {ROW: 1, PLANE: 1, PLANE - ROW: 2, PLANE + ROW: 2}
-    reaches = {shift: int(axes < allowed) for shift, axes in crossed.items() if axes <= allowed}
+    reaches = {s * shift: int(axes < allowed) for s in signs for shift, axes in crossed.items() if axes <= allowed}
     return np.array([*reaches]), np.array([*reaches.values()])
 
 
@@ -222,17 +236,18 @@ class Mask:
 
     def border(self, connectivity: Connectivity = 6) -> Mask:
         """Voxels with a neighbour outside the mask; beyond the image counts as outside."""
-        shifts, reaches = _later_rows(connectivity, self.ndim)
-        return Mask(_border(self.bounds, np.concatenate([shifts, -shifts]), np.tile(reaches, 2)), self.ndim)
+        return Mask(_border(self.bounds, *_neighbour_rows(connectivity, self.ndim, (1, -1))), self.ndim)
 
     def cuts(self) -> list[int]:
         """Addresses of row starts that divide the mask into slabs of a size that is safe to work on."""
         layer = 4 * self.steps[0]  # so that slabs do not cut through a surface's bricks
-        inner = self.bounds[2 * _SLAB_INTERVALS :: 2 * _SLAB_INTERVALS] // layer * layer
-        return [0, *sorted(set(inner.tolist())), END]
+        inner = self.bounds[2 * _SLAB_INTERVALS :: 2 * _SLAB_INTERVALS].tolist()
+        return [0, *sorted({address // layer * layer for address in inner}), END]
 
     def between(self, first: int, end: int) -> Mask:
         """The part between two addresses of row starts."""
+        if first <= 0 and end >= END:
+            return self
         low, high = self.bounds.searchsorted([first, end])
         return Mask(self.bounds[low:high], self.ndim)
 
@@ -309,17 +324,11 @@ class LabelMap:
         """The objects of an instance map, numbered from 0: its ids or, if it is a binary mask, its connected pieces."""
         return components(self.mask()) if self.is_binary else self.renumbered()
 
-    def mask(self) -> Mask:
-        bounds = np.empty((self.starts.size, 2), np.int64)
-        bounds[:, 0], bounds[:, 1] = self.starts, self.ends
-        keep = np.ones(bounds.shape, bool)
-        keep[1:, 0] = keep[:-1, 1] = self.starts[1:] != self.ends[:-1]
-        return Mask(bounds[keep], self.ndim)
-
-    def labels_at(self, addresses: Array) -> Array:
-        """The labels of voxels that are all in the map."""
-        labels: Array = self.labels[np.searchsorted(self.ends, addresses, side="right")]
-        return labels
+    def mask(self, labels: Sequence[int] | Array | None = None) -> Mask:
+        """The voxels with one of these labels, or by default all."""
+        keep = np.ones(self.labels.size, bool) if labels is None else is_among(self.labels, labels)
+        starts, ends = (read_only(np.ascontiguousarray(side)) for side in (self.starts, self.ends))
+        return Mask(_joined(starts, ends, keep), self.ndim)
 
     def renumbered(self) -> LabelMap:
         """With the labels 0, 1, 2, ... in place of the present ones, in their order."""
@@ -346,5 +355,5 @@ class LabelMap:
 
 def components(mask: Mask, connectivity: Connectivity = 26) -> LabelMap:
     """The connected pieces, numbered from 0 in the order of their first voxels."""
-    labels = _number_components(mask.bounds, *_later_rows(connectivity, mask.ndim))
+    labels = _number_components(mask.bounds, *_neighbour_rows(connectivity, mask.ndim, (1,)))
     return LabelMap(mask.bounds[::2], mask.bounds[1::2], labels, mask.ndim)

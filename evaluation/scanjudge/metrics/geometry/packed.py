@@ -114,5 +114,5 @@ class Labels:
     def mask(self, labels: Sequence[int] | None = None) -> AnyMask:
         """The voxels with one of these labels, or by default with any but 0."""
         if self.runs.edges is not None:
-            return (self.intervals if labels is None else self.intervals.select(labels)).mask()
+            return self.intervals.mask(labels)
         return PackedMask.where(self.runs.to_array(), lambda v: v != 0 if labels is None else is_among(v, labels))

@@ -20,9 +20,8 @@ _ALWAYS_RUNS = 1 << 20
 
 
 @kernel
-def _changes(data: Array, size: int, at_start: bool) -> Array:
-    """Which elements of `size` bytes, a power of two, differ from the one before."""
-    found = np.empty(data.size // size + 1, np.int64)
+def _changes(data: Array, size: int, at_start: bool, found: Array) -> int:
+    """Lists in `found`, and counts, the elements of `size` bytes, a power of two, that differ from the one before."""
     found[0], n = 0, int(at_start)
     last, to_element = 0, trailing_zeros(size)
     # Bytes are compared eight at a time, and whole blocks of such words are ruled out first, by vector code.
@@ -51,7 +50,7 @@ def _changes(data: Array, size: int, at_start: bool) -> Array:
         if data[i + size] != data[i] and (i >> to_element) + 1 != last:
             found[n] = last = (i >> to_element) + 1
             n += 1
-    return found[:n]
+    return n
 
 
 def _most_runs(voxels: int) -> int:
@@ -112,9 +111,8 @@ class Runs:
 
     def checksum(self, start: int = 0) -> int:
         """A CRC of whole-numbered values, whatever their type."""
-        for array in (np.array(self.shape), self.edges, self.values):
-            if array is None:
-                continue
+        stored = [self.values] if self.edges is None else [self.edges, self.values]
+        for array in (np.array(self.shape), *stored):
             for piece in _pieces(array):
                 start = zlib_ng.crc32(piece.astype("<i8", copy=False).data, start)
         return start
@@ -175,11 +173,13 @@ def _encode(pieces: Iterator[Array], most_runs: float) -> tuple[Array, Array]:
     starts, values = [], []
     offset = count = 0
     last = b""
+    room = np.empty(0, np.int64)  # used again, since fresh memory costs more than the search
     for piece in pieces:
         # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
         data = piece.view(np.uint8)
         data.flags.writeable = False
-        found = _changes(data, piece.itemsize, piece[:1].tobytes() != last)
+        room = room if room.size > piece.size else np.empty(max(piece.size, _PIECE) + 1, np.int64)
+        found = room[: _changes(data, piece.itemsize, piece[:1].tobytes() != last, room)]
         starts.append(found + offset)
         values.append(piece[found])
         offset += piece.size
