@@ -20,6 +20,7 @@ Triple = tuple[float, float, float]  # along z, y and x
 Box = tuple[Triple, Triple]  # the lowest and the highest corner
 
 _MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
+_GROUP, _AFAR = 64, 2  # so many queries go together if the tree is so many times further away than they are apart
 _MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
 
 
@@ -114,21 +115,26 @@ def search(
     enough = max(low, min(spacing) ** 2)  # nothing can be nearer than one step
     distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros_like(bits)
     stack, gaps = np.empty(_MAX_DEPTH, np.uint32), np.empty(_MAX_DEPTH)
-    # The brick's open queries: their places, their bits, and the best distance of each so far.
-    zs, ys, xs, bit_of, best = np.empty(64), np.empty(64), np.empty(64), np.empty(64, np.int64), np.empty(64)
+    # The open queries: their places, the best distance of each so far, and their points.
+    most = _GROUP + 64
+    zs, ys, xs, best, point_of = np.empty(most), np.empty(most), np.empty(most), np.empty(most), np.empty(most, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
-    n = 0
+    n = count = 0
     for brick in range(bits.size):
         z, y, x = _point(corners[brick], 0)
         furthest = z + 3 * (known[0] < z + 2), y + 3 * (known[1] < y + 2), x + 3 * (known[2] < x + 2)
-        left, count = bits[brick] if _squared(known, furthest, spacing) >= low else 0, 0
+        left = bits[brick] if _squared(known, furthest, spacing) >= low else 0
         while left:
-            bit_of[count] = trailing_zeros(left)
+            point_of[count] = 64 * brick + trailing_zeros(left)
             zs[count], ys[count], xs[count] = query = _point(corners[brick], trailing_zeros(left))
             best[count] = min(_squared(known, query, spacing), high)
             count += best[count] > low
             left &= left - 1
+        if 0 < count <= _GROUP and brick + 1 < bits.size:
+            apart = _squared((zs[0], ys[0], xs[0]), _point(corners[brick + 1], 0), spacing)
+            if apart * _AFAR**2 < best[0]:
+                continue
 
         # The known point's brick goes on top of the root: it often ends the search, and always narrows it.
         stack[0], stack[1], gaps[0], gaps[1], depth, tried = root, known_brick, 0.0, 0.0, 2, known_brick
@@ -136,16 +142,16 @@ def search(
             # Record the queries that are settled, and take the box of the others.
             still_open, worst, z0, y0, x0, z1, y1, x1 = 0, 0.0, np.inf, np.inf, np.inf, 0.0, 0.0, 0.0
             for k in range(count):
-                z, y, x, squared, bit = zs[k], ys[k], xs[k], best[k], bit_of[k]
+                z, y, x, squared, point = zs[k], ys[k], xs[k], best[k], point_of[k]
                 if depth and squared > enough:
                     zs[still_open], ys[still_open], xs[still_open] = z, y, x
-                    best[still_open], bit_of[still_open], worst = squared, bit, max(worst, squared)
+                    best[still_open], point_of[still_open], worst = squared, point, max(worst, squared)
                     z0, y0, x0, z1, y1, x1 = min(z0, z), min(y0, y), min(x0, x), max(z1, z), max(y1, y), max(x1, x)
                     still_open += 1
                 elif squared == high or np.sqrt(squared) > ceiling:
-                    above[brick] |= 1 << bit
+                    above[point >> 6] |= 1 << (point & 63)
                 elif np.sqrt(squared) >= floor:
-                    distances[n], points[n] = np.sqrt(squared), 64 * brick + bit
+                    distances[n], points[n] = np.sqrt(squared), point
                     n += 1
             count, last, box, no_lead = still_open, still_open - 1, ((z0, y0, x0), (z1, y1, x1)), -1e-9 * worst
 
