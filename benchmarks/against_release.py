@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cases import Case, glioma, large_ct, speckled_glioma
-from benchmarks.measure import command_usage, print_table
+from benchmarks.measure import command_usage, print_table, stay_on_one_core
 
 # Scores each pair of folders that it is sent, and answers with the CPU time and the scores.
 _SCORER = """
@@ -53,8 +53,10 @@ def score(scorer: subprocess.Popen[str], case: Case) -> tuple[float, dict[str, f
 
 
 def cells(rounds: list[list[float]]) -> list[str]:
-    then, now = map(statistics.median, zip(*rounds, strict=True))
-    return [f"{then:.4f}", f"{now:.4f}", f"{then / now:.2f}"]
+    """The ratio is the median of each round's, in which the machine's speed has had no time to drift."""
+    seconds = map(statistics.median, zip(*rounds, strict=True))
+    ratio = statistics.median(then / now for then, now in rounds)
+    return [*(f"{median:.4f}" for median in seconds), f"{ratio:.2f}"]
 
 
 def timed(scorers: list[subprocess.Popen[str]], case: Case, copies: int, budget_s: float) -> list[str]:
@@ -87,7 +89,7 @@ def rows(trees: list[Path], folder: Path, budget_s: float) -> Iterator[list[str]
     small.configure()
     one_case = "--input", small.prediction, "--ground-truth", small.reference.parent, "--output", folder / "output"
     for title, arguments in (("--help", ["--help"]), ("one glioma", one_case)):
-        rounds = [[command_usage(*arguments, env=environment(tree)).cpu_s for tree in trees] for _ in range(5)]
+        rounds = [[command_usage(*arguments, env=environment(tree)).cpu_s for tree in trees] for _ in range(11)]
         yield ["The command, with start-up", title, *cells(rounds)]
 
 
@@ -96,6 +98,7 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--seconds", type=float, default=4.0, help="to spend on each row, beyond three rounds")
     options = parser.parse_args()
+    stay_on_one_core()
     if not (options.checkout / "evaluation/scanjudge").is_dir():
         parser.error(f"{options.checkout} is not a checkout of this project")
     with tempfile.TemporaryDirectory() as scratch:

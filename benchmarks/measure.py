@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,12 @@ class Usage(NamedTuple):
     wall_s: float
     cpu_s: float
     peak_mb: float  # resident, of the largest single process
+
+
+def stay_on_one_core() -> None:
+    """With all that this process starts. A virtual machine's cores need not be equally fast."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
 def _once(function: Callable[[], object]) -> float:

@@ -21,7 +21,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Protocol, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -156,71 +156,45 @@ def pooled_dice(
     return 2 * shared / total if total else 1.0
 
 
-def hd(
-    reference: ArrayLike,
-    prediction: ArrayLike,
-    spacing_mm: Sequence[float],
-    *,
-    convention: Convention = "directed",
-    connectivity: Connectivity = 6,
-    penalty_mm: float | None = None,
-) -> float:
-    """Hausdorff distance: the largest distance from either surface to the other, in mm; lower is better.
-
-    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
-    """
-    return _pair(reference, prediction, spacing_mm).distance("hd", penalty_mm, convention, connectivity)
+class _DistanceFunction(Protocol):
+    def __call__(
+        self,
+        reference: ArrayLike,
+        prediction: ArrayLike,
+        spacing_mm: Sequence[float],
+        *,
+        convention: Convention = ...,
+        connectivity: Connectivity = ...,
+        penalty_mm: float | None = ...,
+    ) -> float: ...
 
 
-def hd95(
-    reference: ArrayLike,
-    prediction: ArrayLike,
-    spacing_mm: Sequence[float],
-    *,
-    convention: Convention = "directed",
-    connectivity: Connectivity = 6,
-    penalty_mm: float | None = None,
-) -> float:
-    """The 95th percentile of the surface distances, in mm; lower is better.
+def _distance_function(name: Distance, definition: str) -> _DistanceFunction:
+    def distance(
+        reference: ArrayLike,
+        prediction: ArrayLike,
+        spacing_mm: Sequence[float],
+        *,
+        convention: Convention = "directed",
+        connectivity: Connectivity = 6,
+        penalty_mm: float | None = None,
+    ) -> float:
+        """In mm; lower is better. Two empty masks score 0, and one `penalty_mm`, by default the grid's diagonal."""
+        return _pair(reference, prediction, spacing_mm).distance(name, penalty_mm, convention, connectivity)
 
-    `directed` and `pooled` interpolate linearly; `area_weighted` takes the first distance at which
-    95% of the area is reached.
-
-    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
-    """
-    return _pair(reference, prediction, spacing_mm).distance("hd95", penalty_mm, convention, connectivity)
-
-
-def assd(
-    reference: ArrayLike,
-    prediction: ArrayLike,
-    spacing_mm: Sequence[float],
-    *,
-    convention: Convention = "directed",
-    connectivity: Connectivity = 6,
-    penalty_mm: float | None = None,
-) -> float:
-    """The mean over both surfaces' points (or area) of the distance to the other, in mm; lower is better.
-
-    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
-    """
-    return _pair(reference, prediction, spacing_mm).distance("assd", penalty_mm, convention, connectivity)
+    distance.__name__ = distance.__qualname__ = name
+    distance.__doc__ = f"{definition}\n\n{distance.__doc__}"
+    return distance
 
 
-def masd(
-    reference: ArrayLike,
-    prediction: ArrayLike,
-    spacing_mm: Sequence[float],
-    *,
-    convention: Convention = "directed",
-    connectivity: Connectivity = 6,
-    penalty_mm: float | None = None,
-) -> float:
-    """The plain mean of the two directions' mean distances, in mm; lower is better. `assd` pools them instead.
-
-    Two empty masks score 0. One empty mask scores `penalty_mm`, by default the grid's diagonal.
-    """
-    return _pair(reference, prediction, spacing_mm).distance("masd", penalty_mm, convention, connectivity)
+hd = _distance_function("hd", "Hausdorff distance: the largest distance from either surface to the other.")
+hd95 = _distance_function(
+    "hd95",
+    "The 95th percentile of the surface distances. `directed` and `pooled` interpolate linearly; `area_weighted` takes "
+    "the first distance at which 95% of the area is reached.",
+)
+assd = _distance_function("assd", "The mean over both surfaces' points (or area) of the distance to the other.")
+masd = _distance_function("masd", "The plain mean of the two directions' mean distances. `assd` pools them instead.")
 
 
 def nsd(

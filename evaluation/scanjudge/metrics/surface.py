@@ -14,7 +14,7 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.metrics.geometry import nearest
 from scanjudge.metrics.geometry.areas import element_areas
-from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth
+from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth, unshared
 from scanjudge.metrics.geometry.masks import Connectivity, Mask
 from scanjudge.metrics.geometry.packed import AnyMask
 
@@ -58,8 +58,8 @@ class Surface:
         def slab(first: int, end: int) -> Bricks:
             around = mask.between(first - mask.steps[0], end + mask.steps[0])
             if areas is None:
-                return Bricks.of_voxels(around.border(connectivity).between(first, end))
-            return Bricks.of_elements(_elements(around).between(first, end), around)
+                return Bricks.of(around.border(connectivity).between(first, end))
+            return Bricks.of(_elements(around).between(first, end), around)
 
         bricks = Bricks.in_order(itertools.starmap(slab, itertools.pairwise(mask.cuts())))
         return cls(bricks, areas, _weight(bricks.bits, bricks.patterns, areas))
@@ -128,7 +128,8 @@ class _Direction:
     @cached_property
     def _apart(self) -> Array:
         """Points on both surfaces are at distance 0 and need no search. These are the bits of the others."""
-        return self.source.bricks.unshared(self.target.bricks)
+        source, target = self.source.bricks, self.target.bricks
+        return unshared(source.codes, source.bits, target.codes, target.bits)
 
     def _search(self, bits: Array, floor: float, ceiling: float) -> Iterator[_Band]:
         bricks, areas = self.source.bricks, self.source.areas
@@ -147,23 +148,26 @@ class _Direction:
 
     @cached_property
     def weighted_sum(self) -> float:
-        return math.fsum(band.distances @ band.weights for band in self.batches())
+        bands = self.batches() if self.step > 1 else [self.sample]
+        return math.fsum(band.distances @ band.weights for band in bands)
 
     @cached_property
-    def sample(self) -> tuple[_Band, int]:
-        """The distances of every n-th point, each weighing for n points, and n."""
-        counts = count_points(self._apart)
-        points = int(counts.sum())
-        # This size balances the cost of the sample against that of the band which it leaves open.
-        step = 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
-        band = _tally(self._search(every_nth(self._apart, counts, step), 0.0, math.inf))
-        return _Band(band.distances, band.weights * step, 0.0), step
+    def step(self) -> int:
+        """The sample has every n-th point. This n balances its cost against that of the band which it leaves open."""
+        points = int(count_points(self._apart).sum())
+        return 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
+
+    @cached_property
+    def sample(self) -> _Band:
+        """Tallied. Each of its points weighs for `step` points."""
+        band = _tally(self._search(every_nth(self._apart, count_points(self._apart), self.step), 0.0, math.inf))
+        return _Band(band.distances, band.weights * self.step, 0.0)
 
     def band(self, floor: float = 0.0, ceiling: float = math.inf) -> _Band:
         """Tallied. It is cut from the sample if that has every point."""
-        sample, step = self.sample
-        if step > 1:
+        if self.step > 1:
             return _tally(self.batches(floor, ceiling))
+        sample = self.sample
         first, end = sample.distances.searchsorted(floor), sample.distances.searchsorted(ceiling, side="right")
         return _Band(sample.distances[first:end], sample.weights[first:end], float(sample.weights[end:].sum()))
 
@@ -211,10 +215,10 @@ class SurfaceDistances:
 
     def _likely_range(self, standard_errors: float) -> tuple[float, float]:
         """Where the samples put the 95th percentile."""
-        samples, steps = zip(*(direction.sample for direction in self._directions), strict=True)
+        samples = [direction.sample for direction in self._directions]
         # A share of 0.05 among n points, of which every step-th was measured, has about this standard error.
-        points = [int(count_points(direction.source.bricks.bits).sum()) for direction in self._directions]
-        margin = standard_errors * max(math.sqrt(0.05 * (step - 1) / n) for step, n in zip(steps, points, strict=True))
+        variance = max(0.05 * (d.step - 1) / count_points(d.source.bricks.bits).sum() for d in self._directions)
+        margin = standard_errors * math.sqrt(variance)
         ranges = [
             band.at([(0.95 - margin) * total, (0.95 + margin) * total], total, below=0.0, beyond=math.inf)
             for band, total in self._per_percentile(samples)
@@ -222,8 +226,7 @@ class SurfaceDistances:
         return max(floor for floor, _ in ranges), max(ceiling for _, ceiling in ranges)
 
     def hd95(self) -> float:
-        is_sampled = any(direction.sample[1] > 1 for direction in self._directions)
-        margins = _MARGINS if is_sampled else ()
+        margins = _MARGINS if any(direction.step > 1 for direction in self._directions) else ()
         for standard_errors in margins:
             floor, ceiling = self._likely_range(standard_errors)
             bands = [direction.band(floor, ceiling) for direction in self._directions]
@@ -234,7 +237,7 @@ class SurfaceDistances:
         return self._percentile([direction.band() for direction in self._directions], below=0.0, beyond=0.0)
 
     def hd(self) -> float:
-        largest = max(direction.sample[0].distances.max(initial=0.0) for direction in self._directions)
+        largest = max(direction.sample.distances.max(initial=0.0) for direction in self._directions)
         bands = (band for direction in self._directions for band in direction.batches(largest))
         return max(float(band.distances.max(initial=largest)) for band in bands)
 

@@ -83,7 +83,8 @@ def _patterns(elements: Array, owners: Array, count: int, bounds: Array, row_shi
 
 
 @kernel
-def _unshared(codes: Array, bits: Array, other_codes: Array, other_bits: Array) -> Array:
+def unshared(codes: Array, bits: Array, other_codes: Array, other_bits: Array) -> Array:
+    """The bits of the points that the other bricks lack. Both must be in order."""
     left = bits.copy()
     first = 0
     for i in range(codes.size):
@@ -144,14 +145,11 @@ class Bricks:
     patterns: Array | None
 
     @classmethod
-    def of_voxels(cls, voxels: Mask) -> Bricks:
-        codes, corners, bits, _ = _pack(voxels.bounds)
-        return cls(codes, corners, bits, None)
-
-    @classmethod
-    def of_elements(cls, elements: Mask, mask: Mask) -> Bricks:
-        """An element is a 2x2x2 block of the grid, addressed by its last voxel."""
+    def of(cls, elements: Mask, mask: Mask | None = None) -> Bricks:
+        """Of voxels, or of the elements of `mask`: 2x2x2 blocks of the grid, each addressed by its last voxel."""
         codes, corners, bits, owners = _pack(elements.bounds)
+        if mask is None:
+            return cls(codes, corners, bits, None)
         row_shifts = np.array([0, ROW] if mask.ndim == 2 else [0, ROW, PLANE, PLANE + ROW])
         return cls(codes, corners, bits, _patterns(elements.bounds, owners, codes.size, mask.bounds, row_shifts))
 
@@ -169,7 +167,3 @@ class Bricks:
         joined = np.concatenate(patterns)
         del slabs, patterns  # a byte a voxel for noise, which need not exist three times
         return cls(codes, corners, bits, joined.take(order, axis=0))
-
-    def unshared(self, other: Bricks) -> Array:
-        """The bits of the points that `other` lacks. Both must be in order."""
-        return _unshared(self.codes, self.bits, other.codes, other.bits)

@@ -80,12 +80,11 @@ def _joined(starts: Array, ends: Array, keep: Array) -> Array:
     bounds = np.empty(2 * starts.size, np.int64)
     n = 0
     for i in range(starts.size):
-        if not keep[i]:
-            continue
-        if not n or bounds[n - 1] != starts[i]:
-            bounds[n] = starts[i]
+        if keep[i] and n and bounds[n - 1] == starts[i]:
+            bounds[n - 1] = ends[i]
+        elif keep[i]:
+            bounds[n], bounds[n + 1] = starts[i], ends[i]
             n += 2
-        bounds[n - 1] = ends[i]
     return bounds[:n].copy()
 
 
@@ -341,7 +340,7 @@ class LabelMap:
         sizes = np.zeros(int(self.labels.max()) + 1 if self.labels.size else 0, np.int64)
         for first in range(0, self.labels.size, _SLAB_INTERVALS):
             slab = slice(first, first + _SLAB_INTERVALS)
-            np.add.at(sizes, self.labels[slab], self.ends[slab] - self.starts[slab])
+            np.add.at(sizes, self.labels[slab].astype(np.intp), self.ends[slab] - self.starts[slab])
         return sizes
 
     def overlaps(self, other: LabelMap) -> tuple[Array, Array, Array]:

@@ -20,7 +20,8 @@ Triple = tuple[float, float, float]  # along z, y and x
 Box = tuple[Triple, Triple]  # the lowest and the highest corner
 
 _MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
-_GROUP, _AFAR = 64, 2  # so many queries go together if the tree is so many times further away than they are apart
+_GROUP, _AFAR = 64, 6  # so many queries go together if the tree is so many times further away than they are apart
+_DISTANT = 12  # steps, from which `_lead` rules out enough nodes to be worth its cost
 _MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
 
 
@@ -117,7 +118,8 @@ def search(
     stack, gaps = np.empty(_MAX_DEPTH, np.uint32), np.empty(_MAX_DEPTH)
     # The open queries: their places, the best distance of each so far, and their points.
     most = _GROUP + 64
-    zs, ys, xs, best, point_of = np.empty(most), np.empty(most), np.empty(most), np.empty(most), np.empty(most, np.int64)
+    zs, ys, xs, best = np.empty(most), np.empty(most), np.empty(most), np.empty(most)
+    point_of = np.empty(most, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
     n = count = 0
@@ -154,12 +156,13 @@ def search(
                     distances[n], points[n] = np.sqrt(squared), point
                     n += 1
             count, last, box, no_lead = still_open, still_open - 1, ((z0, y0, x0), (z1, y1, x1)), -1e-9 * worst
+            is_distant = count > 1 and worst > (_DISTANT * max(spacing)) ** 2
 
             # Go down to the next brick that might improve on an answer, and measure to its points.
             while count and depth:
                 depth -= 1
                 node = stack[depth]
-                if gaps[depth] >= worst or (count > 1 and _lead(box, _box(boxes, node), known, spacing) < no_lead):
+                if gaps[depth] >= worst or (is_distant and _lead(box, _box(boxes, node), known, spacing) < no_lead):
                     continue
                 if node >= tree_bits.size:
                     far, near = children[node - tree_bits.size, 0], children[node - tree_bits.size, 1]
@@ -171,6 +174,12 @@ def search(
                     depth += (far_gap < worst) & (far != tried)
                     stack[depth], gaps[depth] = near, near_gap
                     depth += (near_gap < worst) & (near != tried)
+                    continue
+                leaf, is_nearer = _box(boxes, node), False
+                for k in range(count):
+                    query = zs[k], ys[k], xs[k]
+                    is_nearer |= _squared_gap((query, query), leaf, spacing) < best[k]
+                if not is_nearer:
                     continue
                 left = tree_bits[node]
                 while left:
