@@ -194,11 +194,13 @@ class LesionMatches:
         self._sizes = objects.sizes()
         self._is_large = self._sizes >= _LARGE_VOXELS
         self._small_objects = objects.select(np.flatnonzero(~self._is_large)) if self._is_large.any() else objects
-        kept = np.flatnonzero(lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3)
-        found = (self._match(lesions.look_up([label]).mask(), growth) for label in kept.tolist())
+        is_kept = lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3
+        self._is_stray = self._sizes > 0
+        self._is_stray[_labels_in(objects, lesions.mask(np.flatnonzero(~is_kept)).grown(growth))] = False
+        found = [self._match(lesions.look_up([label]).mask(), growth) for label in np.flatnonzero(is_kept).tolist()]
         self._matches = sorted(filter(None, found), key=lambda match: match.shared)
-        self.tp, self.fn = len(self._matches), kept.size - len(self._matches)
-        self.fp = int(np.count_nonzero(self._sizes)) - _labels_in(objects, lesions.mask().grown(growth)).size
+        self.tp, self.fn = len(self._matches), len(found) - len(self._matches)
+        self.fp = int(np.count_nonzero(self._is_stray))
         self._unmatched = self.fn + self.fp if count_false_positives else self.fn
 
     def counts(self) -> dict[str, float]:
@@ -206,6 +208,7 @@ class LesionMatches:
 
     def _match(self, lesion: Mask, growth: int) -> _Match | None:
         near = _labels_in(self._objects, lesion.grown(growth))
+        self._is_stray[near] = False
         if not near.size:
             return None
         in_both = LabelMap.of_mask(lesion).overlaps(self._objects)[2].sum()

@@ -227,10 +227,11 @@ class Mask:
         if not 0 <= steps <= MAX_GROWTH:
             raise ValueError(f"growth must be from 0 to {MAX_GROWTH}, got {steps}")
         # A voxel and its neighbours are a union of three lines, of three squares, or a cube.
-        spans = list(itertools.combinations(self.steps, _axes_crossed(connectivity, self.ndim)))
+        spans = list(itertools.combinations(self.steps[::-1], _axes_crossed(connectivity, self.ndim)))
         mask = self
         for _ in range(steps):
-            mask = reduce(Mask.unite, [reduce(Mask.widened, span, mask) for span in spans])
+            lines = {step: mask.widened(step) for step in {span[0] for span in spans}}
+            mask = reduce(Mask.unite, [reduce(Mask.widened, rest, lines[first]) for first, *rest in spans])
         return mask
 
     def border(self, connectivity: Connectivity = 6) -> Mask:
@@ -340,7 +341,7 @@ class LabelMap:
         sizes = np.zeros(int(self.labels.max()) + 1 if self.labels.size else 0, np.int64)
         for first in range(0, self.labels.size, _SLAB_INTERVALS):
             slab = slice(first, first + _SLAB_INTERVALS)
-            np.add.at(sizes, self.labels[slab].astype(np.intp), self.ends[slab] - self.starts[slab])
+            np.add.at(sizes, self.labels[slab], np.subtract(self.ends[slab], self.starts[slab], dtype=np.int64))
         return sizes
 
     def overlaps(self, other: LabelMap) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel, trailing_zeros
 
 _PIECE = 1 << 19
-_BLOCK = 32
+_BLOCK = 64
 _ALWAYS_RUNS = 1 << 20
 
 
