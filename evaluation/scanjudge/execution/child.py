@@ -11,18 +11,19 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
+Result = TypeVar("Result")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 class ChildDiedError(Exception):
     def __init__(self, status: int) -> None:
-        super().__init__(status)
         self.status = status
 
     def __str__(self) -> str:
@@ -49,50 +50,39 @@ class Child:
                 self._replies.put(pickle.load(pipe))
         self._replies.put(None)
 
-    def _send(self, message: object) -> None:
+    def call(self, function: Callable[..., Result], *arguments: object, timeout_s: float | None = None) -> Result:
+        """Raises what the function raised, `ChildDiedError`, or `TimeoutError` after ending the child."""
+        start = time.monotonic()
+        timer = threading.Timer(timeout_s or 0, _kill_group, [self._process.pid])
+        if timeout_s:
+            timer.start()
+        try:
+            reply = self._reply_to((function, arguments))
+        finally:
+            timer.cancel()
+        if reply is None:
+            is_late = timeout_s and time.monotonic() - start >= timeout_s
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)  # let it finish exiting, for its true status
+            self.kill()
+            raise TimeoutError if is_late else ChildDiedError(self._process.returncode)
+        succeeded, value = reply
+        if not succeeded:
+            raise value
+        return cast(Result, value)
+
+    def _reply_to(self, message: object) -> tuple[bool, Any] | None:
         assert self._process.stdin
         with suppress(OSError, ValueError):  # if the child is gone, waiting for the reply will say so
             pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
-
-    def call(self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = None) -> Any:
-        """Raises what the function raised, `ChildDiedError`, or `TimeoutError` after ending the child."""
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            _kill_group(self._process.pid)
-
-        timer = threading.Timer(timeout_s or 0, expire)
-        if timeout_s:
-            timer.start()
-        try:
-            self._send((function, arguments))
-            reply = self._wait()
-        finally:
-            timer.cancel()
-        if reply is None:
-            self.kill()
-            raise TimeoutError if expired.is_set() else ChildDiedError(self._process.returncode)
-        succeeded, value = reply
-        if not succeeded:
-            raise value
-        return value
-
-    def _wait(self) -> tuple[bool, Any] | None:
         # The pipe alone would not do: a process forked by the child can keep it open after the child has died.
-        while True:
+        alive = True
+        while alive:
             alive = self._process.poll() is None
-            try:
-                reply = self._replies.get(timeout=0.2)
-            except queue.Empty:
-                if alive:
-                    continue
-                return None
-            if reply is None:
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(2)  # let it finish exiting, for its true status
-            return reply
+            with suppress(queue.Empty):
+                return self._replies.get(timeout=0.2)
+        return None
 
     def kill(self) -> None:
         _kill_group(self._process.pid)

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scanjudge.core.errors import BadFileError, ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
+from scanjudge.core.errors import ChallengeError, ScanjudgeError, UsageError, count, excerpt, printable
 from scanjudge.core.pip_extras import how_to_install
 from scanjudge.core.version import __version__
 from scanjudge.execution.jobs import AnyJob, Outcome, Runtime, WorkerDiedError, ahead, digest, run_job, stamps
@@ -69,14 +69,12 @@ def _worker_faults(version: str, sizes: dict[str, int], weights: set[tuple[Path,
     if unseen := sum(not Path(path).is_file() or Path(path).stat().st_size != size for path, size in sizes.items()):
         faults.append(_not_seen(unseen))
     for path, expected in sorted(weights):
-        _verified.discard((path, expected))
-        try:
-            if Source.of(path).sha256() == expected:
-                _verified.add((path, expected))
-            else:
-                faults.append(f"has other weights in {path}")
-        except BadFileError:
-            faults.append(f"cannot read the weights {path}")
+        found = digest(Source.of(path))
+        if found == expected:
+            _verified.add((path, expected))
+        else:
+            _verified.discard((path, expected))
+            faults.append(f"has other weights in {path}" if found else f"cannot read the weights {path}")
     return faults
 
 

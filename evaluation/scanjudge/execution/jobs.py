@@ -157,7 +157,6 @@ class Outcome:
 
 class WorkerDiedError(ScanjudgeError):
     def __init__(self, case: str, how: str, hide_cases: bool = False) -> None:
-        super().__init__(case, how)
         self.case, self.how, self.hide_cases = case, how, hide_cases
 
     def __str__(self) -> str:

@@ -71,13 +71,9 @@ def check_device(device: str) -> None:
 
 @dataclass(frozen=True)
 class Gpu:
-    device: str  # cuda:N
-    model: str
+    device: str = ""  # cuda:N, or empty if the fault is that of the whole machine
+    model: str = ""
     fault: str = ""  # why it cannot be used
-
-
-class _NoGpuError(Exception):
-    """Its text says why this machine offers no GPU at all."""
 
 
 def usable_gpus(device: str) -> list[str]:
@@ -85,11 +81,8 @@ def usable_gpus(device: str) -> list[str]:
     if device == "cpu":
         log.info("Networks run on the CPU.")
         return []
-    try:
-        asked_for = [gpu for gpu in _listed_gpus() if device in ("auto", "cuda", gpu.device)]
-        reason = "; ".join(gpu.fault for gpu in asked_for if gpu.fault) if asked_for else "torch sees no such GPU"
-    except _NoGpuError as error:
-        asked_for, reason = [], str(error)
+    asked_for = [gpu for gpu in _listed_gpus() if device in ("auto", "cuda") or gpu.device in (device, "")]
+    reason = "; ".join(gpu.fault for gpu in asked_for if gpu.fault) if asked_for else "torch sees no such GPU"
     working = [gpu for gpu in asked_for if not gpu.fault]
     if working:
         names = excerpt(f"{gpu.device} ({gpu.model})" for gpu in working)
@@ -103,9 +96,9 @@ def usable_gpus(device: str) -> list[str]:
 
 def _listed_gpus() -> list[Gpu]:
     if not _has_driver():  # asked first, because importing torch takes seconds
-        raise _NoGpuError("no NVIDIA driver was found")
+        return [Gpu(fault="no NVIDIA driver was found")]
     if not find_spec("torch"):
-        raise _NoGpuError("a GPU needs torch, which is not installed")
+        return [Gpu(fault="a GPU needs torch, which is not installed")]
     import torch
 
     with warnings.catch_warnings(action="ignore"):  # they say at length what the log will say
@@ -113,7 +106,7 @@ def _listed_gpus() -> list[Gpu]:
             torch.cuda.init()
         except (RuntimeError, AssertionError) as error:  # the latter from a torch built without CUDA
             cause = str(error).partition("\n")[0].partition(". ")[0]
-            raise _NoGpuError(f"torch {torch.__version__} cannot use a GPU here: {cause}") from None
+            return [Gpu(fault=f"torch {torch.__version__} cannot use a GPU here: {cause}")]
         gpus = []
         for n in range(torch.cuda.device_count()):
             device = f"cuda:{n}"
@@ -126,11 +119,9 @@ def _listed_gpus() -> list[Gpu]:
 
 
 def _has_driver() -> bool:
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    with suppress(OSError):
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
+    return False
 
 
 def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:

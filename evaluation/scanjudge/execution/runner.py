@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,13 +31,10 @@ class LocalExecutor:
         """One entry per worker."""
         networks = any(job.weights for job in jobs)
         gpus = usable_gpus(self.runtime.device) if networks else []
-        if self.workers or gpus:
-            size = self.workers or len(gpus)
-        elif networks or len(jobs) >= _WORTH_A_POOL:
+        size = self.workers or len(gpus)
+        if not size and (networks or len(jobs) >= _WORTH_A_POOL):
             size = pool_size(max(job.memory_bytes for job in jobs))
-        else:
-            size = 1
-        return [gpus[n % len(gpus)] if gpus else "cpu" for n in range(min(size, len(jobs)))]
+        return [gpus[n % len(gpus)] if gpus else "cpu" for n in range(min(size or 1, len(jobs)))]
 
     def map(self, jobs: Sequence[AnyJob]) -> Generator[Outcome]:
         runtimes = [replace(self.runtime, device=device) for device in self.devices(jobs)]
@@ -56,14 +53,13 @@ def _in_pool(jobs: Sequence[AnyJob], runtimes: list[Runtime]) -> Iterator[Outcom
     lanes = size if any(job.read_ahead for job in jobs) else 1
     idle: list[queue.SimpleQueue[tuple[Child, Runtime]]] = [queue.SimpleQueue() for _ in range(lanes)]
     pools = [ThreadPoolExecutor(size // lanes) for _ in range(lanes)]
-    children: list[Child] = []
     failure: Future[Outcome] = Future()
 
     def run(n: int) -> Outcome:
         child, runtime = worker = idle[n % lanes].get()
         upcoming = jobs[n + lanes] if lanes > 1 and n + lanes < len(jobs) else None
         try:
-            outcome: Outcome = child.call(run_job, jobs[n], runtime, upcoming)
+            return child.call(run_job, jobs[n], runtime, upcoming)
         except Exception as error:
             reported = WorkerDiedError(jobs[n].case, str(error)) if isinstance(error, ChildDiedError) else error
             if not failure.done():
@@ -71,20 +67,17 @@ def _in_pool(jobs: Sequence[AnyJob], runtimes: list[Runtime]) -> Iterator[Outcom
             raise reported from None
         finally:
             idle[n % lanes].put(worker)
-        return outcome
 
-    try:
+    with ExitStack() as at_the_end:  # in reverse, so that no job starts once the children are gone
         for n, runtime in enumerate(runtimes):
-            children.append(Child(threads))
-            idle[n % lanes].put((children[-1], runtime))
+            child = Child(threads)
+            at_the_end.callback(child.kill)
+            idle[n % lanes].put((child, runtime))
+        for pool in pools:
+            at_the_end.callback(pool.shutdown, wait=False, cancel_futures=True)
         for future in ahead((pools[n % lanes].submit(run, n) for n in range(len(jobs))), lambda: 4 * size):
             wait([future, failure], return_when=FIRST_COMPLETED)  # a failure need not wait for earlier jobs
             yield (failure if failure.done() else future).result()
-    finally:
-        for pool in pools:
-            pool.shutdown(wait=False, cancel_futures=True)
-        for child in children:
-            child.kill()
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,8 @@ class Step:
         for image in map(np.ascontiguousarray, images):
             digest = hashlib.sha256(image.data).digest()
             if digest not in seen:
-                seen[digest] = len(seen)
                 waiting.append(image)
-            rows.append(seen[digest])
+            rows.append(seen.setdefault(digest, len(seen)))
             usual = _MOST_IMAGES if self.on_gpu else min(_MOST_IMAGES, _CPU_BATCH_PIXELS // image[0].size)
             if len(waiting) >= (batch_size or usual):
                 outputs.append(self.run(np.stack(waiting)))

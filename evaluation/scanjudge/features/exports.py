@@ -117,10 +117,9 @@ def ensure(network: Network) -> None:
 
 
 def index() -> Index:
-    try:
+    with suppress(OSError, ValidationError):
         return Index.model_validate_json((_root() / "index.json").read_bytes())
-    except (OSError, ValidationError):
-        return Index()
+    return Index()
 
 
 def remember(network: Network, repositories: Mapping[str, str]) -> None:

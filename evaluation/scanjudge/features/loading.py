@@ -131,11 +131,9 @@ def _open_clip_files(spec: ClipSpec, home: Path, store: WeightStore) -> dict[str
     if name := text.get("hf_model_name"):
         files["text/config.json"] = store.get(Published("config.json", name, unique_name=False))
     if name := text.get("hf_tokenizer_name"):
-        tokenizer = {part: file for part in _TOKENIZER_FILES if (file := of_model(part))} or {
-            part: file
-            for part in _TOKENIZER_FILES
-            if (file := store.find(Published(part, name, optional=True, unique_name=False)))
-        }
+        tokenizer = {part: file for part in _TOKENIZER_FILES if (file := of_model(part))}
+        elsewhere = (Published(part, name, optional=True, unique_name=False) for part in _TOKENIZER_FILES)
+        tokenizer = tokenizer or {part.name: file for part in elsewhere if (file := store.find(part))}
         if not set(tokenizer) - {"tokenizer_config.json", "special_tokens_map.json"}:
             raise ChallengeError(f"The tokenizer files of {spec.model} are missing; put them beside its weights.")
         files |= {f"text/{part}": file for part, file in tokenizer.items()}

@@ -128,9 +128,8 @@ def measure_file(job: Job[VolumePlan], runtime: Runtime) -> Record:
 def measure_texts(job: Job[tuple[Network, list[str]]], runtime: Runtime) -> Record:
     """`text` has a row for each text, and `cut` says whether each was too long for the model."""
     network, texts = job.plan
-    embed_texts = network.backbone.embed_texts
-    assert embed_texts, "only a CLIP model is given texts"
-    vectors, cut = embed_texts(network.paths, runtime.device, texts)
+    assert network.backbone.embed_texts, "only a CLIP model is given texts"
+    vectors, cut = network.backbone.embed_texts(network.paths, runtime.device, texts)
     return _finite({"text": vectors}) | {"cut": cut}
 
 

@@ -169,11 +169,8 @@ def axial_pictures(volume: Volume, spec: ClipSpec) -> Iterator[Array]:
     (nx, ny, nz), (sx, sy, _), (low, high) = volume.grid.shape, volume.spacing_mm, spec.window_hu
     side = max(nx, ny)
     width, height = (max(1, round(side * extent / max(nx * sx, ny * sy))) for extent in (nx * sx, ny * sy))
-    positions = [
-        np.rint(resized_positions(nz, spec.slices)),
-        resized_positions(ny, height),
-        resized_positions(nx, width),
-    ]
+    depths = np.rint(resized_positions(nz, spec.slices))
+    positions = depths, resized_positions(ny, height), resized_positions(nx, width)
     for image in resampled(volume.hu_ijk.T, positions, spec.window_hu):
         picture = np.zeros((1, side, side), np.float32)
         picture[0, _centred(height, side, 0)[1], _centred(width, side, 0)[1]] = (image - low) / (high - low)

@@ -48,7 +48,7 @@ class BorderSkipper:
         self._black: dict[tuple[int, tuple[int, ...]], Array] = {}  # a stage's output, by stage and input shape
 
     def __call__(self, batch: Array) -> Array:
-        box, black = None, None
+        box = None
         for n, (layers, reach) in enumerate(self._stages):
             if reach is None:
                 batch, box = layers(batch), None
@@ -57,7 +57,6 @@ class BorderSkipper:
                 used = np.asarray(batch.any(axis=(0, 1)))
                 box = _span(used.any(axis=1)), _span(used.any(axis=0))
                 black = np.zeros_like(batch[:1])
-            assert black is not None
             if (n, black.shape) not in self._black:
                 self._black[n, black.shape] = layers(black)
             black = self._black[n, black.shape]
@@ -100,9 +99,4 @@ def _session(path: Path) -> Layers:
     session = onnxruntime.InferenceSession(
         path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["TransposeOptimizer"]
     )
-
-    def run(batch: Array) -> Array:
-        output: Array = session.run(None, {"batch": batch})[0]
-        return output
-
-    return run
+    return lambda batch: session.run(None, {"batch": batch})[0]

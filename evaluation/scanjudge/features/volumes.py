@@ -96,7 +96,9 @@ class Reading:
         if self.intensity == "percentiles":
             if is_reference and low == high:
                 raise BadFileError("volume has the same value in every voxel", f"{low:.4g}")
-            return Volume(_onto_hu(values_ijk, _percentile_window(values_ijk, low, high)), grid)
+            lower, upper = np.percentile(values_ijk.astype(np.float32), _PERCENTILES, overwrite_input=True).tolist()
+            window = (lower, upper) if lower < upper else (low, high)  # the latter where nearly all voxels are equal
+            return Volume(_onto_hu(values_ijk, window), grid)
         if self.intensity == "hu" and self.check_hounsfield:
             _check_hounsfield(values_ijk, low, high, is_reference)
         misfit = _misfit(values_ijk, FULL_HU if self.intensity == "hu" else self.intensity)
@@ -154,12 +156,6 @@ def _misfit(values: Array, window: tuple[float, float]) -> Finding | None:
         return None
     detail = f"values run from {low:.4g} to {high:.4g}, the window from {window[0]:g} to {window[1]:g}"
     return Finding.general(cause, detail, "Write the volume on the references' scale.")
-
-
-def _percentile_window(values: Array, low: float, high: float) -> tuple[float, float]:
-    """Where nearly all voxels are equal, the whole range stands in."""
-    lower, upper = np.percentile(values.astype(np.float32), _PERCENTILES, overwrite_input=True)
-    return (float(lower), float(upper)) if lower < upper else (low, high)
 
 
 def _onto_hu(values: Array, window: tuple[float, float]) -> Array:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from scanjudge.core.console import log
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding
+from scanjudge.core.errors import ChallengeError, Finding
+from scanjudge.core.schema import settings_file
 from scanjudge.io.folders import write_text
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
@@ -60,10 +61,8 @@ class WeightFile:
 
     @classmethod
     def checked(cls, label: str, path: Path, revision: str | None = None) -> Self:
-        try:
+        with settings_file(label):
             sha256 = Source.of(path).sha256()
-        except BadFileError as error:
-            raise ChallengeError(str(error.about(label))) from None
         if fault := _container_fault(path):
             raise ChallengeError(f"The weight file {label} {fault}")
         return cls(label, path.absolute(), sha256, revision)

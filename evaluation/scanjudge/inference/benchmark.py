@@ -124,8 +124,8 @@ def load_benchmark(
     usual_metrics = METRIC_NAMES if kind == "medmnist_c" else []
     # The kind's record would import all its maths. Loading the task checks the settings that are passed over here.
     model = SegmentationSpec if kind == "segmentation" else CommonSpec
-    given = {name: value for name, value in place.raw_spec.items() if name in model.model_fields}
-    spec = validated(model, given, f"{SPEC_FILE} of task {place.id}")
+    stated = {name: value for name, value in place.raw_spec.items() if name in model.model_fields}
+    spec = validated(model, stated, f"{SPEC_FILE} of task {place.id}")
     segmentation = spec if isinstance(spec, SegmentationSpec) else SegmentationSpec()
     return Benchmark(
         task_id=place.id,

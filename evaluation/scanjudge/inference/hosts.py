@@ -87,8 +87,7 @@ class _Watcher:
     """Notes what a model reads, but not through compiled code. For a child only, as a hook cannot be removed."""
 
     def __init__(self) -> None:
-        reads: Reads = {}
-        self._reads = reads
+        reads = self._reads = Reads()
         self._notes: set[str] = set()  # what the model keeps for itself, such as a count of its runs
         self.is_loaded = False  # until then, a file that it writes and then reads may be downloaded weights
 

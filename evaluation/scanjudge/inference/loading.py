@@ -82,21 +82,17 @@ def load_from(folder: Path, offered: Mapping[str, object]) -> Predictor:
     if not can_predict(predictor):
         detail = f"it returned {type(predictor).__name__}"
         raise PredictorError([Finding(ENTRY_POINT, "load() returned nothing with a predict()", detail, _CONTRACT)])
-    return cast(Predictor, _running_from(home, predictor))
-
-
-def can_predict(predictor: object) -> bool:
-    return any(callable(getattr(predictor, name, None)) for name in _ENTRY_METHODS)
-
-
-def _running_from(home: Home, predictor: Any) -> Any:
-    """The same object if it takes new attributes, so that it keeps its type and all else that it can do."""
+    # It stays the same object if it takes new attributes, so that it keeps its type and all else that it can do.
     if not isinstance(getattr(predictor, "__dict__", None), dict):
         predictor = _Wrapped(predictor)
     for name in _ENTRY_METHODS:
         if callable(method := getattr(predictor, name, None)):
             vars(predictor)[name] = partial(home.call, method)
-    return predictor
+    return cast(Predictor, predictor)
+
+
+def can_predict(predictor: object) -> bool:
+    return any(callable(getattr(predictor, name, None)) for name in _ENTRY_METHODS)
 
 
 class _Wrapped:
@@ -147,14 +143,12 @@ class Home:
             with chdir(self.folder):
                 yield
         finally:
-            self._adopt([entry for entry in sys.path if entry not in paths_before])
+            added = [entry for entry in sys.path if entry not in paths_before]
+            # Sub-folders that the model put on `sys.path` come and go with it.
+            self._paths[:0] = [e for e in added if (self.folder / e).resolve().is_relative_to(self.folder.resolve())]
             Home._running = caller
             if caller or self._hidden:
                 _install(caller)
-
-    def _adopt(self, added_paths: list[str]) -> None:
-        """Sub-folders that the model put on `sys.path` come and go with it."""
-        self._paths[:0] = [e for e in added_paths if (self.folder / e).resolve().is_relative_to(self.folder.resolve())]
 
     def _folders(self) -> set[Path]:
         return {(self.folder / entry).resolve() for entry in self._paths}

@@ -37,10 +37,9 @@ class _State(BaseModel):
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        try:
+        with suppress(OSError, ValueError):
             return cls.model_validate_json((folder / _STATE).read_bytes())
-        except (OSError, ValueError):
-            return cls()
+        return cls()
 
 
 class ModelFiles:

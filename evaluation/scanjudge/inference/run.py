@@ -149,8 +149,7 @@ def predict_series(model: Host, series: Series, ledger: Ledger, go_on_after_fail
                 log.warning("%s", error.about(case.name))
                 yield None
 
-    for _ in track(steps(), sum(case.calls(model) for case in series.cases), series.title):
-        pass
+    list(track(steps(), sum(case.calls(model) for case in series.cases), series.title))
     if saved:
         log.info("%d of %d predictions were already saved", len(saved), len(series.cases))
 

@@ -78,20 +78,18 @@ def init(
     pack_contents, about_pack = pack_files(Path(pack) if pack else root / PACK, tasks)
     warnings += about_pack
 
-    done = Initialised()
+    done = Initialised(warnings=[str(warning) for warning in warnings])
     for path, text in task_files.items():
-        existing = find_file(path.parent, path.name.lower()) if path.parent.is_dir() else None
-        if existing is None:
-            _write(path, text.encode("utf-8", "backslashreplace"), done)
-        else:
+        if path.parent.is_dir() and (existing := find_file(path.parent, path.name.lower())):
             done.kept.append(existing)
+        else:
+            _write(path, text.encode("utf-8", "backslashreplace"), done)
     for path, content in pack_contents.items():
         if path.is_file() and path.read_bytes() == content:
             done.kept.append(path)
         else:
             _write(path, content, done)
     announce(warnings, hide_cases=False)
-    done.warnings = [str(warning) for warning in warnings]
     return done
 
 
@@ -156,15 +154,9 @@ def _task_files(loaded: LoadedTask, bundle: Path | None, layout: str | None) -> 
         task_lines = loaded.kind.offer(Starter).lines(loaded.task).task
         if place.assumed.get("mode") and not any(line.startswith("mode:") for line in task_lines):
             raise UsageError(f"--mode cannot take effect, as task {loaded.id} is {loaded.kind.name}, which has none.")
-        files = {
-            TASK_FILE: _starter_task(loaded.id, loaded.kind.name, [*task_lines, *layout_lines]),
-            SPEC_FILE: starter_spec(loaded),
-        }
+        files = {TASK_FILE: _starter_task(loaded, [*task_lines, *layout_lines]), SPEC_FILE: starter_spec(loaded)}
     elif bundle.parent == HOME:
-        files = {
-            TASK_FILE: _starter_task(loaded.id, loaded.kind.name, layout_lines),
-            SPEC_FILE: _extending(bundle),
-        }
+        files = {TASK_FILE: _starter_task(loaded, layout_lines), SPEC_FILE: _extending(bundle)}
     else:
         paths = place.files.paths()
         files = {path.relative_to(bundle).as_posix(): decode(path.read_bytes()) for path in paths}
@@ -194,10 +186,10 @@ def _duplicates(loaded: LoadedTask) -> list[Finding]:
     return [Finding(excerpt(cases), cause) for cases in by_content.values() if len(cases) > 1]
 
 
-def _starter_task(task_id: str, kind: str, further_lines: Sequence[str]) -> str:
+def _starter_task(loaded: LoadedTask, further_lines: Sequence[str]) -> str:
     lines = [
-        f"id: {quoted(task_id)}",
-        f"kind: {kind}",
+        f"id: {quoted(loaded.id)}",
+        f"kind: {loaded.kind.name}",
         *further_lines,
         "required: true  # false lets an entry leave this task out",
         "# modality: CT",

@@ -11,7 +11,7 @@ import numpy as np
 
 from scanjudge.contract.offers import Audit, Preparing
 from scanjudge.contract.rules import Files
-from scanjudge.contract.task import EMPTY, AnyTask, Case, Context, answer_role
+from scanjudge.contract.task import EMPTY, AnyTask, Context, answer_role
 from scanjudge.core.console import announce
 from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError, SubmissionError, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
@@ -74,7 +74,8 @@ def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
             task.case(name, (), context.limits).digest()  # which reads each of its references
     for position, stand_in in enumerate(stand_ins if task.references else []):
         names = _spread_out(list(task.references)) if position else list(task.references)
-        jobs = loaded.method.jobs([_stand_in(task, name, stand_in, context) for name in names])
+        files = {name: _answer(task, name) if stand_in == _IDENTICAL else () for name in names}
+        jobs = loaded.method.jobs([task.case(name, files[name], context.limits, stand_in) for name in names])
         try:
             records = context.runner.records(jobs, f"Scoring an {stand_in} submission")
         except SubmissionError as error:
@@ -108,10 +109,6 @@ def write_perfect_submission(loaded: LoadedTask, target: Path) -> None:
 def _answer(task: AnyTask, case: str) -> Files:
     by_role = task.references[case]
     return by_role[answer_role(task.inputs) or next(iter(by_role))]
-
-
-def _stand_in(task: AnyTask, name: str, stand_in: str, context: Context) -> Case:
-    return task.case(name, _answer(task, name) if stand_in == _IDENTICAL else (), context.limits, stand_in)
 
 
 def _spread_out(names: list[str]) -> list[str]:

@@ -178,12 +178,9 @@ class _AlgorithmPhase(Platform):
         write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs}])
 
 
-_UPLOADS = {"ground-truth.tar.gz": write_tar}
 _IMAGE_LIMITS = (
     SizeLimit(2 * GIB, "the 2 GiB that Grand Challenge takes from an unverified account"),
     SizeLimit(10 * GIB, "Grand Challenge's 10 GiB", binding=True),
 )
-FILES = Platform("files", uploads=_UPLOADS, image_limits=_IMAGE_LIMITS)
-ALGORITHM = _AlgorithmPhase(
-    "grand-challenge-algorithm", hidden_cases=True, uploads=_UPLOADS, image_limits=_IMAGE_LIMITS
-)
+FILES = Platform("files", uploads={"ground-truth.tar.gz": write_tar}, image_limits=_IMAGE_LIMITS)
+ALGORITHM = _AlgorithmPhase(**vars(replace(FILES, name="grand-challenge-algorithm", hidden_cases=True)))

@@ -130,12 +130,11 @@ def blame_is_right(trial: Trial) -> None:
         try:
             with _out_of_memory(owner, function, calls):
                 outcome = trial.outcome(trial.entry, on_missing=trial.most_lenient)
+            _require_same(outcome, plain, variant)
         except ScanjudgeError as error:
             require("memory" in str(error).lower(), f"With {variant}, the run ends in: {error}")
         except MemoryError:
             continue
-        else:
-            _require_same(outcome, plain, variant)
 
 
 def outside_code_cannot_change_what_others_see(trial: Trial) -> None:

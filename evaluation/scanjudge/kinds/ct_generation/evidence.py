@@ -4,6 +4,7 @@ In a paired task each case stands for both its volumes. In an unpaired one the r
 that all entries share, and then the generated volumes, in a stratum of the entry's own.
 """
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -80,48 +81,23 @@ class Summary:
         def by_case(name: str) -> dict[str, Any]:
             return dict(zip(record["cases"], record[name], strict=True)) if name in record else {}
 
-        planes = {
-            plane: [
-                Gaussian(size, record[f"{plane}_{n}_mean"], record[f"{plane}_{n}_factor"])
-                for n, size in enumerate(sizes)
-            ]
-            for plane, sizes in record["slices"].items()
-        }
+        def halves(plane: str) -> list[Gaussian]:
+            sizes = enumerate(record["slices"][plane])
+            return [Gaussian(size, record[f"{plane}_{n}_mean"], record[f"{plane}_{n}_factor"]) for n, size in sizes]
+
         return cls(
             sha256=record["sha256"],
             digests=record.get("digests", {}),
             extent_mm=record["extent_mm"],
             fvd=by_case("fvd"),
             clip=by_case("clip"),
-            planes=planes,
+            planes={plane: halves(plane) for plane in record["slices"]},
             histogram=record["histogram"],
             ms_ssim=record.get("ms_ssim"),
             notices=[Finding(*notice) for notice in record.get("notices", ())],
             texts=by_case("text"),
             cut=by_case("cut"),
         )
-
-
-class _Sample:
-    """Up to `size` volumes for MS-SSIM, drawn by their content, so that neither names nor order choose them."""
-
-    def __init__(self, size: int, salt: str) -> None:
-        self._size = size
-        self._salt = salt
-        self._seen = Counter[str]()
-        self._by_lot: dict[str, tuple[str, Array]] = {}
-
-    def offer(self, case: str, miniature: Miniature, digest: str) -> None:
-        self._seen[digest] += 1  # each repeat draws a lot of its own
-        lot = fingerprint(self._salt, digest, self._seen[digest])
-        if len(self._by_lot) == self._size:
-            if lot > max(self._by_lot):
-                return
-            del self._by_lot[max(self._by_lot)]
-        self._by_lot[lot] = case, resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)
-
-    def volumes(self) -> dict[str, Array]:
-        return dict(self._by_lot[lot] for lot in sorted(self._by_lot))
 
 
 class Collector:
@@ -131,8 +107,10 @@ class Collector:
         self, spec: CtSpec, *, halves: bool, reference: Summary | None = None, training: TrainingSet | None = None
     ) -> None:
         # The hidden references decide which volumes are sampled, so a participant cannot arrange it.
-        salt = fingerprint(sorted(reference.digests.values())) if reference else ""
-        self._sample = _Sample(spec.ms_ssim.max_volumes, salt) if "ms_ssim" in spec.metrics else None
+        self._salt = fingerprint(sorted(reference.digests.values())) if reference else ""
+        self._sample_size = spec.ms_ssim.max_volumes if "ms_ssim" in spec.metrics else 0
+        self._sample: list[tuple[str, str, Array]] = []  # lot, case and voxels, sorted by lot
+        self._seen = Counter[str]()
         self._training = training
         self._shares = 2 if halves else 1
         self._records: dict[str, Record] = {}
@@ -150,18 +128,26 @@ class Collector:
                 self._moments[plane][len(self) % self._shares].add(record[plane])
         if record["miniature"] is not None:
             miniature = Miniature(record["miniature"], tuple(record["extent_mm"]))
-            if self._sample:
-                self._sample.offer(case, miniature, record["digest"])
+            if self._sample_size:
+                self._draw(case, miniature, record["digest"])
             if self._training and (copy := self._training.copy_in(miniature, record["digest"])):
                 self._copies[case] = copy
         self._records[case] = {name: value for name, value in record.items() if name not in (*PLANES, "miniature")}
+
+    def _draw(self, case: str, miniature: Miniature, digest: str) -> None:
+        """MS-SSIM's sample is drawn by the volumes' content, so that neither names nor order choose it."""
+        self._seen[digest] += 1  # each repeat draws a lot of its own
+        lot = fingerprint(self._salt, digest, self._seen[digest])
+        if len(self._sample) < self._sample_size or lot < self._sample[-1][0]:
+            del self._sample[self._sample_size - 1 :]  # a full sample gives up its last
+            insort(self._sample, (lot, case, resized(miniature.windowed(), (SMALLEST_SIDE,) * 3)))
 
     def by_case(self, name: str) -> Record:
         return {case: record[name] for case, record in self._records.items() if name in record}
 
     def summary(self) -> Summary:
         """Of the records so far; more may follow."""
-        sample = self._sample.volumes() if self._sample else {}
+        sample = {case: voxels for _, case, voxels in self._sample}
         return Summary(
             sha256=self.by_case("sha256"),
             digests=self.by_case("digest"),

@@ -146,13 +146,11 @@ class Extraction:
 
     def _blocks(self, metrics: Iterable[str], left_out: set[str]) -> Record:
         """These metrics' settings and weights. Without defaults, they stay the same as settings are added."""
-        return {
-            metric: (
-                getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True, exclude=left_out),
-                self.networks[metric].hashes,
-            )
-            for metric in metrics
-        }
+        blocks = {}
+        for metric in metrics:
+            settings = getattr(self.spec, metric).model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+            blocks[metric] = settings, self.networks[metric].hashes
+        return blocks
 
 
 @contextmanager

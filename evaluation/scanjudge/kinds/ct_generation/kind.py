@@ -33,8 +33,12 @@ _AIR_HU = -500
 
 def load(definition: Definition) -> CtTask:
     folder, spec = definition.folder, definition.spec(CtSpec)
-    if folder.initialising and definition.inferred:
-        _require_a_sign_of_generation(folder)
+    is_new_guess = folder.initialising and definition.inferred and not folder.raw_spec
+    if is_new_guess and not (find_prompts(folder.data, folder.home) or _has_training_beside_references(folder)):
+        raise ChallengeError(
+            "Volumes in Hounsfield units may be generation or synthesis. Run `scanjudge init DIR --kind ct_generation`,"
+            " or `--kind synthesis` if each prediction should match its reference voxel by voxel."
+        )
     if not folder.raw_spec and _has_training_beside_references(folder):
         spec = spec.model_copy(update={"metrics": [*spec.metrics, "copies"]})
     of_plugins = [name for name, metric in definition.available.items() if metric.plugin]
@@ -73,14 +77,6 @@ def load(definition: Definition) -> CtTask:
         keys=metrics.keys_of(task.metrics),
         notices=[*_notices(folder, spec), *about_prompts],
     )
-
-
-def _require_a_sign_of_generation(folder: TaskFolder) -> None:
-    if not (folder.raw_spec or find_prompts(folder.data, folder.home) or _has_training_beside_references(folder)):
-        raise ChallengeError(
-            "Volumes in Hounsfield units may be generation or synthesis. Run `scanjudge init DIR --kind ct_generation`,"
-            " or `--kind synthesis` if each prediction should match its reference voxel by voxel."
-        )
 
 
 def _has_training_beside_references(folder: TaskFolder) -> bool:

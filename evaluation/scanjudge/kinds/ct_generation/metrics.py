@@ -134,9 +134,8 @@ _of_neighbours = partial(Metric, higher_is_better=True, worst=0.0, centred=True,
 
 
 def _of_balls(key: str, description: str, best: float | None = 1.0) -> Metric:
-    return _of_neighbours(
-        name=key.lower(), key=key, best=best, reduce=partial(_prdc, key.lower()), description=description
-    )
+    name = key.lower()
+    return _of_neighbours(name=name, key=key, best=best, reduce=partial(_prdc, name), description=description)
 
 
 CLIP_TEXT = _of_clip(name="clip_i2t", key="CLIPScore", description="How well each volume fits its prompt.")
@@ -195,9 +194,6 @@ def keys_of(metrics: Iterable[Metric]) -> list[Key]:
 
 
 def in_use(spec: CtSpec, *, has_prompts: bool) -> list[Metric]:
-    chosen = {name: CHOICES[name] for name in CHOICES if name in spec.metrics}
-    if "clip" in chosen and not spec.paired:
-        del chosen["clip"]
-    elif "clip" in chosen and not has_prompts:
-        chosen["clip"] = (CLIP_IMAGE,)
-    return [metric for of_choice in chosen.values() for metric in of_choice]
+    of_clip = CHOICES["clip"] if has_prompts else (CLIP_IMAGE,)
+    choices = CHOICES | {"clip": of_clip if spec.paired else ()}
+    return [metric for name in choices if name in spec.metrics for metric in choices[name]]

@@ -9,7 +9,7 @@ from pathlib import Path
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
 from scanjudge.core.schema import settings_file
 from scanjudge.features.preprocess import ClipSpec
-from scanjudge.io.folders import find_file
+from scanjudge.io.folders import find_files
 from scanjudge.io.ids import UNKNOWN, Ids, case_id
 from scanjudge.io.tables import Table, read_table
 from scanjudge.io.text import parse_json, read_text
@@ -22,13 +22,11 @@ Entries = list[tuple[str, str]]  # (case id, prompt) in the file's order
 
 
 def find_prompts(*folders: Path) -> Path | None:
-    for folder in folders:
-        found = [path for name in PROMPT_FILES if (path := find_file(folder, name))]
-        if len(found) > 1:
-            raise ChallengeError(f"{excerpt(path.name for path in found)} all hold prompts; keep one.")
-        if found:
-            return found[0]
-    return None
+    by_folder = (find_files(folder, *PROMPT_FILES) for folder in folders)
+    found: list[Path] = next(filter(None, by_folder), [])
+    if len(found) > 1:
+        raise ChallengeError(f"{excerpt(path.name for path in found)} all hold prompts; keep one.")
+    return found[0] if found else None
 
 
 def read_prompts(path: Path, cases: Sequence[str] = ()) -> tuple[Entries, list[Finding]]:

@@ -6,7 +6,6 @@ from statistics import fmean
 
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import PREDICTION, Gathered, Scoring
-from scanjudge.core.types import Array
 from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import FULL_HU, HISTOGRAM_EDGES_HU, Volume
 from scanjudge.io.grid import Plane, orthogonal_planes
@@ -43,24 +42,19 @@ def _against_held_out(spec: CtSpec, reference: Summary, side: Summary) -> dict[s
     scores: dict[str, float] = {}
     if side.fvd:
         chosen = (side.cases[::2] + side.cases[1::2])[:half]
-        scores |= _of_rows(spec, reference.fvd_rows(held_out), side.fvd_rows(chosen))
+        rows = reference.fvd_rows(held_out), side.fvd_rows(chosen)
+        if "fvd" in spec.metrics:
+            scores[metrics.FVD.key] = frechet_distance(*rows)
+        if "kid" in spec.metrics:
+            scores[metrics.KID.key] = kid(*rows)
+        if "prdc" in spec.metrics and len(held_out) > spec.prdc.neighbours:
+            values = prdc(*rows, neighbours=spec.prdc.neighbours)._asdict()
+            scores |= {metric.key: values[metric.name] for metric in metrics.CHOICES["prdc"]}
     # Slices are kept as the moments of two halves, which have the right size only if the sets are equally large.
     if side.planes and len(side.cases[::2]) == half:
         pairs = [(reference.planes[plane][1], side.planes[plane][0]) for plane in PLANES]
         if min(part.n for pair in pairs for part in pair) > 1:
             scores[metrics.FID.key] = fmean(gaussian_distance(*pair) for pair in pairs)
-    return scores
-
-
-def _of_rows(spec: CtSpec, held_out: Array, rows: Array) -> dict[str, float]:
-    scores = {}
-    if "fvd" in spec.metrics:
-        scores[metrics.FVD.key] = frechet_distance(held_out, rows)
-    if "kid" in spec.metrics:
-        scores[metrics.KID.key] = kid(held_out, rows)
-    if "prdc" in spec.metrics and len(held_out) > spec.prdc.neighbours:
-        values = prdc(held_out, rows, neighbours=spec.prdc.neighbours)._asdict()
-        scores |= {metric.key: values[metric.name] for metric in metrics.CHOICES["prdc"]}
     return scores
 
 

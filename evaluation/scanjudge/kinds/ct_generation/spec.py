@@ -104,14 +104,9 @@ class CtSpec(CommonSpec):
 
     def backbones(self) -> dict[str, str]:
         """The networks in use, by the block of their settings. KID, precision and its kin read FVD's features."""
-        in_use = {}
-        if {"fvd", "kid", "prdc"} & set(self.metrics):
-            in_use["fvd"] = self.fvd.backbone
-        if "clip" in self.metrics and self.paired:
-            in_use["clip"] = self.clip.model
-        if "fid" in self.metrics:
-            in_use["fid"] = self.fid.backbone
-        return in_use
+        in_use = {"fvd" if name in ("kid", "prdc") else name for name in self.metrics if self.paired or name != "clip"}
+        names = {"fvd": self.fvd.backbone, "clip": self.clip.model, "fid": self.fid.backbone}
+        return {block: name for block, name in names.items() if block in in_use}
 
     def scoring(self) -> dict[str, Any]:
         """Without the blocks that no metric uses."""

@@ -17,7 +17,7 @@ from scanjudge.features.preprocess import PLANES
 from scanjudge.features.volumes import Volume
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.ct_generation import metrics
-from scanjudge.kinds.ct_generation.evidence import Collector
+from scanjudge.kinds.ct_generation.evidence import Collector, Summary
 from scanjudge.kinds.ct_generation.extraction import extraction_for
 from scanjudge.kinds.ct_generation.gathering import Sides
 from scanjudge.kinds.ct_generation.spec import CtSpec, comparison_settings
@@ -76,14 +76,13 @@ class VolumeMetrics:
 
         self._training = None
         if training is not None:
-            scans = self._volumes(training, None, "training", is_reference=True)
+            scans = self._volumes(training, None, "training")
             self._training = TrainingSet([TrainingScan.of(str(n), volume) for n, volume in enumerate(scans)])
             if not self._training.scans:
                 raise UsageError("training holds no volumes.")
         collector = Collector(self._spec, halves=False)
-        self._collect(collector, self._volumes(real, None, "real", is_reference=True), is_reference=True)
-        _require_two(collector, "real")
-        self._real = collector.summary()
+        self._collect(collector, self._volumes(real, None, "real"), is_reference=True)
+        self._real = _summary(collector, "real")
         self.reset()
 
     def reset(self) -> None:
@@ -96,8 +95,7 @@ class VolumeMetrics:
 
     def compute(self) -> Scores:
         """The scores of the volumes added since the last `reset`. Each notice is logged the first time."""
-        _require_two(self._generated, "generated")
-        generated = self._generated.summary()
+        generated = _summary(self._generated, "generated")
         gathered = Gathered(CaseTable(), {}, {}, list(generated.notices))
         try:
             Sides(self._spec, self._real, generated).fill(gathered)
@@ -139,18 +137,14 @@ class VolumeMetrics:
             features = measure.volume_features(volume, plan, self._runtime, self._networks)
             collector.add(str(len(collector)), features | measure.voxel_record(volume, plan))
 
-    def _volumes(
-        self, given: Any, spacing_mm: Spacing | None, role: str, *, is_reference: bool = False
-    ) -> Iterator[Volume]:
+    def _volumes(self, given: Any, spacing_mm: Spacing | None, role: str) -> Iterator[Volume]:
         steps = self._steps * (self._spacing_mm if spacing_mm is None else _spacing(spacing_mm))
         for n, values in enumerate(_arrays(given)):
             try:
-                x, y, z = values.shape
-                grid = Grid.placed((x, y, z), 3, steps, np.zeros(3))
-                volume = self._spec.reading().from_array(values, grid, is_reference=is_reference)
+                grid = Grid.placed(values.shape, 3, steps, np.zeros(3))
+                yield self._spec.reading().from_array(values, grid, is_reference=role in ("real", "training"))
             except BadFileError as error:
                 raise UsageError(str(error.about(f"{role} volume {n}"))) from None
-            yield volume
 
 
 def _scores(spec: CtSpec, gathered: Gathered) -> dict[str, float]:
@@ -198,6 +192,7 @@ def _arrays(given: Any) -> Iterator[Array]:
         raise UsageError(f"Expected the shape (x, y, z), (n, x, y, z) or (n, 1, x, y, z), got {tuple(given.shape)}.")
 
 
-def _require_two(collector: Collector, role: str) -> None:
+def _summary(collector: Collector, role: str) -> Summary:
     if len(collector) < 2:
         raise UsageError(f"Scores need at least two {role} volumes, got {len(collector)}.")
+    return collector.summary()
