@@ -204,10 +204,9 @@ def _computed(job: AnyJob, runtime: Runtime, upcoming: AnyJob | None) -> Outcome
 
 def digest(file: Source) -> str | None:
     """None for a file that cannot be read: its job will say what is wrong, and with whose file."""
-    try:
+    with suppress(BadFileError):
         return file.sha256()
-    except BadFileError:
-        return None
+    return None
 
 
 def stamps(job: AnyJob) -> list[Stamp]:
@@ -215,11 +214,10 @@ def stamps(job: AnyJob) -> list[Stamp]:
 
 
 def _stamp(path: Path) -> Stamp:
-    try:
+    with suppress(OSError):
         status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
 
 
 def ahead(submitted: Iterable[Item], window: Callable[[], int]) -> Iterator[Item]:

@@ -43,11 +43,10 @@ class VolumePlan:
 def _load(networks: Mapping[str, Network], device: str, loaded: Loaded) -> dict[str, Steps]:
     keys = {metric: (network, device) for metric, network in networks.items()}
     with _lock:
-        if not set(keys.values()) <= set(loaded):
-            for stale in set(loaded) - set(keys.values()):
-                del loaded[stale]
         for key in keys.values():
             if key not in loaded:
+                for stale in set(loaded) - set(keys.values()):
+                    del loaded[stale]
                 loaded[key] = open_network(*key)
         return {metric: loaded[key] for metric, key in keys.items()}
 

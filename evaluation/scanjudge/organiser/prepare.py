@@ -73,7 +73,9 @@ def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
         for name in () if stand_ins else task.references:
             task.case(name, (), context.limits).digest()  # which reads each of its references
     for position, stand_in in enumerate(stand_ins if task.references else []):
-        names = _spread_out(list(task.references)) if position else list(task.references)
+        names = list(task.references)
+        if position:
+            names = [names[n] for n in np.unique(np.linspace(0, len(names) - 1, _TRIED_CASES).round().astype(int))]
         files = {name: _answer(task, name) if stand_in == _IDENTICAL else () for name in names}
         jobs = loaded.method.jobs([task.case(name, files[name], context.limits, stand_in) for name in names])
         try:
@@ -109,7 +111,3 @@ def write_perfect_submission(loaded: LoadedTask, target: Path) -> None:
 def _answer(task: AnyTask, case: str) -> Files:
     by_role = task.references[case]
     return by_role[answer_role(task.inputs) or next(iter(by_role))]
-
-
-def _spread_out(names: list[str]) -> list[str]:
-    return [names[n] for n in np.unique(np.linspace(0, len(names) - 1, _TRIED_CASES).round().astype(int))]

@@ -85,10 +85,8 @@ class Platform:
 def _has_content(folder: Path) -> bool:
     try:
         return bool(children(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
-        return True  # an unreadable folder is not an empty one; reading it will say so
+    except OSError as error:  # an unreadable folder is not an empty one; reading it will say so
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def write_tar(folder: Path, stream: BinaryIO) -> None:

@@ -5,7 +5,7 @@ import math
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx
@@ -167,7 +167,7 @@ class _Axis:
         self.place = torch.arange(self.outputs) - self.tile * self.step  # within its tile
 
 
-def _gains(layer: nn.Module) -> bool:
+def _gains(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
     if type(layer) is not nn.Conv2d or isinstance(layer.padding, str) or layer.padding_mode != "zeros":
         return False
     plain = layer.stride == layer.dilation == (1, 1) and layer.groups == 1 and set(layer.kernel_size) <= set(_TILES)
@@ -178,9 +178,5 @@ def _gains(layer: nn.Module) -> bool:
 
 def with_winograd(layers: nn.Module, fixed_size: bool) -> nn.Module:
     """A copy in which each convolution that gains by it is replaced, or `layers` itself if none does."""
-    replacements = {
-        id(layer): Winograd(layer, fixed_size)
-        for layer in layers.modules()
-        if isinstance(layer, nn.Conv2d) and _gains(layer)
-    }
+    replacements = {id(layer): Winograd(layer, fixed_size) for layer in layers.modules() if _gains(layer)}
     return copy.deepcopy(layers, memo=replacements) if replacements else layers

@@ -196,10 +196,6 @@ class Side:
         positions = {name: position for position, name in enumerate(volumes)}
         return np.array([positions[name] for name in self.names if name in positions], int)
 
-    def weighed_rows(self, weights: Array) -> tuple[Array, Array]:
-        """A row of features for each volume, and the weights as (draw, volume)."""
-        return self.rows()[self.positions(sorted(self.measured))], weights[:, self.mask()]
-
 
 @dataclass(frozen=True)
 class Sets:
@@ -212,6 +208,12 @@ class Sets:
 
     def among(self, picks: Array) -> Self:
         return replace(self, reference=self.reference.among(picks), prediction=self.prediction.among(picks))
+
+    def weighed_rows(self, weights: Array) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+        """The real and the generated features, a row a volume, and for each draw how often it takes each side's."""
+        sides = self.reference, self.prediction
+        real, generated = (side.rows()[side.positions(sorted(side.measured))] for side in sides)
+        return real, generated, list(zip(*(weights[:, side.mask()] for side in sides), strict=True))
 
     def evidence(self, table: CaseTable, files: Mapping[str, str]) -> Evidence:
         """`files` has each prediction's SHA-256. Entries with the same files tie in every resample."""

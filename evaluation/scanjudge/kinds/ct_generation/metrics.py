@@ -40,8 +40,7 @@ def _has_pairs(*times: Array) -> bool:
 
 
 def _fvd(sets: Sets, weights: Array, settings: object) -> Scores:
-    real, real_weights = sets.reference.weighed_rows(weights)
-    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    real, generated, draws = sets.weighed_rows(weights)
     spec = sets.spec.fvd
 
     def distance(real_times: Array, generated_times: Array) -> float:
@@ -52,7 +51,7 @@ def _fvd(sets: Sets, weights: Array, settings: object) -> Scores:
             return chunked_distance(real[picks], generated[picks], spec.chunk_size, spec.ridge)
         return gaussian_distance(Gaussian.fit(real, real_times), Gaussian.fit(generated, generated_times), spec.ridge)
 
-    return {OVERALL: Score(np.array(list(map(distance, real_weights, generated_weights))))}
+    return {OVERALL: Score(np.array([distance(*times) for times in draws]))}
 
 
 def _in_rounds(order: Array, times: Array) -> Array:
@@ -89,29 +88,23 @@ def _slice_sets(side: Side, plane: str, weights: Array, max_cases: int | None) -
 
 
 def _kid(sets: Sets, weights: Array, settings: object) -> Scores:
-    real, real_weights = sets.reference.weighed_rows(weights)
-    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    real, generated, draws = sets.weighed_rows(weights)
     if min(len(real), len(generated)) < 2:
         return {}
     kernels = Kernels.of(real, generated)
-    draws = [
-        kernels.distance(*times, paired=sets.spec.paired) if _has_pairs(*times) else np.nan
-        for times in zip(real_weights, generated_weights, strict=True)
-    ]
-    return {OVERALL: Score(np.array(draws))}
+    values = [kernels.distance(*times, paired=sets.spec.paired) if _has_pairs(*times) else np.nan for times in draws]
+    return {OVERALL: Score(np.array(values))}
 
 
 def _prdc(name: str, sets: Sets, weights: Array, settings: object) -> Scores:
     """`name` is that of one of the four scores."""
-    real, real_weights = sets.reference.weighed_rows(weights)
-    generated, generated_weights = sets.prediction.weighed_rows(weights)
+    real, generated, draws = sets.weighed_rows(weights)
     neighbours = sets.spec.prdc.neighbours
     if min(len(real), len(generated)) <= neighbours:
         return {}
     key = weights.tobytes()
     if key not in sets.memo:
         distances = Distances.of(real, generated)
-        draws = zip(real_weights, generated_weights, strict=True)
         sets.memo[key] = np.array([distances.scores(neighbours, *times) for times in draws])
     counted = sets.prediction if name in ("precision", "density") else sets.reference
     return {OVERALL: Score(sets.memo[key][:, Prdc._fields.index(name)], [counted.mask()])}
