@@ -58,14 +58,12 @@ class Counts:
     def crg(self) -> Array:
         """1 / (5 - 2 sensitivity - 2 specificity) of the pooled counts: 1 is perfect, 1/3 chance and 0.2 the worst."""
         tp, fp, fn, tn = (counts.sum(axis=1) for counts in (self.tp, self.fp, self.fn, self.tn))
-        crg: Array = 1 / (5 - 2 * ratio(tp, tp + fn) - 2 * ratio(tn, tn + fp))
-        return crg
+        return np.asarray(1 / (5 - 2 * ratio(tp, tp + fn) - 2 * ratio(tn, tn + fp)))
 
 
 def mean_of_defined(values: Array) -> Array:
     """Over the last axis, leaving out NaN."""
-    defined = ~np.isnan(values)
-    return ratio(np.where(defined, values, 0).sum(axis=-1), defined.sum(axis=-1))
+    return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
 
 
 def weighted_mean(values: Array, weights: Array) -> Array:
@@ -125,12 +123,10 @@ class Columns:
 
     def average_precision(self, weights: Array) -> Array:
         """NaN for a column without a positive case. A positive case that has failed is never found."""
-        if self.failed is None:
-            return np.stack([column.curve(weights).average_precision() for column in self.sorted], axis=1)
-        by_column = [
-            column.curve(weights * ~(positive & self.failed)).average_precision(weights @ positive)
-            for column, positive in zip(self.sorted, self.positive, strict=True)
-        ]
+        by_column = []
+        for column, positive in zip(self.sorted, self.positive, strict=True):
+            findable = weights if self.failed is None else weights * ~(positive & self.failed)
+            by_column.append(column.curve(findable).average_precision(weights @ positive))
         return np.stack(by_column, axis=1)
 
     def kappa(self, weights: Array) -> Array:
@@ -173,9 +169,8 @@ class Choices:
 
     @cached_property
     def _cells(self) -> Array:
-        cells: Array = self.columns.positive.argmax(axis=0) * len(self.columns.positive)
-        cells += self.columns.called.argmax(axis=0)
-        return cells
+        reference, prediction = self.columns.positive.argmax(axis=0), self.columns.called.argmax(axis=0)
+        return np.asarray(reference * len(self.columns.positive) + prediction)
 
     def confusion(self, weights: Array) -> Array:
         """Cases as `[draw, reference class, predicted class]`."""
@@ -201,8 +196,7 @@ class Choices:
         failed = (matrix - answered).sum(axis=(1, 2))  # each gets the class from which chance expects the least
         expected = (by_chance * answered.sum(axis=1)).sum(axis=1) + failed * by_chance.min(axis=1)
         kappa = 1 - ratio((matrix * cost).sum(axis=(1, 2)), ratio(expected, reference.sum(axis=1)))
-        kappa = np.maximum(kappa, -1)
-        return np.where(np.count_nonzero(reference, axis=1) > 1, kappa, np.nan)
+        return np.where(np.count_nonzero(reference, axis=1) > 1, kappa.clip(min=-1), np.nan)
 
     def brier(self, weights: Array) -> Array:
         """Squared errors summed over the classes, so from 0 to 2; lower is better."""

@@ -41,10 +41,10 @@ class Curve:
     def precision(self) -> Array:
         return ratio(self.true, self.true + self.false, undefined=1.0)
 
-    def average_precision(self, positives: Array | None = None) -> Array:
+    def average_precision(self, positives: Array) -> Array:
         """The sum of recall gained times precision, without interpolation. `positives` may count some never scored."""
         gains = (np.diff(self.true) * self.precision()[:, 1:]).sum(axis=1)
-        return ratio(gains, self.true[:, -1] if positives is None else positives)
+        return ratio(gains, positives)
 
 
 @dataclass(frozen=True)

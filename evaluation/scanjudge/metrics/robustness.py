@@ -56,8 +56,7 @@ class Truth:
             wrong = (scores > np.asarray(thresholds, np.float64).reshape(-1, 1)) != self.positive
         else:
             wrong = self.positive & (scores.argmax(axis=0) != np.arange(len(scores))[:, None])
-        terms: Array = wrong * self._error_weight
-        return terms
+        return np.asarray(wrong * self._error_weight)
 
     def auc_terms(self, scores: Array) -> Array:
         """Terms whose `total` is twice the AUC: each image's share of well-ordered pairs (DeLong's components)."""
@@ -103,16 +102,10 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     return truth.total(truth.auc_terms(columns)) / 2
 
 
-def error_ratios(errors: Mapping[str, float], baseline: Mapping[str, float]) -> dict[str, float]:
-    """`e(c) / a(c)` for each of the baseline's corruptions."""
-    return {name: errors[name] / baseline[name] for name in baseline if name != CLEAN}
-
-
-def relative_error_ratios(errors: Mapping[str, float], baseline: Mapping[str, float]) -> dict[str, float]:
-    """`(e(c) - e(clean)) / (a(c) - a(clean))` for each of the baseline's corruptions."""
-    return {
-        name: (errors[name] - errors[CLEAN]) / (baseline[name] - baseline[CLEAN]) for name in baseline if name != CLEAN
-    }
+def error_ratios(errors: Mapping[str, float], baseline: Mapping[str, float], relative: bool) -> dict[str, float]:
+    """`e(c) / a(c)` for each of the baseline's corruptions. If `relative`, each is taken less its clean error."""
+    floor, baseline_floor = (errors[CLEAN], baseline[CLEAN]) if relative else (0, 0)
+    return {name: (errors[name] - floor) / (baseline[name] - baseline_floor) for name in baseline if name != CLEAN}
 
 
 def be(
@@ -124,8 +117,8 @@ def be(
     `scanjudge.alexnet_errors` gives it. For N labels, `predictions[c]` has 5N rows of probabilities or class labels:
     all images at severity 1, then all at severity 2, and so on. Every corruption of the baseline must be given.
     """
-    conditions = [name for name in baseline if name != CLEAN]
-    return 100 * fmean(error_ratios(_errors(labels, predictions, conditions, thresholds), baseline).values())
+    errors = _errors(labels, predictions, [name for name in baseline if name != CLEAN], thresholds)
+    return 100 * fmean(error_ratios(errors, baseline, relative=False).values())
 
 
 def rbe(
@@ -137,7 +130,7 @@ def rbe(
     predictor 0. Where the baseline does better on a corruption than on clean images, worse predictions lower it.
     """
     errors = _errors(labels, predictions, list(baseline), thresholds)
-    return 100 * fmean(relative_error_ratios(errors, baseline).values())
+    return 100 * fmean(error_ratios(errors, baseline, relative=True).values())
 
 
 def _errors(

@@ -89,8 +89,7 @@ def _could_be_output(cells: Sequence[str], marks: Array, classes: int) -> bool:
 def _separates(numbers: Array, positive: Array) -> bool:
     """A two-sided rank-sum test of each row of `positive`, with Bonferroni's correction."""
     _, places, ties = np.unique(numbers, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(ties) - ties / 2)[places]
-    ranks -= ranks.mean()
+    ranks = (np.cumsum(ties) - ties / 2)[places] - len(numbers) / 2  # centred
     pairs = positive.sum(axis=1) * (~positive).sum(axis=1)
     variance = pairs * ranks.var() / max(len(ranks) - 1, 1)
     z = ratio(np.abs(positive @ ranks), np.sqrt(variance), undefined=0.0)

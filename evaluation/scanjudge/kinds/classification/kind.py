@@ -40,11 +40,10 @@ def load(definition: Definition) -> ClassificationTask:
     predictions = PredictionTable(task=folder.id, scheme=truth.scheme, needs_probabilities=needs_probabilities)
     inputs = {"labels": Input(labels, LABELS_FILE), PREDICTION: Input(predictions, PredictionFiles())}
     task = definition.task(spec, inputs, truth, metrics=names, cases=truth.cases)
-    selection = task.selection
     if len(truth.cases) > _MANY_CASES:
         quicker = [replace(metric, resamples=min(metric.resamples, _RESAMPLES_OF_MANY)) for metric in task.metrics]
-        selection = replace(selection, metrics=tuple(quicker))
-    return replace(task, spec=spec, selection=selection, keys=[*task.keys, *_keys_of_columns(task)])
+        task = replace(task, selection=replace(task.selection, metrics=tuple(quicker)))
+    return replace(task, spec=spec, keys=[*task.keys, *_keys_of_columns(task)])
 
 
 def _read_labels(folder: TaskFolder, labels: LabelTable) -> References:

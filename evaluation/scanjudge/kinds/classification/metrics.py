@@ -109,12 +109,8 @@ def _calls(answers: Answers) -> list[Array]:
     return [np.where(calls.any(axis=1, keepdims=True), calls, answers.columns.positive)]
 
 
-def _auroc(answers: Answers, weights: Array, _: None) -> Scores:
-    return _by_column(answers, answers.columns.auroc(weights), _both_classes(answers))
-
-
-def _ap(answers: Answers, weights: Array, _: None) -> Scores:
-    return _by_column(answers, answers.columns.average_precision(weights), _positives(answers))
+def _of_curves(score: Callable[..., Array], sorts_of: _Sorts, answers: Answers, weights: Array, _: None) -> Scores:
+    return _by_column(answers, score(answers.columns, weights), sorts_of(answers))
 
 
 def _of_counts(score: Callable[[Counts], Array], sorts_of: _Sorts, answers: Answers, weights: Array, _: None) -> Scores:
@@ -171,6 +167,8 @@ def _metric(name: str, key: str, description: str, reduce: Reduction, **facts: A
     return Metric(name=name, key=key, description=description, reduce=reduce, **usual | facts)
 
 
+_auroc = partial(_of_curves, Columns.auroc, _both_classes)
+_ap = partial(_of_curves, Columns.average_precision, _positives)
 _f1 = partial(_of_counts, Counts.f1, _positives)
 _precision = partial(_of_counts, Counts.precision, _calls)
 _recall = partial(_of_counts, Counts.recall, _positives)

@@ -33,9 +33,8 @@ class References:
 
     def only(self, cases: Collection[str] | None) -> Self:
         """Those cases, or all, sorted by id: the order of a table's rows may give its labels away."""
-        places = sorted(range(len(self.cases)), key=self.cases.__getitem__)
-        if cases is not None:
-            places = [place for place in places if self.cases[place] in cases]
+        places = [place for place, case in enumerate(self.cases) if cases is None or case in cases]
+        places.sort(key=self.cases.__getitem__)
         return type(self)(self.scheme, [self.cases[place] for place in places], self.positive.take(places, axis=1))
 
     def digest(self) -> str:
@@ -51,7 +50,43 @@ class LabelTable(Reader[References]):
     is_new: bool
 
     def read(self, files: Files, expected: Expected) -> Read[References]:
-        return Read(_references(files[0].read_bytes(1 << 31), self.spec, self.mode, self.is_new))
+        table = read_case_table(files[0].read_bytes(1 << 31))
+        id_column = id_columns(table)[0]
+        cases = table.cells[id_column]
+        if wrong := [case for case, times in Counter(cases).items() if times > 1 or not case]:
+            raise BadFileError("a case id is empty or given twice", wrong[0], "Keep one row for each case.")
+        cells = {name: table.cells[place] for place, name in enumerate(table.names) if name and place != id_column}
+        by_name = {plain(name): column for name, column in cells.items()}
+        labels = self.spec.labels or list(cells)
+        for label in labels or [""]:
+            if plain(label) not in by_name:
+                raise BadFileError("a column of labels is missing", label + did_you_mean(label, cells))
+
+        def numbers_under(label: str, allowed: Sequence[str]) -> Array:
+            column = by_name[plain(label)]
+            numbers = class_numbers(column, allowed or ("0", "1"))
+            if (unknown := np.flatnonzero(numbers < 0)).size:
+                detail = f"{cases[unknown[0]]} has {column[unknown[0]]!r} under {label}"
+                raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, _CORRECT)
+            return numbers
+
+        if len(labels) == 1 and self.mode != "multi_label":
+            classes = self.spec.classes or _classes_in(by_name[plain(labels[0])], self.mode, self.is_new)
+            scheme = Scheme.of(labels, classes, self.mode)
+            return Read(References(scheme, cases, scheme.marks(numbers_under(labels[0], scheme.classes))))
+
+        scheme = Scheme.of(labels, self.spec.classes or (), self.mode)
+        positive = np.array([numbers_under(label, ()) for label in scheme.classes or labels]) == 1
+        unclear = np.flatnonzero(positive.sum(axis=0) != 1)
+        if scheme.classes and unclear.size:
+            fix = "Correct it, or set `mode: multi_label` in task.yaml."
+            raise BadFileError("a case has no class or several", cases[unclear[0]], fix)
+        if cases and not (self.mode or scheme.classes or unclear.size):
+            raise ChallengeError(
+                "Every case has exactly one label, so the columns may be classes or separate labels. Set `mode` in "
+                "task.yaml, or give `scanjudge init` its --mode: multi_class or multi_label."
+            )
+        return Read(References(scheme, cases, positive[-len(scheme.columns) :]))
 
     def unmounted(self) -> References:
         """Without cases, for labels that will be mounted later."""
@@ -61,45 +96,6 @@ class LabelTable(Reader[References]):
         else:
             scheme = Scheme.of(labels, ["0", "1"], None)
         return References(scheme, [], np.zeros((len(scheme.columns), 0), bool))
-
-
-def _references(data: bytes, spec: ClassificationSpec, mode: str | None, is_new: bool) -> References:
-    table = read_case_table(data)
-    id_column = id_columns(table)[0]
-    cases = table.cells[id_column]
-    if wrong := [case for case, times in Counter(cases).items() if times > 1 or not case]:
-        raise BadFileError("a case id is empty or given twice", wrong[0], "Keep one row for each case.")
-    cells = {name: table.cells[place] for place, name in enumerate(table.names) if name and place != id_column}
-    by_name = {plain(name): column for name, column in cells.items()}
-    labels = spec.labels or list(cells)
-    for label in labels or [""]:
-        if plain(label) not in by_name:
-            raise BadFileError("a column of labels is missing", label + did_you_mean(label, cells))
-
-    def numbers_under(label: str, allowed: Sequence[str]) -> Array:
-        column = by_name[plain(label)]
-        numbers = class_numbers(column, allowed or ("0", "1"))
-        if (unknown := np.flatnonzero(numbers < 0)).size:
-            detail = f"{cases[unknown[0]]} has {column[unknown[0]]!r} under {label}"
-            raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, _CORRECT)
-        return numbers
-
-    if len(labels) == 1 and mode != "multi_label":
-        scheme = Scheme.of(labels, spec.classes or _classes_in(by_name[plain(labels[0])], mode, is_new), mode)
-        return References(scheme, cases, scheme.marks(numbers_under(labels[0], scheme.classes)))
-
-    scheme = Scheme.of(labels, spec.classes or (), mode)
-    positive = np.array([numbers_under(label, ()) for label in scheme.classes or labels]) == 1
-    unclear = np.flatnonzero(positive.sum(axis=0) != 1)
-    if scheme.classes and unclear.size:
-        fix = "Correct it, or set `mode: multi_label` in task.yaml."
-        raise BadFileError("a case has no class or several", cases[unclear[0]], fix)
-    if cases and not (mode or scheme.classes or unclear.size):
-        raise ChallengeError(
-            "Every case has exactly one label, so the columns may be classes or separate labels. Set `mode` in "
-            "task.yaml, or give `scanjudge init` its --mode: multi_class or multi_label."
-        )
-    return References(scheme, cases, positive[-len(scheme.columns) :])
 
 
 def _classes_in(cells: Sequence[str], mode: str | None, is_new: bool) -> list[str]:

@@ -35,8 +35,7 @@ class ClassificationSpec(CommonSpec):
     def scoring(self) -> dict[str, Any]:
         """Without what only chooses the keys, or is in the references' digest."""
         settings = {name: value for name, value in super().scoring().items() if name not in _NO_RULES}
-        settings["without_probabilities"] = self.without_probabilities or "leave_out"
-        return settings
+        return settings | {"without_probabilities": self.without_probabilities or "leave_out"}
 
 
 def plain_class(name: str) -> str:
@@ -115,8 +114,7 @@ class Scheme:
 
     def marks(self, numbers: Array) -> Array:
         """Class numbers as `[column, case]`."""
-        marks: Array = numbers == np.arange(len(self.classes))[-len(self.columns) :, None]
-        return marks
+        return np.asarray(numbers == np.arange(len(self.classes))[-len(self.columns) :, None])
 
 
 def plain_mode(mode: str | None) -> str | None:

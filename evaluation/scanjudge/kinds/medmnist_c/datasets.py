@@ -40,13 +40,9 @@ class Dataset:
         return {name: difference for name, difference in differences.items() if difference < _TINY_DENOMINATOR}
 
     @property
-    def thresholded(self) -> bool:
-        return self.multi_label or self.classes == 2
-
-    @property
     def thresholds(self) -> int:
-        """How many it takes."""
-        return self.classes if self.multi_label else int(self.thresholded)
+        """How many it takes: none where the highest score decides."""
+        return self.classes if self.multi_label else int(self.classes == 2)
 
     def takes_columns(self, columns: int) -> bool:
         """One column holds class labels, or the positive class's scores."""

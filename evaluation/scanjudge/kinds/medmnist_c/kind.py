@@ -15,18 +15,10 @@ from scanjudge.core.types import Array, Record
 from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of, run_name, seed_of
-from scanjudge.kinds.medmnist_c.metrics import (
-    METRIC_NAMES,
-    METRICS,
-    POSITIVE,
-    DatasetTerms,
-    evidence_of,
-    fitted,
-    restore,
-)
+from scanjudge.kinds.medmnist_c.metrics import METRICS, POSITIVE, DatasetTerms, evidence_of, fitted, restore
 from scanjudge.kinds.medmnist_c.place import RunFiles
 from scanjudge.kinds.medmnist_c.predicting import schedule
-from scanjudge.kinds.medmnist_c.published import LABELS, Labels, is_label_file, labels_in
+from scanjudge.kinds.medmnist_c.published import LABELS, Labels, is_label_file, read_labels
 from scanjudge.kinds.medmnist_c.report import REPORT, additions
 from scanjudge.kinds.medmnist_c.runs import aucs_left_out, breakdown, keep, kept_predictions, run_details, run_rows
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays
@@ -46,7 +38,7 @@ _STARTER = [
 def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
     spec = definition.spec(MedMnistSpec)
     label_files = RunFiles(datasets=spec.datasets)
-    labels = {name: labels_in(file, name) for name, (file,) in label_files.find(definition.folder, None).items()}
+    labels = {name: read_labels(file, name) for name, (file,) in label_files.find(definition.folder, None).items()}
     absent = [name for name in spec.datasets or () if name not in labels]
     if labels and absent:
         task_id = definition.folder.id
@@ -76,7 +68,7 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
     task = scoring.task
     facts = {name: case.facts for name, case in scoring.measured.items()}
     gathered.left_out = aucs_left_out(facts.values())
-    metrics = [name for name in METRIC_NAMES if name not in gathered.left_out]
+    metrics = [metric.name for metric in METRICS if metric.name not in gathered.left_out]
     runs = {name: run_details(DATASETS[dataset_of(name)], facts[name], gathered.left_out) for name in facts}
     datasets = []
     breakdowns = {}
@@ -93,7 +85,7 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
     gathered.table = CaseTable({name: run_rows(run) for name, run in runs.items()})
     gathered.extras = {"datasets": breakdowns, "runs": runs}
     gathered.references = {name: fingerprint(labels.tobytes().hex()) for name, labels in task.truth.items()}
-    thresholded = [name for name in task.truth if DATASETS[name].thresholded]
+    thresholded = [name for name in task.truth if DATASETS[name].thresholds]
     gathered.settings["thresholds"] = {name: task.spec.thresholds_of(DATASETS[name]) for name in thresholded}
     weak = [name for name in task.truth if DATASETS[name].weak_denominators]
     if weak and any(metric.name == "rbe" for metric in task.metrics):
@@ -104,7 +96,7 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
 def write_perfect(task: Task[MedMnistSpec, ByDataset], target: Path) -> None:
     for name, labels in task.truth.items():
         dataset = DATASETS[name]
-        right = labels if dataset.thresholded else one_hot(labels, dataset.classes)
+        right = labels if dataset.thresholds else one_hot(labels, dataset.classes)
         # Scores of exactly 0 and 1 would be class labels.
         clean = np.where(right, 50.0, -1000.0) if task.spec.scores == "logits" else np.where(right, 1 - 1e-12, 0.0)
         corrupted: Record = dict.fromkeys(dataset.alexnet, np.tile(clean, (SEVERITIES, 1)))

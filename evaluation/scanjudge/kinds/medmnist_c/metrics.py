@@ -59,7 +59,7 @@ class DatasetTerms:
         """The record's terms are averaged over each column's positives and negatives, as by `Truth.total`."""
         positive = record[POSITIVE]
         terms = {metric: np.asarray(values, float) for metric, values in record.items() if metric != POSITIVE}
-        if DATASETS[name].thresholded:
+        if DATASETS[name].thresholds:
             return cls(name, positive, terms, predictions)
         classes = positive.argmax(axis=0)
         positives = positive.sum(axis=1, keepdims=True)
@@ -112,18 +112,15 @@ class Images:
 
     def spans(self) -> Iterator[tuple[DatasetTerms, Array, slice]]:
         """Each dataset that has any image here, its rows, and where these lie among all images."""
-        start = 0
-        for dataset, rows in zip(self.datasets, self.rows, strict=True):
+        ends = np.cumsum([len(rows) for rows in self.rows])
+        for dataset, rows, end in zip(self.datasets, self.rows, ends, strict=True):
             if len(rows):
-                yield dataset, rows, slice(start, start + len(rows))
-            start += len(rows)
+                yield dataset, rows, slice(end - len(rows), end)
 
     def among(self, picks: Array) -> Self:
-        datasets, picked = [], []
-        for dataset, rows, span in self.spans():
-            datasets.append(dataset)
-            picked.append(rows[picks[(picks >= span.start) & (picks < span.stop)] - span.start])
-        return replace(self, datasets=datasets, rows=picked)
+        rows = np.concatenate(self.rows)[picks]
+        dataset_of_row = np.repeat(np.arange(len(self.rows)), [len(each) for each in self.rows])[picks]
+        return replace(self, rows=[rows[dataset_of_row == n] for n in range(len(self.rows))])
 
     @cached_property
     def class_masks(self) -> dict[str, list[Array]]:

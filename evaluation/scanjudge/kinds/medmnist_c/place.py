@@ -18,14 +18,13 @@ from scanjudge.kinds.medmnist_c.scores import ScoreArrays, could_be_scored, ment
 _DATASET = re.compile(rf"({'|'.join(DATASETS)})(?:_c(?![a-z]))?(?:_(?:28|64|128|224)(?!\d))?")
 _SEED = re.compile(r"(?<![a-z])seed_?(\d{1,18})(?!\d)")
 _CORRUPTIONS = list_corruptions()
-_ALL = "*"  # the condition that an .npz stands for
 _NAMING = "`<dataset>_<clean|corruption>[_seed<k>].npy` or `.csv`"
 
 
 class Slot(NamedTuple):
     dataset: str
     seed: int | None
-    condition: str
+    condition: str | None  # None for an .npz, which holds them all
     exact: bool = True  # otherwise the name has further words, and the file is never scored
 
 
@@ -55,7 +54,7 @@ class RunFiles(Place):
             return None
         seed = int(seeds[-1]) if seeds else None
         if suffix == ".npz":
-            return Slot(dataset, seed, _ALL, exact=not condition and bool(_DATASET.search(f"{folders}/{stem}")))
+            return Slot(dataset, seed, None, exact=not condition and bool(_DATASET.search(f"{folders}/{stem}")))
         if suffix == ".csv" and re.match(r"test(?![a-z])", condition):  # MedMNIST's own name for a result
             rest = condition.removeprefix("test").strip("_")
             if any(corruption in rest for corruption in _CORRUPTIONS):
@@ -112,7 +111,7 @@ class RunFiles(Place):
 
 def _assign_run(dataset: str, seed: int | None, found: dict[Slot, list[Source]], assignment: Assignment) -> None:
     run = run_name(dataset, seed)
-    bundles = found.get(Slot(dataset, seed, _ALL), [])
+    bundles = found.get(Slot(dataset, seed, None), [])
     by_condition = {name: found.get(Slot(dataset, seed, name), []) for name in DATASETS[dataset].conditions}
     loose = [file for files in by_condition.values() for file in files]
     rivals = [bundles + loose] if bundles else list(by_condition.values())
@@ -129,12 +128,11 @@ def _assign_run(dataset: str, seed: int | None, found: dict[Slot, list[Source]],
 def _refuse_rivals(slot: Slot, unscored: Sequence[Source], reader: ScoreArrays, assignment: Assignment) -> None:
     """A file such as `clean_pred.npy` may be the prediction, and `clean.npy` something else."""
     run = run_name(slot.dataset, slot.seed)
-    condition = None if slot.condition == _ALL else slot.condition
     scored = assignment.cases.get(run, ())
-    if condition and len(scored) > 1:
-        scored = (scored[DATASETS[slot.dataset].conditions.index(condition)],)
+    if slot.condition and len(scored) > 1:
+        scored = (scored[DATASETS[slot.dataset].conditions.index(slot.condition)],)
     for file in unscored:
-        is_rival = bool(scored) and could_be_scored(file, condition, reader.expectation(slot.dataset))
+        is_rival = bool(scored) and could_be_scored(file, slot.condition, reader.expectation(slot.dataset))
         if is_rival and len(distinct([scored[0], file])) > 1:
             assignment.problems.append(duplicate(run, (scored[0], file)))
         else:

@@ -61,7 +61,7 @@ class Condition:
 
     def results(self, model: Model) -> Iterator[Array]:
         dataset = self.expected.dataset
-        for images in self._stacks(_stack_size(model)):
+        for images in self.images.stacks(_stack_size(model)):
             rows = model.predict_each(images)
             if not dataset.takes_columns(rows.shape[1]):
                 detail = f"found {rows.shape[1]} for an image, and {dataset.name} has {dataset.classes} classes"
@@ -71,10 +71,6 @@ class Condition:
                 raise BadFileError("the result has the wrong number of scores", detail, fix)
             checked_rows(rows, self.expected)
             yield rows
-
-    def _stacks(self, size: int) -> Iterator[Array]:
-        with blame_ground_truth(self.images.source.name):
-            yield from self.images.stacks(size)
 
     def file_content(self, results: Sequence[Array]) -> bytes:
         if len({rows.shape[1] for rows in results}) > 1:
@@ -132,10 +128,7 @@ def _check_seed(request: Request, spec: MedMnistSpec) -> None:
         raise UsageError(f"seed must be a whole number from 0, of at most 18 digits; got {request.seed!r}.")
     if spec.seeds and request.seed not in spec.seeds:
         raise UsageError(f"This benchmark takes the seeds {excerpt(spec.seeds, 50)}; name one with --seed.")
-    if request.seed is None:
-        mixed = bool(_saved_seeds(request.predictions))
-    else:
-        mixed = any(request.predictions.glob("*/*.npy"))
+    mixed = _saved_seeds(request.predictions) if request.seed is None else any(request.predictions.glob("*/*.npy"))
     if mixed:
         raise UsageError(
             f"Runs with and without a seed would be averaged in {request.predictions}. "
@@ -144,13 +137,10 @@ def _check_seed(request: Request, spec: MedMnistSpec) -> None:
 
 
 def _chosen_datasets(root: Path, asked: Sequence[str], spec: MedMnistSpec) -> list[str]:
-    if asked:
-        names = sorted({find_dataset(name).name for name in asked})
+    if names := sorted({find_dataset(name).name for name in asked or spec.datasets or ()}):
         if spec.datasets and not set(names) <= set(spec.datasets):
             raise UsageError(f"This benchmark has only the datasets {excerpt(spec.datasets, 12)}.")
         return names
-    if spec.datasets:
-        return sorted(set(spec.datasets))
     present = [name for name in sorted(DATASETS) if (root / name).is_dir()]
     if not present:
         raise MissingDataError(
@@ -168,7 +158,7 @@ def _conditions(root: Path, name: str, spec: MedMnistSpec, score: bool) -> list[
     for condition, file in zip(dataset.conditions, files, strict=True):
         with blame_ground_truth(file.name):
             images = ImageFile.read_header(file)
-            labels = read_labels(label_source(file), dataset) if score or images.has_labels else None
+            labels = read_labels(label_source(file), name) if score or images.has_labels else None
             if labels is not None and len(labels) != len(images):
                 raise BadFileError("images and labels differ in number", f"{len(images)} and {len(labels)}")
             if condition == CLEAN:
@@ -197,10 +187,8 @@ def _finished_runs(root: Path, predictions: Path, datasets: Sequence[str], spec:
     """The seeds under which this run's datasets are all saved, and every dataset that is saved under those seeds."""
 
     def saved(dataset: str, seed: int | None) -> bool:
-        return all(
-            (predictions / _folder(dataset, seed) / f"{condition}.npy").is_file()
-            for condition in DATASETS[dataset].conditions
-        )
+        folder = predictions / _folder(dataset, seed)
+        return all((folder / f"{condition}.npy").is_file() for condition in DATASETS[dataset].conditions)
 
     seeds = spec.seeds or [seed for seed in _saved_seeds(predictions) if all(saved(name, seed) for name in datasets)]
     others = [name for name in DATASETS if (root / _file_names(name)[0]).is_file()]

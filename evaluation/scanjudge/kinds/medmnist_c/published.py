@@ -19,7 +19,7 @@ from scanjudge.io.arrays import npy_header, read_npy
 from scanjudge.io.folders import list_files
 from scanjudge.io.grid import size_text
 from scanjudge.io.source import Source, list_zip
-from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, dataset_of
+from scanjudge.kinds.medmnist_c.datasets import DATASETS, dataset_of
 
 LABELS = "labels"  # their role among the inputs
 SIDE = 224
@@ -28,7 +28,7 @@ _AGAIN = "Download or generate the file again."
 
 class Labels(Reader[Array]):
     def read(self, files: Files, expected: Expected) -> Read[Array]:
-        return Read(read_labels(files[0], DATASETS[dataset_of(expected.case)]))
+        return Read(read_labels(files[0], dataset_of(expected.case)))
 
 
 def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
@@ -42,7 +42,7 @@ def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
             if dataset := _dataset_of_label_file(name):
                 file = label_source(Source(name, root.absolute() / name))
                 first = found.setdefault(dataset, file)
-                if first != file and not np.array_equal(labels_in(first, dataset), labels_in(file, dataset)):
+                if first != file and not np.array_equal(read_labels(first, dataset), read_labels(file, dataset)):
                     raise BadFileError("another file gives other labels for the same dataset")
             elif not _holds_corrupted_images(name):
                 raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
@@ -73,26 +73,22 @@ def label_source(file: Source) -> Source:
     return _array(_npz_arrays(file), "test_labels") if file.name.lower().endswith(".npz") else file
 
 
-def labels_in(file: Source, dataset: str) -> Array:
-    with blame_ground_truth(file.name):
-        return read_labels(file, DATASETS[dataset])
-
-
-def read_labels(file: Source, dataset: Dataset) -> Array:
+def read_labels(file: Source, name: str) -> Array:
     """As uint8 (image, 1), or (image, label) for a multi-label dataset."""
+    dataset = DATASETS[name]
 
     def check_shape(shape: tuple[int, ...]) -> None:
         if not shape or not shape[0] or shape[1:] not in ([(dataset.classes,)] if dataset.multi_label else [(), (1,)]):
             raise BadFileError("labels have the wrong shape", str(shape))
 
-    with file.open() as reader:
+    with blame_ground_truth(file.name), file.open() as reader:
         labels = read_npy(reader, check_shape)
-    try:
-        truth = dataset.truth(labels)
-    except ValueError:
-        raise BadFileError("labels are not this dataset's class numbers") from None
-    if not truth.has_auc.any():
-        raise BadFileError("labels hold a single class, so there is no AUC")
+        try:
+            truth = dataset.truth(labels)
+        except ValueError:
+            raise BadFileError("labels are not this dataset's class numbers") from None
+        if not truth.has_auc.any():
+            raise BadFileError("labels hold a single class, so there is no AUC")
     return labels.astype(np.uint8).reshape(len(labels), -1)
 
 
@@ -128,7 +124,7 @@ class ImageFile:
 
         The next stack is read while the caller works on this one.
         """
-        with self.source.open() as reader, ThreadPoolExecutor(1) as thread:
+        with blame_ground_truth(self.source.name), self.source.open() as reader, ThreadPoolExecutor(1) as thread:
             npy_header(reader)
             pixels = math.prod(self.shape[1:])
             lengths = [min(size, len(self) - start) * pixels for start in range(0, len(self), size)]

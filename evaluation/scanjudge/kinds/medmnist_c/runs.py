@@ -14,7 +14,7 @@ from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, Predictions
 from scanjudge.kinds.medmnist_c.published import LABELS
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.kinds.medmnist_c.values import Remark, Scores
-from scanjudge.metrics.robustness import error_ratios, relative_error_ratios
+from scanjudge.metrics.robustness import error_ratios
 
 _ONE_CLASS = "every clean image is given the same class"
 _ONE_CLASS_FIX = "Check the model's input range, and that the scores are not just the winner's confidence."
@@ -105,8 +105,8 @@ def aucs_left_out(runs: Iterable[Record]) -> set[str]:
 def run_details(dataset: Dataset, facts: Record, left_out: Collection[str]) -> Record:
     """The official evaluator's log, in its ratios, and the errors and AUCs by severity."""
     errors = {condition: fmean(facts["errors"][condition]) for condition in dataset.conditions}
-    be = error_ratios(errors, dataset.baseline)
-    rbe = relative_error_ratios(errors, dataset.baseline)
+    be = error_ratios(errors, dataset.baseline, relative=False)
+    rbe = error_ratios(errors, dataset.baseline, relative=True)
     metrics = {"clean_score": errors.pop(CLEAN), "be": fmean(be.values()), "rbe": fmean(rbe.values())}
     aucs = {condition: values for condition, values in facts["aucs"].items() if _auc_of(condition) not in left_out}
     return {

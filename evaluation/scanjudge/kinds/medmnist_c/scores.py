@@ -94,14 +94,13 @@ def _each_condition(files: Files, expected: Expectation) -> Conditions:
 
 def could_be_scored(file: Source, condition: str | None, expected: Expectation) -> bool:
     """Whether a file holds acceptable scores for `condition` or, without one, is an .npz with clean scores."""
-    try:
+    with suppress(BadFileError):
         if condition:
             _from_file(file, condition, expected)
         else:
             _from_npz(_opened(file, expected), CLEAN, expected)
-    except BadFileError:
-        return False
-    return True
+        return True
+    return False
 
 
 def plain(name: str) -> str:
@@ -186,9 +185,8 @@ def _check_unindexed(scores: Array, names: list[str], rows: int) -> None:
     if names and len(scores) == rows - 1:
         detail = f"it is {excerpt(repr(name[:20]) for name in names)}"
         fix = "Write a number in every cell, and a row for every image."
-        raise BadFileError(
-            "table lacks a row, or its first row is not all numbers and passed for a header", detail, fix
-        )
+        cause = "table lacks a row, or its first row is not all numbers and passed for a header"
+        raise BadFileError(cause, detail, fix)
     if scores.shape[1] == 2 and np.all(scores == np.floor(scores)) and scores[:, 1].max() > 1:
         fix = "Use decimal points, or put the row index and a semicolon before each score."
         raise BadFileError("table holds pairs of whole numbers, which may be one score with a decimal comma", fix=fix)

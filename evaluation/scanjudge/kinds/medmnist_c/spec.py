@@ -16,7 +16,7 @@ Thresholds = Threshold | dict[Annotated[str, Lower], Threshold | list[Threshold]
 def _fitting(thresholds: Thresholds) -> Thresholds:
     by_dataset = thresholds if isinstance(thresholds, dict) else {}
     for name, given in by_dataset.items():
-        if name not in DATASETS or not DATASETS[name].thresholded:
+        if name not in DATASETS or not DATASETS[name].thresholds:
             raise ValueError(f"{name} is not a binary or multi-label dataset")
         if isinstance(given, list) and len(given) != DATASETS[name].thresholds:
             raise ValueError(f"{name} needs one number, or one per label")

@@ -107,7 +107,7 @@ def checked_rows(array: Array, expected: Expectation) -> Array:
 
 
 def _is_class_column(values: Array, dataset: Dataset) -> bool:
-    return values.shape[1] == 1 and not dataset.thresholded
+    return values.shape[1] == 1 and not dataset.thresholds
 
 
 def _zeros_and_ones(values: Array) -> bool:
@@ -172,10 +172,9 @@ class Agreement(NamedTuple):
         columns = min(clean.shape[1], corrupted.shape[1])  # one may lack class 0
         clean, corrupted = clean[:, -columns:], corrupted[:, -columns:]
         blocks = corrupted.reshape(SEVERITIES, len(clean), columns)
-        repeats = _repeats(clean, blocks)
-        must_differ = repeats and _are_graded(clean) and _are_graded(blocks[0])
-        if _repeats_calls(clean, blocks):
-            repeats = must_differ = True
+        repeats_calls = _repeats_calls(clean, blocks)
+        repeats = repeats_calls or _repeats(clean, blocks)
+        must_differ = repeats_calls or (repeats and _are_graded(clean) and _are_graded(blocks[0]))
 
         images = np.linspace(0, len(clean) - 1, min(len(clean), _SAMPLE)).astype(int)
         # A severity may shift all scores alike, which says nothing about the order.
@@ -255,8 +254,7 @@ def _rows_by_batch(images: Array, total: int) -> Array:
     sizes = _BATCH_SIZES[:, None, None]
     first = images // sizes * sizes
     length = np.minimum(sizes, total - first)
-    rows: Array = SEVERITIES * first + np.arange(SEVERITIES)[:, None] * length + images - first
-    return rows
+    return np.asarray(SEVERITIES * first + np.arange(SEVERITIES)[:, None] * length + images - first)
 
 
 def _is_significant(terms: Array) -> bool:
