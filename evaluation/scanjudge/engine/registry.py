@@ -63,11 +63,8 @@ class Registry:
     def _plugin_kinds(self) -> list[_Declared]:
         """A plug-in may also just import one of ours."""
         kinds = [declared for declared in self._declared if isinstance(declared.record, Kind)]
-        return [
-            kind
-            for kind in kinds
-            if kind.record.name not in built_in_kinds() or kind.record is not _built_in(kind.record.name).record
-        ]
+        ours = {id(_built_in(kind.record.name).record) for kind in kinds if kind.record.name in built_in_kinds()}
+        return [kind for kind in kinds if id(kind.record) not in ours]
 
     def kind_names(self) -> list[str]:
         return [*built_in_kinds(), *(declared.record.name for declared in self._plugin_kinds())]
@@ -77,9 +74,8 @@ class Registry:
         found += [_built_in(name)] if name in built_in_kinds() else []
         if not found:
             known = self.kind_names()
-            raise ChallengeError(
-                f"task.kind {name!r} is unknown{did_you_mean(name, known)}; there are {excerpt(known)}."
-            )
+            hint = did_you_mean(name, known)
+            raise ChallengeError(f"task.kind {name!r} is unknown{hint}; there are {excerpt(known)}.")
         if len(found) > 1:
             raise ChallengeError(f"The plug-in {found[0].plugin} defines the kind {name}, which exists; rename it.")
         return found[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -78,9 +77,8 @@ class Reducer:
 def _stored_settings(metric: Metric, stored: Mapping[str, object]) -> Settings | None:
     if metric.settings is None or not metric.whole_set:
         return None
-    return metric.settings.model_validate(
-        {name: stored[name] for name in metric.settings.model_fields if name in stored}
-    )
+    stated = {name: stored[name] for name in metric.settings.model_fields if name in stored}
+    return metric.settings.model_validate(stated)
 
 
 @dataclass(frozen=True)
@@ -111,17 +109,14 @@ class Resampled:
             return f"it rests on fewer than {FEWEST_CASES} cases or patients"
         return "its few cases do not show how it varies"
 
-    def support(self, *entries: int) -> Support:
-        """That of the entry with the least."""
-        return min((self.supports[entry] for entry in entries), key=lambda support: (support.cases, support.freedom))
-
     def gain(self, entry: int, baseline: int) -> tuple[float, list[float] | None]:
         """By how much the entry is better than the baseline, and the paired interval of that."""
         gain = float(self.key.sign * (self.observed[entry] - self.observed[baseline])) + 0.0
         if entry == baseline:
             return gain, [gain, gain]
         paired = self.key.sign * (self.draws[:, entry] - self.draws[:, baseline]) + 0.0
-        return gain, interval(gain, paired, self.support(entry, baseline))
+        weaker = min(self.supports[entry], self.supports[baseline], key=lambda each: (each.cases, each.freedom))
+        return gain, interval(gain, paired, weaker)
 
 
 @dataclass(frozen=True)
@@ -215,16 +210,12 @@ class Resampling:
             return replace(support, cases=int(np.quantile(sizes, 0.5, method="lower")))
         return replace(support, cases=size(np.any(masks, axis=0)))
 
-    @cached_property
-    def _patient_of(self) -> dict[str, str]:
-        """The entries share their draws, so one that names the patients does so for all."""
-        return next(filter(None, (result.patients for result in self.results)), {})
-
     def _patients(self, evidence: Evidence) -> Array | None:
-        """A case that names none is its own patient."""
-        if not self._patient_of:
+        """The entries share their draws, so one that names the patients does so for all. An unnamed case is its own."""
+        patient_of = next((result.patients for result in self.results if result.patients), None)
+        if patient_of is None:
             return None
-        return np.array([self._patient_of.get(case, f"\n{case}") for case in evidence.cases])
+        return np.array([patient_of.get(case, f"\n{case}") for case in evidence.cases])
 
     def counts(self, evidence: Evidence) -> Array:
         """How often each case is drawn. That depends on the seed, the task, the group and the cases' strata alone."""

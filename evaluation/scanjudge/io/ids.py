@@ -106,23 +106,16 @@ class Ids:
 
     def __init__(self, cases: Iterable[str]) -> None:
         self.cases = list(cases)
-
-    @cached_property
-    def _exact(self) -> dict[str, int]:
-        return {case: place for place, case in enumerate(self.cases)}
-
-    @cached_property
-    def _ids(self) -> list[str]:
-        return [case_id(case) for case in self.cases]
+        self._exact = {case: place for place, case in enumerate(self.cases)}
 
     @cached_property
     def _by_id(self) -> dict[str, int]:
-        return _index(enumerate(self._ids))
+        return _index(enumerate(map(case_id, self.cases)))
 
     @cached_property
     def _paths(self) -> list[str]:
         """Folded, and without the folders that all cases lie in."""
-        paths = [case.casefold() for case in self._ids]
+        paths = [folded(case) for case in self.cases]
         start = _common_start(paths).rfind("/") + 1
         return [path[start:] for path in paths]
 
@@ -218,18 +211,17 @@ class CaseNames:
     def _longest(self) -> int:
         return max((len(_in_words(name)) for name in self._case_of), default=0)
 
-    def _parts(self, name: str) -> Iterator[tuple[int, int]]:
+    def _parts(self, name: str) -> list[tuple[int, int]]:
         """The start and end of each run of whole words that is short enough to be a case."""
         words = [word.span() for word in _WORD.finditer(name)]
         starts = sorted({0, *(start for start, _ in words)})
         ends = {len(name), *(end for _, end in words), *(n + 1 for n, letter in enumerate(name) if letter in ")]")}
-        for start in starts:
-            yield from ((start, end) for end in range(start + 1, start + self._longest + 1) if end in ends)
+        return [(start, end) for start in starts for end in range(start + 1, start + self._longest + 1) if end in ends]
 
     def within(self, stem: str) -> tuple[str, Spelling] | None:
         """The case whose name is the longest run of whole words in `stem`."""
         name = _in_words(stem)
-        parts = list(self._parts(name))
+        parts = self._parts(name)
         for dropped, cores in self._by_core:
             found = [
                 (end - start, cores[core], (name[:start], name[end:]))

@@ -61,9 +61,6 @@ def parse(reader: streams.Reader) -> Header:
         raise bad_header("endian should be little or big")
     dtype = np.dtype((">" if fields.get("endian") == "big" else "<") + code)
     header = _with_segments(_header(fields, dtype), pairs)
-    if "datafile" in fields:
-        header = replace(header, data_files=(fields["datafile"],))
-
     lines, skipped = (integers(fields.get(name, "0"), 1, name)[0] for name in ("lineskip", "byteskip"))
     return stored_as(header, encoding, lines, skipped)
 
@@ -125,6 +122,7 @@ def _header(fields: dict[str, str], dtype: np.dtype) -> Header:
         dtype,
         sizes[0] if interleaved else planes,
         interleaved,
+        data_files=(fields["datafile"],) if "datafile" in fields else (),
         channel_kind="colour" if interleaved and kinds[0].endswith("color") and sizes[0] <= 4 else "values",
         ask_simpleitk=None if grid == written else lambda: written,  # it ignores the unit
     )

@@ -7,7 +7,7 @@ import logging
 import math
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -205,10 +205,9 @@ def _calibrated(grid: Grid, file: TiffFile) -> Grid:
 
 def _length_mm(size: object, unit: object) -> float:
     """NaN unless `size` is a number and `unit` a length."""
-    try:
+    with suppress(KeyError, ValueError):
         return float(str(size)) * _UNITS_MM[str(unit).lower().removesuffix("s")]
-    except (KeyError, ValueError):
-        return math.nan
+    return math.nan
 
 
 def _pixel_sizes(page: TiffPage) -> list[float]:

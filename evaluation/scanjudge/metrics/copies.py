@@ -12,7 +12,8 @@ Volumes are indexed left-right first, with values on the Hounsfield scale.
 
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from statistics import median
 from typing import NamedTuple, Self
 
@@ -92,10 +93,11 @@ class Imprint:
         return bool(np.count_nonzero(self.unpacked_texture()) >= _FEWEST_TEXTURED)
 
 
-class _Evidence(NamedTuple):
+@dataclass(frozen=True, order=True)
+class _Evidence:
+    is_significant: bool = False
     match: float = 0.0
-    significance: float = 0.0
-    mirrored: bool = False
+    mirrored: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ class _Detail:
         # Neighbouring voxels are not independent. The spread of the sums over all shifts shows by how much.
         dependence = sums.std() * np.sqrt(sums.size) / (np.linalg.norm(texture) * np.linalg.norm(weighted))
         error = np.linalg.norm(aligned * weighted) * dependence
-        return _Evidence(excess / float(norm), excess / float(error), mirrored)
+        return _Evidence(excess / float(error) >= SMALLEST_SIGNIFICANCE, excess / float(norm), mirrored)
 
 
 class Match(NamedTuple):
@@ -162,27 +164,20 @@ class CopySearch:
         return [int(index) for index in np.argsort(-likeness, kind="stable")[:CANDIDATES]]
 
     def match(self, volume: Miniature) -> Match:
-        details: dict[tuple[tuple[int, ...], tuple[float, ...]], _Detail] = {}
+        detail_on = cache(lambda shape, steps: _Detail.of(resized(volume.voxels, shape, steps)))
         found = {}
         for index in self._candidates(volume):
             imprint = self._imprints[index]
-            texture, evidence = imprint.unpacked_texture(), []
+            texture = imprint.unpacked_texture()
             spectrum = scipy.fft.rfftn(texture)
-            for steps in _grid_steps(volume, imprint):
-                if (grid := (imprint.shape, steps)) not in details:
-                    details[grid] = _Detail.of(resized(volume.voxels, *grid))
-                evidence += [details[grid].evidence(texture, spectrum, mirrored) for mirrored in (False, True)]
-            found[index] = max(evidence, key=_weight)
-        source = max(found, key=lambda index: _weight(found[index]))
+            details = [detail_on(imprint.shape, steps) for steps in _grid_steps(volume, imprint)]
+            found[index] = max(each.evidence(texture, spectrum, mirror) for each in details for mirror in (False, True))
+        source = max(found, key=found.__getitem__)
         best = found.pop(source)
         # A pattern that a scanner leaves in all of its scans is found in the other candidates as well.
         common = median(other.match for other in found.values()) if found else 0.0
-        is_copy = best.significance >= SMALLEST_SIGNIFICANCE and best.match >= SMALLEST_MATCH + 1.5 * common
+        is_copy = best.is_significant and best.match >= SMALLEST_MATCH + 1.5 * common
         return Match(source, best.match, best.mirrored, is_copy)
-
-
-def _weight(evidence: _Evidence) -> tuple[bool, float]:
-    return evidence.significance >= SMALLEST_SIGNIFICANCE, evidence.match
 
 
 def _grid_steps(volume: Miniature, imprint: Imprint) -> list[tuple[float, ...]]:

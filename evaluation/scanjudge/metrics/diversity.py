@@ -40,13 +40,6 @@ class _Scale:
         mean = along_axes(voxels, window)
         return cls(voxels, window, mean, along_axes(voxels * voxels, window) - mean * mean)
 
-    def contrast_structure(self, other: Self) -> Array:
-        covariance = along_axes(self.voxels * other.voxels, self.window) - self.mean * other.mean
-        return np.asarray((2 * covariance + _C2) / (self.variance + other.variance + _C2))
-
-    def luminance(self, other: Self) -> Array:
-        return np.asarray((2 * self.mean * other.mean + _C1) / (self.mean**2 + other.mean**2 + _C1))
-
 
 def _scales(volume: ArrayLike) -> list[_Scale]:
     voxels = np.asarray(volume, np.float32)
@@ -65,8 +58,11 @@ def _scales(volume: ArrayLike) -> list[_Scale]:
 def _similarity(first: list[_Scale], second: list[_Scale]) -> float:
     if first[0].voxels.shape != second[0].voxels.shape:
         raise ValueError(f"MS-SSIM needs one shape, got {first[0].voxels.shape} and {second[0].voxels.shape}")
-    maps = [a.contrast_structure(b) for a, b in zip(first, second, strict=True)]
-    maps[-1] *= first[-1].luminance(second[-1])
+    maps = []
+    for a, b in zip(first, second, strict=True):
+        covariance = along_axes(a.voxels * b.voxels, a.window) - a.mean * b.mean
+        maps.append((2 * covariance + _C2) / (a.variance + b.variance + _C2))  # contrast and structure
+    maps[-1] *= (2 * a.mean * b.mean + _C1) / (a.mean**2 + b.mean**2 + _C1)  # luminance, at the coarsest scale only
     terms = [max(0.0, float(values.mean(dtype=np.float64))) for values in maps]
     return float(np.prod(np.power(terms, _EXPONENTS)))
 

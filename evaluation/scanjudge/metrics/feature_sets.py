@@ -167,11 +167,9 @@ class Kernels(_PairTables):
             between = (with_itself + (total - 1) * mean_over_pairs(self.between, reference_times)) / total
         else:
             between = reference_times @ self.between @ prediction_times / (total * prediction_times.sum())
-        return (
-            mean_over_pairs(self.within_reference, reference_times)
-            + mean_over_pairs(self.within_prediction, prediction_times)
-            - 2 * float(between)
-        )
+        within = mean_over_pairs(self.within_reference, reference_times)
+        within += mean_over_pairs(self.within_prediction, prediction_times)
+        return within - 2 * float(between)
 
 
 def kid(reference: ArrayLike, prediction: ArrayLike) -> float:

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from scanjudge.core.types import Array
 from scanjudge.metrics.compiled import kernel
 
-MAX_PSNR_DB = 100.0
 _K1, _K2 = 0.01, 0.03
 _CLIPPED_PER_KEPT = 10  # a soft-tissue window of a CT scan clips fewer
 
@@ -61,26 +60,22 @@ class _Stack:
             yield x.astype(np.float64, order="C"), y.astype(np.float64, order="C"), inside.copy(order="C")
 
 
-def _require_in_range(stack: _Stack, value_range: tuple[float, float]) -> None:
+def _checked_width(stack: _Stack, value_range: tuple[float, float]) -> float:
     """Voxels at an end of the range, such as a background of 0, count for neither side."""
     low, high = value_range
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"value_range must be finite and rising, got {value_range}")
     kept = clipped = 0
     for plane, inside in zip(stack.reference, stack.roi, strict=True):
         values = plane[inside]
         kept += int(np.count_nonzero((values > low) & (values < high)))
         clipped += int(np.count_nonzero((values < low) | (values > high)))
         if kept * _CLIPPED_PER_KEPT >= stack.reference.size:
-            return
+            break
     if clipped > kept * _CLIPPED_PER_KEPT:
         raise OutOfRangeError(
             f"the reference lies almost wholly outside value_range {value_range}; give it in its unit"
         )
-
-
-def _width(value_range: tuple[float, float]) -> float:
-    low, high = value_range
-    if not -math.inf < low < high < math.inf:
-        raise ValueError(f"value_range must be finite and rising, got {value_range}")
     return float(high) - float(low)
 
 
@@ -108,15 +103,15 @@ def psnr(
     value_range: tuple[float, float],
     *,
     roi: ArrayLike | None = None,
-    max_db: float = MAX_PSNR_DB,
+    max_db: float = 100.0,
 ) -> float:
     """10 log10(width of the range² / MSE) in dB, with both images clipped to the range; higher is better.
 
     The result is at most `max_db`, which is what an exact match gets. A reference that lies almost wholly outside the
     range is refused.
     """
-    stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
-    _require_in_range(stack, value_range)
+    stack = _Stack.of(reference, prediction, roi)
+    width = _checked_width(stack, value_range)
     error = _mean_error(stack, 2, value_range)
     return min(10 * math.log10(width**2 / error), max_db) if error else max_db
 
@@ -178,14 +173,14 @@ def ssim(
     scikit-image's default: a uniform window (a cube in 3D), sample covariance, K1 0.01 and K2 0.03. The mean is over
     the voxels of `roi` whose window lies within the image. A reference almost wholly outside the range is refused.
     """
-    stack, width = _Stack.of(reference, prediction, roi), _width(value_range)
+    stack = _Stack.of(reference, prediction, roi)
     if window < 3 or window % 2 == 0:
         raise ValueError(f"window must be odd and at least 3, got {window}")
     region = stack.roi if stack.ndim == 3 else stack.roi[0]
     centres = int(np.count_nonzero(region[(slice(window // 2, -(window // 2)),) * stack.ndim]))
     if not centres:
         raise NoWindowError(f"no voxel to score lies {window // 2} voxels from every face of the image")
-    _require_in_range(stack, value_range)
+    width = _checked_width(stack, value_range)
     depth = window if stack.ndim == 3 else 1
     total = 0.0
     sums = np.zeros((stack.reference.shape[1], 4, stack.reference.shape[2]))

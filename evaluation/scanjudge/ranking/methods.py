@@ -64,9 +64,7 @@ class Judge:
         of_shown = self.method in ("pooled-ranks", "normalised-sum")
         values = np.array([standing.shown if of_shown else standing.ranks for standing in standings])
         # In a resample, a key counts if every entry has it.
-        shares = np.array(
-            [~np.isnan(standing.ranks) * weight for standing, weight in zip(standings, weights, strict=True)]
-        )
+        shares = ~np.isnan([standing.ranks for standing in standings]) * np.reshape(weights, (-1, 1, 1))
         mean = ratio((np.nan_to_num(values) * shares).sum(axis=0), shares.sum(axis=0))
         if self.method == "normalised-sum":
             return Standing("normalised sum", mean * sum(weights), ranks(mean))
@@ -112,8 +110,7 @@ def _mean_ranks(score: Resampled, cases: ByCase, counts: Array) -> Array:
     left_out = np.isnan(cases.values)
     values = np.where(left_out, score.observed[:, None], cases.values)
     values[:, left_out.all(axis=0)] = 0
-    mean_ranks: Array = counts @ ranks(score.key.sign * values.T) / counts.sum(axis=1, keepdims=True)
-    return mean_ranks
+    return np.asarray(counts @ ranks(score.key.sign * values.T) / counts.sum(axis=1, keepdims=True))
 
 
 def _from_worst_to_best(merits: Array) -> Array:

@@ -50,11 +50,9 @@ def choose(
     entries: Sequence[Entry], metrics: Metrics, method: str | None, tie_break: Sequence[str], within: str | None
 ) -> Choice:
     """Naming `metrics` sets the results' own rule aside. The other options replace their part of it."""
-    if method is not None:
-        method = method_name(method)
-        if method not in METHODS:
-            hint = did_you_mean(method, METHODS)
-            raise UsageError(f"Unknown method {method!r}{hint}; choose from {excerpt(METHODS)}.")
+    method = method_name(method)
+    if method is not None and method not in METHODS:
+        raise UsageError(f"Unknown method {method!r}{did_you_mean(method, METHODS)}; choose from {excerpt(METHODS)}.")
     if metrics is None:
         rule = _stated_rule(entries)
         metrics = rule.metrics
@@ -103,11 +101,9 @@ def _stated_rule(entries: Sequence[Entry]) -> RankingRule:
         )
     if len({(rule.method, rule.within) for rule in first}) > 1:
         raise UsageError("The tasks state different ranking methods. Rank one at a time, with --metric.")
-    joined = {
-        "metrics": {name: weight for rule in first for name, weight in rule.metrics.items()},
-        "tie_break": [name for rule in first for name in rule.tie_break],
-    }
-    return first[0].model_copy(update=joined)
+    metrics = {name: weight for rule in first for name, weight in rule.metrics.items()}
+    tie_break = [name for rule in first for name in rule.tie_break]
+    return first[0].model_copy(update={"metrics": metrics, "tie_break": tie_break})
 
 
 @dataclass(frozen=True)
@@ -153,8 +149,7 @@ class Standings:
             return []
         rankings = []
         for group in self.shared_groups(self.choice.tasks[0]):
-            keys = [ranked for ranked in self.choice.weights if self._has_score(ranked, group)]
-            if keys:
+            if keys := [ranked for ranked in self.choice.weights if self._has_score(ranked, group)]:
                 standing = self._combined([(ranked, group, self.choice.weights[ranked]) for ranked in keys], group)
                 entries = self.ranked_entries(standing, keys, group)
                 rankings.append(GroupRanking(group.column, group.name, len(group.cases), entries))

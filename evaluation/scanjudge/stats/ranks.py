@@ -13,8 +13,7 @@ from scanjudge.stats.intervals import Support
 def ranks(merit: Array) -> Array:
     """Along the last axis; the highest merit is 1, and ties share the better rank. A row with NaN has no ranks."""
     # Equal entries can differ in the last bits after a matrix product.
-    ranked: Array = stats.rankdata(-np.round(merit, 10), method="min", axis=-1).astype(float)
-    return ranked
+    return np.asarray(stats.rankdata(-np.round(merit, 10), method="min", axis=-1), float)
 
 
 def kendall_tau(observed: Array, resampled: Array) -> Array:

@@ -80,13 +80,12 @@ def load(definition: Definition) -> Task[SynthesisSpec, None]:
 
 
 def starter_lines(task: Task[SynthesisSpec, None]) -> StarterLines:
-    return StarterLines(
-        [
-            "# PSNR and SSIM clip to this range. Without it, each case has its reference's lowest and highest value.",
-            "# value_range: [-1024, 3000]  # as usual for Hounsfield units",
-            f"roi: {quoted(task.folder.has_rois)}  # whether each case is scored within its mask roi/<case>",
-        ]
-    )
+    lines = [
+        "# PSNR and SSIM clip to this range. Without it, each case has its reference's lowest and highest value.",
+        "# value_range: [-1024, 3000]  # as usual for Hounsfield units",
+        f"roi: {quoted(task.folder.has_rois)}  # whether each case is scored within its mask roi/<case>",
+    ]
+    return StarterLines(lines)
 
 
 KIND = Kind(
