@@ -1,8 +1,10 @@
 """A folder of DICOM slices as one volume, through SimpleITK. Only the organiser's own data is read this way."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +19,9 @@ from scanjudge.io.source import Source
 from scanjudge.io.streams import Reader
 
 _ENDINGS = ("dcm", "ima", "dicom")
-_SERIES_UID, _POSITION = "0020|000e", "0020|0032"
+RTSTRUCT = "1.2.840.10008.5.1.4.1.1.481.3"
+_SEGS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")  # the second holds a label map
+_SERIES_UID, _FRAME_UID, _POSITION = "0020|000e", "0020|0052", "0020|0032"
 _START_BYTES = 1024  # they hold the signature and the SOP class, which says what sort of object a file is
 _CLASS_TAG = re.compile(rb"(?s)(?:\x02\0\x02\0|\x08\0\x16\0)(?:UI(.)\0|(.)\0\0\0)")  # explicit or implicit VR
 _DOSE = "1.2.840.10008.5.1.4.1.1.481.2"
@@ -57,6 +61,26 @@ def _sop_class(start: bytes) -> str:
     return uid.rstrip(b"\0 ").decode() if len(uid) == length and re.fullmatch(rb"[\d.]+[\0 ]?", uid) else ""
 
 
+def sop_class_of(file: Source) -> str:
+    """Empty for a file that is not DICOM. Old planning systems write no signature, and start with group 2 or 8."""
+    with file.open() as reader:
+        start = reader.peek(_START_BYTES)
+    return _sop_class(start) if recognises(start) or start.startswith((b"\2\0", b"\x08\0")) else ""
+
+
+def holds_structures(file: Source) -> bool:
+    """Whether a file is a SEG or an RTSTRUCT, whatever it is called. False if it cannot be read."""
+    with suppress(BadFileError):
+        return sop_class_of(file) in (RTSTRUCT, *_SEGS)
+    return False
+
+
+def frame_of_reference(uids: set[str]) -> str:
+    """Empty unless there is exactly one. A digest, because a UID can be traced to its patient."""
+    uid, *others = {uid.strip("\0 ") for uid in uids} or {""}
+    return hashlib.sha256(uid.encode("utf-8", "replace")).hexdigest()[:16] if uid and not others else ""
+
+
 def dicom_folders(root: Path, names: Sequence[str]) -> list[str]:
     """The folders below `root` that hold a series, judged by two of their files. `names` are all files below it."""
     by_folder = defaultdict(list)
@@ -72,6 +96,7 @@ class _Slice:
     file: Source
     grid: Grid
     series: str
+    frame: str
     is_float: bool
 
 
@@ -110,17 +135,15 @@ def parse(files: Sequence[Source]) -> Header:
                     raise _unreadable(one.file, error) from error
             yield pixels.astype(dtype).tobytes()
 
+    frame = frame_of_reference({one.frame for one in slices})
     if same_grid(square, as_written):
-        return Header(as_written, dtype, decode=decode)
-    return Header(square, dtype, decode=decode, as_written=as_written)
+        return Header(as_written, dtype, decode=decode, frame_of_reference=frame)
+    return Header(square, dtype, decode=decode, frame_of_reference=frame, as_written=as_written)
 
 
 def _series(files: Sequence[Source]) -> list[_Slice]:
     """A file that cannot be read as a slice is a fault, unless it says that it is another sort of object than they."""
-    classes = {}
-    for file in files:
-        with file.open() as reader:
-            classes[file] = _sop_class(reader.peek(_START_BYTES))
+    classes = {file: sop_class_of(file) for file in files}
     slices, faults = [], []
     without_doses = [file for file in files if classes[file] != _DOSE]
     for file in without_doses or files:
@@ -147,8 +170,8 @@ def _slice(file: Source) -> _Slice:
         is_float = reader.GetPixelID() in (sitk.sitkFloat32, sitk.sitkFloat64)
     if reader.GetSize()[2:] != (1,) or reader.GetNumberOfComponents() > 1 or not reader.HasMetaDataKey(_POSITION):
         raise BadFileError("a DICOM file is not one grey slice with a position", file.name, _ONE_SERIES)
-    series = reader.GetMetaData(_SERIES_UID) if reader.HasMetaDataKey(_SERIES_UID) else ""
-    return _Slice(file, simpleitk.grid_of(reader, reader.GetSize(), 3), series, is_float)
+    series, frame = (reader.GetMetaData(key) if reader.HasMetaDataKey(key) else "" for key in (_SERIES_UID, _FRAME_UID))
+    return _Slice(file, simpleitk.grid_of(reader, reader.GetSize(), 3), series, frame, is_float)
 
 
 def _same_plane(one: Grid, other: Grid) -> bool:

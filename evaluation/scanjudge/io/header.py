@@ -59,6 +59,7 @@ class Header:
     segments: tuple[Segment, ...] = ()
     may_be_cropped: bool = False  # the file may leave out background at its edges, as Slicer's do
     uncropped_grid: Grid | None = None  # the grid that it was cut from, if it says so
+    frame_of_reference: str = ""  # stands for the coordinates of a DICOM file; two that differ cannot be compared
     is_blank: bool = False  # Slicer's empty segmentation: one voxel of background, whose place means nothing
 
     def simpleitk_grid(self) -> Grid:

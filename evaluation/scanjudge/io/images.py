@@ -137,12 +137,12 @@ def _merged(pieces: Iterator[Array], header: Header, what: str) -> Iterator[Arra
 def open_image(source: Source, limits: Limits = DEFAULT_LIMITS) -> Iterator[Image]:
     if source.is_folder:
         header = dicom.parse(source.companions)
-        _check_limits(header.grid, header.channels, limits)
+        check_limits(header.grid, header.channels, limits)
         yield Image(header, Reader(iter(())))
         return
     with ExitStack() as stack:
         header, reader, capacity = _open_header(source, stack)
-        _check_limits(header.uncropped_grid or header.grid, header.channels, limits)
+        check_limits(header.uncropped_grid or header.grid, header.channels, limits)
         if header.data_files:
             if not source.companions:
                 cause = "header points to another file, which does not lie beside it"
@@ -217,7 +217,7 @@ def _open_header(source: Source, stack: ExitStack) -> tuple[Header, Reader, int]
     return _parse(reader, source.name, capacity), reader, capacity
 
 
-def _check_limits(grid: Grid, channels: int, limits: Limits) -> None:
+def check_limits(grid: Grid, channels: int, limits: Limits) -> None:
     if math.prod(grid.shape) * channels > limits.max_voxels or max(grid.shape) > MAX_AXIS:
         detail = f"{size_text(grid.shape)}; at most {limits.max_voxels} voxels, {MAX_AXIS} on an axis"
         raise LimitError("header declares more voxels than the limit", detail, "Check the image's size.")

@@ -25,12 +25,13 @@ class ReferenceGrid:
     grid: Grid
     other_grids: tuple[Grid, ...] = ()
     geometry: Geometry = "strict"
+    frame_of_reference: str = ""
 
     @classmethod
     def of(cls, header: Header, geometry: Geometry = "strict") -> Self:
         if header.is_blank and not header.uncropped_grid:
             raise BadFileError("the segmentation is empty and states no grid", fix="Export it to a labelmap.")
-        return cls(header.uncropped_grid or header.grid, header.other_grids(), geometry)
+        return cls(header.uncropped_grid or header.grid, header.other_grids(), geometry, header.frame_of_reference)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,33 @@
+"""DICOM SEG and RTSTRUCT files, as named masks on a given grid. pydicom is imported when the first one is read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.io.dicom import RTSTRUCT, holds_structures, sop_class_of
+from scanjudge.io.grid import Grid
+from scanjudge.io.source import Source
+from scanjudge.io.structures.base import Structure, StructureSet
+
+__all__ = ["Structure", "StructureSet", "covering", "holds_structures", "read_structures"]
+
+
+def read_structures(source: Source, limits: Limits = DEFAULT_LIMITS) -> StructureSet:
+    """Decodes no pixel and draws no contour yet. Nothing that it returns or raises tells who the patient is."""
+    from scanjudge.io.structures import datasets, rtstruct, seg
+
+    if sop_class_of(source) == RTSTRUCT:
+        with datasets.opened(source, datasets.MAX_HEADER_BYTES) as dataset:
+            return rtstruct.parse(dataset)
+    with datasets.opened(source, datasets.MAX_HEADER_BYTES + 2 * limits.max_voxels) as dataset:
+        return seg.parse(dataset, limits)
+
+
+def covering(grids: Sequence[Grid]) -> Grid:
+    """The smallest window of the first grid's lattice that holds them all."""
+    first = grids[0]
+    ends_mm = [end for grid in grids for end in (grid.origin_mm, grid.point_at(np.subtract(grid.shape, 1)))]
+    ends = np.rint([first.index_of(end) for end in ends_mm])
+    i, j, k = (int(size) for size in np.ptp(ends, axis=0) + 1)
+    return first.window(ends.min(axis=0), (i, j, k))

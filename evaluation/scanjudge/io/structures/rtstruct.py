@@ -1,0 +1,120 @@
+"""DICOM RTSTRUCT: each structure is a list of closed contours, which must lie on the planes of the grid."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from pydicom import Dataset
+
+from scanjudge.core.errors import BadFileError, LimitError
+from scanjudge.core.types import Array
+from scanjudge.io.dicom import frame_of_reference
+from scanjudge.io.grid import Grid
+from scanjudge.io.structures.base import SAME_SCAN, SLACK_VOXELS, Structure, StructureSet, in_voxels, outside
+from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, text
+from scanjudge.io.structures.polygons import CrossingError, Polygon, filled, snapped
+
+_CLOSED, _XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
+_NO_REGION = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
+_MAX_CROSSINGS = 1 << 21  # of one contour
+_MAX_WORK_PER_VOXEL = 32
+_LEAST_STRIPES = 5  # fewer planes may lie evenly apart by chance
+_SIMPLIFY = "Export the structure with fewer contours and points."
+
+
+class _Contour(NamedTuple):
+    stored_points: bytes
+    size: int
+    is_xor: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Contours(StructureSet):
+    format: ClassVar[str] = "RTSTRUCT"
+
+    by_number: dict[int, list[_Contour]] = field(repr=False)
+
+    def _draw(self, structure: Structure, grid: Grid) -> Array:
+        planes = defaultdict(list)
+        work_left = _MAX_WORK_PER_VOXEL * math.prod(grid.shape) + float(_MAX_CROSSINGS)
+        for contour in self.by_number[structure.number]:
+            axis, at, polygon = _on_its_plane(contour, structure, grid)
+            work_left -= polygon.box_area + polygon.crossings
+            if work_left < 0 or polygon.crossings > _MAX_CROSSINGS:
+                raise LimitError("a structure's contours are too many or too long", str(structure), _SIMPLIFY)
+            planes[axis, at].append(polygon)
+        _require_no_stripes(planes, structure, grid)
+        mask = np.zeros(grid.shape, bool, order="F")
+        for (axis, at), polygons in planes.items():
+            plane = np.moveaxis(mask, axis, 0)[at]
+            try:
+                plane |= filled(polygons, plane.shape)
+            except CrossingError:
+                cause = "a contour crosses the one around it, so it may or may not be a hole"
+                raise BadFileError(cause, f"{structure}, slice {at}", "Keep a hole inside its contour.") from None
+        return mask
+
+
+def _on_its_plane(contour: _Contour, structure: Structure, grid: Grid) -> tuple[int, int, Polygon]:
+    """The axis across the plane, the plane's index, and the contour along the other two axes."""
+    points = in_voxels(decimals(contour.stored_points, 3 * contour.size, "ContourData").reshape(-1, 3), grid)
+    distances = np.abs(points - np.rint(points[0])).max(axis=0)
+    axis = int(distances.argmin())
+    if distances[axis] > SLACK_VOXELS:
+        is_parallel = np.ptp(points, axis=0).min() <= SLACK_VOXELS
+        how = f"is {distances[axis]:.2g} of a slice away" if is_parallel else "is tilted against them"
+        detail = f"one of {structure} {how}; expected {grid}"
+        raise BadFileError("a contour lies off the planes of the reference's grid", detail, SAME_SCAN)
+    points[:, axis] = np.rint(points[0, axis])
+    points = snapped(points)
+    if points.min() <= -1 or np.any(points >= grid.shape):
+        raise outside(structure, grid)
+    return axis, int(points[0, axis]), Polygon(np.delete(points, axis, axis=1), contour.is_xor)
+
+
+def _require_no_stripes(planes: dict[tuple[int, int], list[Polygon]], structure: Structure, grid: Grid) -> None:
+    """Contours from a scan with thicker slices may all lie on planes, and would leave those between them empty."""
+    with_area = [plane for plane, polygons in planes.items() if any(polygon.area for polygon in polygons)]
+    for axis in range(3):
+        gaps = np.diff([at for across, at in with_area if across == axis]).tolist()
+        if len(gaps) + 1 >= _LEAST_STRIPES and (step := math.gcd(*gaps)) > 1:
+            detail = f"{structure} is on one slice in {step}; expected {grid}"
+            fix = "Use the scan that they were drawn on, or interpolate them onto every slice."
+            raise BadFileError("contours skip the planes of the reference's grid at even steps", detail, fix)
+
+
+def parse(dataset: Dataset) -> StructureSet:
+    if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
+        raise invalid("it lacks the list of structures or that of their contours")
+    names = names_by_number(dataset, "StructureSetROISequence", "ROINumber", "ROIName")
+    by_number: dict[int, list[_Contour]] = {number: [] for number in names}
+    with_markers = set()
+    for roi in dataset.ROIContourSequence:
+        number = integer(roi, "ReferencedROINumber")
+        for item in roi.get("ContourSequence", ()):
+            if number not in names:
+                raise invalid("a contour belongs to no listed structure")
+            kind = text(item, "ContourGeometricType").upper()
+            if kind in _NO_REGION:
+                with_markers.add(number)
+            elif kind not in (_CLOSED, _XOR):
+                raise invalid("a ContourGeometricType is absent or unknown")
+            elif (size := integer(item, "NumberOfContourPoints")) > _MAX_CROSSINGS:
+                raise LimitError("a contour has too many points", f"{size}, at most {_MAX_CROSSINGS}", _SIMPLIFY)
+            elif (stored := raw(item, "ContourData")) or size:
+                by_number[number].append(_Contour(stored, size, kind == _XOR))
+    regions = {number: name for number, name in names.items() if by_number[number] or number not in with_markers}
+    structures = tuple(Structure(name, number) for number, name in regions.items())
+    return _Contours(structures, _frame(dataset, by_number), None, by_number)
+
+
+def _frame(dataset: Dataset, by_number: dict[int, list[_Contour]]) -> str:
+    drawn = [roi for roi in dataset.StructureSetROISequence if by_number[integer(roi, "ROINumber")]]
+    frames = {text(roi, "ReferencedFrameOfReferenceUID") for roi in drawn} - {""}
+    if len(frames) > 1:
+        cause = "the RTSTRUCT's structures lie in several frames of reference"
+        raise BadFileError(cause, fix="Export those of one scan.")
+    listed = dataset.get("ReferencedFrameOfReferenceSequence") or [dataset]
+    return frame_of_reference(frames or {text(item, "FrameOfReferenceUID") for item in listed})
