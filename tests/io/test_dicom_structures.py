@@ -344,6 +344,15 @@ def test_two_segs_are_covered_by_one_grid(tmp_path):
     assert_same(read(second, both), {"roi": TUMOUR[:, :, 1:5]})
 
 
+@pytest.mark.parametrize("affine", [UPRIGHT, OBLIQUE], ids=["upright", "oblique"])
+def test_a_segs_grid_is_widened_for_contours_within_the_limits(tmp_path, file, affine):
+    window = read_structures(Source.of(write_seg(tmp_path / "a.dcm", {"roi": block(2, 5)}, affine))).grid
+    grids = [window, read_structures(Source.of(write_rtstruct(file, MASKS, affine))).extent]
+    assert [mask.sum() for mask in read(file, covering(grids)).values()] == [LIVER.sum(), TUMOUR.sum()]
+    with pytest.raises(LimitError):
+        covering([window, window.window((90_000, 90_000, 0), SHAPE)])
+
+
 def test_a_seg_whose_slices_may_be_any_distance_apart_has_no_grid(file):
     def unstated(dataset):
         del dataset.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices
@@ -448,6 +457,7 @@ def test_points_and_lines_are_no_region_and_a_structure_may_be_empty(file):
     assert_same(found, {"Rückenmark": block(2, 4), "absent": np.zeros(SHAPE, bool)})
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value for VR DS")
 @pytest.mark.parametrize(
     ("contours", "cause"),
     [

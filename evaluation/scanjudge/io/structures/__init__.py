@@ -1,5 +1,6 @@
 """DICOM SEG and RTSTRUCT files, as named masks on a given grid. pydicom is imported when the first one is read."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.io.dicom import RTSTRUCT, holds_structures, sop_class_of
 from scanjudge.io.grid import Grid
+from scanjudge.io.images import check_limits
 from scanjudge.io.source import Source
 from scanjudge.io.structures.base import Structure, StructureSet
 
@@ -24,10 +26,13 @@ def read_structures(source: Source, limits: Limits = DEFAULT_LIMITS) -> Structur
         return seg.parse(dataset, limits)
 
 
-def covering(grids: Sequence[Grid]) -> Grid:
+def covering(grids: Sequence[Grid], limits: Limits = DEFAULT_LIMITS) -> Grid:
     """The smallest window of the first grid's lattice that holds them all."""
     first = grids[0]
-    ends_mm = [end for grid in grids for end in (grid.origin_mm, grid.point_at(np.subtract(grid.shape, 1)))]
+    corners = np.array(list(itertools.product((0, 1), repeat=3)))
+    ends_mm = [grid.point_at(corner) for grid in grids for corner in corners * np.subtract(grid.shape, 1)]
     ends = np.rint([first.index_of(end) for end in ends_mm])
     i, j, k = (int(size) for size in np.ptp(ends, axis=0) + 1)
-    return first.window(ends.min(axis=0), (i, j, k))
+    whole = first.window(ends.min(axis=0), (i, j, k))
+    check_limits(whole, 1, limits)
+    return whole

@@ -35,6 +35,11 @@ class StructureSet(ABC):
     frame_of_reference: str  # as in a `Header`
     grid: Grid | None
 
+    @property
+    def extent(self) -> Grid | None:
+        """A grid whose corners enclose the structures, if that is known. Its spacing may mean nothing."""
+        return self.grid
+
     def check(self, reference: ReferenceGrid) -> None:
         """Refuses what the headers show not to fit."""
         if reference.grid.known != "position":

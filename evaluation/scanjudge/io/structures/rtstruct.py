@@ -11,7 +11,7 @@ from pydicom import Dataset
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
 from scanjudge.io.dicom import frame_of_reference
-from scanjudge.io.grid import Grid
+from scanjudge.io.grid import LPS_TO_RAS, Grid
 from scanjudge.io.structures.base import SAME_SCAN, SLACK_VOXELS, Structure, StructureSet, in_voxels, outside
 from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, text
 from scanjudge.io.structures.polygons import CrossingError, Polygon, filled, snapped
@@ -21,6 +21,7 @@ _NO_REGION = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 _MAX_CROSSINGS = 1 << 21  # of one contour
 _MAX_WORK_PER_VOXEL = 32
 _LEAST_STRIPES = 5  # fewer planes may lie evenly apart by chance
+_THINNEST_MM = 1e-3  # a grid cannot be flat
 _SIMPLIFY = "Export the structure with fewer contours and points."
 
 
@@ -29,12 +30,25 @@ class _Contour(NamedTuple):
     size: int
     is_xor: bool
 
+    @property
+    def points_lps(self) -> Array:
+        return decimals(self.stored_points, 3 * self.size, "ContourData").reshape(-1, 3)
+
 
 @dataclass(frozen=True, eq=False)
 class _Contours(StructureSet):
     format: ClassVar[str] = "RTSTRUCT"
 
     by_number: dict[int, list[_Contour]] = field(repr=False)
+
+    @property
+    def extent(self) -> Grid | None:
+        points = (contour.points_lps @ LPS_TO_RAS for contours in self.by_number.values() for contour in contours)
+        ends = np.array([end for each in points for end in (each.min(axis=0), each.max(axis=0))])
+        if not ends.size:
+            return None
+        sides_mm = np.maximum(np.ptp(ends, axis=0), _THINNEST_MM)
+        return Grid.placed((2, 2, 2), 3, np.diag(sides_mm), ends.min(axis=0))
 
     def _draw(self, structure: Structure, grid: Grid) -> Array:
         planes = defaultdict(list)
@@ -59,7 +73,7 @@ class _Contours(StructureSet):
 
 def _on_its_plane(contour: _Contour, structure: Structure, grid: Grid) -> tuple[int, int, Polygon]:
     """The axis across the plane, the plane's index, and the contour along the other two axes."""
-    points = in_voxels(decimals(contour.stored_points, 3 * contour.size, "ContourData").reshape(-1, 3), grid)
+    points = in_voxels(contour.points_lps, grid)
     distances = np.abs(points - np.rint(points[0])).max(axis=0)
     axis = int(distances.argmin())
     if distances[axis] > SLACK_VOXELS:
