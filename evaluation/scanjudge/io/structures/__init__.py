@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,16 +15,27 @@ from scanjudge.io.structures.base import Structure, StructureSet
 
 __all__ = ["Structure", "StructureSet", "covering", "holds_structures", "read_structures"]
 
+_MAX_HEADER_BYTES = 1 << 28  # of all but pixels
+_MAX_KEPT_BYTES = 1 << 27
+
 
 def read_structures(source: Source, limits: Limits = DEFAULT_LIMITS) -> StructureSet:
     """Decodes no pixel and draws no contour yet. Nothing that it returns or raises tells who the patient is."""
+    is_rtstruct = sop_class_of(source) == RTSTRUCT
+    max_bytes = _MAX_HEADER_BYTES if is_rtstruct else _MAX_HEADER_BYTES + 2 * limits.max_voxels
+    data = source.read_bytes(max_bytes)
+    parse = _parsed_lately if len(data) <= _MAX_KEPT_BYTES else _parsed
+    return parse(data, is_rtstruct, max_bytes, limits)
+
+
+def _parsed(data: bytes, is_rtstruct: bool, max_bytes: int, limits: Limits) -> StructureSet:
     from scanjudge.io.structures import datasets, rtstruct, seg
 
-    if sop_class_of(source) == RTSTRUCT:
-        with datasets.opened(source, datasets.MAX_HEADER_BYTES) as dataset:
-            return rtstruct.parse(dataset)
-    with datasets.opened(source, datasets.MAX_HEADER_BYTES + 2 * limits.max_voxels) as dataset:
-        return seg.parse(dataset, limits)
+    with datasets.opened(data, max_bytes) as dataset:
+        return rtstruct.parse(dataset) if is_rtstruct else seg.parse(dataset, limits)
+
+
+_parsed_lately = lru_cache(maxsize=2)(_parsed)  # a case's two files are each asked for several times
 
 
 def covering(grids: Sequence[Grid], limits: Limits = DEFAULT_LIMITS) -> Grid:

@@ -24,9 +24,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
 from scanjudge.io import dicom, streams
-from scanjudge.io.source import Source
 
-MAX_HEADER_BYTES = 1 << 28  # of all but pixels
 _MAX_ELEMENTS, _MAX_ITEMS = 4_000_000, 500_000  # a SEG of 50,000 frames has fewer
 _MAX_META_BYTES = 1 << 16
 _ITEM, _END_OF_ITEM, _END_OF_SEQUENCE, _PIXEL_DATA = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0x7FE00010
@@ -38,9 +36,8 @@ _silence = threading.Lock()  # the filters of warnings are shared by a Dask work
 
 
 @contextmanager
-def opened(source: Source, max_bytes: int) -> Iterator[Dataset]:
+def opened(data: bytes, max_bytes: int) -> Iterator[Dataset]:
     """pydicom parses values as they are asked for, so the dataset must not be kept past the block."""
-    data = source.read_bytes(max_bytes)
     logger = logging.getLogger("pydicom")
     with _silence, warnings.catch_warnings(action="ignore"), streams.refusing(invalid("it does not parse")):
         was_disabled, logger.disabled = logger.disabled, True
