@@ -274,6 +274,7 @@ def test_pydicom_is_imported_late():
         ("FRACTIONAL", uid.ExplicitVRLittleEndian),
         ("FRACTIONAL", uid.RLELossless),
         ("LABELMAP", uid.ExplicitVRLittleEndian),
+        ("LABELMAP", uid.ImplicitVRLittleEndian),
         ("LABELMAP", uid.RLELossless),
         ("LABELMAP", uid.JPEGLSLossless),
     ],
@@ -472,6 +473,30 @@ def test_points_and_lines_are_no_region_and_a_structure_may_be_empty(file):
 def test_a_faulty_contour(file, contours, cause):
     with pytest.raises(BadFileError, match=cause):
         drawn(file, *contours)
+
+
+def test_skipped_planes_stay_empty_where_the_file_shows_that_the_grid_is_its_scans(file):
+    def list_slices(dataset):
+        for sequence in ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries"):
+            item = pydicom.Dataset()
+            setattr(dataset, f"{sequence}Sequence", [item])
+            dataset = item
+        dataset.ContourImageSequence = [pydicom.Dataset() for _ in range(9)]
+
+    sparse = {"sparse": block(2, 4).any(axis=2, keepdims=True) & (np.arange(9) % 2 == 0)}
+    assert_same(read(write_rtstruct(file, sparse | MASKS, UPRIGHT)), sparse | MASKS)
+    assert_same(read(edited(write_rtstruct(file, sparse, UPRIGHT), list_slices)), sparse)
+
+
+def test_the_number_of_points_may_be_absent_but_not_wrong(file):
+    def first(dataset):
+        return dataset.ROIContourSequence[0].ContourSequence[0]
+
+    edited(write_rtstruct(file, MASKS, UPRIGHT), lambda d: delattr(first(d), "NumberOfContourPoints"))
+    file.write_bytes(file.read_bytes() + bytes(11))  # padding
+    assert_same(read(file), MASKS)
+    with pytest.raises(BadFileError, match="NumberOfContourPoints differs"):
+        read(edited(write_rtstruct(file, MASKS, UPRIGHT), lambda d: setattr(first(d), "NumberOfContourPoints", 3)))
 
 
 def test_structures_in_two_frames_of_reference(file):

@@ -90,6 +90,8 @@ class _Walk:
     def elements(self, at: int, end: int, is_explicit: bool, is_delimited: bool = False) -> int:
         """Returns where they end."""
         while is_delimited or at < end:
+            if end - at < 8 and not is_delimited and not any(self._data[at : self._within(end, end)]):
+                return end  # padding
             tag, vr, length, at = self._header(at, end, is_explicit)
             if tag == _END_OF_ITEM and is_delimited:
                 break

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -22,6 +23,7 @@ _MAX_CROSSINGS = 1 << 21  # of one contour
 _MAX_WORK_PER_VOXEL = 32
 _LEAST_STRIPES = 5  # fewer planes may lie evenly apart by chance
 _THINNEST_MM = 1e-3  # a grid cannot be flat
+_Planes = dict[tuple[int, int], list[Polygon]]  # by the axis across a plane, and its index
 _SIMPLIFY = "Export the structure with fewer contours and points."
 
 
@@ -40,6 +42,7 @@ class _Contours(StructureSet):
     format: ClassVar[str] = "RTSTRUCT"
 
     by_number: dict[int, list[_Contour]] = field(repr=False)
+    scan_slices: int  # as many as the file lists; some list only those with contours, or none
 
     @property
     def extent(self) -> Grid | None:
@@ -51,7 +54,7 @@ class _Contours(StructureSet):
         return Grid.placed((2, 2, 2), 3, np.diag(sides_mm), ends.min(axis=0))
 
     def _draw(self, structure: Structure, grid: Grid) -> Array:
-        planes = defaultdict(list)
+        planes: _Planes = defaultdict(list)
         work_left = _MAX_WORK_PER_VOXEL * math.prod(grid.shape) + float(_MAX_CROSSINGS)
         for contour in self.by_number[structure.number]:
             axis, at, polygon = _on_its_plane(contour, structure, grid)
@@ -59,7 +62,7 @@ class _Contours(StructureSet):
             if work_left < 0 or polygon.crossings > _MAX_CROSSINGS:
                 raise LimitError("a structure's contours are too many or too long", str(structure), _SIMPLIFY)
             planes[axis, at].append(polygon)
-        _require_no_stripes(planes, structure, grid)
+        self._require_no_stripes(planes, structure, grid)
         mask = np.zeros(grid.shape, bool, order="F")
         for (axis, at), polygons in planes.items():
             plane = np.moveaxis(mask, axis, 0)[at]
@@ -69,6 +72,23 @@ class _Contours(StructureSet):
                 cause = "a contour crosses the one around it, so it may or may not be a hole"
                 raise BadFileError(cause, f"{structure}, slice {at}", "Keep a hole inside its contour.") from None
         return mask
+
+    def _require_no_stripes(self, planes: _Planes, structure: Structure, grid: Grid) -> None:
+        """Contours from a scan with thicker slices may all lie on planes, and would leave those between them empty."""
+        with_area = [plane for plane, polygons in planes.items() if any(polygon.area for polygon in polygons)]
+        for axis in range(3):
+            drawn = [at for across, at in with_area if across == axis]
+            if len(drawn) < _LEAST_STRIPES or self.scan_slices == grid.shape[axis] or _common_step(drawn) == 1:
+                continue
+            starts = [contour.points_lps[0] for contours in self.by_number.values() for contour in contours]
+            if (step := _common_step(in_voxels(np.array(starts), grid)[:, axis])) > 1:
+                detail = f"{structure} is on one slice in {step}; expected {grid}"
+                fix = "Use the scan that they were drawn on, or interpolate them onto every slice."
+                raise BadFileError("contours skip the planes of the reference's grid at even steps", detail, fix)
+
+
+def _common_step(planes: Iterable[float]) -> int:
+    return math.gcd(*np.diff([round(plane) for plane in planes]).tolist())
 
 
 def _on_its_plane(contour: _Contour, structure: Structure, grid: Grid) -> tuple[int, int, Polygon]:
@@ -88,17 +108,6 @@ def _on_its_plane(contour: _Contour, structure: Structure, grid: Grid) -> tuple[
     return axis, int(points[0, axis]), Polygon(np.delete(points, axis, axis=1), contour.is_xor)
 
 
-def _require_no_stripes(planes: dict[tuple[int, int], list[Polygon]], structure: Structure, grid: Grid) -> None:
-    """Contours from a scan with thicker slices may all lie on planes, and would leave those between them empty."""
-    with_area = [plane for plane, polygons in planes.items() if any(polygon.area for polygon in polygons)]
-    for axis in range(3):
-        gaps = np.diff([at for across, at in with_area if across == axis]).tolist()
-        if len(gaps) + 1 >= _LEAST_STRIPES and (step := math.gcd(*gaps)) > 1:
-            detail = f"{structure} is on one slice in {step}; expected {grid}"
-            fix = "Use the scan that they were drawn on, or interpolate them onto every slice."
-            raise BadFileError("contours skip the planes of the reference's grid at even steps", detail, fix)
-
-
 def parse(dataset: Dataset) -> StructureSet:
     if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
         raise invalid("it lacks the list of structures or that of their contours")
@@ -115,13 +124,21 @@ def parse(dataset: Dataset) -> StructureSet:
                 with_markers.add(number)
             elif kind not in (_CLOSED, _XOR):
                 raise invalid("a ContourGeometricType is absent or unknown")
-            elif (size := integer(item, "NumberOfContourPoints")) > _MAX_CROSSINGS:
-                raise LimitError("a contour has too many points", f"{size}, at most {_MAX_CROSSINGS}", _SIMPLIFY)
-            elif (stored := raw(item, "ContourData")) or size:
-                by_number[number].append(_Contour(stored, size, kind == _XOR))
+            elif contour := _closed_contour(item, kind == _XOR):
+                by_number[number].append(contour)
     regions = {number: name for number, name in names.items() if by_number[number] or number not in with_markers}
     structures = tuple(Structure(name, number) for number, name in regions.items())
-    return _Contours(structures, _frame(dataset, by_number), None, by_number)
+    return _Contours(structures, _frame(dataset, by_number), None, by_number, _scan_slices(dataset))
+
+
+def _closed_contour(item: Dataset, is_xor: bool) -> _Contour | None:
+    stored = raw(item, "ContourData")
+    size = (stored.count(b"\\") + 1) // 3
+    if item.get("NumberOfContourPoints") not in (None, size):
+        raise invalid("NumberOfContourPoints differs from the number of points")
+    if size > _MAX_CROSSINGS:
+        raise LimitError("a contour has too many points", f"{size}, at most {_MAX_CROSSINGS}", _SIMPLIFY)
+    return _Contour(stored, size, is_xor) if stored else None
 
 
 def _frame(dataset: Dataset, by_number: dict[int, list[_Contour]]) -> str:
@@ -132,3 +149,10 @@ def _frame(dataset: Dataset, by_number: dict[int, list[_Contour]]) -> str:
         raise BadFileError(cause, fix="Export those of one scan.")
     listed = dataset.get("ReferencedFrameOfReferenceSequence") or [dataset]
     return frame_of_reference(frames or {text(item, "FrameOfReferenceUID") for item in listed})
+
+
+def _scan_slices(dataset: Dataset) -> int:
+    items = [dataset]
+    for sequence in ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries", "ContourImage"):
+        items = [inner for item in items for inner in item.get(f"{sequence}Sequence", ())]
+    return len(items)
