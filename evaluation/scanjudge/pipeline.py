@@ -1,7 +1,7 @@
 """The main job: discover, validate, measure each case, reduce, write."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from scanjudge.contract.offers import Audit
+from scanjudge.contract.rules import Rules
 from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import (
@@ -19,8 +20,10 @@ from scanjudge.core.errors import (
     UsageError,
     blame_machine,
     excerpt,
+    for_the_organiser,
 )
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
+from scanjudge.engine.choice import metric_names
 from scanjudge.engine.load import LoadedTask, define, hides_cases, load_tasks, task_folders
 from scanjudge.engine.score import Scored, Uncertainty, not_entered, score
 from scanjudge.example import is_example
@@ -28,6 +31,7 @@ from scanjudge.execution.jobs import Job, WorkerDiedError
 from scanjudge.execution.runner import open_runner, with_plugins
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout, check_split
+from scanjudge.ground_truth.pair import one_pair
 from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.io.folders import write_json
 from scanjudge.platforms import get_platform
@@ -43,9 +47,12 @@ from scanjudge.results.folder import (
     writing_to,
 )
 from scanjudge.results.model import SPREAD_ENDING, Result, ScoredTask
+from scanjudge.submission.discover import Submission
+from scanjudge.submission.subset import Cases, Subset
 from scanjudge.submission.validation import Validation, validate_headers
 
 PathLike = str | Path
+_OF_ABSENT_CASES = ("prediction is missing", "scores are missing")
 _EXAMPLE = Finding.general("this is the EXAMPLE challenge: its data is synthetic and its scores mean nothing")
 _PUBLIC_CASES = Finding.general(
     "metrics.json lists each case's name and values, and participants can read that file",
@@ -62,7 +69,9 @@ def evaluate(
     benchmark: PathLike | None = None,
     layout: Templates = None,
     split: str = "test",
-    platform: str = "files",
+    metric: str | Sequence[str] | None = None,
+    cases: Cases | None = None,
+    platform: str | None = None,
     on_missing: str | None = None,
     hide_cases: bool | None = None,
     weights: PathLike | None = None,
@@ -82,10 +91,11 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     trusted: bool = False,
 ) -> Result:
-    """Score the submission at `input` (a folder or a zip) against the `ground_truth` folder.
+    """Score `input`, a folder or a zip, against the `ground_truth` folder, or one file against another.
 
     The arguments are the options of `scanjudge evaluate`. Files are written only if `output` is given.
-    `scheduler` may also be a Dask `Client`. `kinds` limits the run to tasks of those kinds, and `settings`
+    `cases` may also be a list of ids, and `scheduler` a Dask `Client`.
+    `kinds` limits the run to tasks of those kinds, and `settings`
     replaces keys of each task's eval_spec.yaml. With `trusted`, the log also has the notices that give ground
     truth away, which otherwise go to the details only.
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
@@ -94,10 +104,10 @@ def evaluate(
     with blame_machine(), ExitStack() as stack:
         if folder:
             stack.enter_context(claimed(folder))
-        host = get_platform(platform)
+        host = get_platform(platform or "files")
         check_choices(split, on_missing)
         if (report or features) and output is None:
-            raise UsageError("report and features need an output folder.")
+            raise UsageError("report and features need an output folder: give --output.")
         location, truth, baked = host.locate(_path(input), _path(ground_truth))
         if cache and Path(cache).resolve().is_relative_to(location.resolve()):
             raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
@@ -109,20 +119,37 @@ def evaluate(
         stage = stack.enter_context(staging(folder)) if folder else None
 
         bundle = find_bundle(benchmark) if benchmark else None
-        folders = task_folders(truth, bundle=bundle, baked=baked, layout=as_layout(layout), split=split, limits=limits)
+        if truth.is_file() and platform is None and not hide_cases:
+            trusted = True
+            stack.enter_context(for_the_organiser())
+        pair = None
+        if truth.is_file():
+            pair = one_pair(truth, location, Path(stack.enter_context(TemporaryDirectory())), bundle, limits)
+            folders = [replace(pair.folder, reveal=trusted)]
+        else:
+            options = {"baked": baked, "layout": as_layout(layout), "split": split, "reveal": trusted}
+            folders = task_folders(truth, bundle=bundle, limits=limits, **options)
         if settings:
             folders = [replace(place, overrides=dict(settings)) for place in folders]
         if hide_cases is None:
             hide_cases = any(hides_cases(place, host.hidden_cases) for place in folders)
         stack.enter_context(_hiding(hide_cases))
-        tasks = load_tasks(_of_kinds(folders, kinds), on_missing)
-        if is_example(truth):
-            tasks[0] = replace(tasks[0], notices=[_EXAMPLE, *tasks[0].notices])
+        if input and platform is None and cases is None:
+            stack.enter_context(_advising_a_subset())
+        private = [path.resolve() for path in (truth, folder, _path(cache), _path(weights)) if path]
+
+        def discover(rules: Sequence[Rules]) -> Submission:
+            if pair and pair.prediction:
+                return Submission([pair.prediction])
+            return host.discover(location, rules, limits, exclude=private, follow_links=follow_links)
+
+        tasks = _load(_of_kinds(folders, kinds), on_missing, metric, cases, discover)
+        first_notices = pair.notices if pair else [_EXAMPLE] if is_example(truth) else []
+        tasks[0] = replace(tasks[0], notices=[*first_notices, *tasks[0].notices])
         announce([notice for task in tasks for notice in task.notices], hide_cases)
 
         rules = [task.rules for task in tasks]
-        private = [path.resolve() for path in (truth, folder, _path(cache), _path(weights)) if path]
-        submission = host.discover(location, rules, limits, exclude=private, follow_links=follow_links)
+        submission = discover(rules)
         announce(submission.notices, hide_cases)
         validation = validate_headers(rules, submission, limits, hide_cases)
         announce(validation.notices[len(submission.notices) :], hide_cases)
@@ -176,6 +203,31 @@ def _hiding(hide_cases: bool) -> Iterator[None]:
     except (GroundTruthError, SubmissionError, WorkerDiedError) as error:
         error.hide_cases = hide_cases
         raise
+
+
+@contextmanager
+def _advising_a_subset() -> Iterator[None]:
+    try:
+        yield
+    except SubmissionError as error:
+        if any(problem.cause in _OF_ABSENT_CASES for problem in error.problems):
+            error.advice = "To score only some cases, such as one fold, add `--cases submitted` or `--cases FILE`."
+        raise
+
+
+def _load(
+    folders: list[TaskFolder],
+    on_missing: str | None,
+    metric: str | Sequence[str] | None,
+    cases: Cases | None,
+    discover: Callable[[Sequence[Rules]], Submission],
+) -> list[LoadedTask]:
+    if cases is None:
+        return load_tasks(folders, on_missing, metric_names(metric))
+    subset = Subset(cases, [folder.id for folder in folders], lambda rules: discover([rules]).files)
+    tasks = load_tasks(folders, on_missing, metric_names(metric), subset.choose)
+    subset.require_known()
+    return tasks
 
 
 def _of_kinds(folders: list[TaskFolder], kinds: Sequence[str] | None) -> list[TaskFolder]:

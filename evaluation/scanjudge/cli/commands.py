@@ -1,5 +1,6 @@
 """The commands: a thin layer over the Python interface. Heavy imports wait until one runs."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from scanjudge.cli import options as shared
 from scanjudge.cli.options import option
 from scanjudge.cli.tables import print_ranking, print_scores
 from scanjudge.core.console import log, print_table
-from scanjudge.core.errors import UsageError, count
+from scanjudge.core.errors import UsageError, count, for_the_organiser
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 
 app = typer.Typer(
@@ -29,14 +30,22 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
 @app.command()
 def evaluate(
     input: Annotated[
-        Path | None, option("input", "The submission: a folder or a zip. Default: /input.", readable=False)
+        Path | None, option("input", "The predictions: a folder, a zip or one file. Default: /input.", readable=False)
     ] = None,
     ground_truth: shared.GroundTruth = None,
-    output: Annotated[Path | None, option("output", "Where results go. Default: /output.", readable=False)] = None,
+    output: Annotated[
+        Path | None, option("output", "Where results go. Default: /output if it exists, else nowhere.", readable=False)
+    ] = None,
+    metric: Annotated[list[str] | None, option("metric", "A metric or key, in place of the task's. Repeat it.")] = None,
+    cases: Annotated[
+        str | None, option("cases", "Score only these: a file of ids, splits_final.json:FOLD, or `submitted`.")
+    ] = None,
     benchmark: shared.Benchmark = None,
     layout: shared.Layout = None,
     split: shared.Split = "test",
-    platform: Annotated[str, option("platform", "files, grand-challenge-algorithm, forithmus or codabench.")] = "files",
+    platform: Annotated[
+        str | None, option("platform", "files (the default), grand-challenge-algorithm, forithmus or codabench.")
+    ] = None,
     on_missing: Annotated[str | None, option("on-missing", "reject, or worst to score a missing case.")] = None,
     hide_cases: Annotated[bool | None, option("hide-cases", "Errors give counts and causes only.", switch=True)] = None,
     weights: shared.Weights = None,
@@ -63,12 +72,19 @@ def evaluate(
     max_bytes: shared.MaxBytes = DEFAULT_LIMITS.max_bytes,
     max_depth: shared.MaxDepth = DEFAULT_LIMITS.max_depth,
 ) -> None:
-    """Score a submission and write metrics.json."""
+    """Score predictions: a submission, a fold or one file."""
     keywords = shared.as_keywords(locals())
     from scanjudge.platforms import get_platform
 
-    keywords["output"] = output or get_platform(platform).output
-    print_scores(scanjudge.evaluate(**keywords))
+    usual_output = get_platform(platform or "files").output
+    only_prints = input is not None and platform is None and output is None and not usual_output.exists()
+    keywords["output"] = None if only_prints else output or usual_output
+    keywords["metric"] = metric or None
+    trusted = only_prints and not hide_cases  # the notices that details.json would have held have nowhere else to go
+    with for_the_organiser() if trusted else nullcontext():
+        print_scores(scanjudge.evaluate(**keywords, trusted=trusted))
+    if only_prints:
+        log.info("No file was written; `--output DIR` keeps the scores and each case's values.")
 
 
 @app.command()

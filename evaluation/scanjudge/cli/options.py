@@ -24,7 +24,7 @@ def option(name: str, help: str, *, switch: bool = False, **settings: Any) -> An
 
 
 GroundTruth = Annotated[
-    Path | None, option("ground-truth", "Folder of references and task files. Default: the platform's.", readable=False)
+    Path | None, option("ground-truth", "References and task files. Default: the platform's.", readable=False)
 ]
 Output = Annotated[Path, option("output", "Where results go.", readable=False)]
 Benchmark = Annotated[str | None, option("benchmark", "A shipped bundle's name, or a folder with task.yaml.")]

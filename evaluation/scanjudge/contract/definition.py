@@ -1,21 +1,22 @@
 """A task before it is loaded: its settings as they were given, and the metrics that it may choose from."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from scanjudge.contract.metric import PER_REGION, Metric, Selection
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.rules import Files, Rules
+from scanjudge.contract.rules import ALL_CASES, Files, Rules
 from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
-from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.errors import ChallengeError, Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
 from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Layout, side_folder_of
 from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames
+from scanjudge.io.ids import case_id
 from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.placement import ReferenceGrid, reference_notices
@@ -40,6 +41,8 @@ class Definition:
     kind_metrics: Sequence[str]  # the kind's
     added_metrics: Sequence[str]
     plugins: tuple[Plugin, ...]
+    replaced_metrics: Sequence[str] | None = None  # what `metrics` was before `--metric`
+    choose_cases: Callable[[Rules], Collection[str]] | None = None  # `--cases`; these rules have no grids yet
 
     @property
     def inferred(self) -> bool:
@@ -80,10 +83,12 @@ class Definition:
         parts: Sequence[str] = (),
         metrics: Sequence[str] | None = None,
         cases: Sequence[str] | None = None,
+        narrow: Callable[[Truth, list[str]], Truth] | None = None,
     ) -> Task[Spec, Truth]:
         """Finds the inputs' files, and reads their grids. `replace` then changes whatever the kind knows better.
 
         `parts` have keys of their own. `metrics` replace the settings' list, and `cases` those of the first input.
+        `narrow` cuts `truth` down to some of the cases. Without it, a kind with `truth` or `cases` refuses `--cases`.
         """
         if PREDICTION not in inputs or len(inputs) < 2:
             raise ChallengeError(f"The kind {self.kind} needs the input `{PREDICTION}`, and one of the ground truth.")
@@ -96,22 +101,32 @@ class Definition:
         references = _find_references(folder, inputs)
         folder.require_cases(len(references if cases is None else cases))
         prediction = inputs[PREDICTION]
-        public: dict[str, Any] = {"cases": list(references if cases is None else cases)}
-        notices: list[Finding] = []
         first, *others = reference_inputs(inputs).values()
-        if first.reader.on_grid:
-            public, notices = _read_grids(references, folder.limits)
-        elif any(declared.reader.on_grid for declared in (prediction, *others)):
+        if not first.reader.on_grid and any(declared.reader.on_grid for declared in (prediction, *others)):
             raise ChallengeError(f"The kind {self.kind} reads images on a grid, so its first input must be one too.")
-        rules = Rules(
-            id=folder.id,
-            kind=self.kind,
-            required=folder.info.required,
-            reader=prediction.reader,
-            place=prediction.place,
+        aliases = _aliases(references) if first.reader.on_grid else {}
+        if folder.lone_prediction:
+            aliases = {case_id(folder.lone_prediction.name): case for case in references}
+        public: dict[str, Any] = {
+            "id": folder.id,
+            "kind": self.kind,
+            "required": folder.info.required,
+            "reader": prediction.reader,
+            "place": prediction.place,
+            "cases": list(references if cases is None else cases),
+            "aliases": aliases,
             **spec.model_dump(include={"on_missing", "hide_cases", "output_socket"}),
-            **public,
-        )
+        }
+        if self.choose_cases:
+            if narrow is None and (truth is not None or cases is not None or ALL_CASES in references):
+                raise UsageError(f"Task {folder.id} is scored as one set, so --cases has nothing to choose from.")
+            chosen, whole = set(self.choose_cases(Rules(**public))), public["cases"]
+            public["cases"] = [case for case in whole if case in chosen]
+            public["left_out"] = [case for case in whole if case not in chosen]
+            references = {case: files for case, files in references.items() if case in chosen or case == ALL_CASES}
+            truth = narrow(truth, public["cases"]) if narrow else truth
+        grids, notices = _read_grids(references, folder.limits) if first.reader.on_grid else ({}, [])
+        rules = Rules(**public | grids)
         _require_worst_values(rules, selection.metrics)
         return Task(
             folder=folder,
@@ -128,17 +143,26 @@ class Definition:
     def select(self, names: Sequence[str], parts: Collection[str] = ()) -> Selection:
         """The metrics of these names with their settings, for a task with these regions."""
         per_region = self._per_region(parts)
-        lists = {
-            part: validated(_RegionMetrics, {"metrics": given["metrics"]}, self._where).metrics
-            for part, given in per_region.items()
-            if "metrics" in given
-        }
-        part_metrics = {part: lists.get(part, list(names)) for part in parts} if lists else {}
+        lists = self.region_metrics(parts)
+        usual = names if self.replaced_metrics is None else self.replaced_metrics
+        part_metrics = {part: lists.get(part, list(usual)) for part in parts} if lists else {}
+        if self.replaced_metrics is not None:  # a metric of the task keeps its regions, and any other has all
+            placed = {name for listed in part_metrics.values() for name in listed}
+            for part, listed in part_metrics.items():
+                part_metrics[part] = [name for name in names if name in listed or name not in placed]
         in_use = {
             metric.name: metric for listed in part_metrics.values() or [names] for metric in self._metrics(listed)
         }
         by_part = {part: self._settings(given, parts) for part, given in per_region.items()}
         return Selection(tuple(in_use.values()), part_metrics, self._settings({}, parts), by_part)
+
+    def region_metrics(self, parts: Collection[str] | None) -> dict[str, list[str]]:
+        """The regions that have a list of their own. `parts` is None while the task's regions are not known."""
+        return {
+            part: validated(_RegionMetrics, {"metrics": given["metrics"]}, self._where).metrics
+            for part, given in self._per_region(parts).items()
+            if "metrics" in given
+        }
 
     def _metrics(self, names: Sequence[str]) -> list[Metric]:
         for n, name in enumerate(names):
@@ -159,12 +183,13 @@ class Definition:
             for settings in self._settings_classes
         }
 
-    def _per_region(self, parts: Collection[str]) -> dict[str, dict[str, Any]]:
+    def _per_region(self, parts: Collection[str] | None) -> dict[str, dict[str, Any]]:
         given = self._given.get(PER_REGION) or {}
         if not isinstance(given, dict) or not all(isinstance(block, dict) for block in given.values()):
             raise ChallengeError(
                 f"{self._where} is invalid: {PER_REGION} should give settings for each region by name."
             )
+        parts = given if parts is None else parts
         try:
             by_part = {part: plain_keys(block) for part, block in respelt(given, parts).items()}
         except ValueError as error:
@@ -202,7 +227,7 @@ def _find_references(folder: TaskFolder, inputs: Inputs) -> References:
 
 def _read_grids(references: References, limits: Limits) -> tuple[dict[str, Any], list[Finding]]:
     """The fields of `Rules` that the first input's headers give, and notices about those headers."""
-    grids, other_grids, aliases, notices = {}, {}, {}, []
+    grids, other_grids, notices = {}, {}, []
     for case, by_role in references.items():
         (file, *_), *_ = by_role.values()
         with blame_ground_truth(file.name):
@@ -211,11 +236,18 @@ def _read_grids(references: References, limits: Limits) -> tuple[dict[str, Any],
         grids[case] = reference.grid
         if reference.other_grids:
             other_grids[case] = reference.other_grids
+        notices += reference_notices(file.name, header)
+    return {"cases": grids, "other_grids": other_grids}, notices
+
+
+def _aliases(references: References) -> dict[str, str]:
+    """The names of the references' files, if each tells its case apart in another way than the case's id."""
+    aliases = {}
+    for case, by_role in references.items():
+        (file, *_), *_ = by_role.values()
         if (stem := split_name(file.name)[0]) != case:
             aliases[stem] = case
-        notices += reference_notices(file.name, header)
-    has_aliases = len(aliases) == len(references)
-    return {"cases": grids, "other_grids": other_grids, "aliases": aliases if has_aliases else {}}, notices
+    return aliases if len(aliases) == len(references) else {}
 
 
 def _require_worst_values(rules: Rules, metrics: Sequence[Metric]) -> None:

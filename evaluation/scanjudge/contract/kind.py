@@ -1,7 +1,7 @@
 """A kind of task is one record: its inputs, what its metrics are given, and those metrics."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
 from scanjudge.contract.definition import Definition
@@ -43,6 +43,7 @@ class Kind:
     gather: Callable[[AnyScoring, Gathered], None] = lambda scoring, gathered: None
     sharing: Sharing | None = None
     offers: Sequence[Offer] = ()
+    metric_sets: Mapping[str, Sequence[Metric]] = field(default_factory=dict)  # if one name in `metrics` means several
 
     def __post_init__(self) -> None:
         if (self.inputs is None) == (self.load is None):

@@ -100,6 +100,9 @@ class PerCase(Place):
     def could_take(self, name: str, rules: Rules) -> bool:
         return bool(self._match(name, rules).case)
 
+    def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
+        return {self._match(file.name, rules).case for file in files} - {""}
+
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
         return _Matcher({file: self._match(file.name, rules) for file in files}, rules, limits).assign()
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, field_validator
 
-from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_plugin, excerpt
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, UsageError, blame_plugin, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
@@ -200,6 +200,10 @@ class Place(Public):
         """A file name that would be claimed, if that is not plain from the instruction."""
         return None
 
+    def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
+        """The cases for which `files` hold anything, however faulty."""
+        raise UsageError(f"The names of task {rules.id}'s files do not tell their cases. Give --cases a file of ids.")
+
     def case_of(self, assigned: str) -> str:
         """The reference's case for a name that `assign` gave, if one case can be sent several times."""
         return assigned
@@ -219,6 +223,7 @@ class Rules(Public):
     cases: list[str] | dict[str, Grid]
     other_grids: dict[str, tuple[Grid, ...]] = {}  # of the references whose header can be read two ways
     aliases: dict[str, str] = {}
+    left_out: list[str] = Field([], exclude=True)  # by `--cases`; their files must not pass for another case's
 
     @field_validator("aliases", "cases", "other_grids")
     @classmethod
@@ -236,7 +241,7 @@ class Rules(Public):
 
     @cached_property
     def names(self) -> CaseNames:
-        return CaseNames(self.id, self.cases, self.aliases)
+        return CaseNames(self.id, [*self.cases, *self.left_out], self.aliases)
 
     @cached_property
     def ids(self) -> Ids:

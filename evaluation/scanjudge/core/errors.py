@@ -102,6 +102,7 @@ class SubmissionError(ScanjudgeError):
     """The submission is refused. The text lists every problem; its last line stands alone."""
 
     exit_code = 3
+    advice = ""  # for someone who chose the options, as a participant does not
 
     def __init__(self, problems: Sequence[Finding], hide_cases: bool = False) -> None:
         self.problems, self.hide_cases = tuple(problems), hide_cases
@@ -110,10 +111,10 @@ class SubmissionError(ScanjudgeError):
         causes = tally(self.problems)
         lines = causes if self.hide_cases else [str(problem) for problem in self.problems]
         if len(lines) == 1:
-            return f"Submission refused: {lines[0]}"
+            return f"Submission refused: {lines[0]} {self.advice}".rstrip()
         example = "" if self.hide_cases else f" First: {lines[0]}"
         summary = f"Submission refused, {count(len(self.problems), 'problem')}. {' '.join(causes[:3])}{example}"
-        return "\n".join([*(f"  {line}" for line in lines), summary])
+        return "\n".join([*(f"  {line}" for line in lines), f"{summary} {self.advice}".rstrip()])
 
 
 class ChallengeError(ScanjudgeError):
@@ -207,6 +208,16 @@ def blame_plugin(subject: str, what: str, passing: tuple[type[Exception], ...] =
         place = traceback.extract_tb(error.__traceback__)[-1]
         detail = f"{error}; in {PurePath(place.filename).name}, line {place.lineno}"
         raise PluginError(Finding(subject, f"{what} raised {type(error).__name__}", detail)) from None
+
+
+@contextmanager
+def for_the_organiser() -> Iterator[None]:
+    """No participant reads the errors of this block, so they can say all that is known."""
+    try:
+        yield
+    except GroundTruthError as error:
+        culprit = "A plug-in" if isinstance(error, PluginError) else "The ground truth"
+        raise ChallengeError(f"{culprit} is at fault: {error.finding}") from None
 
 
 @contextmanager

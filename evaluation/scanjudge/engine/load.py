@@ -1,6 +1,6 @@
 """Turns a ground-truth folder into tasks, each with its kind, its plug-ins and its keys."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from scanjudge.core.errors import (
     excerpt,
 )
 from scanjudge.core.schema import did_you_mean, respelt, validated
+from scanjudge.engine.choice import has_metrics, with_metrics, without_broken_rules
 from scanjudge.engine.measure import Method
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.execution.jobs import Plugin
@@ -89,8 +90,8 @@ def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
     return find_task_folders(root, is_case_file, **options)
 
 
-def kind_name(folder: TaskFolder, registry: Registry | None = None) -> str:
-    """What task.yaml says, or else the one kind that fits the files. None of the folder's plug-ins is run."""
+def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Sequence[str] = ()) -> str:
+    """What task.yaml says, or else the one kind that fits the files and has `metrics`. No plug-in file is run."""
     if folder.info.kind:
         return folder.info.kind
     registry = registry or Registry.with_files()
@@ -103,8 +104,19 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None) -> str:
         ]
         settings = {*folder.raw_spec, *folder.overrides}
     fitting = [kind for kind in fitting if settings <= _setting_names(kind, registry)] or fitting
+    if metrics and not (len(fitting) == 1 and has_metrics(fitting[0], metrics)):
+        having = [kind for kind in registry.kinds() if has_metrics(kind, metrics)]
+        of_files = [kind for kind in having if kind.sharing is None and folder.references]
+        fitting = [kind for kind in having if kind in fitting] or of_files or fitting
+    if folder.lone_prediction:
+        fitting = [kind for kind in fitting if kind.sharing is None]  # the others score whole sets
     if len(fitting) == 1:
         return fitting[0].name
+    if folder.lone_prediction:
+        raise ChallengeError(
+            "The reference alone does not tell how to score this pair. Give --metric: mae, psnr or ssim for two "
+            "images, dice for two label maps. If the reference should be a label map, check that it is the right file."
+        )
     choices = [kind.name for kind in fitting]
     doubt = f", which fit {' and '.join(choices)}" if choices else ""
     raise ChallengeError(
@@ -128,11 +140,11 @@ def hides_cases(folder: TaskFolder, default: bool) -> bool:
     return default if setting is None else setting
 
 
-def define(folder: TaskFolder) -> tuple[Kind, Definition]:
+def define(folder: TaskFolder, metrics: Sequence[str] = ()) -> tuple[Kind, Definition]:
     """The task's kind and metrics, with its plug-ins loaded. No reference is read if task.yaml names the kind."""
     with readable_ground_truth():
         registry = Registry.with_files(folder.files.plugins)
-        kind = registry.kind(kind_name(folder, registry))
+        kind = registry.kind(kind_name(folder, registry, metrics))
     available = {name: _for_kind(metric, kind) for name, metric in registry.metrics(kind.name).items()}
     of_kind = [metric.name for metric in kind.metrics]
     files = {plugin.name for plugin in folder.files.plugins}
@@ -149,9 +161,12 @@ def _for_kind(metric: Metric, kind: Kind) -> Metric:
     return replace(metric, measure=None, reduce=OfWholeSet(metric.measure, takes_settings=bool(metric.settings)))
 
 
-def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
-    """`on_missing` overrides the setting if the task's kind has worst values."""
-    kind, definition = define(folder)
+def load_task(folder: TaskFolder) -> LoadedTask:
+    return _loaded(*define(folder), on_missing=None)
+
+
+def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> LoadedTask:
+    folder = definition.folder
     if on_missing and kind.has_worst_values:
         folder = replace(folder, overrides=folder.overrides | {"on_missing": on_missing})
         definition = replace(definition, folder=folder)
@@ -171,6 +186,13 @@ def load_task(folder: TaskFolder, on_missing: str | None = None) -> LoadedTask:
         cause = f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"
         notices.append(Finding.general(cause))
     keys = [*task.keys, FAILED_CASES] if task.rules.on_missing == "worst" else list(task.keys)
+    if definition.replaced_metrics is not None:
+        task, dropped = without_broken_rules(task, keys)
+        notices += dropped
+    if left_out := len(task.rules.left_out):
+        chosen = len(task.rules.cases)
+        cause = f"only {chosen} of the {chosen + left_out} cases of task {folder.id} are scored, as --cases asks"
+        notices.append(Finding.general(cause))
     task = _with_respelt_weights(task, [key.name for key in keys])
     weighted = task.spec.weighted_keys
     keys += [_weighted_key(name, rule.weights, keys, folder.id) for name, rule in weighted.items()]
@@ -203,8 +225,17 @@ def _task(kind: Kind, definition: Definition) -> AnyTask:
         raise GroundTruthError(replace(error.finding, cause=cause)) from None
 
 
-def load_tasks(folders: Iterable[TaskFolder], on_missing: str | None = None) -> list[LoadedTask]:
-    tasks = [load_task(folder, on_missing) for folder in folders]
+def load_tasks(
+    folders: Iterable[TaskFolder],
+    on_missing: str | None = None,
+    metrics: Sequence[str] = (),
+    choose_cases: Callable[[Rules], Collection[str]] | None = None,
+) -> list[LoadedTask]:
+    """`on_missing` overrides the setting where a task's kind has worst values, and `metrics` replace each one's."""
+    defined = [define(folder, metrics) for folder in folders]
+    if metrics:
+        defined = with_metrics(defined, metrics)
+    tasks = [_loaded(kind, replace(definition, choose_cases=choose_cases), on_missing) for kind, definition in defined]
     prefixes = key_prefixes({task.id: task.kind.name for task in tasks}, {task.id: task.keys for task in tasks})
     tasks = [task.prefixed(prefixes[task.id]) for task in tasks]
     require_distinct(key for task in tasks for key in task.keys)

@@ -21,7 +21,7 @@ from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resamp
 from scanjudge.results.cases import WHOLE, CaseTable
 from scanjudge.results.entries import Entry, NotStoredError
 from scanjudge.results.keys import FAILED, WEIGHTED, Key, RankingRule, WeightedKey, matching
-from scanjudge.results.model import Group, Provenance, ScoredTask
+from scanjudge.results.model import SUBSET, Group, Provenance, ScoredTask
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
         bundles=task.folder.files.bundle_versions(),
         changed=[*changed_paths(task.spec), *task.selection.changed()],
     )
+    subset = {"cases": list(task.rules.cases), "left_out": len(task.rules.left_out)}
     return ScoredTask(
         id=loaded.id,
         kind=loaded.kind.name,
@@ -109,7 +110,7 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
         ranking=_ranking(loaded, absent),
         provenance=provenance,
         notices=[str(notice) for notice in notices],
-        extras=gathered.extras,
+        extras=gathered.extras | ({SUBSET: subset} if task.rules.left_out else {}),
     )
 
 

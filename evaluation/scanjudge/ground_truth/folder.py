@@ -59,6 +59,7 @@ class TaskFolder:
     home_is_baked: bool = False  # `home` is the image's own, and `data` was mounted in its place
     limits: Limits = DEFAULT_LIMITS  # for reading the references
     reserved: tuple[str, ...] = ()  # the templates of the kind's further inputs
+    lone_prediction: Source | None = None  # of one pair: it is that case's, whatever it is called
 
     @cached_property
     def files(self) -> TaskFiles:

@@ -10,7 +10,7 @@ from scanjudge.contract.definition import Definition
 from scanjudge.contract.kind import Kind
 from scanjudge.contract.offers import Model, ModelCase, Predicting, Request, Schedule, Series
 from scanjudge.core.console import log, track
-from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError
+from scanjudge.core.errors import BadFileError, ChallengeError, MissingDataError, UsageError, for_the_organiser
 from scanjudge.engine.load import define
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
@@ -20,7 +20,6 @@ from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger, ModelFiles
-from scanjudge.organiser.prepare import for_the_organiser
 from scanjudge.pipeline import check_choices, evaluate
 from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
 from scanjudge.results.model import Result

@@ -29,7 +29,7 @@ import yaml
 from packaging.requirements import InvalidRequirement, Requirement
 
 from scanjudge.contract.offers import Preparing
-from scanjudge.core.errors import ChallengeError, ScanjudgeError, count, excerpt
+from scanjudge.core.errors import ChallengeError, ScanjudgeError, count, excerpt, for_the_organiser
 from scanjudge.engine.load import LoadedTask, kind_name, load_tasks, task_folders
 from scanjudge.engine.registry import Registry
 from scanjudge.example import GROUND_TRUTH as EXAMPLE
@@ -41,7 +41,7 @@ from scanjudge.io import lzw
 from scanjudge.io.folders import children, find_file, find_files, write_json, write_text
 from scanjudge.metrics import precompile
 from scanjudge.organiser.init import starter_spec
-from scanjudge.organiser.prepare import for_the_organiser, write_perfect_submission
+from scanjudge.organiser.prepare import write_perfect_submission
 from scanjudge.platforms import get_platform
 from scanjudge.platforms.base import GIB, Platform
 from scanjudge.results.folder import write_csv

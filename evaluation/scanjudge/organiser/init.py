@@ -13,7 +13,7 @@ from scanjudge.contract.offers import Starter, quoted
 from scanjudge.contract.places import PerCase
 from scanjudge.contract.task import Context
 from scanjudge.core.console import announce
-from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt
+from scanjudge.core.errors import Finding, UsageError, blame_ground_truth, excerpt, for_the_organiser
 from scanjudge.core.schema import did_you_mean
 from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.engine.registry import Registry
@@ -33,7 +33,7 @@ from scanjudge.ground_truth.task_files import (
 from scanjudge.io.folders import children, find_file, replacing
 from scanjudge.io.images import open_image
 from scanjudge.io.text import decode
-from scanjudge.organiser.prepare import audit, for_the_organiser
+from scanjudge.organiser.prepare import audit
 from scanjudge.results.folder import writing_to
 from scanjudge.submission.manifest import PACK, pack_files
 

@@ -2,8 +2,6 @@
 
 import math
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,13 @@ from scanjudge.contract.offers import Audit, Preparing
 from scanjudge.contract.rules import Files
 from scanjudge.contract.task import EMPTY, AnyTask, Context, answer_role
 from scanjudge.core.console import announce
-from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, PluginError, SubmissionError, excerpt
+from scanjudge.core.errors import (
+    Finding,
+    GroundTruthError,
+    SubmissionError,
+    excerpt,
+    for_the_organiser,
+)
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.load import LoadedTask, load_tasks, task_folders
 from scanjudge.engine.score import gather
@@ -22,16 +26,6 @@ from scanjudge.io.images import copy_image
 
 _IDENTICAL = "identical"  # the references themselves
 _TRIED_CASES = 5  # for any stand-in but the first, as those can be slow to score
-
-
-@contextmanager
-def for_the_organiser() -> Iterator[None]:
-    """No participant reads these commands' errors, so they can say all that is known."""
-    try:
-        yield
-    except GroundTruthError as error:
-        culprit = "A plug-in" if isinstance(error, PluginError) else "The ground truth"
-        raise ChallengeError(f"{culprit} is at fault: {error.finding}") from None
 
 
 def prepare(

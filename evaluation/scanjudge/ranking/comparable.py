@@ -10,7 +10,7 @@ from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.engine.resample import Resampling
 from scanjudge.ground_truth.task_files import is_shipped
 from scanjudge.results.entries import Entry
-from scanjudge.results.model import Provenance, ScoredTask
+from scanjudge.results.model import SUBSET, Provenance, ScoredTask
 
 _IN_THE_DIGESTS = ("spacing_mm", "roi")  # the references' digests show what these did
 _UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
@@ -77,6 +77,8 @@ def _difference(first: ScoredTask, second: ScoredTask) -> str:
         return f"plug-ins differ ({excerpt(sorted(names))})"
     if versions := [name for name in a.bundles if a.bundles[name] != b.bundles.get(name, a.bundles[name])]:
         return f"versions of the bundle {versions[0]} differ"
+    if a.references != b.references and first.extras.get(SUBSET) != second.extras.get(SUBSET):
+        return "subsets differ, as --cases chose other cases for one than for the other"
     if cases := a.references.keys() ^ b.references.keys():
         return f"case lists differ ({excerpt(sorted(cases))})"
     if not all(_agree(digest, b.references[case]) for case, digest in a.references.items()):

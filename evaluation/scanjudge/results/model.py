@@ -11,6 +11,7 @@ from scanjudge.results.keys import WEIGHTED, Key, MetricFacts, RankingRule, Weig
 
 DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
+SUBSET = "subset"  # among the extras of a task that was scored on chosen cases only
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def discover(
 ) -> Submission:
     """List the submission at `location`, a folder or a single file.
 
-    `is_wanted` says whether any task could take a file of that name. Folders in `exclude` are not entered.
+    `is_wanted` says whether any task could take a file of that name. What `exclude` names is passed over.
     """
     found = Submission()
     root = location.resolve()
@@ -158,9 +158,11 @@ def _walk(root: Path, limits: Limits, exclude: set[Path]) -> list[Source]:
                 if entries > limits.max_files:
                     raise LimitError("too many files", f"at most {limits.max_files}", "Send the prediction files only.")
                 path, name = Path(entry.path), prefix + entry.name.replace("\\", "/")
+                if path in exclude:
+                    continue
                 if not entry.is_dir(follow_symlinks=False):
                     files.append(Source(name, path))
-                elif not is_litter(entry.name) and path not in exclude:
+                elif not is_litter(entry.name):
                     pending.append((path, name + "/"))
     return files
 

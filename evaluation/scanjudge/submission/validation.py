@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scanjudge.contract.places import PerCase
 from scanjudge.contract.rules import ALL_CASES, Assignment, Claim, Rules
 from scanjudge.core.console import announce
 from scanjudge.core.errors import BadFileError, Finding, LimitError, SubmissionError, count, excerpt
@@ -75,6 +76,10 @@ def validate_headers(rules: Sequence[Rules], submission: Submission, limits: Lim
 
     past_limit = False
     for task in rules:
+        if task.left_out and isinstance(task.place, PerCase):
+            left_out = set(task.left_out)
+            of_task = routed[task.id]
+            routed[task.id] = [file for file in of_task if left_out.isdisjoint(task.place.submitted([file], task))]
         if not routed[task.id]:
             if task.required:
                 validation.problems.append(

@@ -39,11 +39,15 @@ def load(definition: Definition) -> ClassificationTask:
     needs_probabilities = spec.for_classes_alone == "refuse" and any(name in OF_PROBABILITIES for name in names)
     predictions = PredictionTable(task=folder.id, scheme=truth.scheme, needs_probabilities=needs_probabilities)
     inputs = {"labels": Input(labels, LABELS_FILE), PREDICTION: Input(predictions, PredictionFiles())}
-    task = definition.task(spec, inputs, truth, metrics=names, cases=truth.cases)
-    if len(truth.cases) > _MANY_CASES:
+    task = definition.task(spec, inputs, truth, metrics=names, cases=truth.cases, narrow=_narrowed)
+    if len(task.truth.cases) > _MANY_CASES:
         quicker = [replace(metric, resamples=min(metric.resamples, _RESAMPLES_OF_MANY)) for metric in task.metrics]
         task = replace(task, selection=replace(task.selection, metrics=tuple(quicker)))
     return replace(task, spec=spec, keys=[*task.keys, *_keys_of_columns(task)])
+
+
+def _narrowed(truth: References, cases: list[str]) -> References:
+    return truth.only(set(cases))
 
 
 def _read_labels(folder: TaskFolder, labels: LabelTable) -> References:

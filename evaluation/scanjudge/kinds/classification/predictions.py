@@ -148,6 +148,14 @@ class PredictionFiles(OneFile):
         """A note must not enter a task that may be left out."""
         return rules.required and name.lower().endswith(_ALSO_OF_NOTES)
 
+    def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
+        assert isinstance(rules.reader, PredictionTable)
+        files = [file for file in files if self.claims(file.name, rules) or self.could_take(file.name, rules)]
+        tables = rules.reader.tables(files, rules.ids, tolerant=False)
+        if not tables or not isinstance(rows := tables[0].rows, Rows):
+            return set()
+        return {*(rows.cases[place] for place in rows.places), *(fault.subject for fault in rows.unreadable)}
+
     def instruction(self, rules: Rules) -> str:
         return f"One table of all {count(len(rules.cases), 'case')}, named `predictions.csv` or `predictions.json`."
 
@@ -203,14 +211,17 @@ class PredictionTable(Reader[Prediction]):
     scheme: Scheme
     needs_probabilities: bool = False
 
-    def read(self, files: Files, expected: Expected) -> Read[Prediction]:
-        ids = Ids(expected.cases)
+    def tables(self, files: Sequence[Source], ids: Ids, tolerant: bool) -> list[_Table]:
+        """The one to score comes first."""
         cases = {file: case for file in files if (case := _case_of_value(file.name, self.task, ids))}
-        tables = [self._of_values(cases, ids, expected.tolerant)] if cases else []
+        tables = [self._of_values(cases, ids, tolerant)] if cases else []
         for file in files:
             if file not in cases:
-                tables += self._of_file(file, ids, expected.tolerant)
-        chosen, *others = sorted(tables, key=lambda table: len(tables) > 1 and (not table.predicts, table.is_template))
+                tables += self._of_file(file, ids, tolerant)
+        return sorted(tables, key=lambda table: len(tables) > 1 and (not table.predicts, table.is_template))
+
+    def read(self, files: Files, expected: Expected) -> Read[Prediction]:
+        chosen, *others = self.tables(files, Ids(expected.cases), expected.tolerant)
         if rivals := [table.name for table in others if table.is_rival_of(chosen)]:
             cause = f"task {self.task} got several tables"
             raise SubmissionError([Finding.general(cause, excerpt([chosen.name, *rivals]), "Keep one.")])

@@ -39,7 +39,7 @@ def load(definition: Definition) -> CtTask:
             "Volumes in Hounsfield units may be generation or synthesis. Run `scanjudge init DIR --kind ct_generation`,"
             " or `--kind synthesis` if each prediction should match its reference voxel by voxel."
         )
-    if not folder.raw_spec and _has_training_beside_references(folder):
+    if not folder.raw_spec and definition.replaced_metrics is None and _has_training_beside_references(folder):
         spec = spec.model_copy(update={"metrics": [*spec.metrics, "copies"]})
     of_plugins = [name for name, metric in definition.available.items() if metric.plugin]
     require_known(spec.metrics, of_plugins, f"{SPEC_FILE} of task {folder.id}")
@@ -49,7 +49,6 @@ def load(definition: Definition) -> CtTask:
     store = scans.store(folder)
     cases = store.cases()
     folder.require_cases(len(cases))
-    _check_size(spec, len(cases), folder.id)
 
     prompts, about_prompts = _prompts(definition, spec, cases)
     if cases and prompts is None and "clip" in spec.backbones():  # as `init` writes it
@@ -70,13 +69,19 @@ def load(definition: Definition) -> CtTask:
     has_prompts = prompts is not None or (spec.clip.prompts and not cases)
     names = [metric.name for metric in metrics.in_use(spec, has_prompts=has_prompts)]
     names += [name for name in spec.metrics if name in of_plugins]
-    task = definition.task(spec, inputs, truth, metrics=names, cases=cases)
+    task = definition.task(spec, inputs, truth, metrics=names, cases=cases, narrow=_narrowed if spec.paired else None)
+    _check_size(spec, len(task.truth.cases), folder.id)
     return replace(
         task,
         rules=task.rules if spec.paired else task.rules.model_copy(update={"cases": []}),
         keys=metrics.keys_of(task.metrics),
         notices=[*_notices(folder, spec), *about_prompts],
     )
+
+
+def _narrowed(truth: Truth, cases: list[str]) -> Truth:
+    prompts = truth.prompts and {case: truth.prompts[case] for case in cases}
+    return replace(truth, cases=cases, prompts=prompts)
 
 
 def _has_training_beside_references(folder: TaskFolder) -> bool:
@@ -176,6 +181,7 @@ KIND = Kind(
     load=load,
     subjects=lambda case, spec: [(WHOLE, Generated(case))],
     metrics=metrics.ALL,
+    metric_sets=metrics.CHOICES,
     gather=gather,
     sharing=Sharing(restore),
     offers=[Recognition(recognises), Starter(starter), Leaderboard(differing_sizes), AUDIT, PREPARING, REPORT],

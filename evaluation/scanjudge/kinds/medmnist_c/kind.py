@@ -50,8 +50,11 @@ def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
         check_corruptions=spec.check_corruptions,
     )
     place = RunFiles(seeds=sorted(set(spec.seeds)) if spec.seeds else None)
-    task = definition.task(spec, {LABELS: Input(Labels(), label_files), PREDICTION: Input(reader, place)}, labels)
-    selection = replace(task.selection, metrics=tuple(fitted(metric, reader.images) for metric in task.metrics))
+    inputs = {LABELS: Input(Labels(), label_files), PREDICTION: Input(reader, place)}
+    task = definition.task(spec, inputs, labels, narrow=lambda every, chosen: {name: every[name] for name in chosen})
+    labels = task.truth
+    images = {name: reader.images[name] for name in labels}
+    selection = replace(task.selection, metrics=tuple(fitted(metric, images) for metric in task.metrics))
     return replace(task, selection=selection, keys=selection.keys(list(labels)), notices=list(_label_notices(labels)))
 
 

@@ -72,6 +72,9 @@ class RunFiles(Place):
             return Claim.NONE
         return Claim.EXACT if slot.exact else Claim.LOOSE
 
+    def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
+        return {slot.dataset for file in files if (slot := self._slot(file.name, rules)) and slot.exact}
+
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
         by_slot: dict[Slot, list[Source]] = defaultdict(list)
         for file in files:

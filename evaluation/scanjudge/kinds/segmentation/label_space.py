@@ -17,6 +17,7 @@ from scanjudge.metrics.geometry.runs import Runs
 
 _WHITES = (1, 255, 65535)  # what a binary mask holds in 1, 8 and 16 bits
 _MOST_INFERRED_LABELS = 1000
+_MOST_PREDICTED_LABELS = 200
 _MOST_ALIKE_CLASSES = 32  # teeth
 
 
@@ -83,13 +84,14 @@ def _declared_settings(dataset: Dataset, stated: SegmentationSpec) -> dict[str, 
 
 def _inferred_settings(folder: TaskFolder, stated: SegmentationSpec) -> dict[str, object]:
     in_regions = {label for labels in stated.regions().values() for label in labels}
-    in_references = _labels_present(folder, stated)
-    labels = (in_references | in_regions) - {0, stated.ignore_label or 0}
+    in_files = _labels_present(folder, stated) | _labels_predicted(folder, stated)
+    labels = (in_files | in_regions) - {0, stated.ignore_label or 0}
     whites = [value for value in _WHITES if value in labels and value - 1 not in labels]
     if len(whites) > 1 and not in_regions.issuperset(whites):
         low, high = whites[0], whites[-1]
+        files = "two files" if folder.lone_prediction else "references"
         raise ChallengeError(
-            f"The references of task {folder.id} hold both {low} and {high}. In eval_spec.yaml, set "
+            f"The {files} of task {folder.id} hold both {low} and {high}. In eval_spec.yaml, set "
             f"`label_map: {{{high}: {low}}}` if they mean the same, `ignore_label: {high}` if that marks what is not "
             "scored, or `label_space` if they are classes."
         )
@@ -153,3 +155,15 @@ def _labels_present(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
             "set it to 2d or 3d_volumetric."
         )
     return labels
+
+
+def _labels_predicted(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
+    """One reference need not hold every class. What is no label map adds none, and is refused when it is scored."""
+    if folder.lone_prediction is None or spec.threshold:
+        return set()
+    try:
+        census = _Census.of(LabelRuns(label_map=spec.label_map).runs(folder.lone_prediction, None, folder.limits).value)
+    except BadFileError:
+        return set()
+    is_label_map = census.labels.size <= _MOST_PREDICTED_LABELS and not census.has_stray_greys()
+    return set(census.labels.tolist()) if is_label_map else set()

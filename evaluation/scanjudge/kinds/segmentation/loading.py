@@ -60,13 +60,14 @@ def load(definition: Definition) -> SegmentationTask:
         raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
     task = definition.task(spec, inputs(spec, label_space), None, parts=list(spec.regions()))
-    if fault := _contradiction(task):
+    as_stated = definition.replaced_metrics is None  # or settings may be left over from other metrics
+    if fault := _contradiction(task, as_stated):
         raise ChallengeError(f"Task {folder.id}: {fault}.")
 
     grids = {case: _scored_grid(folder.references[case], grid, task) for case, grid in task.rules.grids.items()}
     task = replace(task, rules=task.rules.model_copy(update={"cases": grids}))
     in_voxels = task.selection.stored()["distance_unit"] == "voxels"
-    notices = [*task.notices, *_grid_notices(task, in_voxels), *_idle_settings(task)]
+    notices = [*task.notices, *_grid_notices(task, in_voxels), *(_idle_settings(task) if as_stated else ())]
     return _with_true_units(replace(task, notices=notices), in_voxels)
 
 
@@ -134,7 +135,7 @@ def _grid_notices(task: SegmentationTask, in_voxels: bool) -> list[Finding]:
     return notices
 
 
-def _contradiction(task: SegmentationTask) -> str | None:
+def _contradiction(task: SegmentationTask, as_stated: bool) -> str | None:
     spec, settings = task.spec, task.selection.stored()
     names = [metric.name for metric in task.metrics]
     tolerance, unit = settings["nsd_tolerance_mm"], settings["distance_unit"]
@@ -143,7 +144,7 @@ def _contradiction(task: SegmentationTask) -> str | None:
     has_one_label = not has_instance_maps(task.folder) and len(set(spec.label_space or ()) - {0}) == 1
     if task.references and spec.threshold and not has_one_label:
         return "threshold turns a probability map into one label, so the task must have exactly one"
-    if unused := [name for name in spec.skip_empty_reference if name not in names]:
+    if as_stated and (unused := [name for name in spec.skip_empty_reference if name not in names]):
         return f"skip_empty_reference names {unused[0]!r}, which is not in `metrics`{did_you_mean(unused[0], names)}"
     if any(of_region["distance_unit"] != unit for of_region in settings.get(PER_REGION, {}).values()):
         return "distance_unit must be the same in all regions, since their scores are averaged"

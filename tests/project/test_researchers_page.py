@@ -1,0 +1,67 @@
+"""docs/researchers.md, run section by section as it is written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from support import ROOT, read_json, save, toy_pair
+
+
+def blocks(heading, language):
+    section = (ROOT / "docs/researchers.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    found = re.findall(rf"^```{language}\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
+    assert found, f"{heading} has no {language} block"
+    return "".join(found)
+
+
+def run_commands(heading, folder):
+    """Returns each printed key with its scores, in the order of the commands."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = ["bash", "-ec", blocks(heading, "sh")]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    printed = {}
+    for key, score in re.findall(r"^\S+ +(\S+) +([\d.]+) +(?:higher|lower)", done.stdout, re.MULTILINE):
+        printed.setdefault(key, []).append(float(score))
+    return printed
+
+
+def test_one_pair_and_other_metrics(tmp_path):
+    reference, prediction = toy_pair()
+    save(tmp_path / "reference.nii.gz", reference)
+    save(tmp_path / "prediction.nii.gz", prediction)
+    dice = round(2 * np.sum((reference == 2) & (prediction == 2)) / np.sum([reference == 2, prediction == 2]), 4)
+
+    printed = run_commands("One pair", tmp_path)
+    assert printed["Dice_2"] == [dice]
+    assert printed["Dice_WT"] == [read_json(tmp_path / "pair/metrics.json")["Dice_WT"]]
+    assert {key.partition("_")[0] for key in run_commands("Other metrics", tmp_path)} == {"Dice", "NSD", "ASSD"}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pair", "prediction.nii.gz", "reference.nii.gz"]
+
+
+def test_an_nnunet_fold(tmp_path):
+    raw, preprocessed = (tmp_path / name / "Dataset001_Liver" for name in ("nnUNet_raw", "nnUNet_preprocessed"))
+    validation = tmp_path / "fold_0/validation"
+    cases = ["liver_1", "liver_10", "liver_2", "liver_3"]
+    reference = np.zeros((12, 12, 6), np.uint8)
+    reference[2:10, 2:10, 1:5] = 1
+    for case in cases:
+        save(raw / f"labelsTr/{case}.nii.gz", reference)
+        save(preprocessed / f"gt_segmentations/{case}.nii.gz", reference)
+    for shift, case in enumerate(cases[1:3]):
+        save(validation / f"{case}.nii.gz", np.roll(reference, 2 * shift, 0))
+        np.savez(validation / f"{case}.npz", probabilities=np.zeros((2, *reference.shape), np.float32))
+        (validation / f"{case}.pkl").write_bytes(b"\x80\x04N.")
+    (validation / "summary.json").write_text('{"foreground_mean": {"Dice": 0.875}}')
+    for folder in (raw, preprocessed):
+        (folder / "dataset.json").write_text('{"labels": {"background": 0, "liver": 1}, "file_ending": ".nii.gz"}')
+    folds = [{"train": cases[::3], "val": cases[1:3]}, {"train": cases[1:3], "val": cases[::3]}]
+    (preprocessed / "splits_final.json").write_text(json.dumps(folds))
+
+    assert run_commands("An nnU-Net fold", tmp_path)["Dice_liver"] == [(1 + 6 / 8) / 2] * 2
+    assert read_json(tmp_path / "fold/details.json")["tasks"]["labelsTr"]["subset"]["cases"] == cases[1:3]
