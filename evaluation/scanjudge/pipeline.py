@@ -31,7 +31,7 @@ from scanjudge.execution.jobs import Job, WorkerDiedError
 from scanjudge.execution.runner import open_runner, with_plugins
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout, check_split
-from scanjudge.ground_truth.pair import one_pair
+from scanjudge.ground_truth.pair import is_one_file, one_pair
 from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.io.folders import write_json
 from scanjudge.platforms import get_platform
@@ -94,10 +94,9 @@ def evaluate(
     """Score `input`, a folder or a zip, against the `ground_truth` folder, or one file against another.
 
     The arguments are the options of `scanjudge evaluate`. Files are written only if `output` is given.
-    `cases` may also be a list of ids, and `scheduler` a Dask `Client`.
-    `kinds` limits the run to tasks of those kinds, and `settings`
-    replaces keys of each task's eval_spec.yaml. With `trusted`, the log also has the notices that give ground
-    truth away, which otherwise go to the details only.
+    `cases` may also be a list of ids, and `scheduler` a Dask `Client`. `kinds` limits the run to tasks of those kinds,
+    and `settings` replaces keys of each task's eval_spec.yaml. With `trusted`, the log also has the notices that give
+    ground truth away, which otherwise go to the details only.
     Raises `SubmissionError` for a refused submission and `ChallengeError` for a faulty challenge.
     """
     folder = _path(output)
@@ -119,11 +118,11 @@ def evaluate(
         stage = stack.enter_context(staging(folder)) if folder else None
 
         bundle = find_bundle(benchmark) if benchmark else None
-        if truth.is_file() and platform is None and not hide_cases:
-            trusted = True
-            stack.enter_context(for_the_organiser())
         pair = None
-        if truth.is_file():
+        if is_one_file(truth):
+            if platform is None and not hide_cases:
+                trusted = True
+                stack.enter_context(for_the_organiser())
             pair = one_pair(truth, location, Path(stack.enter_context(TemporaryDirectory())), bundle, limits)
             folders = [replace(pair.folder, reveal=trusted)]
         else:
@@ -169,7 +168,7 @@ def evaluate(
                 task.kind.offer(Audit).require_publishable(task.task, contexts[task.id])
         scored = _measure(entered, validation, context, contexts)
         announce([Finding.general(f"task {task.id} was not entered") for task in tasks if task.id not in scored], False)
-        if trusted:
+        if trusted and not hide_cases:
             announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
 
         uncertainties = {name: Uncertainty(task) for name, task in scored.items()}

@@ -3,15 +3,16 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import scanjudge
-from scanjudge import ChallengeError, SubmissionError, UsageError, platforms
+from scanjudge import ChallengeError, SubmissionError, UsageError, platforms, testing
 from scanjudge.cli.commands import app
-from support import read_json, save, toy_pair, write_task
+from support import ROOT, read_json, save, toy_pair, write_task
 
 
 def score(prediction, reference, **options):
@@ -93,6 +94,15 @@ def test_two_tables(tmp_path):
     assert score(tmp_path / "b.csv", tmp_path / "a.csv").scores["AUROC"] == 0.75
 
 
+def test_two_files_of_a_plugins_kind(tmp_path):
+    trial = testing.Trial(*testing.kind_tasks(ROOT / "tests/contract/marks_kind.py"), tmp_path)
+    name = min(trial.entry)
+    expected = trial.score(trial.entry, cases=[Path(name).stem]).scores
+    renamed = tmp_path / f"mine{Path(name).suffix}"
+    renamed.write_bytes(trial.entry[name])
+    assert score(renamed, trial.truth / name).scores == expected
+
+
 def test_the_same_file_and_swapped_names_are_told(files):
     assert "the same file" in score(files[1], files[1]).notices[0]
     assert "may be swapped" in score(*files[::-1]).notices[0]
@@ -107,6 +117,8 @@ def test_the_reference_is_never_found_as_its_own_prediction(files):
 def test_faults_name_their_file(files, tmp_path):
     with pytest.raises(UsageError, match=r"nothing\.nii does not exist"):
         score(tmp_path / "nothing.nii", files[1])
+    with pytest.raises(ChallengeError, match=r"nothing\.nii does not exist"):
+        score(files[0], tmp_path / "nothing.nii")
     with pytest.raises(SubmissionError, match=r"small\.mha: .*shape"):
         score(save(tmp_path / "small.mha", np.ones((3, 3, 3), np.uint8)), files[1])
     files[1].write_bytes(b"")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from scanjudge.contract.metric import PER_REGION, Metric, Selection
@@ -106,7 +107,8 @@ class Definition:
             raise ChallengeError(f"The kind {self.kind} reads images on a grid, so its first input must be one too.")
         aliases = _aliases(references) if first.reader.on_grid else {}
         if folder.lone_prediction:
-            aliases = {case_id(folder.lone_prediction.name): case for case in references}
+            name = folder.lone_prediction.name
+            aliases = {stem: case for stem in (case_id(name), PurePath(name).stem) for case in references}
         public: dict[str, Any] = {
             "id": folder.id,
             "kind": self.kind,

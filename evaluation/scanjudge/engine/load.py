@@ -108,10 +108,12 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
         having = [kind for kind in registry.kinds() if has_metrics(kind, metrics)]
         of_files = [kind for kind in having if kind.sharing is None and folder.references]
         fitting = [kind for kind in having if kind in fitting] or of_files or fitting
-    if folder.lone_prediction:
+    if folder.lone_prediction and folder.references:
         fitting = [kind for kind in fitting if kind.sharing is None]  # the others score whole sets
     if len(fitting) == 1:
         return fitting[0].name
+    if folder.lone_prediction and not folder.references:
+        raise ChallengeError("--ground-truth is no folder, and no image or table in a format that can be read.")
     if folder.lone_prediction:
         raise ChallengeError(
             "The reference alone does not tell how to score this pair. Give --metric: mae, psnr or ssim for two "

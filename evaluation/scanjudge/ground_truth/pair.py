@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from scanjudge.core.errors import BadFileError, Finding, UsageError
+from scanjudge.core.errors import BadFileError, Finding, MissingDataError, UsageError
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import ROI, DataRoot, Layout
 from scanjudge.ground_truth.places import find_task_folders, readable_ground_truth
 from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE, has_task_files, read_dataset
 from scanjudge.io import dicom
-from scanjudge.io.folders import children, write_json
-from scanjudge.io.ids import folded
+from scanjudge.io.folders import children, find_file, write_json
+from scanjudge.io.ids import case_id, folded
 from scanjudge.io.images import image_at, read_header
 from scanjudge.io.names import is_image, split_name, split_unread, without_ending, words
 from scanjudge.io.source import Source
@@ -24,11 +24,18 @@ _OF_REFERENCES = {"gt", "truth", "groundtruth", "ref", "reference", "references"
 
 @dataclass(frozen=True)
 class OnePair:
-    """`prediction` is None unless the input is one image. A folder, a zip or a table is matched as usual."""
+    """`prediction` is None for a folder, a zip or a table, whose cases are matched as usual."""
 
     folder: TaskFolder
     prediction: Source | None
     notices: list[Finding]
+
+
+def is_one_file(ground_truth: Path) -> bool:
+    with readable_ground_truth():
+        if is_image(ground_truth.name) and not ground_truth.exists():
+            raise MissingDataError(f"The reference {ground_truth} does not exist.")
+        return ground_truth.is_file()
 
 
 def one_pair(reference: Path, location: Path, scratch: Path, bundle: Path | None, limits: Limits) -> OnePair:
@@ -48,13 +55,14 @@ def one_pair(reference: Path, location: Path, scratch: Path, bundle: Path | None
             file = _as_image(reference)
             _link(file, data)
             case = _stem(file.name)
-            write_json(data / MANIFEST_FILE, {"test": [case]})
+            if find_file(home, MANIFEST_FILE):
+                write_json(data / MANIFEST_FILE, {"test": [case]})
             if dataset := read_dataset(beside, beside):
                 write_json(data / DATASET_FILE, dataset.as_json())
                 used.append(DATASET_FILE)
             used += _link_region_of_interest(case, beside, data)
-            if location.is_file() and _stem((sent := _as_image(location.absolute())).name) != sent.name:
-                prediction = sent
+            if location.is_file() and location.suffix.lower() != ".zip":
+                prediction = _as_image(location.absolute())
         (folder,) = find_task_folders(data, is_image, bundle=home, limits=limits)
         folder = replace(
             folder,
@@ -67,14 +75,18 @@ def one_pair(reference: Path, location: Path, scratch: Path, bundle: Path | None
 
 
 def _stem(name: str) -> str:
-    stem, suffix = split_name(name)
-    return stem if suffix else split_unread(name)[0]
+    """A plug-in's kind may read files with any ending."""
+    return case_id(name) if _has_known_ending(name) else Path(name).stem
+
+
+def _has_known_ending(name: str) -> bool:
+    return bool(split_name(name)[1] or split_unread(name)[1])
 
 
 def _as_image(path: Path) -> Source:
     """Under a name with an ending, which an image's content decides where it has none."""
     name = path.name.lstrip(".~$")
-    if _stem(name) == name:
+    if not _has_known_ending(name):
         with path.open("rb") as file:
             start = file.read(1024)
         if dicom.recognises(start):
