@@ -107,8 +107,7 @@ def _parts(content: object) -> dict[str, object]:
 
 
 def _of_table(data: bytes) -> list[str]:
-    from scanjudge.io.case_tables import named_id_columns
-    from scanjudge.io.tables import read_sheets
+    from scanjudge.io.tables import named_id_columns, read_sheets
 
     sheets = [table for table in read_sheets(data) if any(table.rows())]
     if len(sheets) > 1:
