@@ -226,7 +226,7 @@ def test_a_fault_is_refused_by_name_and_check_says_the_same(tmp_path, labels, pr
         evaluate(tmp_path, predictions)
     with pytest.raises(SubmissionError) as checked:
         scanjudge.check(tmp_path / "input", tmp_path / "truth/participants/manifest.json", workers=1)
-    assert str(checked.value) == str(refusal.value)
+    assert checked.value.problems == refusal.value.problems
 
 
 def test_classes_alone_are_refused_where_the_organiser_names_auroc(tmp_path):

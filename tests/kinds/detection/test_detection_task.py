@@ -127,7 +127,7 @@ def test_a_faulty_map_is_refused_and_check_says_the_same(folders, detection_map,
         scanjudge.evaluate(*folders, workers=1)
     with pytest.raises(SubmissionError) as checked:
         scanjudge.check(folders[0], folders[1] / "participants/manifest.json", workers=1)
-    assert str(checked.value) == str(refusal.value)
+    assert checked.value.problems == refusal.value.problems
 
 
 def test_a_map_of_too_many_candidates_is_refused(folders):
