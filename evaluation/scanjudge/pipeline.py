@@ -130,6 +130,8 @@ def evaluate(
             folders = task_folders(truth, bundle=bundle, limits=limits, **options)
         if settings:
             folders = [replace(place, overrides=dict(settings)) for place in folders]
+        if not input or platform not in (None, "files"):
+            folders = [replace(place, on_platform=True) for place in folders]
         if hide_cases is None:
             hide_cases = any(hides_cases(place, host.hidden_cases) for place in folders)
         stack.enter_context(_hiding(hide_cases))

@@ -39,10 +39,13 @@ def init(tmp_path, **options):
 @pytest.mark.parametrize(
     ("files", "kind", "message"),
     [
-        ({"{}/liver": MASK, "{}/spleen": MASK}, None, "could be tasks, or cases"),
+        ({"{}/liver": ORGANS, "{}/spleen": ORGANS}, None, "could be tasks, or cases"),
+        ({"{}/frame01": MASK, "{}/frame12": MASK}, None, "could be tasks, or cases"),
         ({"{}/rater1": MASK, "{}/rater2": MASK}, None, "could be tasks, or cases"),
-        ({"{0}/{0}_liver": MASK, "{0}/{0}_spleen": MASK}, None, "could be tasks, or cases"),
-        ({"{}/liver": MASK, "{}/spleen": MASK}, "segmentation", "several reference files"),
+        ({"{0}/{0}_expert": MASK, "{0}/{0}_student": MASK}, None, "could be tasks, or cases"),
+        ({"{}/reader_a": MASK, "{}/reader_b": MASK}, "segmentation", "several reference files"),
+        ({"{}/liver": MASK, "{}/organs": ORGANS}, None, "{case}/{structure}, organs: the cases have a mask"),
+        ({"{}/segmentations/liver": MASK, "{}/combined": ORGANS}, None, "combined: the cases have a mask"),
         ({"{}/mask": MASK, "{}/tumour": MASK}, "segmentation", "{case}/mask, {case}/tumour: each of several"),
         ({"{}/ct": CT, "{}/mr": MR, "{}/mask": MASK}, None, "{case}/mask, {case}/ct, {case}/mr: each"),
         ({"{}/ct": CT, "{}/mask": MASK}, "synthesis", "{case}/mask, {case}/ct: each"),

@@ -8,17 +8,15 @@ from typing import Any, TypeVar
 
 from scanjudge.contract.metric import PER_REGION, Metric, Selection
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.rules import ALL_CASES, Files, Rules
+from scanjudge.contract.rules import ALL_CASES, Files, Place, Rules
 from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
 from scanjudge.core.errors import ChallengeError, Finding, UsageError, blame_ground_truth, excerpt
-from scanjudge.core.limits import Limits
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
 from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Layout, side_folder_of
 from scanjudge.ground_truth.task_files import SPEC_FILE, CommonSpec, MetricNames
 from scanjudge.io.ids import case_id
-from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.placement import ReferenceGrid, reference_notices
 
@@ -105,7 +103,7 @@ class Definition:
         first, *others = reference_inputs(inputs).values()
         if not first.reader.on_grid and any(declared.reader.on_grid for declared in (prediction, *others)):
             raise ChallengeError(f"The kind {self.kind} reads images on a grid, so its first input must be one too.")
-        aliases = _aliases(references) if first.reader.on_grid else {}
+        aliases = _aliases(references) if first.reader.on_grid and first.place.holds_images else {}
         if folder.lone_prediction:
             name = folder.lone_prediction.name
             aliases = {stem: case for stem in (case_id(name), PurePath(name).stem) for case in references}
@@ -127,7 +125,7 @@ class Definition:
             public["left_out"] = [case for case in whole if case not in chosen]
             references = {case: files for case, files in references.items() if case in chosen or case == ALL_CASES}
             truth = narrow(truth, public["cases"]) if narrow else truth
-        grids, notices = _read_grids(references, folder.limits) if first.reader.on_grid else ({}, [])
+        grids, notices = _read_grids(references, first.place, folder) if first.reader.on_grid else ({}, [])
         rules = Rules(**public | grids)
         _require_worst_values(rules, selection.metrics)
         return Task(
@@ -227,19 +225,21 @@ def _find_references(folder: TaskFolder, inputs: Inputs) -> References:
     return references
 
 
-def _read_grids(references: References, limits: Limits) -> tuple[dict[str, Any], list[Finding]]:
+def _read_grids(references: References, place: Place, folder: TaskFolder) -> tuple[dict[str, Any], list[Finding]]:
     """The fields of `Rules` that the first input's headers give, and notices about those headers."""
-    grids, other_grids, notices = {}, {}, []
+    grids, other_grids, frames, notices = {}, {}, {}, []
     for case, by_role in references.items():
-        (file, *_), *_ = by_role.values()
-        with blame_ground_truth(file.name):
-            header = read_header(file, limits)
+        files, *_ = by_role.values()
+        with blame_ground_truth(files[0].name):
+            header = place.header(case, files, folder)
             reference = ReferenceGrid.of(header)
         grids[case] = reference.grid
         if reference.other_grids:
             other_grids[case] = reference.other_grids
-        notices += reference_notices(file.name, header)
-    return {"cases": grids, "other_grids": other_grids}, notices
+        if reference.frame_of_reference:
+            frames[case] = reference.frame_of_reference
+        notices += reference_notices(files[0].name, header)
+    return {"cases": grids, "other_grids": other_grids, "frames": frames}, notices
 
 
 def _aliases(references: References) -> dict[str, str]:

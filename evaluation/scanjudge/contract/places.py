@@ -25,7 +25,7 @@ from scanjudge.io.names import (
 from scanjudge.io.source import Source
 
 
-class _Match(NamedTuple):
+class Match(NamedTuple):
     case: str = ""
     claim: Claim = Claim.NONE
     how: str = ""  # if a notice is due
@@ -73,38 +73,38 @@ class PerCase(Place):
             stem, suffix = split_unread(name)
         return stem if suffix else ""
 
-    def _match(self, name: str, rules: Rules) -> _Match:
+    def match(self, name: str, rules: Rules) -> Match:
         stem = self._stem(name)
         if not stem:
-            return _Match()
+            return Match()
         if found := rules.names.named(stem):
             case, spelling = found
             if stem.endswith(case) or spelling.is_alias:
-                return _Match(case, Claim.EXACT, "", spelling)
-            return _Match(case, Claim.IGNORING_CASE, "ignoring letter case or spaces", spelling)
+                return Match(case, Claim.EXACT, "", spelling)
+            return Match(case, Claim.IGNORING_CASE, "ignoring letter case or spaces", spelling)
         if found := rules.names.within(stem):
             case, spelling = found
             if rules.names.has_usual_ending(stem):
-                return _Match(case, Claim.LOOSE, "ignoring the end of a name", spelling)
-            return _Match(case, Claim.NONE, "a part of its name", spelling)
+                return Match(case, Claim.LOOSE, "ignoring the end of a name", spelling)
+            return Match(case, Claim.NONE, "a part of its name", spelling)
         for folder in reversed(name.split("/")[:-1]):
             if found := rules.names.named(folder):
                 claim = Claim.LOOSE if names_output(stem) else Claim.NONE
-                return _Match(found[0], claim, "the name of its folder", Spelling(added=("", "/" + folded(stem))))
-        return _Match()
+                return Match(found[0], claim, "the name of its folder", Spelling(added=("", "/" + folded(stem))))
+        return Match()
 
     def claims(self, name: str, rules: Rules) -> Claim:
-        claim = self._match(name, rules).claim
+        claim = self.match(name, rules).claim
         return claim if self.suffix or is_image(name) else min(claim, Claim.LOOSE)
 
     def could_take(self, name: str, rules: Rules) -> bool:
-        return bool(self._match(name, rules).case)
+        return bool(self.match(name, rules).case)
 
     def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
-        return {self._match(file.name, rules).case for file in files} - {""}
+        return {self.match(file.name, rules).case for file in files} - {""}
 
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
-        return _Matcher({file: self._match(file.name, rules) for file in files}, rules, limits).assign()
+        return Matcher({file: self.match(file.name, rules) for file in files}, rules, limits).assign()
 
     def instruction(self, rules: Rules) -> str:
         endings = "`.png` or `.tif`" if rules.has_pictures else "`.mha`, `.nii.gz`, `.nii` or `.nrrd`"
@@ -116,10 +116,10 @@ class PerCase(Place):
         return next((case + suffix for case in rules.cases), None)
 
 
-class _Matcher:
+class Matcher:
     """A case has one prediction, and all predictions are written alike. Otherwise the truth may be among them."""
 
-    def __init__(self, matches: Mapping[Source, _Match], rules: Rules, limits: Limits) -> None:
+    def __init__(self, matches: Mapping[Source, Match], rules: Rules, limits: Limits) -> None:
         self._rules = rules
         self._limits = limits
         self._matches = matches

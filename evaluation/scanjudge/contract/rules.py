@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
@@ -20,7 +20,9 @@ from scanjudge.core.errors import BadFileError, Finding, SubmissionError, UsageE
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
+from scanjudge.io.header import Header
 from scanjudge.io.ids import CaseNames, Ids
+from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
 
@@ -81,6 +83,10 @@ class Reader(Public, Generic[Value]):
     def __class_getitem__(cls, value: object) -> type[Self]:
         """The value's type is for the type checker. Pydantic would build a class for each, which slows start-up."""
         return cls
+
+    def expected_with(self, files: Files, expected: Expected) -> Expected:
+        """With what only the prediction's files tell, such as the grid of a reference that states none."""
+        return expected
 
     def inspect(self, files: Files, expected: Expected) -> None:
         """Check headers only, so that most faults are found at once. `read` must refuse the same."""
@@ -180,6 +186,10 @@ class Place(Public):
     def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
         """Each case's files in the ground truth. `cases` is None for the first input, which decides what they are."""
 
+    def header(self, case: str, files: Files, folder: TaskFolder) -> Header:
+        """Of the image that has the case's grid."""
+        return read_header(files[0], folder.limits)
+
     @abstractmethod
     def claims(self, name: str, rules: Rules) -> Claim:
         """Whether a submitted file of this name is meant for the task."""
@@ -222,10 +232,11 @@ class Rules(Public):
     place: SerializeAsAny[Place]
     cases: list[str] | dict[str, Grid]
     other_grids: dict[str, tuple[Grid, ...]] = {}  # of the references whose header can be read two ways
+    frames: dict[str, str] = {}  # a digest of the DICOM frame of reference, where a reference has one
     aliases: dict[str, str] = {}
     left_out: list[str] = Field([], exclude=True)  # by `--cases`; their files must not pass for another case's
 
-    @field_validator("aliases", "cases", "other_grids")
+    @field_validator("aliases", "cases", "frames", "other_grids")
     @classmethod
     def _sorted(cls, by_case: dict[str, object] | list[str]) -> dict[str, object] | list[str]:
         """The ground truth's order may follow the answers."""
@@ -252,7 +263,8 @@ class Rules(Public):
 
     def expected(self, case: str, limits: Limits, tolerant: bool = False) -> Expected:
         if case in self.grids:
-            return Expected(case, limits, ReferenceGrid(self.grids[case], self.other_grids.get(case, ())))
+            grid = ReferenceGrid(self.grids[case], self.other_grids.get(case, ()))
+            return Expected(case, limits, replace(grid, frame_of_reference=self.frames.get(case, "")))
         if case == ALL_CASES:
             return Expected(case, limits, cases=list(self.cases), tolerant=tolerant)
         return Expected(case, limits)

@@ -26,6 +26,7 @@ from scanjudge.ground_truth.layouts import (
     side_folder_of,
     splits_by_folder,
 )
+from scanjudge.ground_truth.structures import Structures, find_structures
 from scanjudge.ground_truth.task_files import (
     DATASET_FILE,
     MANIFEST_FILE,
@@ -37,7 +38,7 @@ from scanjudge.ground_truth.task_files import (
 )
 from scanjudge.io.folders import children
 from scanjudge.io.ids import UNKNOWN, Ids, folded
-from scanjudge.io.names import is_picture, split_unread, without_ending
+from scanjudge.io.names import is_picture, split_name, split_unread, without_ending
 from scanjudge.io.source import Source
 
 _NO_CASES = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
@@ -57,6 +58,7 @@ class TaskFolder:
     assumed: dict[str, str | None] = field(default_factory=dict)  # for what task.yaml leaves open
     overrides: dict[str, Any] = field(default_factory=dict)  # options that replace settings
     home_is_baked: bool = False  # `home` is the image's own, and `data` was mounted in its place
+    on_platform: bool = False  # the predictions come from strangers
     limits: Limits = DEFAULT_LIMITS  # for reading the references
     reserved: tuple[str, ...] = ()  # the templates of the kind's further inputs
     lone_prediction: Source | None = None  # of one pair: it is that case's, whatever it is called
@@ -88,7 +90,30 @@ class TaskFolder:
 
     @cached_property
     def layout_in_use(self) -> Layout | None:
+        if self.structures and not self.stated_layout:
+            return Layout((), self.structures.template)
         return self.stated_layout or self.root.detect()
+
+    @cached_property
+    def structures(self) -> Structures | None:
+        """If the references name their structures. `references` then has the first file of each case."""
+        if self.info.kind not in (None, "segmentation") or "instance" in (self.info.mode or ""):
+            return None
+        if not self.stated_layout and self.root.detect():
+            return None
+        settings = self.raw_spec | self.overrides
+        labels, regions = settings.get("label_space"), settings.get("eval_regions")
+        known = [
+            *(labels.values() if isinstance(labels, dict) else ()),
+            *(regions if isinstance(regions, dict) else ()),
+        ]
+        found = find_structures(self.root, self.stated_layout, list(map(str, known)), self.limits)
+        if found and self._case_list and not self.stated_layout:
+            listed = {case for cases in read_splits(self._case_list).values() for case in cases}
+            stems = {split_name(named.file)[0] for files in found.files.values() for named in files}
+            if listed & stems and listed.isdisjoint(found.files):
+                return None
+        return found
 
     @cached_property
     def dataset(self) -> Dataset | None:
@@ -171,7 +196,7 @@ class TaskFolder:
 
     @cached_property
     def _unread(self) -> list[str]:
-        return self.root.unread(self.layout_in_use)
+        return [] if self.structures and self.structures.in_dicom else self.root.unread(self.layout_in_use)
 
     def _is_meant_as_reference(self, unread: str) -> bool:
         """A JPEG among volumes is a figure, and among a classification's labels one of its inputs."""
@@ -188,7 +213,10 @@ class TaskFolder:
 
     @cached_property
     def _files_by_case(self) -> dict[str, list[str]]:
-        return self.root.cases(self.layout_in_use)
+        if not self.structures:
+            return self.root.cases(self.layout_in_use)
+        most = None if self.structures.in_dicom else 1
+        return {case: [named.file for named in files[:most]] for case, files in self.structures.files.items()}
 
     @cached_property
     def _bare_cases(self) -> set[str]:

@@ -24,7 +24,7 @@ class Layout:
     """Paths below the data root, in which `{case}` stands for the case id and `?` for any one character.
 
     `*` stands for any part of one name. The file ending may be left out. A channel template with `{channel}`
-    stands for every numbered file.
+    stands for every numbered file, and a label template with `{structure}` for a mask of each structure.
     """
 
     channels: tuple[str, ...]
@@ -72,14 +72,18 @@ def as_layout(templates: Templates) -> Layout | None:
     return layout
 
 
-def _matcher(template: str) -> Callable[[str], re.Match[str] | None]:
-    pattern = re.escape(_without_suffix(template)).replace(r"\?", "[^/]").replace(r"\{channel\}", r"\d{4}")
+def matcher(template: str) -> Callable[[str], re.Match[str] | None]:
+    pattern = re.escape(without_suffix(template)).replace(r"\?", "[^/]").replace(r"\{channel\}", r"\d{4}")
     pattern = pattern.replace(r"\*", "[^/]*")
-    pattern = pattern.replace(r"\{case\}", "(?P<case>[^/]+)", 1).replace(r"\{case\}", "(?P=case)")
+    # Where one name has both, as `case_01_kidney_left` does, the structure starts at its first word.
+    case = "(?P<case>[^/]+?)" if "{structure}" in template else "(?P<case>[^/]+)"
+    start = "" if "/{structure}" in template else r"(?!\d)"
+    pattern = pattern.replace(r"\{structure\}", f"(?P<structure>{start}[^/]+)", 1)
+    pattern = pattern.replace(r"\{case\}", case, 1).replace(r"\{case\}", "(?P=case)")
     return re.compile(pattern).fullmatch
 
 
-def _without_suffix(name: str) -> str:
+def without_suffix(name: str) -> str:
     folder, slash, _ = name.rpartition("/")
     return folder + slash + split_name(name)[0]
 
@@ -111,14 +115,14 @@ class DataRoot:
         return list_files(self.root)
 
     @cached_property
-    def _files(self) -> list[str]:
-        matchers = [_matcher(template) for template in self.reserved]
-        return [name for name in self._all_files if not any(fits(_without_suffix(name)) for fits in matchers)]
+    def files(self) -> list[str]:
+        matchers = [matcher(template) for template in self.reserved]
+        return [name for name in self._all_files if not any(fits(without_suffix(name)) for fits in matchers)]
 
     @cached_property
     def images(self) -> list[str]:
         """Every image below the root. A folder of DICOM slices is one image."""
-        return sorted([*filter(is_image, self._files), *dicom_folders(self.root, self._files)])
+        return sorted([*filter(is_image, self.files), *dicom_folders(self.root, self.files)])
 
     def source(self, name: str) -> Source:
         return image_at(name, self.root / name)
@@ -140,11 +144,11 @@ class DataRoot:
 
     def unread(self, layout: Layout | None) -> list[str]:
         """Images that lie where a reference would, in a format that cannot be read, without a readable twin."""
-        known = {*self.images, *map(_without_suffix, self.images)}
+        known = {*self.images, *map(without_suffix, self.images)}
         aside = set(SIDE_FOLDERS).difference(map(_top_folder, self.candidates))
-        fits = _matcher(layout.label) if layout else lambda name: _top_folder(name) not in aside
+        fits = matcher(layout.label) if layout else lambda name: _top_folder(name) not in aside
         unread = []
-        for name in self._files:
+        for name in self.files:
             stem, suffix = split_unread(name)
             folder, slash, _ = name.rpartition("/")
             if suffix and fits(folder + slash + stem) and known.isdisjoint((folder, folder + slash + stem)):
@@ -161,8 +165,8 @@ class DataRoot:
             stems = {name: name[: -len(suffix)] for name in self._all_files if name.lower().endswith(suffix)}
         else:
             names = self.candidates if template.startswith("{case}/") else self.images
-            stems = {name: _without_suffix(name) for name in names}
-        fits = _matcher(template)
+            stems = {name: without_suffix(name) for name in names}
+        fits = matcher(template)
         found = defaultdict(list)
         for name, stem in stems.items():
             if hit := fits(stem):

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from scanjudge.core.errors import (
     BadFileError,
     ChallengeError,
@@ -23,11 +21,11 @@ from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, IMAGES, PACK, SIDE_FOLDERS, DataRoot, Layout
+from scanjudge.ground_truth.structures import BESIDE_EACH_OTHER, holds_labels, looks_like_structures
 from scanjudge.ground_truth.task_files import has_task_files
 from scanjudge.io.folders import children, list_files
-from scanjudge.io.images import open_image
 from scanjudge.io.names import is_picture, split_name, split_unread, without_ending
-from scanjudge.io.source import Source, user_id
+from scanjudge.io.source import user_id
 
 IsCaseFile = Callable[[str], bool]
 _DIGITS = re.compile(r"\d+")
@@ -60,6 +58,8 @@ def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
         return [root]
     data = DataRoot(root)
     if not declared and folders and (data.detect() or _has_a_folder_per_case(data)):
+        return [root]
+    if not declared and looks_like_structures(data, DEFAULT_LIMITS):
         return [root]
 
     def holds_cases(folder: Path) -> bool:
@@ -104,7 +104,8 @@ def _require_tasks_not_cases(data: DataRoot, folders: list[str]) -> None:
         raise ChallengeError(
             f"The ground truth's {len(folders)} sub-folders could be tasks, or cases with several files each. If they "
             "are cases, name each one's reference with --layout, or in a task.yaml beside them: "
-            f"`task: {{layout: '{template}'}}`. If they are tasks, give each a task.yaml."
+            f"`task: {{layout: '{template}'}}`, or '{BESIDE_EACH_OTHER}' for a mask of each structure. If they are "
+            "tasks, give each a task.yaml."
         )
 
 
@@ -173,20 +174,7 @@ def find_task_folders(
     return folders
 
 
-_MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
 _NUMBERED_IMAGE = re.compile(r".+_\d{4}_\d{4}")  # Learn2Reg's: a patient's number, then the fixed or moving image's
-
-
-def holds_labels(file: Source, limits: Limits) -> bool:
-    """Whether an image has only a few whole values, none of them negative."""
-    seen = np.empty(0)
-    with open_image(file, limits) as image:
-        for piece in image.pieces():
-            changes = piece[np.flatnonzero(piece[1:] != piece[:-1])]
-            seen = np.union1d(seen, image.scaled(np.append(changes, piece[-1]), np.float64))
-            if seen.size > _MOST_LABELS or seen[0] <= -0.5:
-                return False
-    return bool(np.all(np.abs(seen - np.rint(seen)) < 0.25))
 
 
 def require_one_reading(folder: TaskFolder, *, of_label_maps: bool) -> None:

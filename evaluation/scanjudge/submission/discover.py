@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from scanjudge.contract.rules import distinct
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, raise_if_machine_fault
@@ -15,6 +16,7 @@ from scanjudge.io.images import with_data_file
 from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
 from scanjudge.io.source import Source, list_inner_zip, list_zip, user_id
 
+_ANY_IMAGE = "any image.nii"
 _REFERENCE_FOLDERS = {"ground_truth", "ground-truth"}
 
 
@@ -68,6 +70,8 @@ def discover(
     files = [file for file in _without_extras(files, found) if not may_be_opened(file.name) or admit(file)]
     loose = _Package("", join_data_files([file for file in files if not _is_zip(file.name)], admit))
     packages = [loose, *_zips([file for file in files if _is_zip(file.name)], limits, found)]
+    if not is_wanted(_ANY_IMAGE):  # a zip that is named after a case is then that case's folder
+        packages = [each.as_folder() if is_wanted(f"{each.name}/{_ANY_IMAGE}") else each for each in packages]
     # A zip of something else, such as code, may have links and the like.
     in_use = [package for package in packages if any(map(is_wanted, package.names()))]
     found.problems += [problem for package in in_use or packages for problem in package.problems]
@@ -82,6 +86,9 @@ class _Package:
     name: str
     files: list[Source]
     problems: Sequence[Finding] = ()
+
+    def as_folder(self) -> Self:
+        return replace(self, name="", files=[replace(file, name=f"{self.name}/{file.name}") for file in self.files])
 
     def names(self) -> list[str]:
         return [*(file.name for file in self.files), *(problem.subject for problem in self.problems)]

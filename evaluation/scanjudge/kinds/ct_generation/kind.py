@@ -137,7 +137,7 @@ def _prompts(definition: Definition, spec: CtSpec, cases: list[str]) -> tuple[di
 
 
 def recognises(folder: TaskFolder) -> bool:
-    if not folder.references:
+    if not folder.references or folder.structures:
         return False
     first = next(iter(folder.references.values()))
     with blame_ground_truth(first.name), open_image(first) as image:

@@ -1,5 +1,6 @@
 """What a result holds beside its scores, and what the organiser is told about the references from a lazy one."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from scanjudge.contract.task import EMPTY, Context, Gathered, MeasuredCase, Scor
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
 from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
 from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
+from scanjudge.kinds.segmentation.references import write_perfect
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.results.cases import CaseTable
 
@@ -155,6 +157,10 @@ def _review_references(scoring: SegmentationScoring) -> list[Finding]:
             "is perfect for each of those"
         )
         findings.append(Finding.general(cause, fix="Set `both_empty: skip` to leave them out."))
+    if scoring.task.folder.structures:  # `init` compares the files of any other task
+        uses = Counter(cases[case].digest for case in present)
+        if alike := [case for case in present if uses[cases[case].digest] > 1]:
+            findings.append(Finding(excerpt(alike), "duplicate cases: each has the same reference as another"))
     return [*findings, *_not_counted(scoring)]
 
 
@@ -198,5 +204,8 @@ def _small_regions(task: SegmentationTask, context: Context) -> list[str]:
 
 
 AUDIT = Audit(
-    stand_ins=(EMPTY, ALL_FOREGROUND), of_stand_in=_review_references, require_publishable=_require_publishable
+    stand_ins=(EMPTY, ALL_FOREGROUND),
+    of_stand_in=_review_references,
+    require_publishable=_require_publishable,
+    write_perfect=write_perfect,
 )

@@ -26,12 +26,16 @@ def starter_lines(task: SegmentationTask) -> StarterLines:
             return StarterLines(lines, task_lines)
         return StarterLines([*lines, "metrics: [pq, dice]"], task_lines, has_metrics=True)
     label_space = {0: "background"} | (spec.label_space or {})
+    labels = [f"  {label}: {quoted(name)}" for label, name in label_space.items()]
+    if task.folder.structures and not task.folder.dataset:  # the values are ours, and no label map's
+        heading = "# Each structure of the references is scored. To choose some, or to number them for label maps:"
+        return StarterLines([heading, "# label_space:", *(f"# {line}" for line in labels), empty], task_lines)
     unions = f"eval_regions: {quoted(spec.eval_regions)}"
     example = f"# eval_regions: {{whole: {[label for label in label_space if label]}}}"
     lines = [
         "# Every value that a prediction may hold. Each label is scored, and its name goes into its keys: Dice_<name>.",
         "label_space:",
-        *(f"  {label}: {quoted(name)}" for label, name in label_space.items()),
+        *labels,
         f"{unions if spec.eval_regions else example}  # unions, instead",
         empty,
         "# skip_empty_reference: [dice]  # these metrics leave out a region that the reference lacks",

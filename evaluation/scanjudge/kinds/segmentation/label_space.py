@@ -12,6 +12,7 @@ from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_tru
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.task_files import IGNORE, Dataset
+from scanjudge.kinds.segmentation.references import Names
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.metrics.geometry.runs import Runs
 
@@ -21,7 +22,7 @@ _MOST_PREDICTED_LABELS = 200
 _MOST_ALIKE_CLASSES = 32  # teeth
 
 
-def completed_spec(definition: Definition) -> SegmentationSpec:
+def completed_spec(definition: Definition, names: Names | None = None) -> SegmentationSpec:
     """The settings, with what they leave to the ground truth: labels, regions, and regions of interest."""
     folder, spec = definition.folder, definition.spec(SegmentationSpec)
     if has_instance_maps(folder):
@@ -34,6 +35,8 @@ def completed_spec(definition: Definition) -> SegmentationSpec:
             defaults["ignore_label"] = _declared_ignore_label(folder.dataset, spec)
     elif folder.dataset:
         defaults = _declared_settings(folder.dataset, spec)
+    elif names:
+        defaults = names.settings(spec) if spec.label_space is None else {}
     else:
         defaults = _inferred_settings(folder, spec) if spec.label_space is None else {}
     spec = definition.spec(SegmentationSpec, **defaults)

@@ -9,19 +9,24 @@ from scanjudge.contract.definition import Definition
 from scanjudge.contract.metric import PER_REGION, Metric
 from scanjudge.contract.places import PerCase
 from scanjudge.contract.readers.label_maps import LabelRuns, check_segment_names
-from scanjudge.contract.task import PREDICTION, Input, Inputs, Task
+from scanjudge.contract.task import PREDICTION, Input, Task
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
 from scanjudge.core.types import spanned_axes
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.places import holds_labels, require_distinct_cases
+from scanjudge.ground_truth.places import require_distinct_cases
+from scanjudge.ground_truth.structures import holds_labels
+from scanjudge.ground_truth.task_files import is_shipped
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.label_space import completed_spec
+from scanjudge.kinds.segmentation.references import Names, named_task
 from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, SurfaceSettings, has_instance_maps
+from scanjudge.kinds.segmentation.structures import Segmentation
+from scanjudge.kinds.segmentation.submitted import PerStructure
 
 SegmentationTask = Task[SegmentationSpec, None]
 DISTANCE_UNITS = ("mm", "pixels")
@@ -41,7 +46,7 @@ def require_scorable(folder: TaskFolder) -> None:
 
 
 def recognises(folder: TaskFolder) -> bool:
-    if {"eval_regions", "label_space"} & set(folder.raw_spec):
+    if {"eval_regions", "label_space"} & set(folder.raw_spec) or folder.structures:
         return True
     if not folder.references:
         return False
@@ -55,11 +60,17 @@ def load(definition: Definition) -> SegmentationTask:
     folder = definition.folder
     require_scorable(folder)
     require_distinct_cases(folder)
-    spec = completed_spec(definition)
+    names = Names.of(folder) if folder.structures else None
+    spec = completed_spec(definition, names)
     if not spec.regions() and folder.references:
         raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
-    task = definition.task(spec, inputs(spec, label_space), None, parts=list(spec.regions()))
+    may_overlap = not any(is_shipped(plugin.name) for plugin in definition.plugins)  # those read whole label maps
+    declared = inputs(spec, label_space, may_overlap=may_overlap)
+    if names:
+        task = named_task(definition, spec, declared, names)
+    else:
+        task = definition.task(spec, declared, None, parts=list(spec.regions()))
     as_stated = definition.replaced_metrics is None  # or settings may be left over from other metrics
     if fault := _contradiction(task, as_stated):
         raise ChallengeError(f"Task {folder.id}: {fault}.")
@@ -71,12 +82,18 @@ def load(definition: Definition) -> SegmentationTask:
     return _with_true_units(replace(task, notices=notices), in_voxels)
 
 
-def inputs(spec: SegmentationSpec, label_space: dict[int, str] | None) -> Inputs:
+def inputs(spec: SegmentationSpec, label_space: dict[int, str] | None, **public: object) -> dict[str, Input]:
+    """`public` are further fields of the prediction's reader. Instance maps have no `label_space`."""
     reference = LabelRuns(
         geometry=spec.geometry, label_space=label_space, label_map=spec.label_map, ignore_label=spec.ignore_label
     )
     roi = {"roi": Input(LabelRuns(geometry=spec.geometry), PerCase("roi/{case}"))} if spec.roi else {}
-    return {"reference": Input(reference), **roi, PREDICTION: Input(prediction_reader(spec, label_space))}
+    reader = prediction_reader(spec, label_space)
+    if label_space is None:
+        return {"reference": Input(reference), **roi, PREDICTION: Input(reader)}
+    fields = dict(reader) | {"regions": spec.regions(), "missing_structures": spec.missing_structures}
+    prediction = Input(Segmentation.model_validate(fields | public), PerStructure())
+    return {"reference": Input(reference), **roi, PREDICTION: prediction}
 
 
 def prediction_reader(spec: SegmentationSpec, label_space: dict[int, str] | None) -> LabelRuns:
@@ -100,7 +117,7 @@ def _scored_grid(file: Source, grid: Grid, task: SegmentationTask) -> Grid:
             raise BadFileError(f"image is {grid.ndim}D, but the task's mode is {mode}")
         if spec.spacing_mm:
             _check_spacing_setting(grid, spec.spacing_of(grid.ndim))
-        if spec.label_space and split_name(file.name)[1].endswith(("nrrd", "nhdr")):
+        if spec.label_space and not task.folder.structures and split_name(file.name)[1].endswith(("nrrd", "nhdr")):
             check_segment_names(read_header(file, _ANY_SIZE), spec.label_space, spec.label_map)
     return grid
 

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from zlib_ng import zlib_ng
 from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, blame_ground_truth
-from scanjudge.core.types import spanned_axes
+from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid
+from scanjudge.kinds.segmentation.overlaps import Mixture, described, values_of, with_shared_values
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.pair import CaseMaps, Pair, Unscored
@@ -40,6 +41,18 @@ class Voxel:
         return cls(edges, _spanned(edges, grid), volume)
 
 
+@dataclass(frozen=True)
+class MixedMaps(CaseMaps):
+    """`mixtures` has the values that are no labels, but stand for several masks at once or for a region's."""
+
+    mixtures: Mapping[int, Mixture] = field(kw_only=True)
+
+    def array(self, side: int) -> Array:
+        if self.mixtures and self.runs[side].values.max() >= min(self.mixtures):
+            raise ValueError("these masks overlap or are of regions, so no label map holds them; use the pair's masks")
+        return super().array(side)
+
+
 def _spanned(along_kji: Sequence[Step], grid: Grid) -> tuple[Step, ...]:
     """Without the entry for the axis of a single slice."""
     along_ijk = along_kji[::-1]
@@ -52,8 +65,7 @@ def regions(case: Case, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
     facts |= {"in_reference": [], "one_side_empty": [], "read_as": _readings(maps, case.grid)}
     if maps.unscored.voxels:
         facts["unscored"] = asdict(maps.unscored)
-    for region, labels in spec.regions().items():
-        pair = Pair(maps, region, tuple(labels))
+    for region, pair in pairs(maps, spec):
         in_reference = bool(pair.overlap.reference)
         is_predicted = bool(pair.overlap.prediction)
         if in_reference:
@@ -66,25 +78,32 @@ def regions(case: Case, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
             yield region, pair
 
 
-def case_maps(case: Case, spec: SegmentationSpec) -> CaseMaps:
+def pairs(maps: MixedMaps, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
+    for region, labels in spec.regions().items():
+        yield region, Pair(maps, region, values_of(region, labels, maps.mixtures))
+
+
+def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
     """Also notes the case's digest: of the labels, the spacing and what is scored, whatever the file format."""
-    sides: list[Runs] = [case["reference"], case[PREDICTION]]
+    first_free = max([spec.ignore_label or 0, *(spec.label_space or ())]) + 1
+    sides, mixtures = with_shared_values([case["reference"], case[PREDICTION]], first_free)
     if case.stand_in == ALL_FOREGROUND:
         sides[1] = _all_foreground(sides[1], spec)
     unscored = Unscored()
-    if scored := _scored(case, spec):
+    if scored := _scored(case, sides[0], spec):
         before = [_labelled(side, spec) for side in sides]
         sides = [side.only_where(scored) for side in sides]
         dropped = [labelled - _labelled(side, spec) for labelled, side in zip(before, sides, strict=True)]
         unscored = Unscored(scored.count(~scored.values), *dropped)
     voxel = Voxel.of(case.grid, spec)
-    checksum = sides[0].checksum(zlib_ng.crc32(" ".join(f"{step:.4g}" for step in voxel.edges_kji_mm).encode()))
+    spacing = " ".join(f"{step:.4g}" for step in voxel.edges_kji_mm)
+    checksum = sides[0].checksum(zlib_ng.crc32(spacing.encode() + described(case["reference"])))
     case.notes.digest = (
         f"{_labelled(sides[0], spec)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"
     )
     reference, prediction = (replace(side, shape=_spanned(side.shape, case.grid)) for side in sides)
     reader = case.inputs[PREDICTION].reader
-    return CaseMaps(
+    return MixedMaps(
         case.name,
         (reference, prediction),
         voxel.spacing_kji_mm,
@@ -93,12 +112,12 @@ def case_maps(case: Case, spec: SegmentationSpec) -> CaseMaps:
         failed=case.failed,
         thickness_mm=voxel.volume_mm3 / math.prod(voxel.spacing_kji_mm),
         skips_empty=spec.both_empty == "skip",
+        mixtures=mixtures,
     )
 
 
-def _scored(case: Case, spec: SegmentationSpec) -> Runs | None:
+def _scored(case: Case, reference: Runs, spec: SegmentationSpec) -> Runs | None:
     """True at the voxels that count, or None if all do."""
-    reference: Runs = case["reference"]
     scored = replace(reference, values=reference.values != spec.ignore_label) if spec.ignore_label else None
     if "roi" in case:
         inside: Runs = replace(case["roi"], values=case["roi"].values != 0)

@@ -21,9 +21,8 @@ from scanjudge.io.images import open_image
 from scanjudge.io.placement import place
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.gather import SegmentationScoring
-from scanjudge.kinds.segmentation.measure import case_maps
+from scanjudge.kinds.segmentation.measure import case_maps, pairs
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
-from scanjudge.metrics.pair import Pair
 from scanjudge.results.cases import WHOLE, CaseTable
 
 
@@ -64,6 +63,8 @@ def _merit(metric: Metric, settings: Settings | None, table: CaseTable, case: st
 
 def _find_scans(folder: TaskFolder) -> dict[str, Source]:
     """For the cases that have one: the layout's first channel, or else a file in `images/` named after the case."""
+    if folder.structures:
+        return {case: folder.root.source(names[0]) for case, names in folder.structures.scans.items()}
     layout = folder.layout_in_use
     for template in (*(layout.channels if layout else ()), f"{IMAGES}/{{case}}_{{channel}}"):
         if found := folder.root.matching(template):
@@ -76,7 +77,7 @@ def _find_scans(folder: TaskFolder) -> dict[str, Source]:
 
 def _view(case: Case, spec: SegmentationSpec, region: str, scan: Source | None) -> CaseView:
     """The region as it was scored, cut where it has the most wrong voxels."""
-    pair = Pair(case_maps(case, spec), region, spec.regions()[region])
+    pair = dict(pairs(case_maps(case, spec), spec))[region]
     code = pair.reference.view(np.uint8) | pair.prediction.view(np.uint8) << 1
     cut = _cutter(case.grid, pair.spacing_mm, code)
     planes = cut(code)

@@ -33,6 +33,7 @@ class SegmentationSpec(CommonSpec):
     metrics: MetricNames = ["dice", "hd95"]
     both_empty: Annotated[Literal["perfect", "skip"], Lower] = "skip"
     skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
+    missing_structures: Annotated[Literal["reject", "empty"] | None, Lower] = None
     geometry: Annotated[Geometry, Lower] = "strict"
     spacing_mm: Spacing | None = None
 
