@@ -35,11 +35,12 @@ from scanjudge.ground_truth.pair import is_one_file, one_pair
 from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.io.folders import write_json
 from scanjudge.platforms import get_platform
-from scanjudge.results.entries import write_entry
+from scanjudge.results.entries import read_features, write_entry
 from scanjudge.results.folder import (
     CASES,
     DETAILS,
     FEATURES,
+    LESIONS,
     REPORT,
     claimed,
     require_free,
@@ -105,8 +106,8 @@ def evaluate(
             stack.enter_context(claimed(folder))
         host = get_platform(platform or "files")
         check_choices(split, on_missing)
-        if (report or features) and output is None:
-            raise UsageError("report and features need an output folder: give --output.")
+        if report and output is None:
+            raise UsageError("A report needs an output folder: give --output.")
         location, truth, baked = host.locate(_path(input), _path(ground_truth))
         if cache and Path(cache).resolve().is_relative_to(location.resolve()):
             raise UsageError("The cache must not lie inside the submission, which could then supply its own results.")
@@ -149,6 +150,10 @@ def evaluate(
         tasks[0] = replace(tasks[0], notices=[*first_notices, *tasks[0].notices])
         announce([notice for task in tasks for notice in task.notices], hide_cases)
 
+        tasks = [replace(task, method=replace(task.method, lists_objects=details)) for task in tasks]
+        if folder and any(task.method.has_object_table for task in tasks):
+            require_free(folder, [LESIONS])
+
         rules = [task.rules for task in tasks]
         submission = discover(rules)
         announce(submission.notices, hide_cases)
@@ -175,9 +180,14 @@ def evaluate(
 
         uncertainties = {name: Uncertainty(task) for name, task in scored.items()}
         published = {name: _published(task, spread, per_case) for name, task in uncertainties.items()}
+        for name, uncertainty in uncertainties.items():
+            draws = uncertainty.stored_draws() if details else {}
+            held = read_features(contexts[name].features) if keeps_features and not folder else {}
+            published[name] = replace(published[name], records={**published[name].records, **draws, **held})
         results = [published.get(task.id) or not_entered(task) for task in tasks]
         _require_distinct_keys(results)
         result = Result.of(results, [str(notice) for notice in validation.notices], host.nested)
+        result = replace(result, folder=folder and folder.resolve(), hides_cases=hide_cases or host.public_output)
         if folder and stage:
             with writing_to(folder):
                 _write_details(stage, result, uncertainties, details, report)
@@ -301,8 +311,7 @@ def _published(uncertainty: Uncertainty, spread: bool | None, per_case: bool | N
 
 def _write_details(stage: Path, result: Result, tasks: Mapping[str, Uncertainty], details: bool, report: bool) -> None:
     if details:
-        records = {name: task.scored.gathered.records | task.stored_draws() for name, task in tasks.items()}
-        write_entry(stage, result, records)
+        write_entry(stage, result)
     if report:
         from scanjudge.report.page import write_report
 

@@ -7,8 +7,13 @@ import pytest
 from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
-from scanjudge.metrics.candidates import Candidates, find_lesions, match
+from scanjudge.metrics.candidates import Candidates, find_lesions, match, summary
 from scanjudge.metrics.detection import Detections, DetectionSet
+
+
+def detect(reference, detection_map, connectivity, min_iou):
+    candidates = Candidates.of(detection_map, connectivity)
+    return summary(match(find_lesions(reference, connectivity), candidates, min_iou), candidates)
 
 
 def pieces(array, connectivity):
@@ -52,7 +57,7 @@ def test_matching_and_scores_agree_with_brute_force(seed, monkeypatch):
     cases = []
     for _ in range(25):
         reference, detection_map = random_case(rng, connectivity, 2 if seed >= 9 else 3)
-        found = match(find_lesions(reference, connectivity), Candidates.of(detection_map, connectivity), min_iou)
+        found = detect(reference, detection_map, connectivity, min_iou)
         outcome = found.lesions, sorted(found.hits), sorted(found.false_positives)
         assert outcome in every_best_outcome(reference, detection_map, connectivity, min_iou)
         assert found.confidence == detection_map.max()
@@ -77,15 +82,13 @@ def test_two_matches_beat_the_one_with_the_best_overlap():
     reference, detection_map = np.zeros((2, 1, 30))
     reference[0, 0:14], reference[0, 15:18] = 1, 1
     detection_map[0, 0:2], detection_map[0, 3:18] = 0.25, 0.5
-    assert match(find_lesions(reference, 26), Candidates.of(detection_map, 26), 0.1) == Detections(
-        2, (0.25, 0.5), (), 0.5
-    )
+    assert detect(reference, detection_map, 26, 0.1) == Detections(2, (0.25, 0.5), (), 0.5)
 
 
 def test_an_overlap_of_exactly_the_threshold_is_a_hit():
     reference, detection_map = np.ones((1, 30)), np.zeros((1, 30))
     detection_map[0, :3] = 0.5
-    assert match(find_lesions(reference, 26), Candidates.of(detection_map, 26), 0.1).hits == (0.5,)
+    assert detect(reference, detection_map, 26, 0.1).hits == (0.5,)
 
 
 def test_a_candidate_takes_its_highest_value_and_many_values_are_a_softmax():

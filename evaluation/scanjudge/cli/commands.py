@@ -56,7 +56,7 @@ def evaluate(
     batch_size: shared.BatchSize = None,
     scheduler: shared.Scheduler = None,
     report: shared.Report = False,
-    details: Annotated[bool | None, option("details", "Write details.json and cases.csv.", switch=True)] = None,
+    details: Annotated[bool | None, option("details", "Write details.json and the tables.", switch=True)] = None,
     features: Annotated[
         bool | None, option("features", "Keep CT features, for intervals and `rank`.", switch=True)
     ] = None,

@@ -7,12 +7,17 @@ from scanjudge.core.console import log, print_table
 
 
 def print_scores(result: "scanjudge.Result") -> None:
+    keys = [(task, key) for task in result.tasks.values() for key in task.keys]
+    columns = ["task", "key", "score", "better"]
     rows = [
-        (task.id, key.name, f"{task.scores[key.name]:.4f}", "higher" if key.higher_is_better else "lower")
-        for task in result.tasks.values()
-        for key in task.keys
+        [task.id, key.name, f"{task.scores[key.name]:.4f}", "higher" if key.higher_is_better else "lower"]
+        for task, key in keys
     ]
-    print_table(("task", "key", "score", "better"), rows, numeric=[2])
+    notes = [task.penalty_note(key) for task, key in keys]
+    if any(notes) and not result.hides_cases:  # they tell in how many cases the references hold a region
+        columns.append("note")
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    print_table(columns, rows, numeric=[2])
 
 
 def print_ranking(ranking: dict[str, Any]) -> None:

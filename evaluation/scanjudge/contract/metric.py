@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from scanjudge.contract.evidence import (
     Evidence,
@@ -41,9 +41,16 @@ class UndefinedScoreError(ScanjudgeError):
     """A metric has no value on these cases."""
 
 
+class Matcher(NamedTuple):
+    """A way of matching objects. Metrics that share it share their rows of lesions.csv."""
+
+    name: str
+    table: Callable[..., Array]  # one of `metrics.object_table`
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metric:
-    """`measure`, `counts` and a callable `worst` get the kind's subject, such as a `Pair`, then any `settings`.
+    """Each function but `reduce` gets the kind's subject, such as a `Pair`, then any `settings`.
 
     `measure` gives a number for the default `reduce`, and a tuple for any other. `reduce` gets those `Measurements`
     or, without `measure`, the evidence that the kind's metrics share; then the weights and the settings.
@@ -61,6 +68,8 @@ class Metric:
     description: str = ""
     settings: type[Settings] | None = None  # its fields are keys of eval_spec.yaml; metrics may share a class
     counts: Callable[..., Mapping[str, float]] | None = None  # further values for the details, such as lesions found
+    matcher: Matcher | None = None
+    is_penalised: Callable[..., bool] | None = None  # whether its value holds a penalty in place of a distance
     resamples: int = 1000  # fewer for a metric that is costly to recompute
     centred: bool = False  # repeated cases bias it, so its resamples are moved onto its score
     caveat: str = ""  # shown wherever the metric has an interval or a rank
@@ -128,6 +137,13 @@ class Metric:
         with self._blamed(case):
             counts = self.counts(*self._arguments(subject, settings))
             return {name: count if type(count) is int else as_number(count) for name, count in counts.items()}
+
+    def holds_penalty(self, subject: object, settings: Settings | None) -> bool:
+        return self.is_penalised is not None and self.is_penalised(*self._arguments(subject, settings))
+
+    def object_table(self, subject: object, settings: Settings | None) -> Array:
+        assert self.matcher
+        return self.matcher.table(*self._arguments(subject, settings))
 
     def scores(self, evidence: Evidence, weights: Array, settings: Settings | None) -> Scores:
         given = evidence.measurements(self.name) if self.measure or not self.whole_set else evidence.shared

@@ -11,14 +11,18 @@ from scanjudge.contract.rules import Files, Rules, read_to_end
 from scanjudge.contract.task import PREDICTION, Case, Input, MeasuredCase, answer_role
 from scanjudge.core.errors import BadFileError, Finding, PluginError, ScanjudgeError, blame_plugin, blame_submission
 from scanjudge.core.limits import Limits
-from scanjudge.core.types import Record
+from scanjudge.core.schema import Settings
+from scanjudge.core.types import Record, spanned_axes
 from scanjudge.engine.registry import built_in_kinds
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.records import fingerprint
 from scanjudge.results.cases import WHOLE, PartTerms, PartValues
+from scanjudge.results.keys import Key
+from scanjudge.results.lesions import MatchedRegion
 
 _FACT = "fact."  # a record keeps arrays at its top only, so each fact is an entry of its own
+_PENALISED, _MATCHED = "penalised values", "matched regions"  # the engine's facts
 _WORKER_BYTES = 3 << 27
 
 
@@ -30,11 +34,16 @@ class Method:
     spec: CommonSpec
     selection: Selection
     parts: Collection[str | None]  # those that have keys
+    lists_objects: bool = True  # for lesions.csv
+
+    @property
+    def has_object_table(self) -> bool:
+        return self.lists_objects and any(metric.matcher for metric in self.selection.metrics)
 
     def jobs(self, cases: Sequence[Case]) -> list[Job[Any]]:
         names = [metric.name for metric in self.selection.metrics]
         settings = fingerprint(self.kind_found_in, self.spec.scoring(), names, self.selection.stored())
-        return [_job(measure, case, (case, self), settings) for case in cases]
+        return [_job(measure, case, (case, self), f"{settings} {self.has_object_table}") for case in cases]
 
 
 def verification(rules: Rules, name: str, files: Files, limits: Limits) -> Job[Any]:
@@ -171,7 +180,41 @@ def _of_subject(
                 value = metric.no_worse_than_failed(value, case.name, subject, settings)
             if value is not LEFT_OUT:
                 (tuples if metric.whole_set else numbers)[metric.name] = value
+                if not case.failed and metric.holds_penalty(subject, settings):
+                    case.notes.facts.setdefault(_PENALISED, []).append([part, metric.name])
+        if method.lists_objects:
+            _note_objects(case, part, subject, metric, settings)
         if not case.failed:
             further |= metric.further_values(case.name, subject, settings)
     taken = {metric.name for metric in selection.metrics}
     return numbers | {name: value for name, value in further.items() if name not in taken}, tuples
+
+
+def _note_objects(case: Case, part: str, subject: object, metric: Metric, settings: Settings | None) -> None:
+    if metric.matcher is None:
+        return
+    facts = case.notes.facts
+    matched = facts.setdefault(_MATCHED, [])
+    if not any(noted[:2] == [part, metric.matcher.name] for noted in matched):
+        table = facts[f"{_MATCHED} {len(matched)}"] = metric.object_table(subject, settings)
+        axes = spanned_axes(case.grid.shape) if table["centre"].shape[1] == 2 else [0, 1, 2]
+        affine = case.grid.affine.tolist() if case.grid.known == "position" else None
+        matched.append([part, metric.matcher.name, axes, affine])
+
+
+def matched_regions(measured: Mapping[str, MeasuredCase]) -> list[MatchedRegion]:
+    return [
+        MatchedRegion(name, part, matching, axes, affine, case.facts[f"{_MATCHED} {n}"])
+        for name, case in measured.items()
+        for n, (part, matching, axes, affine) in enumerate(case.facts.get(_MATCHED, ()))
+    ]
+
+
+def penalised_cases(measured: Mapping[str, MeasuredCase], keys: Sequence[Key]) -> dict[str, list[str]]:
+    """For each key that has any, the cases whose value holds a penalty."""
+    cases: dict[tuple[str, str | None], set[str]] = {}
+    for name, case in measured.items():
+        for part, metric in case.facts.get(_PENALISED, ()):
+            cases.setdefault((metric, part), set()).add(name)
+            cases.setdefault((metric, None), set()).add(name)
+    return {key.name: sorted(cases[key.metric, key.part]) for key in keys if (key.metric, key.part) in cases}

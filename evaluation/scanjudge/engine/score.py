@@ -15,7 +15,7 @@ from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.schema import changed_paths
 from scanjudge.core.types import Array, Record
 from scanjudge.engine.load import LoadedTask
-from scanjudge.engine.measure import measured_case
+from scanjudge.engine.measure import matched_regions, measured_case, penalised_cases
 from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resampled, Resampling
 from scanjudge.results.cases import WHOLE, CaseTable
@@ -46,7 +46,7 @@ def score(loaded: LoadedTask, context: Context, sent: Assignment, records: Mappi
     failures = [problem for problems in sent.failed.values() for problem in problems]
     worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
     gathered.notices[:0] = [*sent.notices, *worst]
-    return Scored(loaded, scoring, gathered, reducer, _result(loaded, gathered, reducer))
+    return Scored(loaded, scoring, gathered, reducer, _result(loaded, scoring, gathered, reducer))
 
 
 def gather(
@@ -76,7 +76,7 @@ def not_entered(loaded: LoadedTask) -> ScoredTask:
     return ScoredTask(loaded.id, loaded.kind.name, entered=False, notices=["this task was not entered."])
 
 
-def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredTask:
+def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer: Reducer) -> ScoredTask:
     task = loaded.task
     absent = {loaded.prefix + name for name in gathered.left_out_keys}
     keys = [key for key in loaded.keys if key.metric not in gathered.left_out and key.name not in absent]
@@ -111,6 +111,9 @@ def _result(loaded: LoadedTask, gathered: Gathered, reducer: Reducer) -> ScoredT
         provenance=provenance,
         notices=[str(notice) for notice in notices],
         extras=gathered.extras | ({SUBSET: subset} if task.rules.left_out else {}),
+        penalised=penalised_cases(scoring.measured, keys),
+        records=gathered.records,
+        matched=matched_regions(scoring.measured) if loaded.method.has_object_table else None,
     )
 
 

@@ -25,6 +25,7 @@ _LARGE_VOXELS = 1 << 16
 # `overlap`: an object is matched if it meets any on the other side, so one may serve several.
 # `one_to_one`: pairs are taken from the highest IoU down, each object at most once.
 MatchRule = Literal["overlap", "one_to_one"]
+Sides = tuple[Array, Array]  # a value for each of the reference's objects, and for each of the prediction's
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,14 @@ class ObjectPairs:
         iou: Array = self.shared / either
         return iou
 
-    def matches(self, rule: MatchRule, min_iou: float) -> Array:
-        """The indices of the pairs that count as matches."""
+    def matches(self, rule: MatchRule, min_iou: float, ignored: Sides) -> Array:
+        """The indices of the pairs that count as matches, which those with an `ignored` object never do."""
         if rule not in ("overlap", "one_to_one"):
             raise ValueError(f"match must be overlap or one_to_one, got {rule!r}")
         if not 0 <= min_iou <= 1:
             raise ValueError(f"min_iou must be from 0 to 1, got {min_iou}")
         iou = self.iou
-        candidates = np.flatnonzero(iou >= min_iou)
+        candidates = np.flatnonzero((iou >= min_iou) & ~ignored[0][self.reference] & ~ignored[1][self.prediction])
         if rule == "overlap":
             return candidates
         found, used, accepted = set(), set(), []
@@ -106,46 +107,61 @@ class ObjectPairs:
         return np.array(accepted, np.int64)
 
 
-def _at_least(objects: LabelMap, min_voxels: float) -> LabelMap:
-    """Without the objects that are smaller, and numbered anew."""
-    large = objects.sizes() >= min_voxels
-    return objects if large.all() else objects.select(np.flatnonzero(large)).renumbered()
+@dataclass(frozen=True)
+class ObjectMatches:
+    """`matches` are indices of `pairs`. An object without a match is missed or false, unless it is `ignored`."""
 
+    objects: tuple[LabelMap, LabelMap]
+    pairs: ObjectPairs
+    matches: Array
+    ignored: Sides
 
-def detection(
-    reference: LabelMap, prediction: LabelMap, voxel_mm3: float, match: MatchRule, min_iou: float, min_volume_mm3: float
-) -> DetectionScores:
-    """Objects under `min_volume_mm3` are first removed from both sides. With no object at all, F1 is 1."""
-    if not min_volume_mm3 >= 0:
-        raise ValueError(f"min_volume_mm3 must be zero or positive, got {min_volume_mm3}")
-    # Headers hold spacings as float32, which must not push an object of exactly that volume under it.
-    min_voxels = min_volume_mm3 / voxel_mm3 * (1 - 1e-6)
-    pairs = ObjectPairs.of(_at_least(reference, min_voxels), _at_least(prediction, min_voxels))
-    matches = pairs.matches(match, min_iou)
-    missed = np.delete(pairs.reference_sizes, pairs.reference[matches])
-    stray = np.delete(pairs.prediction_sizes, pairs.prediction[matches])
-    tp, fp, fn = pairs.reference_sizes.size - missed.size, stray.size, missed.size
-    return DetectionScores(
-        f1=2 * tp / (2 * tp + fp + fn) if tp + fp + fn else 1.0,
-        count_difference=abs(pairs.reference_sizes.size - pairs.prediction_sizes.size),
-        fp_volume_ml=float(stray.sum()) * voxel_mm3 / 1000,
-        fn_volume_ml=float(missed.sum()) * voxel_mm3 / 1000,
-        tp=tp,
-        fp=fp,
-        fn=fn,
-    )
+    @classmethod
+    def of(
+        cls,
+        objects: tuple[LabelMap, LabelMap],
+        rule: MatchRule,
+        min_iou: float,
+        voxel_mm3: float = 1.0,
+        min_volume_mm3: float = 0.0,
+    ) -> ObjectMatches:
+        """Objects under `min_volume_mm3` are ignored on both sides."""
+        if not min_volume_mm3 >= 0:
+            raise ValueError(f"min_volume_mm3 must be zero or positive, got {min_volume_mm3}")
+        # Headers hold spacings as float32, which must not push an object of exactly that volume under it.
+        min_voxels = min_volume_mm3 / voxel_mm3 * (1 - 1e-6)
+        pairs = ObjectPairs.of(*objects)
+        ignored = pairs.reference_sizes < min_voxels, pairs.prediction_sizes < min_voxels
+        return cls(objects, pairs, pairs.matches(rule, min_iou, ignored), ignored)
 
+    def detection(self, voxel_mm3: float) -> DetectionScores:
+        """With no object at all, F1 is 1."""
+        pairs = self.pairs
+        references, predictions = (int(np.count_nonzero(~ignored)) for ignored in self.ignored)
+        missed = np.delete(pairs.reference_sizes * ~self.ignored[0], pairs.reference[self.matches])
+        stray = np.delete(pairs.prediction_sizes * ~self.ignored[1], pairs.prediction[self.matches])
+        fp, fn = int(np.count_nonzero(stray)), int(np.count_nonzero(missed))
+        tp = references - fn
+        return DetectionScores(
+            f1=2 * tp / (2 * tp + fp + fn) if tp + fp + fn else 1.0,
+            count_difference=abs(references - predictions),
+            fp_volume_ml=float(stray.sum()) * voxel_mm3 / 1000,
+            fn_volume_ml=float(missed.sum()) * voxel_mm3 / 1000,
+            tp=tp,
+            fp=fp,
+            fn=fn,
+        )
 
-def panoptic(reference: LabelMap, prediction: LabelMap, min_iou: float = 0.5) -> PanopticScores:
-    """Each distinct label is one instance, whatever the numbering."""
-    pairs = ObjectPairs.of(reference.renumbered(), prediction.renumbered())
-    ious = pairs.iou[pairs.matches("one_to_one", min_iou)]
-    tp, fp, fn = ious.size, pairs.prediction_sizes.size - ious.size, pairs.reference_sizes.size - ious.size
-    if not tp + fp + fn:
-        return PanopticScores(1.0, 1.0, 1.0, 0, 0, 0)
-    sq = math.fsum(ious) / max(tp, 1)
-    rq = tp / (tp + fp / 2 + fn / 2)
-    return PanopticScores(sq * rq, sq, rq, tp, fp, fn)
+    def panoptic(self) -> PanopticScores:
+        """For matches that are one to one, with no object ignored."""
+        pairs = self.pairs
+        ious = pairs.iou[self.matches]
+        tp, fp, fn = ious.size, pairs.prediction_sizes.size - ious.size, pairs.reference_sizes.size - ious.size
+        if not tp + fp + fn:
+            return PanopticScores(1.0, 1.0, 1.0, 0, 0, 0)
+        sq = math.fsum(ious) / max(tp, 1)
+        rq = tp / (tp + fp / 2 + fn / 2)
+        return PanopticScores(sq * rq, sq, rq, tp, fp, fn)
 
 
 def grouped(mask: Mask, growth: int) -> LabelMap:
@@ -166,7 +182,9 @@ class _Match:
     In noise, one vast object meets every lesion. The `shared` objects are such ones, and their surface is built once.
     """
 
+    number: int
     lesion: Mask
+    near: Array
     overlap: Overlap
     shared: tuple[int, ...]
     rest: Mask
@@ -190,6 +208,7 @@ class LesionMatches:
         min_volume_mm3: float,
         count_false_positives: bool = True,
     ) -> None:
+        self.sides = lesions, objects
         self._objects, self._spacing_mm = objects, spacing_mm
         self._sizes = objects.sizes()
         self._is_large = self._sizes >= _LARGE_VOXELS
@@ -197,16 +216,17 @@ class LesionMatches:
         is_kept = lesions.sizes() * math.prod(spacing_mm) > min_volume_mm3
         self._is_stray = self._sizes > 0
         self._is_stray[_labels_in(objects, lesions.mask(np.flatnonzero(~is_kept)).grown(growth))] = False
-        found = [self._match(lesions.look_up([label]).mask(), growth) for label in np.flatnonzero(is_kept).tolist()]
-        self._matches = sorted(filter(None, found), key=lambda match: match.shared)
-        self.tp, self.fn = len(self._matches), len(found) - len(self._matches)
+        found = [self._match(n, lesions.look_up([n]).mask(), growth) for n in np.flatnonzero(is_kept).tolist()]
+        self.matches = tuple(sorted(filter(None, found), key=lambda match: match.shared))
+        self.ignored = ~is_kept, ~self._is_stray  # as in `ObjectMatches`
+        self.tp, self.fn = len(self.matches), len(found) - len(self.matches)
         self.fp = int(np.count_nonzero(self._is_stray))
-        self._unmatched = self.fn + self.fp if count_false_positives else self.fn
+        self.unmatched = self.fn + self.fp if count_false_positives else self.fn
 
     def counts(self) -> dict[str, float]:
         return {"lesion_tp": self.tp, "lesion_fp": self.fp, "lesion_fn": self.fn}
 
-    def _match(self, lesion: Mask, growth: int) -> _Match | None:
+    def _match(self, number: int, lesion: Mask, growth: int) -> _Match | None:
         near = _labels_in(self._objects, lesion.grown(growth))
         self._is_stray[near] = False
         if not near.size:
@@ -216,12 +236,13 @@ class LesionMatches:
         large = near[self._is_large[near]]
         rest = self._small_objects.look_up(near).mask()
         if large.size and np.isin(large, _labels_in(self._objects, rest.grown(1, 26))).any():
-            return _Match(lesion, overlap, (), self._objects.mask(near))  # touching surfaces do not add up
-        return _Match(lesion, overlap, tuple(large.tolist()), rest)
+            # Touching surfaces do not add up.
+            return _Match(number, lesion, near, overlap, (), self._objects.mask(near))
+        return _Match(number, lesion, near, overlap, tuple(large.tolist()), rest)
 
     def _distances(self, convention: Convention) -> Iterator[SurfaceDistances]:
         surface = partial(Surface.of, spacing_mm=self._spacing_mm, convention=convention)
-        for labels, matches in itertools.groupby(self._matches, lambda match: match.shared):
+        for labels, matches in itertools.groupby(self.matches, lambda match: match.shared):
             shared = [surface(self._objects.mask(labels))] if labels else []
             for match in matches:
                 predicted = reduce(Surface.joined, [*shared, surface(match.rest)] if match.rest else shared)
@@ -229,11 +250,11 @@ class LesionMatches:
 
     def _mean(self, matched: list[float], worst: float, best: float) -> float:
         """A miss or a false positive enters as `worst`. With no entry at all, the result is `best`."""
-        entries = len(matched) + self._unmatched
-        return (math.fsum(matched) + worst * self._unmatched) / entries if entries else best
+        entries = len(matched) + self.unmatched
+        return (math.fsum(matched) + worst * self.unmatched) / entries if entries else best
 
     def dice(self) -> float:
-        return self._mean([match.overlap.dice for match in self._matches], worst=0.0, best=1.0)
+        return self._mean([match.overlap.dice for match in self.matches], worst=0.0, best=1.0)
 
     def hd95(self, penalty_mm: float) -> float:
         """Area-weighted, as in every BraTS script."""

@@ -283,7 +283,8 @@ def lesion_detection(
     The defaults are those of ISLES 2022. ISLES 2024 is `one_to_one` at 0.2, and autoPET has `connectivity` 18.
     """
     pair = _pair(reference, prediction, spacing_mm, instance_maps)
-    return instances.detection(*pair.objects(connectivity), pair.voxel_mm3, match, min_iou, min_volume_mm3)
+    found = instances.ObjectMatches.of(pair.objects(connectivity), match, min_iou, pair.voxel_mm3, min_volume_mm3)
+    return found.detection(pair.voxel_mm3)
 
 
 def panoptic_quality(
@@ -300,7 +301,8 @@ def panoptic_quality(
     or with `instance_maps` the distinct non-zero values of a map that has several. As in panoptica, a pair matches at
     an IoU of at least `min_iou`, from the highest down. All three are 1 if both sides are empty, and 0 if one is.
     """
-    return instances.panoptic(*_in_voxels(reference, prediction, instance_maps).objects(connectivity), min_iou)
+    objects = _in_voxels(reference, prediction, instance_maps).objects(connectivity)
+    return instances.ObjectMatches.of(objects, "one_to_one", min_iou).panoptic()
 
 
 def betti0_error(reference: ArrayLike, prediction: ArrayLike, *, connectivity: Connectivity = 26) -> int:
@@ -358,7 +360,7 @@ def score_regions(
             scores["lesion_hd95"] = lesions.hd95(BRATS_PENALTY_MM if penalty_mm is None else penalty_mm)
             counts |= lesions.counts()
         if "pq" in metrics:
-            quality = instances.panoptic(*pair.objects())
+            quality = instances.ObjectMatches.of(pair.objects(), "one_to_one", 0.5).panoptic()
             scores["pq"] = quality.pq
             counts |= quality.counts()
         return {metric: float(scores[metric]) for metric in metrics} | counts

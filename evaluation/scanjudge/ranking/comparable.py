@@ -1,8 +1,9 @@
-"""Reads result folders, and refuses those that cannot be compared."""
+"""Reads results, and refuses those that cannot be compared."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.engine.resample import Resampling
 from scanjudge.ground_truth.task_files import is_shipped
 from scanjudge.results.entries import Entry
-from scanjudge.results.model import SUBSET, Provenance, ScoredTask
+from scanjudge.results.model import SUBSET, Provenance, Result, ScoredTask
 
 _IN_THE_DIGESTS = ("spacing_mm", "roi")  # the references' digests show what these did
 _UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
@@ -18,11 +19,17 @@ _BY_REGION = ("per_region", "nsd_tolerance_mm")
 SettingPath = tuple[str, ...]
 
 
-def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
+Results = Iterable[str | Path] | Mapping[str, Result | str | Path]
+
+
+def read_entries(results: Results) -> list[Entry]:
     """In the order of their names."""
-    entries = [Entry.read(Path(folder)) for folder in folders]
+    if isinstance(results, Mapping):
+        entries = [_entry(str(name), result) for name, result in results.items()]
+    else:
+        entries = [_entry(None, folder) for folder in ([results] if isinstance(results, Result) else results)]
     if len(entries) < 2:
-        raise UsageError("A ranking needs at least two result folders.")
+        raise UsageError("A ranking needs at least two results.")
     if repeated := [name for name, times in Counter(entry.name for entry in entries).items() if times > 1]:
         raise UsageError(f"Entries are named after their folders, and several are called {excerpt(repeated)}.")
     entries.sort(key=lambda entry: entry.name)
@@ -30,6 +37,16 @@ def read_entries(folders: Iterable[str | Path]) -> list[Entry]:
         (task_id,) = entries[0].tasks
         return [entry.with_task_id(task_id) for entry in entries]
     return entries
+
+
+def _entry(name: str | None, result: object) -> Entry:
+    if isinstance(result, str | PathLike):
+        return Entry.read(Path(result), name)
+    if not isinstance(result, Result):
+        raise UsageError(f"An entry is a Result or a result folder, got {type(result).__name__}.")
+    if name is None:
+        raise UsageError('Results in memory need names: give {"name": result, ...}.')
+    return Entry.of(name, result)
 
 
 def require_comparable(entries: Sequence[Entry], task: str) -> list[str]:

@@ -11,7 +11,7 @@ from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.engine.resample import STORED_SEED, Reducer, Resampling
-from scanjudge.ranking.comparable import read_entries, require_comparable, require_same_cases
+from scanjudge.ranking.comparable import Results, read_entries, require_comparable, require_same_cases
 from scanjudge.ranking.methods import Judge, Standing
 from scanjudge.ranking.model import Agreement, Ranking, Significance, write_ranking
 from scanjudge.ranking.standings import Choice, Metrics, Standings, choose
@@ -24,7 +24,7 @@ _FEW_CASES = 20
 
 
 def rank(
-    results: Iterable[str | Path],
+    results: Results,
     metrics: Metrics = None,
     *,
     output: str | Path | None = None,
@@ -41,6 +41,7 @@ def rank(
 ) -> dict[str, Any]:
     """Returns what ranking.json holds.
 
+    `results` are result folders, or map each entry's name to a folder or a `Result`.
     `metrics` are keys or patterns such as `Dice_*`, or map those to weights; several give the mean rank.
     Without them, the `ranking` of the task's settings applies. `metric` is the command's word for `metrics`.
     """

@@ -60,6 +60,7 @@ class ScoreRow:
     unit: str
     interval: list[float] | None
     why: str
+    penalty: str = ""  # in how many cases
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def _section(task: ScoredTask, uncertainty: Uncertainty) -> TaskSection:
         resampled = uncertainty.of(key, group)
         if resampled is None:
             return ScoreRow(key, value, unit, None, "features not kept")
-        return ScoreRow(key, value, unit, resampled.interval(0), f"none: {resampled.why_no_interval(0)}")
+        why = f"none: {resampled.why_no_interval(0)}"
+        return ScoreRow(key, value, unit, resampled.interval(0), why, "" if group else task.penalty_note(key))
 
     is_plugin = kind.name not in built_in_kinds()
     with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():

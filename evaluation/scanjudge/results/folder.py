@@ -1,8 +1,8 @@
 """The output folder: earlier results step aside, new ones appear whole or not at all, and nothing else is touched."""
 
+import codecs
 import csv
 import hashlib
-import io
 import itertools
 import json
 import os
@@ -21,9 +21,10 @@ from pydantic import BaseModel
 
 from scanjudge.core.console import log
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
-from scanjudge.io.folders import write_json, write_text
+from scanjudge.io.folders import replacing, write_json, write_text
 from scanjudge.io.names import is_litter
 from scanjudge.io.source import user_id
+from scanjudge.results.lesions import Lesion
 
 MARK = ".scanjudge"  # in an output folder, the list of our files; in a folder below it, shows that it is ours
 GITIGNORE = ".gitignore"
@@ -36,15 +37,18 @@ _FORMS = {
     "scores.json": _SCORES,
     "details.json": rb'(?s)\{\n  "format": \d+,\n  "tasks": \{\n.*\n\}\n',
     "cases.csv": rb"task,case,region,metric,value\n(?:[^\n]*,[-+.e\d]+\n)*+",
+    "lesions.csv": ",".join(Lesion._fields).encode() + rb"\n(?:[^\n]*,[-+.e\d]*\n)*+",
     "report.html": _PAGE,
     "ranking.html": _PAGE,
     "ranking.json": rb'(?s)\{\n  "format": \d+,\n.*\n  "kendall_tau": .*\n\}\n',
     "ranking.csv": rb"rank,name,score,rank_low,rank_high,chance_first,[^\n]*\n(?:\d+,[^\n]*,[-+.e\d]*\n)*+",
 }
 DETAILS, CASES, REPORT, FEATURES, RESAMPLING = "details.json", "cases.csv", "report.html", "features", "resampling"
+LESIONS = "lesions.csv"
 SCORE_FILES = ("scores.json", "metrics.json")
-_HIDDEN_FILES = (DETAILS, CASES, REPORT, FEATURES, RESAMPLING)  # they give ground truth away
+_HIDDEN_FILES = (DETAILS, CASES, LESIONS, REPORT, FEATURES, RESAMPLING)  # they give ground truth away
 _RESULT_FILES = (*SCORE_FILES, *_HIDDEN_FILES)
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SCRATCH = ".scanjudge-"
 
 
@@ -260,9 +264,7 @@ def _stage_gitignore(stage: Path, written: Written, hidden: Collection[str]) -> 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell for cell in row]
-        for row in rows
-    )
-    write_text(path, text.getvalue())
+    with replacing(path) as file:
+        csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n").writerows(
+            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
+        )

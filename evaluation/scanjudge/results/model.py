@@ -1,17 +1,33 @@
 """What an evaluation produces, and its form in details.json."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_type_hints
 
+from scanjudge.core.errors import UsageError, count
+from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
 from scanjudge.results.cases import CaseTable
 from scanjudge.results.keys import WEIGHTED, Key, MetricFacts, RankingRule, WeightedKey
+from scanjudge.results.lesions import Lesion, MatchedRegion
+
+if TYPE_CHECKING:
+    import pandas
 
 DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
 SUBSET = "subset"  # among the extras of a task that was scored on chosen cases only
+_NULLABLE: dict[object, Any] = {int | None: "Int64", float | None: float}  # as pandas holds them
+
+
+class CaseRow(NamedTuple):
+    task: str
+    case: str
+    region: str
+    metric: str
+    value: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,10 @@ class ScoredTask:
     notices: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # what a ranking must say of this result; not stored
     extras: dict[str, Any] = field(default_factory=dict)
+    penalised: dict[str, list[str]] = field(default_factory=dict)  # key -> the cases whose distance holds a penalty
+    # These two lie beside details.json: in resampling/ and, where a metric matches objects, in lesions.csv.
+    records: Mapping[str, Record] = field(default_factory=dict, compare=False, repr=False)
+    matched: Sequence[MatchedRegion] | None = field(default=None, compare=False, repr=False)
 
     def key(self, name: str) -> Key:
         return next(key for key in self.keys if key.name == name)
@@ -101,6 +121,13 @@ class ScoredTask:
     def whole_set_keys(self) -> list[str]:
         return [key.name for key in self.keys if key.metric in self.metrics and self.metrics[key.metric].whole_set]
 
+    def penalty_note(self, key: Key) -> str:
+        """In how many of the cases that count for the key its value holds a penalty; empty if in none."""
+        if key.name not in self.penalised:
+            return ""
+        counted = sum(value is not None for value in self.cases.column(key, list(self.cases.values)))
+        return f"penalty in {len(self.penalised[key.name])} of {count(counted, 'case')}"
+
     def details(self) -> dict[str, Any]:
         optional = {
             "terms": self.cases.terms,
@@ -109,6 +136,7 @@ class ScoredTask:
             "weighted_keys": {name: key.model_dump() for name, key in self.weighted.items()},
             "ranking": self.ranking and self.ranking.model_dump(),
             "published": self.published,
+            "penalised": self.penalised,
         }
         return {
             "kind": self.kind,
@@ -143,6 +171,7 @@ class ScoredTask:
             published=rest.pop("published", {}),
             provenance=Provenance(**rest.pop("provenance")),
             notices=rest.pop("notices", []),
+            penalised=rest.pop("penalised", {}),
             extras=rest,
         )
 
@@ -157,15 +186,52 @@ class Result:
 
     details: dict[str, Any]
     nested: bool = False
+    folder: Path | None = field(default=None, compare=False)  # where it was written; its features stay there
+    hides_cases: bool = field(default=False, compare=False)  # participants may read what is printed of it
+    _beside_details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, tasks: Sequence[ScoredTask], notices: Sequence[str], nested: bool = False) -> Self:
         by_id = {task.id: task.details() for task in tasks}
-        return cls({"format": DETAILS_FORMAT, "tasks": by_id, "notices": list(notices)}, nested)
+        details = {"format": DETAILS_FORMAT, "tasks": by_id, "notices": list(notices)}
+        beside = {task.id: {"records": task.records, "matched": task.matched} for task in tasks}
+        return cls(details, nested, _beside_details=beside)
 
     @cached_property
     def tasks(self) -> dict[str, ScoredTask]:
-        return {name: ScoredTask.from_details(name, task) for name, task in self.details["tasks"].items()}
+        return {
+            name: replace(ScoredTask.from_details(name, task), **self._beside_details.get(name, {}))
+            for name, task in self.details["tasks"].items()
+        }
+
+    def case_rows(self) -> Iterator[CaseRow]:
+        """Those of cases.csv."""
+        return (CaseRow(task.id, *row) for task in self.tasks.values() for row in task.cases.rows())
+
+    @property
+    def has_lesions(self) -> bool:
+        return any(task.matched is not None for task in self.tasks.values())
+
+    def lesion_rows(self) -> Iterator[Lesion]:
+        """Those of lesions.csv."""
+        if not self.has_lesions:
+            raise UsageError(
+                "This result lists no lesions. That takes details, and a metric that matches objects, such as "
+                "lesion_f1, lesion_dice or pq."
+            )
+        return (row for task in self.tasks.values() for region in task.matched or () for row in region.rows(task.id))
+
+    def to_pandas(self, table: Literal["cases", "lesions"] = "cases") -> "pandas.DataFrame":
+        """cases.csv or lesions.csv as a DataFrame. Names stay text, also where they look like numbers."""
+        if table not in ("cases", "lesions"):
+            raise UsageError(f"The tables are cases and lesions, got {table!r}.")
+        try:
+            import pandas
+        except ModuleNotFoundError:
+            raise UsageError("to_pandas needs pandas: pip install pandas") from None
+        row_type, rows = (CaseRow, self.case_rows()) if table == "cases" else (Lesion, self.lesion_rows())
+        types = {name: _NULLABLE.get(hint, hint) for name, hint in get_type_hints(row_type).items()}
+        return pandas.DataFrame(list(rows), columns=list(types)).astype(types)
 
     @property
     def scores(self) -> dict[str, float]:

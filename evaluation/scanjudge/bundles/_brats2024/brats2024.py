@@ -13,10 +13,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from scanjudge.contract.metric import Matcher
 from scanjudge.kinds.segmentation.metrics import distance, share
 from scanjudge.kinds.segmentation.spec import LesionSettings, LesionSpec, PenaltySettings
 from scanjudge.metrics.geometry.masks import LabelMap
 from scanjudge.metrics.instances import LesionMatches, ObjectPairs, grouped
+from scanjudge.metrics.object_table import lesion_table
 from scanjudge.metrics.overlap import Overlap
 from scanjudge.plugins import Pair
 
@@ -94,7 +96,8 @@ def _worst_distance(pair: Pair, settings: TrackSettings) -> float:
     return max(_penalty(pair, settings), pair.diagonal_mm)
 
 
-_share = partial(share, settings=TrackSettings, counts=_counts)
+_MATCHER = Matcher("brats24", lambda pair, settings: lesion_table(_matches(pair, settings), pair.voxel_mm3))
+_share = partial(share, settings=TrackSettings, counts=_counts, matcher=_MATCHER)
 
 
 @_share(key="LesionDice")
@@ -103,7 +106,14 @@ def brats24_lesion_dice(pair: Pair, settings: TrackSettings) -> float:
     return _matches(pair, settings).dice()
 
 
-@distance(key="LesionHD95", settings=TrackSettings, counts=_counts, worst=_worst_distance)
+@distance(
+    key="LesionHD95",
+    settings=TrackSettings,
+    counts=_counts,
+    matcher=_MATCHER,
+    worst=_worst_distance,
+    is_penalised=lambda pair, settings: _matches(pair, settings).unmatched > 0,
+)
 def brats24_lesion_hd95(pair: Pair, settings: TrackSettings) -> float:
     """The mean area-weighted HD95 over lesions."""
     return _matches(pair, settings).hd95(_penalty(pair, settings))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
@@ -107,21 +108,19 @@ def load(definition: Definition) -> Task[DetectionSpec, None]:
 
 
 def subjects(case: Case, spec: DetectionSpec) -> Subjects:
-    from scanjudge.metrics.candidates import find_lesions, match
+    from scanjudge.metrics.candidates import Candidates, candidate_table, find_lesions, match, summary
 
     reference = case["reference"].reshape(case.grid.shape)
     confidence_ijk, candidates = case[PREDICTION]
+    candidates = candidates or Candidates.none()
     lesions = find_lesions(reference.T, spec.connectivity)
-    if candidates:
-        detections = match(lesions, candidates, spec.min_iou)
-    elif case.failed:
-        detections = Detections.worst(lesions.sizes().size)
-    else:
-        detections = Detections(lesions.sizes().size, (), (), 0.0)
+    found = match(lesions, candidates, spec.min_iou)
+    detections = Detections.worst(lesions.sizes().size) if case.failed else summary(found, candidates)
+    table = partial(candidate_table, found, candidates, abs(float(np.linalg.det(case.grid.affine))))
     case.notes.facts["detections"] = detections.term()
     case.notes.digest = hashlib.sha256(np.stack([lesions.starts, lesions.ends]).tobytes()).hexdigest()[:16]
     reference, prediction = (np.broadcast_to(image, image.shape) for image in (reference, confidence_ijk))  # read-only
-    return [(WHOLE, DetectionCase(case.name, reference, prediction, case.grid.spacing_mm, detections))]
+    return [(WHOLE, DetectionCase(case.name, reference, prediction, case.grid.spacing_mm, detections, table))]
 
 
 def gather(scoring: Scoring[DetectionSpec, None], gathered: Gathered) -> None:

@@ -1,5 +1,6 @@
 """The kind's metrics. Each keeps a case's `Detections` as its term, and scores them over the whole set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from scanjudge.contract.evidence import OVERALL, Measurements, Score, Scores
-from scanjudge.contract.metric import Metric
+from scanjudge.contract.metric import Matcher, Metric
 from scanjudge.core.schema import NonNegative, OneOrMore, Settings
 from scanjudge.core.types import Array
 from scanjudge.metrics.detection import Detections, DetectionSet
@@ -24,6 +25,7 @@ class DetectionCase:
     prediction: Array
     spacing_mm: tuple[float, ...]
     detections: Detections
+    _object_table: Callable[[], Array]
 
 
 class SensitivitySettings(Settings):
@@ -64,7 +66,14 @@ def _sensitivity(measurements: Measurements, weights: Array, settings: Sensitivi
     return {OVERALL: score(np.mean(at_rates, axis=0)), **by_rate}
 
 
-_metric = partial(Metric, higher_is_better=True, best=1.0, worst=0.0, measure=lambda case: case.detections.term())
+_metric = partial(
+    Metric,
+    higher_is_better=True,
+    best=1.0,
+    worst=0.0,
+    measure=lambda case: case.detections.term(),
+    matcher=Matcher("detection", lambda case, *_: case._object_table()),
+)
 
 METRICS = (
     _metric(

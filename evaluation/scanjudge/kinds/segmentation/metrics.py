@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from scanjudge.contract.evidence import Measurements, Part, Score, Scores, weighted_mean, with_overall
-from scanjudge.contract.metric import LEFT_OUT, LeftOut, metric
+from scanjudge.contract.metric import LEFT_OUT, LeftOut, Matcher, metric
 from scanjudge.core.types import Array
 from scanjudge.kinds.segmentation.spec import (
     ConnectivitySettings,
@@ -23,7 +23,8 @@ from scanjudge.kinds.segmentation.spec import (
 )
 from scanjudge.metrics import instances, topology
 from scanjudge.metrics.curves import ratio
-from scanjudge.metrics.instances import BRATS_PENALTY_MM, LesionMatches
+from scanjudge.metrics.instances import BRATS_PENALTY_MM, LesionMatches, ObjectMatches
+from scanjudge.metrics.object_table import lesion_table, object_table
 from scanjudge.metrics.pair import Distance, Pair
 
 
@@ -141,13 +142,20 @@ def worst_distance(pair: Pair, settings: DistanceSettings) -> float:
     return max(settings.penalty_mm or 0.0, _diagonal(pair, settings))
 
 
-@distance(key="ASSD", settings=DistanceSettings, worst=worst_distance)
+def _has_one_empty_side(pair: Pair, _: DistanceSettings) -> bool:
+    return bool(pair.overlap.reference) != bool(pair.overlap.prediction)
+
+
+_surface_distance = partial(distance, settings=DistanceSettings, worst=worst_distance, is_penalised=_has_one_empty_side)
+
+
+@_surface_distance(key="ASSD")
 def assd(pair: Pair, settings: DistanceSettings) -> float:
     """The mean distance to the other surface, over both surfaces together."""
     return _distance(pair, settings, "assd")
 
 
-@distance(key="MASD", settings=DistanceSettings, worst=worst_distance)
+@_surface_distance(key="MASD")
 def masd(pair: Pair, settings: DistanceSettings) -> float:
     """The mean of the two directions' mean distances, so that both surfaces weigh the same."""
     return _distance(pair, settings, "masd")
@@ -160,13 +168,13 @@ def nsd(pair: Pair, settings: NsdSettings) -> float:
     return pair.nsd(tolerance, settings.surface, settings.surface_connectivity, settings.in_voxels)
 
 
-@distance(key="HD95", settings=DistanceSettings, worst=worst_distance)
+@_surface_distance(key="HD95")
 def hd95(pair: Pair, settings: DistanceSettings) -> float:
     """The 95th percentile of the distances between the surfaces."""
     return _distance(pair, settings, "hd95")
 
 
-@distance(key="HD", settings=DistanceSettings, worst=worst_distance)
+@_surface_distance(key="HD")
 def hd(pair: Pair, settings: DistanceSettings) -> float:
     """The largest distance from either surface to the other."""
     return _distance(pair, settings, "hd")
@@ -193,30 +201,47 @@ def _worst_lesion_distance(pair: Pair, settings: PenaltySettings) -> float:
     return max(settings.penalty_mm or BRATS_PENALTY_MM, pair.diagonal_mm)
 
 
-@share(key="LesionDice", settings=LesionSettings, counts=_lesion_counts)
+def _lesion_table(pair: Pair, settings: LesionSettings) -> Array:
+    return lesion_table(_lesions(pair, settings), pair.voxel_mm3)
+
+
+_LESION_WISE = {"counts": _lesion_counts, "matcher": Matcher("lesion", _lesion_table)}
+
+
+@share(key="LesionDice", settings=LesionSettings, **_LESION_WISE)
 def lesion_dice(pair: Pair, settings: LesionSettings) -> float | LeftOut:
     """The mean Dice over lesions, as in BraTS 2023; a missed or false lesion counts as 0."""
     return _lesion_score(pair, settings, LesionMatches.dice)
 
 
-@distance(key="LesionHD95", settings=LesionDistanceSettings, worst=_worst_lesion_distance, counts=_lesion_counts)
+@distance(
+    key="LesionHD95",
+    settings=LesionDistanceSettings,
+    worst=_worst_lesion_distance,
+    is_penalised=lambda pair, settings: _lesions(pair, settings).unmatched > 0,
+    **_LESION_WISE,
+)
 def lesion_hd95(pair: Pair, settings: LesionDistanceSettings) -> float | LeftOut:
     """The mean area-weighted HD95 over lesions, as in BraTS 2023; a missed or false lesion counts as the penalty."""
     return _lesion_score(pair, settings, lambda lesions: lesions.hd95(settings.penalty_mm or BRATS_PENALTY_MM))
 
 
-@share(key="LesionNSD", settings=LesionNsdSettings, counts=_lesion_counts)
+@share(key="LesionNSD", settings=LesionNsdSettings, **_LESION_WISE)
 def lesion_nsd(pair: Pair, settings: LesionNsdSettings) -> float | LeftOut:
     """The mean NSD over the same lesions, on border voxels and with both directions weighing the same."""
     return _lesion_score(pair, settings, lambda lesions: lesions.nsd(settings.tolerance(pair.region)))
 
 
-def _detection(pair: Pair, settings: MatchingSettings) -> instances.DetectionScores:
+def _detection_matches(pair: Pair, settings: MatchingSettings) -> ObjectMatches:
     objects, matching = pair.objects(settings.connectivity), settings.matching
     return pair.once(
         ("detection", settings),
-        lambda: instances.detection(*objects, pair.voxel_mm3, matching.rule, matching.min_iou, matching.min_volume_mm3),
+        lambda: ObjectMatches.of(objects, matching.rule, matching.min_iou, pair.voxel_mm3, matching.min_volume_mm3),
     )
+
+
+def _detection(pair: Pair, settings: MatchingSettings) -> instances.DetectionScores:
+    return _detection_matches(pair, settings).detection(pair.voxel_mm3)
 
 
 def _detection_counts(pair: Pair, settings: MatchingSettings) -> dict[str, float]:
@@ -224,53 +249,77 @@ def _detection_counts(pair: Pair, settings: MatchingSettings) -> dict[str, float
     return {"object_tp": found.tp, "object_fp": found.fp, "object_fn": found.fn}
 
 
-def _panoptic(pair: Pair, settings: PanopticSettings) -> instances.PanopticScores:
+def _panoptic_matches(pair: Pair, settings: PanopticSettings) -> ObjectMatches:
     objects = pair.objects(settings.connectivity)
-    return pair.once(("panoptic", settings), lambda: instances.panoptic(*objects, settings.pq_min_iou))
+    return pair.once(("panoptic", settings), lambda: ObjectMatches.of(objects, "one_to_one", settings.pq_min_iou))
+
+
+def _panoptic(pair: Pair, settings: PanopticSettings) -> instances.PanopticScores:
+    return _panoptic_matches(pair, settings).panoptic()
 
 
 def _panoptic_counts(pair: Pair, settings: PanopticSettings) -> dict[str, float]:
     return _panoptic(pair, settings).counts()
 
 
-@share(key="LesionF1", settings=MatchingSettings, counts=_detection_counts)
+def _object_table(matches: Callable[..., ObjectMatches], pair: Pair, settings: ConnectivitySettings) -> Array:
+    """An instance map's objects keep their ids."""
+    ids: list[Array | None] = [None, None]
+    if pair.maps.instance_maps:
+        ids = [None if side.is_binary else np.unique(side.labels) for side in pair.maps.intervals]
+    return object_table(matches(pair, settings), pair.voxel_mm3, ids)
+
+
+_OF_DETECTION = {
+    "settings": MatchingSettings,
+    "counts": _detection_counts,
+    "matcher": Matcher("object", partial(_object_table, _detection_matches)),
+}
+_PANOPTIC = {
+    "settings": PanopticSettings,
+    "counts": _panoptic_counts,
+    "matcher": Matcher("pq", partial(_object_table, _panoptic_matches)),
+}
+
+
+@share(key="LesionF1", **_OF_DETECTION)
 def lesion_f1(pair: Pair, settings: MatchingSettings) -> float | LeftOut:
     """The F1 score of the objects that were found, missed and falsely predicted."""
     found = _detection(pair, settings)
     return LEFT_OUT if pair.maps.skips_empty and not (found.tp or found.fp or found.fn) else found.f1
 
 
-@miscount(key="LesionCountDiff", settings=MatchingSettings, counts=_detection_counts)
+@miscount(key="LesionCountDiff", **_OF_DETECTION)
 def lesion_count_diff(pair: Pair, settings: MatchingSettings) -> float:
     """The absolute difference of the numbers of objects."""
     return _detection(pair, settings).count_difference
 
 
-@volume(key="FPVolume", settings=MatchingSettings, counts=_detection_counts)
+@volume(key="FPVolume", **_OF_DETECTION)
 def fp_volume(pair: Pair, settings: MatchingSettings) -> float:
     """The volume of the predicted objects that have no match."""
     return _detection(pair, settings).fp_volume_ml
 
 
-@volume(key="FNVolume", settings=MatchingSettings, counts=_detection_counts)
+@volume(key="FNVolume", **_OF_DETECTION)
 def fn_volume(pair: Pair, settings: MatchingSettings) -> float:
     """The volume of the reference's objects that have no match."""
     return _detection(pair, settings).fn_volume_ml
 
 
-@share(key="PQ", settings=PanopticSettings, counts=_panoptic_counts)
+@share(key="PQ", **_PANOPTIC)
 def pq(pair: Pair, settings: PanopticSettings) -> float:
     """Panoptic quality: the mean IoU of matched objects, times their F1 score."""
     return _panoptic(pair, settings).pq
 
 
-@share(key="SQ", settings=PanopticSettings, counts=_panoptic_counts)
+@share(key="SQ", **_PANOPTIC)
 def sq(pair: Pair, settings: PanopticSettings) -> float:
     """Segmentation quality: the mean IoU of the objects that are matched one to one, or 0 if none is."""
     return _panoptic(pair, settings).sq
 
 
-@share(key="RQ", settings=PanopticSettings, counts=_panoptic_counts)
+@share(key="RQ", **_PANOPTIC)
 def rq(pair: Pair, settings: PanopticSettings) -> float:
     """Recognition quality: the F1 score of that matching."""
     return _panoptic(pair, settings).rq
