@@ -22,7 +22,9 @@ import nrrd
 import numpy as np
 import tifffile
 from PIL import Image
+from pydicom import uid
 
+import dicom_writers
 import image_writers
 import medmnist_fixtures
 import scanjudge
@@ -150,6 +152,12 @@ def targets(root):
     save(resampling / "c1.mha", reference)
     save(add("resampled", root / "resampled/c1.nii", resampling), prediction[:-1])
     write_slicer_layers(add("slicer", root / "slicer/c1.seg.nrrd", volumes), prediction)
+    masks = {name: prediction == label for label, name in GLIOMA["label_space"].items() if label}
+    dicom_writers.write_rtstruct(add("rtstruct", root / "rtstruct/c1.dcm", volumes), masks, TOY_AFFINE)
+    dicom_writers.write_seg(add("seg", root / "seg/c1.dcm", volumes), masks, TOY_AFFINE)
+    for name, syntax in (("seg rle", uid.RLELossless), ("seg jpeg", uid.JPEGLSLossless)):
+        file = add(name, root / name / "c1.dcm", volumes)
+        dicom_writers.write_seg(file, masks, TOY_AFFINE, kind="LABELMAP", transfer_syntax_uid=syntax)
     for method in (0, 8, 12, 14):
         zip_folder(root / "nii", add(f"zip{method}", root / f"zip{method}/s.zip", volumes), method, "run/")
     zip_folder(
