@@ -8,6 +8,7 @@ from scanjudge.contract.evidence import Score as Score
 from scanjudge.contract.kind import FilePair as FilePair
 from scanjudge.contract.kind import Kind as Kind
 from scanjudge.contract.kind import Sharing as Sharing
+from scanjudge.contract.kind import WholeCase as WholeCase
 from scanjudge.contract.kind import file_kind as file_kind
 from scanjudge.contract.metric import LEFT_OUT as LEFT_OUT
 from scanjudge.contract.metric import Metric as Metric

@@ -20,6 +20,32 @@ Wanted = TypeVar("Wanted", bound=Offer)
 Subjects = Iterable[tuple[str, object]]  # each part's name, or `WHOLE`, with what the metrics are given
 
 
+class WholeCase:
+    """What a kind's metrics are given by default: `case[role]`, and nothing that they could change."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+
+    def __getitem__(self, role: str) -> Any:
+        return self._case[role]
+
+    def __contains__(self, role: str) -> bool:
+        return role in self._case
+
+    @property
+    def name(self) -> str:
+        return self._case.name
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        return self._case.spacing_mm
+
+    @property
+    def failed(self) -> bool:
+        """Whether the prediction is an empty stand-in for one that is missing or unreadable."""
+        return self._case.failed
+
+
 @dataclass(frozen=True)
 class Sharing:
     """For a kind whose metrics reduce arrays that they share, which its `gather` puts into the evidence."""
@@ -39,7 +65,7 @@ class Kind:
     spec: type[CommonSpec] = CommonSpec
     inputs: Inputs | Callable[[Any], Inputs] | None = None  # or a function of the settings
     load: Callable[[Definition], AnyTask] | None = None
-    subjects: Callable[[Case, Any], Subjects] = lambda case, spec: [(WHOLE, case)]
+    subjects: Callable[[Case, Any], Subjects] = lambda case, spec: [(WHOLE, WholeCase(case))]
     gather: Callable[[AnyScoring, Gathered], None] = lambda scoring, gathered: None
     sharing: Sharing | None = None
     offers: Sequence[Offer] = ()

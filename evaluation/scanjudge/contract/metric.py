@@ -233,8 +233,9 @@ class Selection:
     def stored(self) -> dict[str, Any]:
         """The settings in force, as details.json has them."""
         by_part = {part: _flat(by_class) for part, by_class in self.part_settings.items()}
-        for part in by_part if self.part_metrics else ():
-            by_part[part]["metrics"] = list(self.part_metrics[part])
+        if self.part_metrics:
+            for part, settings in by_part.items():
+                settings["metrics"] = list(self.part_metrics[part])
         return _flat(self.settings) | ({PER_REGION: by_part} if by_part else {})
 
     def changed(self) -> list[str]:

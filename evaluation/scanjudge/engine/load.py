@@ -278,10 +278,12 @@ def _weighted_key(name: str, weights: Mapping[str, float], keys: Sequence[Key], 
 def _check_ranking(task: AnyTask, keys: Sequence[Key], groups: Groups) -> None:
     """Now, and not when the challenge has closed."""
     rule = task.spec.ranking
-    for pattern in [*rule.metrics, *rule.tie_break] if rule else ():
+    if rule is None:
+        return
+    for pattern in [*rule.metrics, *rule.tie_break]:
         if not matching(pattern, keys):
             raise _unknown_key("ranking", pattern, keys, task.rules.id)
-    if rule and rule.within and groups.columns and groups.column(rule.within) is None:
+    if rule.within and groups.columns and groups.column(rule.within) is None:
         raise ChallengeError(
             f"{SPEC_FILE} of task {task.rules.id}: ranking.within names {rule.within!r}, which is no column of "
             f"groups.csv{did_you_mean(rule.within, groups.columns)}."

@@ -64,8 +64,9 @@ def audit(loaded: LoadedTask, context: Context) -> list[Finding]:
     stand_ins = offer.stand_ins
     if stand_ins is None:
         stand_ins = [EMPTY] if task.rules.reader.has_empty else [_IDENTICAL] if answer_role(task.inputs) else []
-        for name in () if stand_ins else task.references:
-            task.case(name, (), context.limits).digest()  # which reads each of its references
+        if not stand_ins:
+            for name in task.references:
+                task.case(name, (), context.limits).digest()  # which reads each of its references
     for position, stand_in in enumerate(stand_ins if task.references else []):
         names = list(task.references)
         if position:

@@ -204,7 +204,9 @@ class Standings:
 
     def uncounted(self) -> Iterator[str]:
         """Notices of the cases that a ranking within groups passes over."""
-        for ranked in self.choice.weights if self.choice.within else ():
+        if not self.choice.within:
+            return
+        for ranked in self.choice.weights:
             counted = self._ranking_groups(ranked)
             cases = set(self.resamplings[ranked.task].reducers[0].evidence.cases)
             if left_out := cases.difference(*(group.cases for group in counted)):
