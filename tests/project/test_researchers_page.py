@@ -65,3 +65,22 @@ def test_an_nnunet_fold(tmp_path):
 
     assert run_commands("An nnU-Net fold", tmp_path)["Dice_liver"] == [(1 + 6 / 8) / 2] * 2
     assert read_json(tmp_path / "fold/details.json")["tasks"]["labelsTr"]["subset"]["cases"] == cases[1:3]
+
+
+def test_totalsegmentators_folders(tmp_path):
+    for case in ("s0001", "s0002"):
+        save(tmp_path / f"dataset/{case}/ct.nii.gz", np.full((12, 12, 8), -1000, np.int16))
+        for place, organ in enumerate(["liver", "kidney_left", "kidney_right", "spleen"]):
+            mask = np.zeros((12, 12, 8), np.uint8)
+            mask[2:10, 2:10, 2 * place : 2 * place + 2] = 1
+            save(tmp_path / f"predicted/{case}/{organ}.nii.gz", np.roll(mask, place, 0))
+            if organ != "spleen":
+                save(tmp_path / f"dataset/{case}/segmentations/{organ}.nii.gz", mask)
+
+    printed = run_commands("TotalSegmentator's folders", tmp_path)
+    assert {key: scores for key, scores in printed.items() if key.startswith("Dice_")} == {
+        "Dice_liver": [1, 1],
+        "Dice_kidney_left": [7 / 8],
+        "Dice_kidney_right": [6 / 8],
+        "Dice_kidneys": [13 / 16],
+    }
