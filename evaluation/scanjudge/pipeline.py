@@ -182,7 +182,7 @@ def evaluate(
         published = {name: _published(task, spread, per_case) for name, task in uncertainties.items()}
         for name, uncertainty in uncertainties.items():
             draws = uncertainty.stored_draws() if details else {}
-            held = read_features(contexts[name].features) if keeps_features and not folder else {}
+            held = read_features(contexts[name].features) if details and keeps_features and not folder else {}
             published[name] = replace(published[name], records={**published[name].records, **draws, **held})
         results = [published.get(task.id) or not_entered(task) for task in tasks]
         _require_distinct_keys(results)

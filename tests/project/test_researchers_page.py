@@ -84,3 +84,11 @@ def test_totalsegmentators_folders(tmp_path):
         "Dice_kidney_right": [6 / 8],
         "Dice_kidneys": [13 / 16],
     }
+
+
+def test_what_to_do_next_with_a_result(capsys):
+    names = {}
+    exec(blocks("What to do next with a result", "python"), names)
+    assert capsys.readouterr().out.endswith("['perfect', 'model']\n")
+    missed = names["cases"].query("metric == 'object_fn'")["value"].sum()
+    assert (names["lesions"]["outcome"] == "missed").sum() == missed > 0

@@ -79,6 +79,7 @@ def evaluate(
     usual_output = get_platform(platform or "files").output
     only_prints = input is not None and platform is None and output is None and not usual_output.exists()
     keywords["output"] = None if only_prints else output or usual_output
+    keywords["details"] = False if only_prints else details
     keywords["metric"] = metric or None
     trusted = only_prints and not hide_cases  # the notices that details.json would have held have nowhere else to go
     with for_the_organiser() if trusted else nullcontext():
