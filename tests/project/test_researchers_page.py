@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from support import ROOT, read_json, save, toy_pair
+from dicom_writers import write_rtstruct, write_seg, write_series
+from support import ROOT, TOY_AFFINE, read_json, save, toy_pair
 
 
 def blocks(heading, language):
@@ -84,6 +85,16 @@ def test_totalsegmentators_folders(tmp_path):
         "Dice_kidney_right": [6 / 8],
         "Dice_kidneys": [13 / 16],
     }
+
+
+def test_dicom_seg_and_rtstruct(tmp_path):
+    reference = np.zeros((12, 12, 6), bool)
+    reference[2:10, 2:10, 1:5] = True
+    write_series(tmp_path / "export", np.zeros(reference.shape), TOY_AFFINE)
+    write_rtstruct(tmp_path / "export/RS.dcm", {"Brainstem": reference}, TOY_AFFINE)
+    write_rtstruct(tmp_path / "model/RS.dcm", {"brain_stem": np.roll(reference, 2, 0)}, TOY_AFFINE)
+    write_seg(tmp_path / "model/SEG.dcm", {"Brainstem": np.roll(reference, 1, 1)}, TOY_AFFINE)
+    assert run_commands("DICOM SEG and RTSTRUCT", tmp_path)["Dice_Brainstem"] == [6 / 8, 7 / 8]
 
 
 def test_what_to_do_next_with_a_result(capsys):
