@@ -29,7 +29,6 @@ from scanjudge.io.text import parse_json, parse_yaml
 from scanjudge.results.keys import RankingRule, WeightedKey
 
 TASK_FILE, SPEC_FILE, MANIFEST_FILE = "task.yaml", "eval_spec.yaml", "manifest_test.json"
-DEFAULT_KIND = "segmentation"  # of a benchmark that names none, as MedOtter's do not; it has no data that could tell
 NOT_SCORING = {"format", "extends", "hide_cases", "output_socket", "spread", "per_case", "ranking", "patient_column"}
 Names = Annotated[list[str], OneOrMore]
 MetricNames = Annotated[list[Annotated[str, Lower]], Field(min_length=1), OneOrMore]

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from scanjudge.core.schema import validated
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, require_splits
-from scanjudge.ground_truth.task_files import DEFAULT_KIND, SPEC_FILE, CommonSpec, find_bundle
+from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.inference.predictors import Predictor
-from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES
-from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.kinds.description import describe
 from scanjudge.results.keys import WEIGHTED
 from scanjudge.results.model import Result
 
@@ -120,21 +118,15 @@ def load_benchmark(
         raise TypeError("load_benchmark() takes one of name and name_or_dir")
     folder = find_bundle(given[0])
     place = TaskFolder(folder, folder)
-    kind = place.info.kind or DEFAULT_KIND
-    usual_metrics = METRIC_NAMES if kind == "medmnist_c" else []
-    # The kind's record would import all its maths. Loading the task checks the settings that are passed over here.
-    model = SegmentationSpec if kind == "segmentation" else CommonSpec
-    stated = {name: value for name, value in place.raw_spec.items() if name in model.model_fields}
-    spec = validated(model, stated, f"{SPEC_FILE} of task {place.id}")
-    segmentation = spec if isinstance(spec, SegmentationSpec) else SegmentationSpec()
+    description = describe(place)
     return Benchmark(
         task_id=place.id,
         modality=place.info.modality,
         anatomy=place.info.anatomy,
-        mode=place.info.mode or ("3d_volumetric" if kind == "segmentation" else kind),
-        regions=segmentation.regions(),
-        metrics=list(spec.metrics or usual_metrics),
-        label_space=segmentation.label_space or {},
+        mode=place.info.mode or description.mode,
+        regions=description.regions,
+        metrics=description.metrics,
+        label_space=description.label_space,
         label_convention=place.info.label_convention,
         folder=folder,
         data_root=Path(data_root) if data_root else None,

@@ -15,11 +15,12 @@ from scanjudge.engine.load import define
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import Templates, as_layout
 from scanjudge.ground_truth.places import readable_ground_truth
-from scanjudge.ground_truth.task_files import DEFAULT_KIND, find_bundle
+from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
 from scanjudge.inference.resume import Ledger, ModelFiles
+from scanjudge.kinds.description import DEFAULT_KIND
 from scanjudge.pipeline import check_choices, evaluate
 from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
 from scanjudge.results.model import Result
