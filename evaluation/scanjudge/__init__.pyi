@@ -22,3 +22,4 @@ from .pipeline import evaluate as evaluate
 from .ranking.leaderboard import rank as rank
 from .results.model import Result as Result
 from .submission.validation import check as check
+from .tensors.segmentation import SegmentationMetrics as SegmentationMetrics

@@ -1,0 +1,141 @@
+"""From the arguments of `update` to single cases, each with its grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from scanjudge.core.errors import BadFileError, UsageError
+from scanjudge.core.types import Array
+from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
+from scanjudge.metrics.geometry.masks import MAX_AXIS
+
+Tensor = Any  # an array, or a tensor of a library that is not imported
+_SHAPES = (
+    "A batch is (n, channels, x, y) or (n, channels, x, y, z), or a list of its cases. Add a missing axis with "
+    "`[None]` for the batch or `[:, None]` for the channel, and take the argmax with `keepdim=True`."
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    """One side of one case."""
+
+    channels: Tensor  # (channel, x, y) or (channel, x, y, z), still on its device
+    affine: Array | None  # a MetaTensor's
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.channels.shape[1:])
+
+    @property
+    def steps_mm(self) -> Array | None:
+        """The column n is the step along the axis n."""
+        ndim = len(self.shape)
+        if self.affine is None or self.affine.ndim != 2 or len(self.affine) <= ndim:
+            return None
+        return np.vstack([self.affine[:-1, :ndim], np.zeros(ndim)])[:3]
+
+    def channel(self, n: int) -> Array:
+        """Only this one leaves the device."""
+        return as_array(self.channels[n])
+
+
+def as_array(tensor: Tensor) -> Array:
+    if not hasattr(tensor, "detach"):
+        return np.asarray(tensor)
+    tensor = tensor.detach().cpu()
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16
+        tensor = tensor.float()
+    return np.asarray(tensor.numpy())
+
+
+def images(batch: Tensor | Sequence[Tensor], role: str) -> list[Image]:
+    if isinstance(batch, list | tuple):
+        return [Image(_plain(case, role, (3, 4)), _affine(case)) for case in batch]
+    cases = _plain(batch, role, (4, 5))
+    affines: Any = _affine(batch)
+    if affines is not None and affines.shape[:-2] != (len(cases),):
+        # `torch.stack` and `torch.cat` keep the first case's affine only.
+        affines = [affines] if affines.ndim == 2 and len(cases) == 1 else None
+    return [Image(cases[n], None if affines is None else affines[n]) for n in range(len(cases))]
+
+
+def _plain(tensor: Tensor, role: str, axes: tuple[int, int]) -> Tensor:
+    if not hasattr(tensor, "shape"):
+        raise UsageError(f"{role} must hold arrays or tensors, got {type(tensor).__name__}. For files, use `evaluate`.")
+    shape = tuple(tensor.shape)
+    if len(shape) not in axes or not all(0 < size <= MAX_AXIS for size in shape[1:]):
+        raise UsageError(f"{role} has the shape {shape}. {_SHAPES}")
+    return tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor
+
+
+def _affine(tensor: Tensor) -> Array | None:
+    """A MetaTensor that was made from no file, or from a picture, has the identity as a placeholder."""
+    if not (hasattr(tensor, "affine") and hasattr(tensor, "meta")):
+        return None
+    affine = as_array(tensor.affine).astype(float)
+    is_placeholder = (affine == np.eye(affine.shape[-1])).all() and "original_affine" not in tensor.meta
+    return None if is_placeholder else affine
+
+
+def spacings(spacing_mm: object, cases: int, ndim: int) -> Array:
+    """A row for each case."""
+    forms = f"Give one positive number, one for each of the {ndim} axes, or such a row for each of the {cases} cases."
+    try:
+        given = as_array([*map(as_array, spacing_mm)] if isinstance(spacing_mm, list | tuple) else spacing_mm)
+        given = given.astype(float)
+    except (TypeError, ValueError):
+        raise UsageError(f"spacing_mm is {spacing_mm!r:.100}. {forms}") from None
+    if given.shape not in ((), (1,), (ndim,), (cases, ndim)) or not np.all((given > 0) & np.isfinite(given)):
+        raise UsageError(f"spacing_mm is {given.tolist()!r:.100}. {forms}")
+    is_list_of_tensors = isinstance(spacing_mm, list | tuple) and hasattr(spacing_mm[0], "detach")
+    if is_list_of_tensors and given.shape == (ndim, ndim) and (given != given.T).any():
+        raise UsageError(
+            f"spacing_mm is a list of {ndim} tensors, which could each be a case or, from a DataLoader, an axis. Join "
+            "cases with `torch.stack(spacing)`, and axes with `torch.stack(spacing, dim=1)`."
+        )
+    return np.broadcast_to(given, (cases, ndim))
+
+
+def grid_of(sides: dict[str, Image], spacing_mm: Array | None, *, trust_reference: bool) -> Grid:
+    """The reference's, which the other `sides` must share. Without any spacing, it is a picture's."""
+    reference = sides["reference"]
+    for role, side in sides.items():
+        if side.shape != reference.shape:
+            shapes = f"{tuple(side.channels.shape)} against {tuple(reference.channels.shape)}"
+            fix = "Both need a channel axis, as `argmax(1, keepdim=True)` leaves it, and then the same grid."
+            raise BadFileError(f"the {role}'s shape is not the reference's", shapes, fix)
+    ndim = len(reference.shape)
+    x, y, z = (*reference.shape, 1)[:3]
+    stated = [steps for side in sides.values() if (steps := side.steps_mm) is not None]
+    if not (trust_reference or all(_are_alike(steps, stated[0]) for steps in stated)):
+        fix = 'Bring them onto one grid, as `Invertd` does, or set geometry="trust_reference".'
+        raise BadFileError("the MetaTensors' affines differ in spacing or orientation", fix=fix)
+    if stated:
+        stated_mm = np.linalg.norm(stated[0], axis=0)
+        if spacing_mm is not None and not np.allclose(spacing_mm, stated_mm, rtol=RELATIVE_TOLERANCE, atol=0):
+            sizes = f"{size_text(spacing_mm)} against {size_text(stated_mm)} mm"
+            fix = "Leave out spacing_mm or, if the affine is out of date, pass `tensor.as_tensor()`."
+            raise BadFileError("spacing_mm contradicts the MetaTensor's affine", sizes, fix)
+        if ndim == 3 and reference.affine is not None and reference.affine.shape == (4, 4):
+            return Grid.placed((x, y, z), ndim, stated[0], reference.affine[:3, 3])
+        spacing_mm = stated_mm
+    if spacing_mm is None:
+        return Grid((x, y, z), ndim)
+    return replace(Grid.placed((x, y, z), ndim, np.diag([*spacing_mm, 1][:3]), np.zeros(3)), known="spacing")
+
+
+def _are_alike(steps: Array, other: Array) -> bool:
+    return bool(np.all(np.abs(steps - other) <= RELATIVE_TOLERANCE * np.linalg.norm(other, axis=0)))
+
+
+def names(cases: object, expected: int) -> list[str]:
+    listed = cases.tolist() if hasattr(cases, "tolist") else cases
+    if not isinstance(listed, Sequence) or isinstance(listed, str):
+        listed = [listed]
+    found = [str(name.item() if hasattr(name, "item") else name) for name in listed]
+    if len(found) != expected or not all(found):
+        raise UsageError(f"cases must have a name for each of the batch's {expected} cases, got {found!r:.100}.")
+    return found
