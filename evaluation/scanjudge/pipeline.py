@@ -179,13 +179,13 @@ def evaluate(
             announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
 
         uncertainties = {name: Uncertainty(task) for name, task in scored.items()}
-        published = {name: _published(task, spread, per_case) for name, task in uncertainties.items()}
+        published = {name: with_published(task, spread, per_case) for name, task in uncertainties.items()}
         for name, uncertainty in uncertainties.items():
             draws = uncertainty.stored_draws() if details else {}
             held = read_features(contexts[name].features) if details and keeps_features and not folder else {}
             published[name] = replace(published[name], records={**published[name].records, **draws, **held})
         results = [published.get(task.id) or not_entered(task) for task in tasks]
-        _require_distinct_keys(results)
+        require_distinct_keys(results)
         result = Result.of(results, [str(notice) for notice in validation.notices], host.nested)
         result = replace(result, folder=folder and folder.resolve(), hides_cases=hide_cases or host.public_output)
         if folder and stage:
@@ -278,7 +278,7 @@ def _measure(
     return scored
 
 
-def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
+def require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
     """What is published on request must not take a score's place in metrics.json."""
     keys = {name for task in tasks for name in task.scores}
     for task in tasks:
@@ -292,7 +292,7 @@ def _require_distinct_keys(tasks: Sequence[ScoredTask]) -> None:
             )
 
 
-def _published(uncertainty: Uncertainty, spread: bool | None, per_case: bool | None) -> ScoredTask:
+def with_published(uncertainty: Uncertainty, spread: bool | None, per_case: bool | None) -> ScoredTask:
     """With what metrics.json holds on request. Where an option is None, the task's setting decides."""
     result, spec = uncertainty.scored.result, uncertainty.scored.loaded.task.spec
     published: dict[str, Any] = {}

@@ -72,10 +72,14 @@ def load(definition: Definition) -> SegmentationTask:
     else:
         task = definition.task(spec, declared, None, parts=list(spec.regions()))
     as_stated = definition.replaced_metrics is None  # or settings may be left over from other metrics
-    if fault := _contradiction(task, as_stated):
-        raise ChallengeError(f"Task {folder.id}: {fault}.")
-
     grids = {case: _scored_grid(folder.references[case], grid, task) for case, grid in task.rules.grids.items()}
+    return on_grids(task, grids, as_stated)
+
+
+def on_grids(task: SegmentationTask, grids: dict[str, Grid], as_stated: bool = True) -> SegmentationTask:
+    """With the notices and units that follow from its cases' grids, which need not come from files."""
+    if fault := _contradiction(task, as_stated):
+        raise ChallengeError(f"Task {task.folder.id}: {fault}.")
     task = replace(task, rules=task.rules.model_copy(update={"cases": grids}))
     in_voxels = task.selection.stored()["distance_unit"] == "voxels"
     notices = [*task.notices, *_grid_notices(task, in_voxels), *(_idle_settings(task) if as_stated else ())]
@@ -140,7 +144,7 @@ def _grid_notices(task: SegmentationTask, in_voxels: bool) -> list[Finding]:
     needs_spacing = any(_needs_spacing(metric, in_voxels) for metric in task.metrics)
     notices = []
     for case, grid in task.rules.grids.items():
-        name = task.folder.references[case].name
+        name = task.folder.references[case].name if task.references[case] else case
         if grid.is_sheared:
             notices.append(Finding(name, "the grid is sheared, and distances ignore the shear"))
         if needs_spacing and not (grid.has_spacing or task.spec.spacing_mm):
