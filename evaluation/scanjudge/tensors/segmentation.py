@@ -85,7 +85,7 @@ class SegmentationMetrics:
         given = {"label_space": labels, "metrics": metrics}
         settings |= {name: value for name, value in given.items() if value is not None}
         try:
-            self._settings = to_jsonable_python(settings, fallback=lambda array: array.tolist())
+            self._settings = to_jsonable_python(settings, inf_nan_mode="strings", fallback=lambda array: array.tolist())
         except (AttributeError, TypeError, PydanticSerializationError):
             raise UsageError("Settings must be numbers, texts, lists and dicts, as eval_spec.yaml has them.") from None
         self._mode = mode
