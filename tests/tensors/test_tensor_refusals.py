@@ -24,10 +24,10 @@ def three(side):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"prediction": LOGITS}, r"prediction of case b: channel 1 holds other values.*argmax\(1, keepdim=True\)"),
-        ({"prediction": LOGITS.softmax(1).bfloat16()}, "channel 1 holds other values than 0 and 1"),
+        ({"prediction": LOGITS}, r"prediction of case b: its channels hold other values.*argmax\(1, keepdim=True\)"),
+        ({"prediction": LOGITS.softmax(1).bfloat16()}, "its channels hold other values than 0 and 1"),
         ({"prediction": LOGITS[:, :1].sigmoid()}, r"look like probabilities.*sigmoid\(\) > 0.5"),
-        ({"prediction": (20 * LOGITS).long()}, "channel 1 holds other values than 0 and 1"),
+        ({"prediction": (20 * LOGITS).long()}, "its channels hold other values than 0 and 1"),
         ({"prediction": PREDICTION / PREDICTION}, "it holds NaN"),
         ({"reference": 2 * REFERENCE}, r"reference of case b: it holds labels outside the task \(found 4, 6"),
         ({"prediction": PREDICTION.cfloat()}, "their type is complex64"),

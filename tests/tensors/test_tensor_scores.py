@@ -15,7 +15,7 @@ import scanjudge
 from scanjudge import SegmentationMetrics, metrics
 from scanjudge.kinds.segmentation.metrics import METRICS
 from scanjudge.metrics.geometry.runs import Runs
-from scanjudge.tensors.encoding import encoded
+from scanjudge.tensors.encoding import Stretches
 from support import GLIOMA, SHARED, TOY_AFFINE, TOY_SPACING, golden, needs_real_data, save, toy_pair, write_task
 
 LABELS, REGIONS = GLIOMA["label_space"], GLIOMA["eval_regions"]
@@ -160,11 +160,14 @@ def test_channels_of_regions_are_the_labels_that_they_tell():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 1), (1, 5, 3), (9, 8, 7), (3, 400, 400), (130, 130, 130)])
-def test_runs_along_the_first_axis_are_those_of_the_transposed_array(shape):
-    array = np.random.default_rng(0).integers(0, 3, shape, np.uint8)
-    ours, expected = encoded(array, lambda runs: runs), Runs.from_array(array.T)
-    assert (ours.edges is None) == (shape[0] == 130)
-    assert ours.checksum() == expected.checksum()
+@pytest.mark.parametrize("order", "CF")
+def test_stretches_give_the_runs_of_the_transposed_array(shape, order):
+    channels_ijk = np.random.default_rng(0).integers(0, 3, (2, *shape), np.uint8).copy(order)
+    stretches = Stretches.of(channels_ijk)
+    assert (stretches.starts is None) == (shape[0] == 130)
+    for n, channel in enumerate(channels_ijk):
+        values = stretches.values(n, lambda runs: runs)
+        assert stretches.runs(Runs(values.shape, None, values)).checksum() == Runs.from_array(channel.T).checksum()
 
 
 def test_an_untrained_networks_noise():

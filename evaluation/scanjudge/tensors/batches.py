@@ -37,16 +37,17 @@ class Image:
             return None
         return np.vstack([self.affine[:-1, :ndim], np.zeros(ndim)])[:3]
 
-    def channel(self, n: int) -> Array:
-        """Only this one leaves the device."""
-        return as_array(self.channels[n])
+    def array(self) -> Array:
+        """Only now does the case leave its device."""
+        array = as_array(self.channels)
+        return array.view(np.uint8) if array.dtype == bool else array
 
 
 def as_array(tensor: Tensor) -> Array:
     if not hasattr(tensor, "detach"):
         return np.asarray(tensor)
     tensor = tensor.detach().cpu()
-    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16
+    if str(tensor.dtype).startswith(("torch.bfloat", "torch.float8")):  # NumPy has no such types
         tensor = tensor.float()
     return np.asarray(tensor.numpy())
 

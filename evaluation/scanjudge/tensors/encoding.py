@@ -1,6 +1,9 @@
-"""Runs from an array whose axes are (i, j, k), as nibabel and MONAI have them."""
+"""Runs from arrays whose axes are (i, j, k), as nibabel and MONAI have them, without transposing them in memory."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -8,35 +11,68 @@ from scanjudge.core.types import Array
 from scanjudge.metrics.geometry.runs import Runs
 
 _BLOCK_VOXELS = 1 << 17  # what stays in the CPU's cache
-_MOST_RUNS = 1 << 20  # with more, `Runs` decides whether they are noise
+_FEW_RUNS = 1 << 20  # with more, `Runs` decides whether they are noise
+_VOXELS_PER_STRETCH = 16  # with fewer, finding the stretches gains nothing
 
 
-def encoded(array_ijk: Array, convert: Callable[[Runs], Runs]) -> Runs:
-    """The same as `Runs.from_array(array_ijk.T, convert)`, without transposing the whole array in memory."""
-    is_in_file_order = abs(array_ijk.strides[0]) < abs(array_ijk.strides[-1])
-    starts = None if is_in_file_order else _starts(array_ijk.view(f"u{array_ijk.itemsize}"))
-    if starts is None:
-        return Runs.from_array(array_ijk.T, convert)
-    shape = array_ijk.shape[::-1]
-    edges = np.append(starts, array_ijk.size)
-    values = convert(Runs(shape, edges, array_ijk.T[np.unravel_index(starts, shape)])).values
-    differs = np.append(True, values[1:] != values[:-1])
-    return Runs(shape, edges[np.append(differs, True)], values[differs])
+@dataclass(frozen=True)
+class Stretches:
+    """The voxels in a file's order, cut wherever any channel changes. In noise, each voxel is a stretch."""
+
+    shape_kji: tuple[int, ...]
+    channels: Array
+    starts: Array | None = None
+    places: Array | None = None  # of those voxels in a flattened channel
+
+    @classmethod
+    def of(cls, channels_ijk: Array) -> Self:
+        shape_kji = channels_ijk.shape[:0:-1]
+        channels = channels_ijk
+        if abs(channels.strides[1]) < abs(channels.strides[-1]):  # in a file's order already
+            channels = channels.reshape(len(channels), -1, order="F")
+        places = _changes(channels.view(f"u{channels.itemsize}"))
+        if places is None:
+            return cls(shape_kji, channels)
+        starts = np.ravel_multi_index(np.unravel_index(places, channels.shape[1:]), channels.shape[1:], order="F")
+        order = np.argsort(starts)
+        return cls(shape_kji, channels, starts[order], places[order])
+
+    def values(self, n: int, convert: Callable[[Runs], Runs]) -> Array:
+        """The value of the channel n in each stretch."""
+        if self.starts is None or self.places is None:
+            return Runs.from_array(self.channels[n].T, convert).to_array().ravel()
+        edges = np.append(self.starts, math.prod(self.shape_kji))
+        return convert(Runs(self.shape_kji, edges, self.channels[n].take(self.places))).values
+
+    def runs(self, of_stretches: Runs) -> Runs:
+        """From a value for each stretch, in the form that reading a file gives, on which a reference's digest rests."""
+        edges, values = of_stretches.edges, of_stretches.values
+        if self.starts is not None:
+            edges, values = of_stretches.encoded()
+            edges = np.append(self.starts, math.prod(self.shape_kji))[edges]
+        runs = Runs(self.shape_kji, edges, values)
+        if edges is None or values.size > _FEW_RUNS:
+            runs = Runs.from_array(runs.to_array())
+        return replace(of_stretches, shape=runs.shape, edges=runs.edges, values=runs.values)
 
 
-def _starts(array_ijk: Array) -> Array | None:
-    """Where the runs along i start, or None if they are too many."""
-    new_rows = np.flatnonzero(array_ijk[0].ravel("F")[1:] != array_ijk[-1].ravel("F")[:-1]) + 1
-    plane = array_ijk[0].size
+def _changes(channels: Array) -> Array | None:
+    """The flat places of the voxels that differ from the one before, if i varies fastest. None if they are too many."""
+    plane = channels[0, 0].size
+    most = max(_FEW_RUNS, channels[0].size // _VOXELS_PER_STRETCH)
+    row_starts = channels[:, 0].reshape(len(channels), -1, order="F")
+    row_ends = channels[:, -1].reshape(len(channels), -1, order="F")
+    is_new = np.append(True, np.any(row_starts[:, 1:] != row_ends[:, :-1], axis=0))
+    changes = [np.flatnonzero(is_new.reshape(channels.shape[2:], order="F"))]
+    found = changes[0].size
     thickness = max(1, _BLOCK_VOXELS // plane)
-    changes = [np.zeros(1, np.intp)]
-    found = 1 + new_rows.size
-    for first in range(0, len(array_ijk), thickness):
-        block = array_ijk[first : first + thickness + 1]
-        changes.append(np.flatnonzero(block[1:] != block[:-1]) + (first + 1) * plane)
+    for first in range(0, channels.shape[1] - 1, thickness):
+        block, *others = channels[:, first : first + thickness + 1]
+        differs = block[1:] != block[:-1]
+        for block in others:
+            differs |= block[1:] != block[:-1]
+        changes.append(np.flatnonzero(differs) + (first + 1) * plane)
         found += changes[-1].size
-        if found > _MOST_RUNS:
+        if found > most:
             return None
-    places = np.unravel_index(np.concatenate(changes), array_ijk.shape)
-    within_rows = np.ravel_multi_index(places, array_ijk.shape, order="F")
-    return np.sort(np.append(within_rows, new_rows * len(array_ijk)))
+    return np.concatenate(changes)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.contract.rules import Assignment, Expected
@@ -36,7 +36,7 @@ from scanjudge.pipeline import require_distinct_keys, with_published
 from scanjudge.results.model import Result
 from scanjudge.tensors import batches
 from scanjudge.tensors.batches import Image, Tensor
-from scanjudge.tensors.channels import Channels, label_runs
+from scanjudge.tensors.channels import Channels
 
 _KIND = "segmentation"
 _REFERENCE, _ROI = "reference", "roi"
@@ -85,7 +85,7 @@ class SegmentationMetrics:
         given = {"label_space": labels, "metrics": metrics}
         settings |= {name: value for name, value in given.items() if value is not None}
         try:
-            self._settings = to_jsonable_python(settings, inf_nan_mode="strings", fallback=lambda array: array.tolist())
+            self._settings = from_json(to_json(settings, inf_nan_mode="strings", fallback=lambda array: array.tolist()))
         except (AttributeError, TypeError, PydanticSerializationError):
             raise UsageError("Settings must be numbers, texts, lists and dicts, as eval_spec.yaml has them.") from None
         self._mode = mode
@@ -200,13 +200,10 @@ class SegmentationMetrics:
         task = self._loaded.task
         reader = task.inputs[role].reader
         assert isinstance(reader, LabelRuns)
-        if role == _ROI:
-            inside = label_runs(image, 0, reader)
-            if len(image.channels) > 1 or not inside.values.any():
-                raise BadFileError("it must be one channel that marks the voxels to score with 1")
-            return inside
         are_vouched_for = role == PREDICTION and len(image.channels) == len(reference.channels)
-        runs = Channels(image, reader, task.spec, role == _REFERENCE, are_vouched_for).runs()
+        runs = Channels(image.array(), reader, task.spec, role == _REFERENCE, are_vouched_for).runs()
+        if role == _ROI and not runs.values.any():
+            raise BadFileError("it is empty", fix="Mark the voxels to score with 1.")
         of_task = task.inputs[PREDICTION].reader
         if isinstance(runs, Overlapping) and isinstance(of_task, Segmentation) and not of_task.may_overlap:
             raise BadFileError("the challenge's metrics need one label for each voxel, which its channels do not tell")
