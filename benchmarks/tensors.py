@@ -29,6 +29,7 @@ def one_hot(labels: np.ndarray, channels: Channels, with_background: bool) -> to
 def cases() -> Iterator[tuple[str, str, Channels, bool]]:
     yield "glioma, background and 3 labels", "glioma_enhancing", [[1], [2], [3]], True
     yield "glioma, 3 overlapping regions", "glioma_enhancing", list(GLIOMA["eval_regions"].values()), False
+    yield "CT 512x512x20, background and 13 organs", "ct_organs_512", [[organ] for organ in LARGE_ORGANS], True
     yield "CT at 3 mm, background and 13 organs", "ct_organs_3mm", [[organ] for organ in ORGANS], True
 
 
