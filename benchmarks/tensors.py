@@ -17,6 +17,7 @@ from benchmarks.measure import in_turns, print_table
 from support import GLIOMA
 
 REQUIRED, GOAL = 8, 15
+FINE_ORGANS = [1, 5, 6, 7, 8, 20, 32, 33, 52, 63, 64, 69, 70]  # in the pair of 512 x 512
 Channels = Sequence[Sequence[int]]  # the labels in each channel but the background
 
 
@@ -29,7 +30,7 @@ def one_hot(labels: np.ndarray, channels: Channels, with_background: bool) -> to
 def cases() -> Iterator[tuple[str, str, Channels, bool]]:
     yield "glioma, background and 3 labels", "glioma_enhancing", [[1], [2], [3]], True
     yield "glioma, 3 overlapping regions", "glioma_enhancing", list(GLIOMA["eval_regions"].values()), False
-    yield "CT 512x512x20, background and 13 organs", "ct_organs_512", [[organ] for organ in LARGE_ORGANS], True
+    yield "CT 512x512x20, background and 13 organs", "ct_organs_512", [[organ] for organ in FINE_ORGANS], True
     yield "CT at 3 mm, background and 13 organs", "ct_organs_3mm", [[organ] for organ in ORGANS], True
 
 
