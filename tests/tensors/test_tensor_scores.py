@@ -239,10 +239,10 @@ def test_results_rank_beside_those_from_files(tmp_path):
         "perfect": scored(channels(reference, 1, 2, 3), reference),
         "empty": scored(reference, 0 * reference),
     }
-    assert [entry["name"] for entry in scanjudge.rank(results)["entries"]] == ["perfect", "files", "empty"]
+    assert [entry["name"] for entry in scanjudge.rank(results, "Dice")["entries"]] == ["perfect", "files", "empty"]
     assert results["perfect"].to_pandas().shape[1] == results["files"].to_pandas().shape[1]
     with pytest.raises(scanjudge.ChallengeError, match="ground truth differs"):
-        scanjudge.rank(results | {"finer": scored(reference, prediction, spacing_mm=0.5)})
+        scanjudge.rank(results | {"finer": scored(reference, prediction, spacing_mm=0.5)}, "Dice")
 
 
 def test_torch_is_not_imported():

@@ -160,7 +160,9 @@ class SegmentationMetrics:
         records = {name: measured.record for name, measured in cases.items()}
         with _as_usage_error(), open_runner(1) as runner:
             scored = score(loaded, Context(runner), Assignment(dict.fromkeys(cases, ())), records)
-            task = with_published(Uncertainty(scored), None, None)
+            uncertainty = Uncertainty(scored)
+            task = with_published(uncertainty, spread=None, per_case=None)
+            task = replace(task, records={**task.records, **uncertainty.stored_draws()})
             require_distinct_keys([task])
         notices = [*loaded.notices, *scored.gathered.notices, *scored.gathered.private_notices]
         announce([notice for notice in notices if notice not in self._announced], hide_cases=False)
