@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from scanjudge.contract.rules import ALL_CASES, Assignment, Claim, Files, Place, Rules, distinct, duplicate
-from scanjudge.core.errors import BadFileError, Finding, blame_ground_truth, count, excerpt
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import children
@@ -60,6 +60,8 @@ class PerCase(Place):
         elif self.suffix:
             found = folder.reference_files(self.template, self.suffix)
         else:
+            if self.holds_images and folder.structures:
+                raise ChallengeError(f"Task {folder.id} has named structures, which this kind cannot read. Set `kind`.")
             found = folder.references
         return {case: (file,) for case, file in found.items()}
 

@@ -58,6 +58,7 @@ class TaskFolder:
     assumed: dict[str, str | None] = field(default_factory=dict)  # for what task.yaml leaves open
     overrides: dict[str, Any] = field(default_factory=dict)  # options that replace settings
     home_is_baked: bool = False  # `home` is the image's own, and `data` was mounted in its place
+    takes_structures: bool = False  # its kind reads named masks; they are also looked for while the kind is open
     on_platform: bool = False  # the predictions come from strangers
     limits: Limits = DEFAULT_LIMITS  # for reading the references
     reserved: tuple[str, ...] = ()  # the templates of the kind's further inputs
@@ -97,7 +98,7 @@ class TaskFolder:
     @cached_property
     def structures(self) -> Structures | None:
         """If the references name their structures. `references` then has the first file of each case."""
-        if self.info.kind not in (None, "segmentation") or "instance" in (self.info.mode or ""):
+        if (self.info.kind and not self.takes_structures) or "instance" in (self.info.mode or ""):
             return None
         if not self.stated_layout and self.root.detect():
             return None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ BESIDE_EACH_OTHER = "{case}/{structure}"
 _TEMPLATES = ("{case}/segmentations/{structure}", "segmentations/{case}/{structure}", BESIDE_EACH_OTHER)
 _OF_ONE_CASE = ("segmentations/{structure}", STRUCTURE)  # the root is itself a case's folder
 _MOST_LABELS = 200  # more distinct values than any label set in use: an image, or instance ids
-_SCAN = re.compile(r"(?i)ct|cbct|mri?|pet|suv|t[12]\w{0,2}|flair|adc|dwi|dose|(image|imaging|img|scan|volume)(_.*)?")
+_SCAN = re.compile(r"(?i)ct|cbct|mri?|pet|suv|t[12]\w{0,2}|flair|adc|dwi|dose|image|imaging|img|scan|volume")
 _RATER = re.compile(r"(?i)rater|reader|annotat|observer|expert|radiologist|doctor|consensus|staple")
 
 
@@ -38,7 +38,7 @@ class Structures:
     template: str
     files: Mapping[str, list[Named]]
     scans: Mapping[str, list[str]]
-    others: Collection[str] = field(default_factory=tuple)
+    others: Collection[str] = ()
 
     @property
     def in_dicom(self) -> bool:
@@ -123,7 +123,7 @@ def _case_of(root: DataRoot) -> str:
 
 def _examples(found: Mapping[str, list[Named]]) -> dict[str, Named]:
     """The first file of each name."""
-    return {plain(named.structure): named for files in reversed(found.values()) for named in files}
+    return {plain(named.structure): named for files in reversed(list(found.values())) for named in files}
 
 
 def _guessed_template(root: DataRoot, known: Collection[str]) -> str | None:
@@ -140,12 +140,15 @@ def _guessed_template(root: DataRoot, known: Collection[str]) -> str | None:
         if any(map(_names_a_source, stems)):
             continue
         wordlike = list(filter(_is_word, names))
-        if not is_beside and (wordlike or len({re.sub(r"\d", "", name) for name in names}) > 1):
-            return template
-        if len(found) == 1:  # or it is a task, whose cases are seldom without numbers
-            if len(wordlike) > len(names) / 2 and len(names) > 1 and re.search(r"\d", next(iter(found))):
-                return template
-        elif any(names[word] > 1 and not _SCAN.fullmatch(word) for word in wordlike):
+        has_numbered_folders = all(re.search(r"\d", case) for case in found)
+        if not is_beside:
+            differ_in_letters = len({re.sub(r"\d", "", name) for name in names}) > 1
+            are_structures = bool(wordlike) or (has_numbered_folders and differ_in_letters)
+        elif len(found) == 1:  # or it is a task, whose cases are seldom without numbers
+            are_structures = has_numbered_folders and len(names) > 1 and len(wordlike) > len(names) / 2
+        else:
+            are_structures = any(names[word] > 1 and not _SCAN.fullmatch(word) for word in wordlike)
+        if are_structures:
             return template
     return next((template for template in _OF_ONE_CASE if _is_one_case(root, template)), None)
 

@@ -57,6 +57,8 @@ def recognises(folder: TaskFolder) -> bool:
 
 
 def load(definition: Definition) -> SegmentationTask:
+    if not definition.inferred:
+        definition = replace(definition, folder=replace(definition.folder, takes_structures=True))
     folder = definition.folder
     require_scorable(folder)
     require_distinct_cases(folder)
