@@ -241,6 +241,16 @@ def test_init_asks_where_the_masks_may_be_raters(tmp_path):
     ]
 
 
+def test_the_pack_does_not_tell_which_case_lacks_a_structure(tmp_path):
+    packs = []
+    for case in CASES:
+        truth = write(tmp_path / case / "truth", REFERENCE, MASKS)
+        (truth / case / "edema.nii.gz").unlink()
+        scanjudge.init(truth, workers=1)
+        packs.append([(truth / "participants" / name).read_bytes() for name in ("manifest.json", "README.md")])
+    assert packs[0] == packs[1]
+
+
 def test_the_cache_knows_which_structure_a_file_is(tmp_path):
     truth = write(tmp_path / "truth", REFERENCE, MASKS)
     options = {"cache": tmp_path / "cache", "settings": {"missing_structures": "empty"}}
