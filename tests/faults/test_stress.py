@@ -345,14 +345,16 @@ def test_no_room_for_the_copy_of_an_mhd_is_explained(tmp_path):
 
 
 def test_damaged_compiled_kernels_are_made_again(tmp_path):
-    """With Numba's index files emptied, the run ended with exit 1 and the one word `Aborted.`"""
+    """With the stored files emptied, the run ended with exit 1 and the one word `Aborted.`"""
     truth, entry = task(tmp_path, "synthesis", "metrics: [ssim]\n")
     save(truth / "c1.mha", RAMP)
     save(entry / "c1.mha", RAMP)
     env = {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     assert evaluate(entry, truth, env=env).returncode == 0
-    for index in (tmp_path / "kernels").rglob("*.nbi"):
-        index.write_bytes(b"")
+    stored = list((tmp_path / "kernels").glob("*.kernel"))
+    assert stored
+    for path in stored:
+        path.write_bytes(b"")
     run = evaluate(entry, truth, env=env)
     assert run.returncode == 0, run.stderr[-200:]
 

@@ -128,11 +128,10 @@ def _add_moments(sums: Array, x: Array, y: Array, sign: float) -> None:
 
 
 @kernel
-def _plane_ssim(sums: Array, inside: Array, window: int, voxels: int) -> float:
-    """The sum of SSIM over one plane. `sums[row, moment, column]` is already summed across the window's planes."""
+def _add_ssim(sums: Array, inside: Array, window: int, voxels: int, strip: Array, box: Array, total: Array) -> None:
+    """To each column's `total`. `strip` sums the moments over the window's rows, and `box` over its columns too."""
     rows, _, columns = sums.shape
     half, centres = window // 2, columns - window + 1
-    strip, box, total = np.zeros((4, columns)), np.empty((4, centres)), np.zeros(centres)
     share, unbiased = 1 / voxels, voxels / (voxels - 1)
     for row in range(rows):
         for moment in range(4):
@@ -156,6 +155,14 @@ def _plane_ssim(sums: Array, inside: Array, window: int, voxels: int) -> float:
             variances, covariance = (box[2, n] * share - squares) * unbiased, (box[3, n] * share - product) * unbiased
             similarity = (2 * product + _K1**2) * (2 * covariance + _K2**2)
             total[n] += counted[n] * similarity / ((squares + _K1**2) * (variances + _K2**2))
+
+
+def _plane_ssim(sums: Array, inside: Array, window: int, voxels: int) -> float:
+    """The sum of SSIM over one plane. `sums[row, moment, column]` is already summed across the window's planes."""
+    columns = sums.shape[2]
+    centres = columns - window + 1
+    total = np.zeros(centres)
+    _add_ssim(sums, inside, window, voxels, np.zeros((4, columns)), np.empty((4, centres)), total)
     return float(total.sum())
 
 

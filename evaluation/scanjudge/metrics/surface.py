@@ -14,7 +14,7 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.metrics.geometry import nearest
 from scanjudge.metrics.geometry.areas import element_areas
-from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth, unshared
+from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth
 from scanjudge.metrics.geometry.masks import Connectivity, Mask
 from scanjudge.metrics.geometry.packed import AnyMask
 
@@ -70,13 +70,15 @@ class Surface:
 
     @cached_property
     def tree(self) -> nearest.Tree:
-        return nearest.build_tree(self.bricks.codes, self.bricks.corners, self.bricks.bits)
+        return nearest.build_tree(self.bricks)
 
 
 def _weight(bits: Array, patterns: Array | None, areas: Array | None) -> float:
     if patterns is None or areas is None:
         return float(count_points(bits).sum())
-    return float(count_patterns(bits, patterns)[: areas.size] @ areas)
+    counts = np.zeros(areas.size, np.int64)
+    count_patterns(bits, patterns, counts)
+    return float(counts @ areas)
 
 
 @dataclass(frozen=True)
@@ -128,16 +130,14 @@ class _Direction:
     @cached_property
     def _apart(self) -> Array:
         """Points on both surfaces are at distance 0 and need no search. These are the bits of the others."""
-        source, target = self.source.bricks, self.target.bricks
-        return unshared(source.codes, source.bits, target.codes, target.bits)
+        return self.source.bricks.unshared(self.target.bricks)
 
     def _search(self, bits: Array, floor: float, ceiling: float) -> Iterator[_Band]:
         bricks, areas = self.source.bricks, self.source.areas
         for first in range(0, bits.size, _BATCH):
             batch = slice(first, first + _BATCH)
-            room = int(count_points(bits[batch]).sum())
             distances, points, above = nearest.search(
-                bricks.corners[batch], bits[batch], self.target.tree, self.spacing_zyx, floor, ceiling, room
+                bricks.corners[batch], bits[batch], self.target.tree, self.spacing_zyx, floor, ceiling
             )
             patterns = None if bricks.patterns is None else bricks.patterns[batch]
             weights = np.ones(points.size) if patterns is None or areas is None else areas[patterns.take(points)]
@@ -160,7 +160,7 @@ class _Direction:
     @cached_property
     def sample(self) -> _Band:
         """Tallied. Each of its points weighs for `step` points."""
-        band = _tally(self._search(every_nth(self._apart, count_points(self._apart), self.step), 0.0, math.inf))
+        band = _tally(self._search(every_nth(self._apart, self.step), 0.0, math.inf))
         return _Band(band.distances, band.weights * self.step, 0.0)
 
     def band(self, floor: float = 0.0, ceiling: float = math.inf) -> _Band:

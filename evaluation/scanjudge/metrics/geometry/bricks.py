@@ -26,19 +26,26 @@ def _spread(v: int) -> int:
 
 
 @kernel
-def _pack(bounds: Array) -> tuple[Array, Array, Array, Array]:
-    """The Morton code, corner and bits of each brick, and the brick of each stretch of an interval, in turn."""
+def _extent(bounds: Array, extent: Array) -> int:
+    """Counts the stretches that intervals have in bricks. `extent` gets their first and last row and column."""
     stretches, top, bottom, left, right = 0, ROW, 0, ROW, 0
     for i in range(0, bounds.size, 2):
         y = (bounds[i] >> BITS & ROW - 1) >> 2
         first, last = (bounds[i] & ROW - 1) >> 2, (bounds[i + 1] - 1 & ROW - 1) >> 2
         top, bottom, left, right = min(top, y), max(bottom, y), min(left, first), max(right, last)
         stretches += last - first + 1
-    # The newest brick at each place of a layer. One from before `layer_start` belongs to an earlier layer.
-    newest = np.full((max(bottom - top + 1, 0), max(right - left + 1, 0)), -1, np.int32)
-    room = min(stretches, newest.size * ((bounds[-1] - bounds[0]) // (4 * PLANE) + 2)) if stretches else 0
-    codes, corners, bits = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
-    owners = np.empty(stretches, np.int32)
+    extent[0], extent[1], extent[2], extent[3] = top, left, bottom, right
+    return stretches
+
+
+@kernel
+def _pack(
+    bounds: Array, top: int, left: int, newest: Array, codes: Array, corners: Array, bits: Array, owners: Array
+) -> int:
+    """Gives each brick's Morton code, corner and bits, and the brick of each stretch of an interval, in turn.
+
+    `newest` holds the newest brick at each place of a layer. One from before `layer_start` belongs to an earlier layer.
+    """
     n = stretch = layer_start = 0
     layer = -1
     for i in range(0, bounds.size, 2):
@@ -58,13 +65,12 @@ def _pack(bounds: Array) -> tuple[Array, Array, Array, Array]:
             owners[stretch] = brick
             stretch += 1
             x += length
-    return codes[:n].copy(), corners[:n].copy(), bits[:n].copy(), owners
+    return n
 
 
 @kernel
-def _patterns(elements: Array, owners: Array, count: int, bounds: Array, row_shifts: Array) -> Array:
+def _patterns(elements: Array, owners: Array, bounds: Array, row_shifts: Array, patterns: Array) -> None:
     """For each element, which voxels of its block are within `bounds`: two bits for each row, as in `areas.corners`."""
-    patterns = np.zeros((count, 64), np.uint8)
     for row in range(row_shifts.size):
         j, stretch = 0, -1
         upcoming = bounds[0] + row_shifts[row] if bounds.size else END
@@ -79,13 +85,10 @@ def _patterns(elements: Array, owners: Array, count: int, bounds: Array, row_shi
                 j += upcoming == address
                 upcoming = bounds[j] + row_shifts[row] if j < bounds.size else END
                 patterns[owners[stretch], first_bit + (address & 3)] |= (j & 1 | before << 1) << 2 * row
-    return patterns
 
 
 @kernel
-def unshared(codes: Array, bits: Array, other_codes: Array, other_bits: Array) -> Array:
-    """The bits of the points that the other bricks lack. Both must be in order."""
-    left = bits.copy()
+def _clear_shared(codes: Array, bits: Array, other_codes: Array, other_bits: Array) -> None:
     first = 0
     for i in range(codes.size):
         while first < other_codes.size and other_codes[first] < codes[i]:
@@ -93,26 +96,21 @@ def unshared(codes: Array, bits: Array, other_codes: Array, other_bits: Array) -
         for j in range(first, other_codes.size):
             if other_codes[j] != codes[i]:
                 break
-            left[i] &= ~other_bits[j]
-    return left
+            bits[i] &= ~other_bits[j]
 
 
 @kernel
-def count_patterns(bits: Array, patterns: Array) -> Array:
-    """How many of these points have each pattern."""
-    counts = np.zeros(256, np.int64)
+def count_patterns(bits: Array, patterns: Array, counts: Array) -> None:
+    """Adds to `counts` how many of these points have each pattern."""
     for brick in range(bits.size):
         left = bits[brick]
         while left:
             counts[patterns[brick, trailing_zeros(left)]] += 1
             left &= left - 1
-    return counts
 
 
 @kernel
-def every_nth(bits: Array, counts: Array, step: int) -> Array:
-    """Every `step`-th point alone. `counts` has each brick's number of points."""
-    chosen = np.zeros_like(bits)
+def _choose(bits: Array, counts: Array, step: int, chosen: Array) -> None:
     to_skip = step // 2
     for brick in range(bits.size):
         if to_skip >= counts[brick]:
@@ -125,6 +123,12 @@ def every_nth(bits: Array, counts: Array, step: int) -> Array:
                 to_skip = step
             to_skip -= 1
             left &= left - 1
+
+
+def every_nth(bits: Array, step: int) -> Array:
+    """Every `step`-th point alone."""
+    chosen = np.zeros(bits.size, np.int64)
+    _choose(bits, count_points(bits), step, chosen)
     return chosen
 
 
@@ -147,11 +151,20 @@ class Bricks:
     @classmethod
     def of(cls, elements: Mask, mask: Mask | None = None) -> Bricks:
         """Of voxels, or of the elements of `mask`: 2x2x2 blocks of the grid, each addressed by its last voxel."""
-        codes, corners, bits, owners = _pack(elements.bounds)
+        bounds, extent = elements.bounds, np.empty(4, np.int64)
+        stretches = _extent(bounds, extent)
+        top, left, bottom, right = extent.tolist()
+        newest = np.full((max(bottom - top + 1, 0), max(right - left + 1, 0)), -1, np.int32)
+        layers = int(bounds[-1] - bounds[0]) // (4 * PLANE) + 2 if stretches else 0
+        room, owners = np.empty((3, min(stretches, newest.size * layers)), np.int64), np.empty(stretches, np.int32)
+        count = _pack(bounds, top, left, newest, room[0], room[1], room[2], owners)
+        codes, corners, bits = room[:, :count].copy()
         if mask is None:
             return cls(codes, corners, bits, None)
         row_shifts = np.array([0, ROW] if mask.ndim == 2 else [0, ROW, PLANE, PLANE + ROW])
-        return cls(codes, corners, bits, _patterns(elements.bounds, owners, codes.size, mask.bounds, row_shifts))
+        patterns = np.zeros((count, 64), np.uint8)
+        _patterns(bounds, owners, mask.bounds, row_shifts, patterns)
+        return cls(codes, corners, bits, patterns)
 
     @classmethod
     def in_order(cls, slabs: Iterable[Bricks]) -> Bricks:
@@ -167,3 +180,9 @@ class Bricks:
         joined = np.concatenate(patterns)
         del slabs, patterns  # a byte a voxel for noise, which need not exist three times
         return cls(codes, corners, bits, joined.take(order, axis=0))
+
+    def unshared(self, other: Bricks) -> Array:
+        """The bits of the points that `other` lacks. Both must be in order."""
+        bits = self.bits.copy()
+        _clear_shared(self.codes, bits, other.codes, other.bits)
+        return bits

@@ -17,7 +17,7 @@ from typing import Literal
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import kernel
+from scanjudge.metrics.compiled import kernel, local_array
 from scanjudge.metrics.geometry.runs import Runs, is_among, read_only
 
 BITS = 18
@@ -37,8 +37,7 @@ _SLAB_INTERVALS = 1 << 19
 
 
 @kernel
-def _combine(a: Array, b: Array, shift: int, table: int) -> Array:
-    out = np.empty(a.size + b.size, np.int64)
+def _combine(a: Array, b: Array, shift: int, table: int, out: Array) -> int:
     end = 1 << 62
     i = j = n = 0
     while i < a.size or j < b.size:
@@ -50,16 +49,12 @@ def _combine(a: Array, b: Array, shift: int, table: int) -> Array:
         # An odd number of bounds passed means inside; the same holds for the output.
         out[n] = at
         n += (table >> ((i & 1) + 2 * (j & 1)) ^ n) & 1
-    return out[:n]
+    return n
 
 
 @kernel
-def _place(edges: Array, keep: Array, height: int, width: int) -> tuple[Array, Array, Array]:
+def _place(edges: Array, keep: Array, height: int, width: int, starts: Array, ends: Array, owners: Array) -> int:
     """Cut the runs numbered in `keep` at row ends and give them addresses."""
-    size = 0
-    for run in keep:
-        size += (edges[run + 1] - 1) // width - edges[run] // width + 1
-    starts, ends, owners = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
     n = 0
     for run in keep:
         at = edges[run]
@@ -71,13 +66,12 @@ def _place(edges: Array, keep: Array, height: int, width: int) -> tuple[Array, A
             ends[n], owners[n] = starts[n] + length, run
             at += length
             n += 1
-    return starts, ends, owners
+    return n
 
 
 @kernel
-def _joined(starts: Array, ends: Array, keep: Array) -> Array:
+def _joined(starts: Array, ends: Array, keep: Array, bounds: Array) -> int:
     """The bounds of the intervals for which `keep` is true. Those that touch become one."""
-    bounds = np.empty(2 * starts.size, np.int64)
     n = 0
     for i in range(starts.size):
         if keep[i] and n and bounds[n - 1] == starts[i]:
@@ -85,14 +79,17 @@ def _joined(starts: Array, ends: Array, keep: Array) -> Array:
         elif keep[i]:
             bounds[n], bounds[n + 1] = starts[i], ends[i]
             n += 2
-    return bounds[:n].copy()
+    return n
 
 
 @kernel
-def _number_components(bounds: Array, shifts: Array, reaches: Array) -> Array:
-    """Each interval's component. One row further by `shifts[n]`, its neighbours lie within `reaches[n]` of its ends."""
+def _number_components(bounds: Array, shifts: Array, reaches: Array, parent: Array) -> None:
+    """One row further by `shifts[n]`, an interval's neighbours lie within `reaches[n]` of its ends.
+
+    `parent` begins as each interval's index, and ends as its component. In between it is never above the index, so a
+    component's root is its first interval.
+    """
     count = bounds.size // 2
-    parent = np.arange(count, dtype=np.int32)  # never above its index, so a component's root is its first interval
     for n in range(shifts.size):
         first = 0
         for i in range(count):
@@ -116,14 +113,13 @@ def _number_components(bounds: Array, shifts: Array, reaches: Array) -> Array:
             found += 1
         else:
             parent[i] = parent[parent[i]]
-    return parent
 
 
 @kernel
-def _border(bounds: Array, shifts: Array, reaches: Array) -> Array:
+def _border(bounds: Array, shifts: Array, reaches: Array, out: Array) -> int:
     """What is left of each interval without the stretches that every neighbouring row covers."""
-    out = np.empty(bounds.size * (shifts.size + 2), np.int64)
-    cursors = np.zeros(shifts.size, np.int64)
+    cursors = local_array(8, np.int64)
+    cursors[:] = 0
     n = 0
     for i in range(0, bounds.size, 2):
         out[n] = bounds[i]
@@ -146,7 +142,7 @@ def _border(bounds: Array, shifts: Array, reaches: Array) -> Array:
             at = max(low, high)
         out[n] = bounds[i + 1]
         n += 1
-    return out[:n]
+    return n
 
 
 def _axes_crossed(connectivity: Connectivity, ndim: int) -> int:
@@ -210,14 +206,18 @@ class Mask:
     def __bool__(self) -> bool:
         return self.bounds.size > 0
 
+    def _combined(self, other: Mask, shift: int, table: int) -> Mask:
+        out = np.empty(self.bounds.size + other.bounds.size, np.int64)
+        return Mask(out[: _combine(self.bounds, other.bounds, shift, table, out)], self.ndim)
+
     def intersect(self, other: Mask, shift: int = 0) -> Mask:
-        return Mask(_combine(self.bounds, other.bounds, shift, _AND), self.ndim)
+        return self._combined(other, shift, _AND)
 
     def unite(self, other: Mask, shift: int = 0) -> Mask:
-        return Mask(_combine(self.bounds, other.bounds, shift, _OR), self.ndim)
+        return self._combined(other, shift, _OR)
 
     def subtract(self, other: Mask) -> Mask:
-        return Mask(_combine(self.bounds, other.bounds, 0, _AND_NOT), self.ndim)
+        return self._combined(other, 0, _AND_NOT)
 
     def widened(self, step: int) -> Mask:
         return self.unite(self, step).unite(self, -step)
@@ -236,7 +236,9 @@ class Mask:
 
     def border(self, connectivity: Connectivity = 6) -> Mask:
         """Voxels with a neighbour outside the mask; beyond the image counts as outside."""
-        return Mask(_border(self.bounds, *_neighbour_rows(connectivity, self.ndim, (1, -1))), self.ndim)
+        shifts, reaches = _neighbour_rows(connectivity, self.ndim, (1, -1))
+        out = np.empty(self.bounds.size * (shifts.size + 2), np.int64)
+        return Mask(out[: _border(self.bounds, shifts, reaches, out)], self.ndim)
 
     def cuts(self) -> list[int]:
         """Addresses of row starts that divide the mask into slabs of a size that is safe to work on."""
@@ -290,8 +292,12 @@ class LabelMap:
     def from_runs(cls, runs: Runs) -> LabelMap:
         require_addressable(runs.shape)
         edges, values = runs.encoded()
-        starts, ends, owners = _place(read_only(edges), np.flatnonzero(values), *runs.shape[-2:])
-        return cls(starts, ends, values[owners], len(runs.shape))
+        keep = np.flatnonzero(values)
+        most = keep.size + math.prod(runs.shape[:-1])  # the end of each row may cut one run
+        starts, ends, owners = (np.empty(most, np.int64) for _ in range(3))
+        height, width = runs.shape[-2:]
+        count = _place(edges, keep, height, width, starts, ends, owners)
+        return cls(starts[:count], ends[:count], values[owners[:count]], len(runs.shape))
 
     @classmethod
     def of_mask(cls, mask: Mask) -> LabelMap:
@@ -327,8 +333,9 @@ class LabelMap:
     def mask(self, labels: Sequence[int] | Array | None = None) -> Mask:
         """The voxels with one of these labels, or by default all."""
         keep = np.ones(self.labels.size, bool) if labels is None else is_among(self.labels, labels)
-        starts, ends = (read_only(np.ascontiguousarray(side)) for side in (self.starts, self.ends))
-        return Mask(_joined(starts, ends, keep), self.ndim)
+        bounds = np.empty(2 * np.count_nonzero(keep), np.int64)
+        count = _joined(np.ascontiguousarray(self.starts), np.ascontiguousarray(self.ends), keep, bounds)
+        return Mask(bounds[:count], self.ndim)
 
     def renumbered(self) -> LabelMap:
         """With the labels 0, 1, 2, ... in place of the present ones, in their order."""
@@ -355,5 +362,6 @@ class LabelMap:
 
 def components(mask: Mask, connectivity: Connectivity = 26) -> LabelMap:
     """The connected pieces, numbered from 0 in the order of their first voxels."""
-    labels = _number_components(mask.bounds, *_neighbour_rows(connectivity, mask.ndim, (1,)))
+    labels = np.arange(mask.bounds.size // 2, dtype=np.int32)
+    _number_components(mask.bounds, *_neighbour_rows(connectivity, mask.ndim, (1,)), labels)
     return LabelMap(mask.bounds[::2], mask.bounds[1::2], labels, mask.ndim)

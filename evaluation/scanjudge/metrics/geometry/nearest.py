@@ -6,32 +6,65 @@ each search starts from the answer to the one before. The points of a brick go t
 
 from __future__ import annotations
 
+from math import sqrt
+from typing import NamedTuple
+
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import inlined, kernel, leading_zeros, trailing_zeros
+from scanjudge.metrics.compiled import inlined, kernel, leading_zeros, local_array, trailing_zeros
+from scanjudge.metrics.geometry.bricks import Bricks, count_points
 from scanjudge.metrics.geometry.masks import BITS, ROW
-
-# The bricks' corners and bits, each node's box, each inner node's two children, and the root.
-# The first nodes are the bricks themselves.
-Tree = tuple[Array, Array, Array, Array, int]
 
 Triple = tuple[float, float, float]  # along z, y and x
 Box = tuple[Triple, Triple]  # the lowest and the highest corner
 
 _MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
 _GROUP, _AFAR = 64, 6  # so many queries go together if the tree is so many times further away than they are apart
+_OPEN = _GROUP + 64  # the most queries at once
 _DISTANT = 12  # steps, from which `_lead` rules out enough nodes to be worth its cost
 _MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
 
 
+class Tree(NamedTuple):
+    """The bricks' corners and bits, each node's box, and each inner node's two children.
+
+    The first nodes are the bricks themselves, and the last is the root.
+    """
+
+    corners: Array
+    bits: Array
+    boxes: Array
+    children: Array
+
+
+def build_tree(bricks: Bricks) -> Tree:
+    count = bricks.codes.size
+    boxes = np.empty((2 * count - 1, 6), np.float32)  # exact, and spares each search a conversion
+    tree = Tree(bricks.corners, bricks.bits, boxes, np.empty((count - 1, 2), np.uint32))
+    _join(bricks.codes, *tree)
+    return tree
+
+
+def search(
+    corners: Array, bits: Array, tree: Tree, spacing: Triple, floor: float, ceiling: float
+) -> tuple[Array, Array, Array]:
+    """Measure from the points of these bricks, none of them in the tree, to the tree's nearest point.
+
+    Returns the distances from `floor` to `ceiling`, their points as `64 * brick + bit`, and the bits of the points
+    that are further away. A search ends as soon as it is sure to fall outside that range.
+    """
+    room = int(count_points(bits).sum())
+    distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros(bits.size, np.int64)
+    count = _search(corners, bits, *tree, *spacing, floor, ceiling, distances, points, above)
+    return distances[:count], points[:count], above
+
+
 @kernel
-def build_tree(codes: Array, corners: Array, bits: Array) -> Tree:
+def _join(codes: Array, corners: Array, bits: Array, boxes: Array, children: Array) -> None:
     """Neighbours in the order are joined the earlier, the more leading bits their codes share."""
     count = codes.size
-    boxes = np.empty((2 * count - 1, 6), np.float32)  # exact, and spares each search a conversion
-    children = np.empty((count - 1, 2), np.uint32)
-    waiting, rifts = np.empty(_MAX_DEPTH, np.int64), np.empty(_MAX_DEPTH, np.int64)
+    waiting, rifts = local_array(_MAX_DEPTH, np.int64), local_array(_MAX_DEPTH, np.int64)
     depth = joined = 0
     for brick in range(count):
         z, y, x = corners[brick] >> 2 * BITS, corners[brick] >> BITS & ROW - 1, corners[brick] & ROW - 1
@@ -53,7 +86,6 @@ def build_tree(codes: Array, corners: Array, bits: Array) -> Tree:
             joined += 1
         waiting[depth], rifts[depth] = node, rift
         depth += 1
-    return corners, bits, boxes, children, waiting[0]
 
 
 @inlined
@@ -102,24 +134,30 @@ def _lead(queries: Box, rivals: Box, known: Triple, spacing: Triple) -> float:
 
 
 @kernel
-def search(
-    corners: Array, bits: Array, tree: Tree, spacing: Triple, floor: float, ceiling: float, room: int
-) -> tuple[Array, Array, Array]:
-    """Measure from the `room` points of these bricks, none of them in the tree, to the tree's nearest point.
-
-    Returns the distances from `floor` to `ceiling`, their points as `64 * brick + bit`, and the bits of the points
-    that are further away. A search ends as soon as it is sure to fall outside that range.
-    """
-    tree_corners, tree_bits, boxes, children, root = tree
+def _search(
+    corners: Array,
+    bits: Array,
+    tree_corners: Array,
+    tree_bits: Array,
+    boxes: Array,
+    children: Array,
+    spacing_z: float,
+    spacing_y: float,
+    spacing_x: float,
+    floor: float,
+    ceiling: float,
+    distances: Array,
+    points: Array,
+    above: Array,
+) -> int:
+    spacing, root = (spacing_z, spacing_y, spacing_x), len(boxes) - 1
     # Distances are squared from here on. The allowances keep rounding from deciding anything.
     low, high = (floor * (1 - 1e-9)) ** 2, (ceiling * (1 + 1e-9)) ** 2 + 1e-300
     enough = max(low, min(spacing) ** 2)  # nothing can be nearer than one step
-    distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros_like(bits)
-    stack, gaps = np.empty(_MAX_DEPTH, np.uint32), np.empty(_MAX_DEPTH)
+    stack, gaps = local_array(_MAX_DEPTH, np.uint32), local_array(_MAX_DEPTH, np.float64)
     # The open queries: their places, the best distance of each so far, and their points.
-    most = _GROUP + 64
-    zs, ys, xs, best = np.empty(most), np.empty(most), np.empty(most), np.empty(most)
-    point_of = np.empty(most, np.int64)
+    zs, ys, xs = local_array(_OPEN, np.float64), local_array(_OPEN, np.float64), local_array(_OPEN, np.float64)
+    best, point_of = local_array(_OPEN, np.float64), local_array(_OPEN, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
     n = count = 0
@@ -150,10 +188,10 @@ def search(
                     best[still_open], point_of[still_open], worst = squared, point, max(worst, squared)
                     z0, y0, x0, z1, y1, x1 = min(z0, z), min(y0, y), min(x0, x), max(z1, z), max(y1, y), max(x1, x)
                     still_open += 1
-                elif squared == high or np.sqrt(squared) > ceiling:
+                elif squared == high or sqrt(squared) > ceiling:
                     above[point >> 6] |= 1 << (point & 63)
-                elif np.sqrt(squared) >= floor:
-                    distances[n], points[n] = np.sqrt(squared), point
+                elif sqrt(squared) >= floor:
+                    distances[n], points[n] = sqrt(squared), point
                     n += 1
             count, last, box, no_lead = still_open, still_open - 1, ((z0, y0, x0), (z1, y1, x1)), -1e-9 * worst
             is_distant = count > 1 and worst > (_DISTANT * max(spacing)) ** 2
@@ -194,4 +232,4 @@ def search(
                     if squared < best[last]:
                         best[last], known, known_brick = squared, rival, node
                 break
-    return distances[:n], points[:n], above
+    return n

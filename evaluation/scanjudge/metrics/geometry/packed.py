@@ -18,25 +18,24 @@ _SLAB_VOXELS = 1 << 21
 
 
 @kernel
-def _bounds(words: Array, first_row: int) -> Array:
-    """The bounds of a block of rows, as (plane, row, word), whose first one begins at the address `first_row`."""
-    bounds = np.empty(0, np.int64)
-    for counting in (True, False):
-        n = 0
-        for z in range(words.shape[0]):
-            for y in range(words.shape[1]):
-                carry = 0
-                for w in range(words.shape[2]):
-                    changes = words[z, y, w] ^ (words[z, y, w] << 1 | carry)
-                    carry = words[z, y, w] >> 63 & 1
-                    while changes:
-                        if not counting:
-                            bounds[n] = first_row + z * PLANE + y * ROW + 64 * w + trailing_zeros(changes)
-                        n += 1
-                        changes &= changes - 1
-        if counting:
-            bounds = np.empty(n, np.int64)
-    return bounds
+def _bounds(words: Array, first_row: int, bounds: Array) -> int:
+    """The bounds of a block of rows, as (plane, row, word), whose first one begins at the address `first_row`.
+
+    All are counted, and as many are written as `bounds` has room for.
+    """
+    n = 0
+    for z in range(words.shape[0]):
+        for y in range(words.shape[1]):
+            carry = 0
+            for w in range(words.shape[2]):
+                changes = words[z, y, w] ^ (words[z, y, w] << 1 | carry)
+                carry = words[z, y, w] >> 63 & 1
+                while changes:
+                    if n < bounds.size:
+                        bounds[n] = first_row + z * PLANE + y * ROW + 64 * w + trailing_zeros(changes)
+                    n += 1
+                    changes &= changes - 1
+    return n
 
 
 def _slab_thickness(shape: tuple[int, ...]) -> int:
@@ -88,7 +87,9 @@ class PackedMask:
     def between(self, first: int, end: int) -> Mask:
         low, high = (min(max((address - self._origin) // self.steps[0], 0), self.shape[0]) for address in (first, end))
         words = self.words[low:high] if self.ndim == 3 else self.words[None, low:high]
-        return Mask(_bounds(words, MARGIN * (PLANE + ROW + 1) + low * self.steps[0]), self.ndim)
+        bounds = np.empty(_bounds(words, 0, np.empty(0, np.int64)), np.int64)
+        _bounds(words, MARGIN * (PLANE + ROW + 1) + low * self.steps[0], bounds)
+        return Mask(bounds, self.ndim)
 
     def whole(self) -> Mask:
         return self.between(0, END)

@@ -20,13 +20,14 @@ _ALWAYS_RUNS = 1 << 20
 
 
 @kernel
-def _changes(data: Array, size: int, at_start: bool, found: Array) -> int:
-    """Lists in `found`, and counts, the elements of `size` bytes, a power of two, that differ from the one before."""
+def _changes(data: Array, here: Array, before: Array, size: int, at_start: bool, found: Array) -> int:
+    """Lists in `found`, and counts, the elements of `size` bytes, a power of two, that differ from the one before.
+
+    `before` has whole blocks of the data as words, and `here` the same from one element later.
+    """
     found[0], n = 0, int(at_start)
     last, to_element = 0, trailing_zeros(size)
     # Bytes are compared eight at a time, and whole blocks of such words are ruled out first, by vector code.
-    in_blocks = (data.size - size) // (8 * _BLOCK) * (8 * _BLOCK)
-    here, before = data[size : size + in_blocks].view(np.int64), data[:in_blocks].view(np.int64)
     for block in range(here.size // _BLOCK):
         start, differs = np.uint64(block * _BLOCK), 0
         for i in range(_BLOCK):
@@ -46,7 +47,7 @@ def _changes(data: Array, size: int, at_start: bool, found: Array) -> int:
                 found[n] = element = (8 * word + byte >> to_element) + 1
                 n += element != last
                 last = element
-    for i in range(in_blocks, data.size - size):
+    for i in range(8 * here.size, data.size - size):
         if data[i + size] != data[i] and (i >> to_element) + 1 != last:
             found[n] = last = (i >> to_element) + 1
             n += 1
@@ -176,10 +177,11 @@ def _encode(pieces: Iterator[Array], most_runs: float) -> tuple[Array, Array]:
     room = np.empty(0, np.int64)  # used again, since fresh memory costs more than the search
     for piece in pieces:
         # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
-        data = piece.view(np.uint8)
-        data.flags.writeable = False
+        data, size = piece.view(np.uint8), piece.itemsize
+        words = (data.size - size) // (8 * _BLOCK) * _BLOCK
+        here, before = np.frombuffer(data, np.int64, words, size), np.frombuffer(data, np.int64, words)
         room = room if room.size > piece.size else np.empty(max(piece.size, _PIECE) + 1, np.int64)
-        found = room[: _changes(data, piece.itemsize, piece[:1].tobytes() != last, room)]
+        found = room[: _changes(data, here, before, size, piece[:1].tobytes() != last, room)]
         starts.append(found + offset)
         values.append(piece[found])
         offset += piece.size
