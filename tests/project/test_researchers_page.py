@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+import scanjudge
 from dicom_writers import write_rtstruct, write_seg, write_series
 from support import ROOT, TOY_AFFINE, read_json, save, toy_pair
 
@@ -103,3 +105,43 @@ def test_what_to_do_next_with_a_result(capsys):
     assert capsys.readouterr().out.endswith("['perfect', 'model']\n")
     missed = names["cases"].query("metric == 'object_fn'")["value"].sum()
     assert (names["lesions"]["outcome"] == "missed").sum() == missed > 0
+
+
+def test_a_monai_validation_loop(tmp_path, monkeypatch):
+    import torch
+    from monai.data import DataLoader, Dataset
+    from monai.metrics import DiceMetric
+    from monai.networks import one_hot
+    from monai.transforms import LoadImaged
+
+    reference, prediction = (np.minimum(side, 2) for side in toy_pair())
+    references = {"a": reference, "b": reference[::-1], "c": 0 * reference}
+    files = [
+        {
+            "id": case,
+            "image": save(tmp_path / f"input/{case}.nii", prediction),
+            "label": save(tmp_path / f"truth/{case}.nii", labels),
+        }
+        for case, labels in references.items()
+    ]
+    loader = DataLoader(Dataset(files, LoadImaged(["image", "label"], ensure_channel_first=True)), batch_size=2)
+
+    def model(images):
+        return -(images - torch.arange(3).view(1, 3, 1, 1, 1)).abs()
+
+    def all_gather_object(gathered, scorer):
+        gathered[:] = [pickle.loads(pickle.dumps(scorer)) for _ in gathered]
+
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", all_gather_object)
+    names = {"loader": loader, "model": model, "device": "cpu"}
+    exec(blocks("A MONAI validation loop", "python"), names)
+    labels = {1: "liver", 2: "tumour"}
+    expected = scanjudge.evaluate(tmp_path / "input", tmp_path / "truth", settings={"label_space": labels}, workers=1)
+    assert names["result"].scores == expected.scores
+
+    ours, theirs = scanjudge.SegmentationMetrics(labels, skip_empty_reference=["dice"]), DiceMetric(False)
+    for batch in loader:
+        ours.update(reference=batch["label"], prediction=batch["image"])
+        theirs(one_hot(batch["image"], 3), one_hot(batch["label"], 3))
+    assert abs(ours.compute().scores["Dice"] - theirs.aggregate().item()) < 1e-6

@@ -93,6 +93,11 @@ def test_channels_that_are_not_the_regions(reference, prediction, message):
         SegmentationMetrics(LABELS, eval_regions=REGIONS).update(reference=reference, prediction=prediction)
 
 
+def test_a_mode_fixes_the_number_of_axes():
+    with pytest.raises(UsageError, match="it is 3D, but the mode is 2d"):
+        SegmentationMetrics(LABELS, mode="2d").update(reference=REFERENCE, prediction=PREDICTION)
+
+
 def test_regions_that_are_numbered_from_zero():
     regions = channels(REFERENCE, *REGIONS.values())
     with pytest.raises(UsageError, match="with 0 for the background only"):
@@ -104,6 +109,8 @@ def test_regions_that_are_numbered_from_zero():
     [
         (["liver"], {}, "labels must give each label its name"),
         ({0: "background"}, {}, "a label other than 0"),
+        ({"background": 0, "liver": 1}, {}, "labels must give each label its name"),
+        (LABELS, {"spacing_mm": -1}, "Give one positive number"),
         (None, {}, "a label other than 0"),
         (LABELS, {"metrics": ["hd59"]}, "The choice of settings is invalid.*did you mean 'hd"),
         (LABELS, {"surfaces": "pooled"}, "unknown key 'surfaces'"),

@@ -8,8 +8,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from monai.data import DataLoader, Dataset, MetaTensor, decollate_batch
-from monai.transforms import LoadImaged
+from monai.data import DataLoader, Dataset, MetaTensor, decollate_batch, list_data_collate
+from monai.transforms import AsDiscrete, Compose, LoadImage, LoadImaged, Orientation, Spacing, SpatialCrop, SqueezeDim
 
 import scanjudge
 from scanjudge import SegmentationMetrics, metrics
@@ -195,8 +195,31 @@ def test_each_case_has_its_own_spacing(tmp_path):
     (batch,) = DataLoader(Dataset(files, LoadImaged("label", ensure_channel_first=True)), batch_size=3)
     for loaded in (batch["label"], decollate_batch(batch["label"])):
         assert hd95_by_case(scored(loaded, prediction, spacing_mm=None)) == pytest.approx(expected)
-    stacked = torch.stack(decollate_batch(batch["label"]))  # it has the first case's affine only
-    assert scored(stacked, prediction, spacing_mm=None).tasks["segmentation"].metrics["hd95"].unit == "pixels"
+    changes = [
+        lambda side: torch.stack(list(side)),
+        lambda side: side.permute(0, 1, 4, 3, 2),
+        lambda side: side[:, :, 7],
+        lambda side: side[:, :, ::2],
+    ]
+    for change in changes:
+        sides = change(batch["label"]), change(torch.from_numpy(prediction))
+        with pytest.raises(scanjudge.UsageError, match="no longer tells the spacing"):
+            scored(*sides, spacing_mm=None)
+        assert_same(scored(*sides, spacing_mm=2), scored(sides[0].as_tensor(), sides[1], spacing_mm=2))
+        assert scored(*sides, spacing_mm=None, metrics="dice").scores["Dice"] > 0
+
+
+def test_monais_transforms_keep_the_spacing(tmp_path):
+    load = LoadImage(ensure_channel_first=True)
+    sides = [load(save(tmp_path / f"{n}.nii", side)) for n, side in enumerate(toy_pair())]
+    for transforms, spacing_mm in [
+        ([Orientation("SAL", labels=None)], TOY_SPACING[::-1]),
+        ([Spacing((1, 2, 3), mode="nearest"), AsDiscrete(to_onehot=4)], (1, 2, 3)),
+        ([SpatialCrop(roi_start=(7, 0, 0), roi_end=(8, 20, 12)), SqueezeDim(1)], TOY_SPACING[1:]),
+    ]:
+        reference, prediction = (list_data_collate([Compose(transforms)(side)] * 3) for side in sides)
+        expected = scored(reference.as_tensor(), prediction.as_tensor(), spacing_mm=spacing_mm)
+        assert scored(reference, prediction, spacing_mm=None).scores == pytest.approx(expected.scores)
 
 
 def test_without_a_spacing_distances_are_in_pixels_and_say_so():

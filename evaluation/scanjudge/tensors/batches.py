@@ -1,6 +1,6 @@
 """From the arguments of `update` to single cases, each with its grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +23,8 @@ class Image:
     """One side of one case."""
 
     channels: Tensor  # (channel, x, y) or (channel, x, y, z), still on its device
-    affine: Array | None  # a MetaTensor's
+    affine: Array | None = None  # a MetaTensor's
+    lost_its_affine: bool = False  # it has one, which was made for other voxels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -33,9 +34,7 @@ class Image:
     def steps_mm(self) -> Array | None:
         """The column n is the step along the axis n."""
         ndim = len(self.shape)
-        if self.affine is None or self.affine.ndim != 2 or len(self.affine) <= ndim:
-            return None
-        return np.vstack([self.affine[:-1, :ndim], np.zeros(ndim)])[:3]
+        return None if self.affine is None else np.vstack([self.affine[:-1, :ndim], np.zeros(ndim)])[:3]
 
     def array(self) -> Array:
         """Only now does the case leave its device."""
@@ -54,13 +53,8 @@ def as_array(tensor: Tensor) -> Array:
 
 def images(batch: Tensor | Sequence[Tensor], role: str) -> list[Image]:
     if isinstance(batch, list | tuple):
-        return [Image(_plain(case, role, (3, 4)), _affine(case)) for case in batch]
-    cases = _plain(batch, role, (4, 5))
-    affines: Any = _affine(batch)
-    if affines is not None and affines.shape[:-2] != (len(cases),):
-        # `torch.stack` and `torch.cat` keep the first case's affine only.
-        affines = [affines] if affines.ndim == 2 and len(cases) == 1 else None
-    return [Image(cases[n], None if affines is None else affines[n]) for n in range(len(cases))]
+        return [image for case in batch for image in _images(_plain(case, role, (3, 4))[None], case)]
+    return _images(_plain(batch, role, (4, 5)), batch)
 
 
 def _plain(tensor: Tensor, role: str, axes: tuple[int, int]) -> Tensor:
@@ -72,13 +66,31 @@ def _plain(tensor: Tensor, role: str, axes: tuple[int, int]) -> Tensor:
     return tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor
 
 
-def _affine(tensor: Tensor) -> Array | None:
-    """A MetaTensor that was made from no file, or from a picture, has the identity as a placeholder."""
-    if not (hasattr(tensor, "affine") and hasattr(tensor, "meta")):
-        return None
-    affine = as_array(tensor.affine).astype(float)
-    is_placeholder = (affine == np.eye(affine.shape[-1])).all() and "original_affine" not in tensor.meta
-    return None if is_placeholder else affine
+def _images(cases: Tensor, given: Tensor) -> list[Image]:
+    """With the affines of what was `given`, if that is a MetaTensor."""
+    if not (hasattr(given, "affine") and hasattr(given, "applied_operations")):
+        return [Image(case) for case in cases]
+    if given.affine.ndim < 2:  # `decollate_batch` has taken a single affine for a batch
+        return [Image(case, lost_its_affine=True) for case in cases]
+    side = given.affine.shape[-1]
+    affines = as_array(given.affine).astype(float).reshape(-1, side, side)
+    if (affines == np.eye(side)).all() and "original_affine" not in given.meta:  # made from no file, or a picture
+        return [Image(case) for case in cases]
+    # `torch.stack` and `torch.cat` keep the first case's affine only.
+    if len(affines) != len(cases) or not _fits_its_affine(given, tuple(cases.shape[2:])):
+        return [Image(case, lost_its_affine=True) for case in cases]
+    return [Image(case, affine) for case, affine in zip(cases, affines, strict=True)]
+
+
+def _fits_its_affine(tensor: Tensor, shape: tuple[int, ...]) -> bool:
+    """MONAI's transforms keep the affine up to date. Torch's slicing, `permute` and `interpolate` do not."""
+    axes = tensor.affine.shape[-1] - 1
+    as_loaded = np.atleast_2d(as_array(tensor.meta.get("spatial_shape", shape)))
+    if axes < len(shape) or len(shape) < min(axes, (as_loaded[0] > 1).sum()):
+        return False
+    is_as_loaded = [size for size in as_loaded[0] if size > 1] == [size for size in shape if size > 1]
+    # A batch has a list of operations for each case, or the text "none".
+    return is_as_loaded or any(done and not isinstance(done, str) for done in tensor.applied_operations)
 
 
 def spacings(spacing_mm: object, cases: int, ndim: int) -> Array:
@@ -120,7 +132,7 @@ def grid_of(sides: dict[str, Image], spacing_mm: Array | None, *, trust_referenc
             sizes = f"{size_text(spacing_mm)} against {size_text(stated_mm)} mm"
             fix = "Leave out spacing_mm or, if the affine is out of date, pass `tensor.as_tensor()`."
             raise BadFileError("spacing_mm contradicts the MetaTensor's affine", sizes, fix)
-        if ndim == 3 and reference.affine is not None and reference.affine.shape == (4, 4):
+        if ndim == 3 and reference.affine is not None:
             return Grid.placed((x, y, z), ndim, stated[0], reference.affine[:3, 3])
         spacing_mm = stated_mm
     if spacing_mm is None:
@@ -134,7 +146,7 @@ def _are_alike(steps: Array, other: Array) -> bool:
 
 def names(cases: object, expected: int) -> list[str]:
     listed = cases.tolist() if hasattr(cases, "tolist") else cases
-    if not isinstance(listed, Sequence) or isinstance(listed, str):
+    if not isinstance(listed, Iterable) or isinstance(listed, str):
         listed = [listed]
     found = [str(name.item() if hasattr(name, "item") else name) for name in listed]
     if len(found) != expected or not all(found):

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from scanjudge.contract.readers.label_maps import LabelRuns
@@ -17,7 +18,7 @@ from scanjudge.contract.rules import Assignment, Expected
 from scanjudge.contract.task import PREDICTION, Case, Context
 from scanjudge.core.console import announce
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, UsageError
-from scanjudge.core.types import Array, Record
+from scanjudge.core.types import Array, Record, spanned_axes
 from scanjudge.engine.load import LoadedTask, load_task
 from scanjudge.engine.measure import measure
 from scanjudge.engine.score import Uncertainty, score
@@ -80,7 +81,8 @@ class SegmentationMetrics:
         mode: str | None = None,
         **settings: Any,
     ) -> None:
-        if not isinstance(labels, Mapping | None) or "label_space" in settings:
+        are_numbered = isinstance(labels, Mapping) and all(str(label).isdecimal() for label in labels)
+        if not (are_numbered or labels is None) or "label_space" in settings:
             raise UsageError('labels must give each label its name, as in {1: "liver", 2: "tumour"}.')
         given = {"label_space": labels, "metrics": metrics}
         settings |= {name: value for name, value in given.items() if value is not None}
@@ -88,6 +90,8 @@ class SegmentationMetrics:
             self._settings = from_json(to_json(settings, inf_nan_mode="strings", fallback=lambda array: array.tolist()))
         except (AttributeError, TypeError, PydanticSerializationError):
             raise UsageError("Settings must be numbers, texts, lists and dicts, as eval_spec.yaml has them.") from None
+        if spacing_mm is not None:
+            batches.spacings(spacing_mm, cases=1, ndim=2 if np.size(spacing_mm) == 2 else 3)
         self._mode = mode
         self._spacing_mm = spacing_mm
         self._announced: set[Finding] = set()
@@ -191,12 +195,22 @@ class SegmentationMetrics:
         task = self._loaded.task
         with _refusing(f"Case {name}"):
             grid = batches.grid_of(sides, spacing_mm, trust_reference=task.spec.geometry == "trust_reference")
+            self._check_grid(name, grid, sides)
         held = {}
         for role, image in sides.items():
             with _refusing(f"The {role} of case {name}"):
                 held[role] = self._runs(role, image, sides[_REFERENCE])
         case = _HeldCase(task.inputs, {}, Expected(name, grid=ReferenceGrid(grid)), held=held)
         return _Measured(grid, measure(Job(measure, name, (), (case, self._loaded.method), ""), Runtime()), is_named)
+
+    def _check_grid(self, name: str, grid: Grid, sides: dict[str, Image]) -> None:
+        mode = self._loaded.task.folder.info.mode
+        if mode and int(mode[0]) not in (grid.ndim, len(spanned_axes(grid.shape[: grid.ndim]))):
+            raise BadFileError(f"it is {grid.ndim}D, but the mode is {mode}")
+        has_lost_spacing = not grid.has_spacing and any(side.lost_its_affine for side in sides.values())
+        if has_lost_spacing and any(notice.subject == name for notice in self._task_on({name: grid}).notices):
+            cause = "torch has sliced, resized or stacked the MetaTensor, so its affine no longer tells the spacing"
+            raise BadFileError(cause, fix="Give spacing_mm.")
 
     def _runs(self, role: str, image: Image, reference: Image) -> Runs:
         task = self._loaded.task
