@@ -16,7 +16,7 @@ from scanjudge.core.pip_extras import MissingExtraError, restart_with
 from scanjudge.execution.resources import THREAD_VARIABLES, usable_cpus
 
 LAST_LINE_CHARACTERS = 1000  # Grand Challenge shows participants the last line, cut at 1,024
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, imports spend much of their time in the garbage collector
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000  # at Python's 700, imports spend much of their time in the garbage collector
 
 
 class _Stopped(BaseException):
@@ -56,9 +56,9 @@ def main() -> None:
         arguments = ["evaluate", *arguments]
     try:
         with blame_machine():
-            from scanjudge.cli.commands import app
+            from scanjudge.cli.commands import run
 
-            app(arguments, prog_name="scanjudge")
+            run(arguments)
     except MissingExtraError as error:
         restart_with(error.extra, sys.argv[1:])
         _fail(str(error), error.exit_code)

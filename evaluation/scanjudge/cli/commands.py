@@ -1,6 +1,7 @@
 """The commands: a thin layer over the Python interface. Heavy imports wait until one runs."""
 
 from contextlib import nullcontext
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,16 @@ from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
+
+
+def run(arguments: list[str]) -> None:
+    """Typer would first build the options of every command, which takes longer than scoring a small case."""
+    named = [
+        command for command in app.registered_commands if getattr(command.callback, "__name__", "") == arguments[0]
+    ]
+    chosen = copy(app)
+    chosen.registered_commands = named or app.registered_commands
+    chosen(arguments, prog_name="scanjudge")
 
 
 @app.callback(invoke_without_command=True)

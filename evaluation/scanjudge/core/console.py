@@ -1,6 +1,7 @@
 """Progress and notices go to the `scanjudge` logger; the command line shows that on stderr."""
 
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Generator, Iterable, Sequence
@@ -13,6 +14,8 @@ log.addHandler(logging.NullHandler())  # or Python would print notices for a pro
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 15
 _LISTED_PER_CAUSE = 3
+_GAP = "   "
+_WIDTH_IN_A_FILE = 200
 
 
 def announce(notices: Sequence[Finding], hide_cases: bool) -> None:
@@ -28,7 +31,7 @@ def track(items: Iterable[Item], total: int, title: str) -> Generator[Item]:
     """Passes `items` through, with a bar on a terminal and occasional lines in a log."""
     if not total or not log.isEnabledFor(logging.INFO):
         yield from items
-    elif sys.stderr.isatty():
+    elif total > 1 and sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import MofNCompleteColumn, Progress
@@ -50,6 +53,21 @@ def track(items: Iterable[Item], total: int, title: str) -> Generator[Item]:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int] = ()) -> None:
+    """A table that needs no folding is printed without rich, whose import takes longer than scoring a small case."""
+    lines = [columns, *rows]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    full_width = sum(widths) + len(_GAP) * (len(widths) - 1)
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_FILE
+    is_plain = all(cell.isascii() and cell.isprintable() for cells in lines for cell in cells)
+    if full_width > room or not is_plain or not (sys.stdout.encoding or "").lower().startswith("utf"):
+        _print_with_rich(columns, lines[1:], numeric)
+        return
+    formats = [f"{'>' if n in numeric else '<'}{width}" for n, width in enumerate(widths)]
+    header, *body = (_GAP.join(map(format, cells, formats)) for cells in lines)
+    print(header, "─" * full_width, *body, sep="\n")
+
+
+def _print_with_rich(columns: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[int]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -60,4 +78,4 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], numeric: 
         table.add_column(Text(column), justify="right" if n in numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_FILE).print(table)

@@ -97,9 +97,10 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
     registry = registry or Registry.with_files()
     with readable_ground_truth():
         names = [path.name for path in children(folder.data) if _may_be_data(path.name)]
+        is_pair = folder.lone_prediction and folder.references
         fitting = [
             kind
-            for kind in registry.kinds()
+            for kind in (registry.kinds_for_a_pair() if is_pair else registry.kinds())
             if kind.offer(Recognition).fits(folder) or any(map(kind.offer(Recognition).is_case_file, names))
         ]
         settings = {*folder.raw_spec, *folder.overrides}
@@ -108,7 +109,7 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
         having = [kind for kind in registry.kinds() if has_metrics(kind, metrics)]
         of_files = [kind for kind in having if kind.sharing is None and folder.references]
         fitting = [kind for kind in having if kind in fitting] or of_files or fitting
-    if folder.lone_prediction and folder.references:
+    if is_pair:
         fitting = [kind for kind in fitting if kind.sharing is None]  # the others score whole sets
     if len(fitting) == 1:
         return fitting[0].name

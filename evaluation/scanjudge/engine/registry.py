@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -91,6 +92,11 @@ class Registry:
     def kinds(self) -> Iterator[Kind]:
         """Each is imported only when the caller gets to it."""
         return map(self.kind, self.kind_names())
+
+    def kinds_for_a_pair(self) -> Iterator[Kind]:
+        """Without importing those of ours whose package says that they score `WHOLE_SETS`, which is slow."""
+        packages = {name: import_module(f"scanjudge.kinds.{name}") for name in built_in_kinds()}
+        return (self.kind(name) for name in self.kind_names() if not hasattr(packages.get(name), "WHOLE_SETS"))
 
     def metrics(self, kind: str) -> dict[str, Metric]:
         """By name: the kind's metrics, then those that plug-ins add to it."""

@@ -43,7 +43,7 @@ def blocks(counts: Array) -> Iterator[Array]:
     return (counts[start : start + rows] for start in range(0, len(counts), rows))
 
 
-def _drawn(rng: np.random.Generator, resamples: int, cases: int) -> Array:
+def _drawn(rng: "np.random.Generator", resamples: int, cases: int) -> Array:
     counts = np.empty((resamples, cases), np.uint8)
     for block in blocks(counts):
         picks = rng.integers(cases, size=block.shape)

@@ -1,1 +1,3 @@
 """Classification: one table of probabilities or classes, against a table of labels."""
+
+WHOLE_SETS = True

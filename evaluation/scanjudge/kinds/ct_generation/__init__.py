@@ -1,1 +1,3 @@
 """Generated volumes: FVD, CLIP scores, 2.5D FID, KID, precision and its kin, MS-SSIM, and copies."""
+
+WHOLE_SETS = True
