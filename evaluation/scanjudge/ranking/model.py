@@ -8,6 +8,7 @@ from typing import Any
 from scanjudge.contract.offers import Cell, Gain, Table
 from scanjudge.core.version import __version__
 from scanjudge.io.folders import write_json
+from scanjudge.ranking.figures import rank_stability
 from scanjudge.report.page import render
 from scanjudge.results.folder import locked, staging, write_csv, writing_to
 
@@ -107,7 +108,8 @@ def _without_absent(fields: Iterable[tuple[str, object]]) -> dict[str, Any]:
 
 def write_ranking(folder: Path, ranking: Ranking) -> None:
     with locked(folder), staging(folder) as stage, writing_to(folder):
-        render(stage / "ranking.html", "ranking.html", ranking=ranking)
+        stability = ranking.kendall_tau and rank_stability(ranking.entries)
+        render(stage / "ranking.html", "ranking.html", ranking=ranking, stability=stability)
         write_csv(stage / "ranking.csv", ranking.rows())
         for table in ranking.tables:
             write_csv(stage / f"{table.name}.csv", [table.columns, *table.rows])

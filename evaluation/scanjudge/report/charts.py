@@ -1,132 +1,195 @@
-"""Charts and slices of volumes as inline SVG. All text passes through `Markup.format`, which escapes it."""
+"""The charts that pages share. Each function gives a `Chart`, which a template shows and which can be a PDF."""
 
 import base64
 import io
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup
 
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Plane
+from scanjudge.report.canvas import BLUE, FONT_SIZE, INK, LINE, ORANGE, PALE_BLUE, SOFT, Chart, text_width, wrapped
 
-WIDTH = 520
-_ROW = 30
-_MOST_DOTS = 300
-_BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-
-def svg(width: float, height: float, title: str, shapes: Iterable[Markup], kind: str = "chart") -> Markup:
-    frame = Markup('<svg class="{}" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
-    return frame.format(kind, width, height, title, Markup().join(shapes))
-
-
-def _text(x: float, y: float, text: object, anchor: str = "middle", kind: str = "") -> Markup:
-    return Markup('<text x="{:.1f}" y="{:.1f}" text-anchor="{}" class="{}">{}</text>').format(x, y, anchor, kind, text)
-
-
-def _line(x1: float, y1: float, x2: float, y2: float, kind: str) -> Markup:
-    return Markup('<line x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}" class="{}"/>').format(x1, y1, x2, y2, kind)
-
-
-def _dot(x: float, y: float, radius: float, title: str) -> Markup:
-    dot = Markup('<circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}" class="dot"><title>{}</title></circle>')
-    return dot.format(x, y, radius, title)
+WIDTH = 420  # a phone shows this at three quarters of its size, so that text keeps 9 px
+_NAME_WIDTH = 165
+_LINE_HEIGHT = 16
+_MOST_DOTS, _MOST_DOTS_IN_A_ROW = 1800, 300
+_STYLES: dict[str, dict[str, Any]] = {
+    "reference": {"color": BLUE, "linewidth": 2},
+    "prediction": {"color": ORANGE, "linewidth": 2},
+    "points": {"color": ORANGE, "linewidth": 1.5, "marker": "o", "markersize": 6},
+    "dashed": {"color": SOFT, "linewidth": 1.3, "linestyle": "--"},
+    "dotted": {"color": SOFT, "linewidth": 1.3, "linestyle": ":"},
+}
+Series = tuple[str, Sequence[float], Sequence[float]]
+Range = tuple[float, float]
+Ticks = dict[float, str]
 
 
-def _axis(low: float, high: float, start: float, end: float) -> tuple[list[float], Callable[[float], float]]:
-    """Round ticks that cover the range, and the map from a value to its place."""
-    if high - low < 1e-9:
-        low, high = min(low, 0), max(high, 1)
-    unit = 10 ** math.floor(math.log10((high - low) / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 6)
-    ticks = [step * n for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
-    return ticks, lambda value: start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0])
+def round_ticks(low: float, high: float, length: float) -> Ticks:
+    """They cover the range, and their labels fit side by side in that length."""
+    if high - low <= 1e-9 * max(abs(low), abs(high)):
+        low, high = (min(low, 0), max(high, 0)) if high else (0, 1)
+    power = math.floor(math.log10((high - low) / 6))
+    for step in (factor * 10.0**power for factor in (1, 2, 5, 10, 20, 50)):
+        numbers = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
+        ticks = {step * n: f"{step * n:.11g}" for n in numbers}
+        if len(ticks) <= 7 and (len(ticks) - 1) * (max(map(text_width, ticks.values())) + 14) <= length:
+            return ticks
+    return {end: ticks[end] for end in (min(ticks), max(ticks))}
 
 
-def _labels(names: Iterable[str]) -> tuple[list[str], float]:
-    short = [name if len(name) <= 24 else name[:23] + "…" for name in names]
-    return short, 22 + 7 * max(map(len, short))
+def _doubling_ticks(first: float, high: float) -> Ticks:
+    doublings = math.ceil(math.log2(max(high / first, 2)))
+    stride = math.ceil(doublings / 6)
+    places = [first * 2**n for n in range(0, doublings + stride, stride)]
+    return {place: f"{place:g}" for place in [0, *places]}
 
 
-def distributions(title: str, rows: Mapping[str, Mapping[str, float]]) -> Markup:
-    """For each row: a dot per case, the quartiles as a box, and the median."""
-    rows = {name: cases for name, cases in rows.items() if cases}
-    if not rows:
-        return Markup()
-    everything = [value for cases in rows.values() for value in cases.values()]
-    labels, left = _labels(rows)
-    bottom = _ROW * len(rows) + 4
-    ticks, x = _axis(min(everything), max(everything), left, WIDTH - 18)
-    shapes = []
-    for tick in ticks:
-        shapes += [_line(x(tick), 0, x(tick), bottom, "grid"), _text(x(tick), bottom + 16, f"{tick:.4g}")]
-    for n, (label, cases) in enumerate(zip(labels, rows.values(), strict=True)):
-        y = _ROW * (n + 0.5) + 2
-        low, median, high = np.quantile(list(cases.values()), [0.25, 0.5, 0.75])
-        box = Markup('<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="20" rx="3" class="box"/>')
-        shapes += [_text(left - 12, y + 4, label, "end", "label"), box.format(x(low), y - 10, x(high) - x(low))]
-        ordered = sorted(cases, key=cases.__getitem__)
-        shown = np.unique(np.linspace(0, len(ordered) - 1, _MOST_DOTS).round().astype(int))  # the extremes stay
-        for k in shown:
-            value = cases[ordered[k]]
-            shapes.append(_dot(x(value), y + 12 * (k * 0.618 % 1 - 0.5), 2.8, f"{ordered[k]}: {value:.4g}"))
-        shapes.append(_line(x(median), y - 10, x(median), y + 10, "median"))
-    return svg(WIDTH, bottom + 24, title, shapes)
+def segments(
+    axes: "Axes", start: tuple[Any, Any], end: tuple[Any, Any], colour: str, width: float, **style: Any
+) -> None:
+    """Lines from each (x, y) to each (x, y), as one path: an artist for each would take a hundred times as long."""
+    x1, y1, x2, y2, gap = np.broadcast_arrays(*start, *end, np.nan)
+    xs, ys = np.stack([x1, x2, gap], axis=-1).ravel(), np.stack([y1, y2, gap], axis=-1).ravel()
+    style = {"solid_capstyle": "butt", "snap": False, "scalex": False, "scaley": False} | style
+    axes.plot(xs, ys, color=colour, linewidth=width, **style)
+
+
+def dots(axes: "Axes", xs: Array, ys: Array, colour: str, size: float, alpha: float = 1) -> None:
+    """Each is a very short line with round ends, which takes a fifth of the bytes of a marker."""
+    segments(axes, (xs, ys), (xs, ys + 1e-3), colour, size, solid_capstyle="round", alpha=alpha)
+
+
+def by_row(
+    title: str,
+    names: Sequence[str],
+    ticks: Callable[[float], Ticks],
+    draw: Callable[["Axes", float, float], None],
+    *,
+    x_title: str = "",
+    x_range: Range | None = None,
+) -> Chart:
+    """A row for each name, at y = 0, 1, ... from the top. A long name is wrapped and never cut.
+
+    `ticks` is given the axis's length, and `draw` that and a row's height.
+    """
+    labels = [wrapped(name, _NAME_WIDTH) for name in names]
+    left = 16 + max(text_width(line) for label in labels for line in label)
+    row_height = max(_LINE_HEIGHT * max(map(len, labels)) + 6, 32 if len(names) <= 10 else 0)
+    overhangs = [text_width(line) / 2 for label in ticks(WIDTH - left).values() for line in label.split("\n")]
+    left, right = max(left, *overhangs), 6 if x_range else 6 + max(overhangs)
+    length = WIDTH - left - right
+    x_ticks = ticks(length)
+    x_lines = wrapped(x_title, length) if x_title else []
+    tick_lines = max(label.count("\n") + 1 for label in x_ticks.values())
+    below = 10 + _LINE_HEIGHT * (tick_lines + len(x_lines))
+
+    def draw_all(axes: "Axes") -> None:
+        axes.set(xlim=x_range or (min(x_ticks), max(x_ticks)), ylim=(len(names) - 0.5, -0.5))
+        axes.yaxis.set_visible(False)
+        axes.xaxis.set_visible(False)
+        low, high = axes.get_xlim()
+        bottom = len(names) - 0.5
+
+        def write(text: str, x: float, y: float, line: float, **style: Any) -> None:
+            baseline = y + (line * _LINE_HEIGHT + 0.35 * FONT_SIZE) / row_height
+            axes.text(x, baseline, text, **style)
+
+        for row, label in enumerate(labels):
+            for n, line in enumerate(label):
+                write(line, low - 10 * (high - low) / length, row, n - (len(label) - 1) / 2, ha="right")
+        for x, tick in x_ticks.items():
+            for n, line in enumerate(tick.split("\n")):
+                write(line, x, bottom, n + 0.7, ha="center", color=SOFT)
+        for n, line in enumerate(x_lines):
+            write(line, (low + high) / 2, bottom, tick_lines + n + 0.85, ha="center", color=SOFT)
+        segments(axes, (list(x_ticks), -0.5), (list(x_ticks), bottom), LINE, 0.8, zorder=0)
+        draw(axes, length, row_height)
+
+    height = row_height * len(names) + below + 4
+    return Chart(title, WIDTH, height, (left, below, right, 4), draw_all, "".join([*names, x_title]))
+
+
+def distributions(
+    title: str, rows: Mapping[str, Mapping[str, float] | Collection[float]], x_title: str = ""
+) -> Chart | str:
+    """For each row of values: a dot per case, the quartiles as a box, and the median. Without values, nothing.
+
+    Of very many cases, those at evenly spaced ranks get a dot, among them the lowest and the highest.
+    """
+    listed = {name: list(row.values() if isinstance(row, Mapping) else row) for name, row in rows.items()}
+    ordered = {name: np.sort(values) for name, values in listed.items() if values}
+    if not ordered:
+        return ""
+    lowest, q1, median, q3, highest = np.transpose([np.quantile(row, np.linspace(0, 1, 5)) for row in ordered.values()])
+    most_dots = min(_MOST_DOTS_IN_A_ROW, max(_MOST_DOTS // len(ordered), 20))
+
+    def draw(axes: "Axes", length: float, row_height: float) -> None:
+        ys, half = np.arange(len(ordered)), min(0.38, 11 / row_height)
+        shown = [
+            row[np.unique(np.linspace(0, len(row) - 1, most_dots).round().astype(int))] for row in ordered.values()
+        ]
+        scattered = [y + 1.4 * half * ((np.arange(len(row)) * 0.618 + 0.5) % 1 - 0.5) for y, row in enumerate(shown)]
+        segments(axes, (q1, ys), (q3, ys), PALE_BLUE, 2 * half * row_height)
+        dots(axes, np.concatenate(shown), np.concatenate(scattered), BLUE, 5 if len(shown[0]) < 40 else 3, alpha=0.6)
+        segments(axes, (median, ys - half), (median, ys + half), INK, 2)
+
+    def ticks(length: float) -> Ticks:
+        return round_ticks(lowest.min(), highest.max(), length)
+
+    return by_row(title, list(ordered), ticks, draw, x_title=x_title)
 
 
 def lines(
     title: str, xs: Sequence[float], series: Mapping[str, Sequence[float]], x_title: str, width: float = WIDTH
-) -> Markup:
-    """`series` maps a CSS class to its values at `xs`."""
-    return curves(title, [(kind, xs, values) for kind, values in series.items()], x_title, width)
+) -> Chart:
+    """`series` maps a style to its values at `xs`."""
+    return curves(title, [(style, xs, values) for style, values in series.items()], x_title, width)
 
 
 def curves(
-    title: str, series: Sequence[tuple[str, Sequence[float], Sequence[float]]], x_title: str, width: float = WIDTH
-) -> Markup:
-    """Each series is a CSS class, its x values and its y values. The y axis starts at zero."""
-    left, bottom = 44, 170
-    x_ticks, x = _axis(min(min(xs) for _, xs, _ in series), max(max(xs) for _, xs, _ in series), left, width - 20)
-    y_ticks, y = _axis(0, max(max(values) for _, _, values in series), bottom, 10)
-    shapes = [_text(x(t), bottom + 16, f"{t:.4g}") for t in x_ticks]
-    shapes.append(_text((left + width - 20) / 2, bottom + 34, x_title))
-    for t in y_ticks:
-        shapes += [_line(left, y(t), width - 20, y(t), "grid"), _text(left - 8, y(t) + 4, f"{t:.3g}", "end")]
-    for kind, xs, values in series:
-        points = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in zip(xs, values, strict=True))
-        shapes.append(Markup('<polyline points="{}" class="series {}"/>').format(points, kind))
-    return svg(width, bottom + 42, title, shapes)
+    title: str,
+    series: Sequence[Series],
+    x_title: str,
+    width: float = WIDTH,
+    *,
+    x_range: Range = (math.inf, -math.inf),
+    y_range: Range = (0, 0),
+    log_from: float | None = None,
+) -> Chart:
+    """Each series is a style (reference, prediction, points, dashed or dotted), its x values and its y values.
 
+    The axes cover the data and the ranges: give (0, 1) for a share. Beyond `log_from`, the x axis is logarithmic.
+    """
+    all_x, all_y = (np.concatenate([each[axis] for each in series], dtype=float) for axis in (1, 2))
+    y_ticks = round_ticks(all_y.min(initial=y_range[0]), all_y.max(initial=y_range[1]), 300)
+    left = 16 + max(map(text_width, y_ticks.values()))
+    low, high = all_x.min(initial=x_range[0]), all_x.max(initial=x_range[1])
+    x_ticks = _doubling_ticks(log_from, high) if log_from else round_ticks(low, high, width - left - 20)
+    right = 6 + text_width(x_ticks[max(x_ticks)]) / 2
+    x_lines = wrapped(x_title, width - left - right)
+    below = 30 + _LINE_HEIGHT * len(x_lines)
 
-class Ranked(Protocol):
-    name: str
-    rank_interval: list[int]
-    rank_shares: list[float]
+    def draw(axes: "Axes") -> None:
+        if log_from:
+            axes.set_xscale("symlog", base=2, linthresh=log_from)
+        for style, xs, ys in series:
+            is_one_point = len(set(zip(xs, ys, strict=True))) == 1
+            axes.plot(xs, ys, **_STYLES[style] | ({"marker": "o"} if is_one_point else {}))
+        axes.set_xticks(list(x_ticks), list(x_ticks.values()))
+        axes.set_yticks(list(y_ticks), list(y_ticks.values()))
+        axes.tick_params(pad=5)
+        axes.set(xlim=(min(x_ticks), max(x_ticks)), ylim=(min(y_ticks), max(y_ticks)), xlabel="\n".join(x_lines))
+        axes.grid()
 
-
-def rank_stability(entries: Sequence[Ranked]) -> Markup:
-    """A blob per entry and rank, whose area is the share of resamples with that rank."""
-    labels, left = _labels(entry.name for entry in entries)
-    n = len(entries)
-    step = min(70, 760 / n)
-    bottom = _ROW * n + 4
-    places = left + step * (np.arange(n) + 0.5)
-    shapes = []
-    for rank, x in enumerate(places, 1):
-        shapes += [_line(x, 0, x, bottom, "grid"), _text(x, bottom + 16, rank)]
-    for row, (label, entry) in enumerate(zip(labels, entries, strict=True)):
-        y = _ROW * (row + 0.5) + 2
-        low, high = np.asarray(entry.rank_interval) - 1
-        shapes += [_text(left - 12, y + 4, label, "end", "label"), _line(places[low], y, places[high], y, "median")]
-        for k, share in enumerate(entry.rank_shares):
-            if share:
-                shapes.append(_dot(places[k], y, 1 + 12 * math.sqrt(share), f"rank {k + 1}: {share:.1%}"))
-    width = left + step * n + 10
-    chart = svg(width, bottom + 42, "Rank stability", [*shapes, _text(left + step * n / 2, bottom + 34, "rank")])
-    return Markup('<div style="max-width:{:.0f}px">{}</div>').format(1.15 * width, chart)
+    return Chart(title, width, 180 + below, (left, below, right, 10), draw, x_title)
 
 
 def heat(percent: float) -> str:
@@ -199,3 +262,11 @@ def _image(pixels: Array, width: float, height: float) -> Markup:
     Image.fromarray(pixels).save(file, "PNG")
     image = Markup('<image width="{:.5g}" height="{:.5g}" preserveAspectRatio="none" href="data:image/png;base64,{}"/>')
     return image.format(width, height, base64.b64encode(file.getvalue()).decode())
+
+
+_BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])
+
+
+def svg(width: float, height: float, title: str, shapes: Iterable[Markup], kind: str = "chart") -> Markup:
+    frame = Markup('<svg class="{}" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
+    return frame.format(kind, width, height, title, Markup().join(shapes))

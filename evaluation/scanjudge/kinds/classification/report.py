@@ -29,8 +29,7 @@ class Panel:
 
 
 def _reliability(calibration: Calibration) -> Points:
-    """Each point is given twice, so that a single one is still drawn."""
-    filled = np.flatnonzero(calibration.cases[0]).repeat(2)
+    filled = np.flatnonzero(calibration.cases[0])
     cases = calibration.cases[0, filled]
     return calibration.confidence[0, filled] / cases, calibration.hits[0, filled] / cases
 

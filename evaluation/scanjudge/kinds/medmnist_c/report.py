@@ -18,8 +18,8 @@ def _pictures(scoring: AnyScoring, gathered: Gathered) -> dict[str, object]:
     for name, breakdown in gathered.extras["datasets"].items():
         errors = [breakdown["clean_error"], *breakdown["by_severity"]["error"]]
         curves[name] = {
-            "alexnet": [fmean(DATASETS[name].alexnet.values())] * len(errors),
-            "alexnet clean": [DATASETS[name].alexnet_clean] * len(errors),
+            "dashed": [fmean(DATASETS[name].alexnet.values())] * len(errors),
+            "dotted": [DATASETS[name].alexnet_clean] * len(errors),
             "prediction": errors,
         }
     corruptions = sorted({corruption for name in curves for corruption in DATASETS[name].alexnet})

@@ -1,0 +1,159 @@
+"""A chart, and the one place where matplotlib turns it into inline SVG or a PDF. It is imported on the first drawing.
+
+Sizes are in points, which a page shows as pixels. The caller's matplotlib settings neither count nor change.
+"""
+
+import io
+import logging
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+INK, SOFT, LINE = "#1a202c", "#5a6678", "#e2e8f0"
+BLUE, PALE_BLUE, ORANGE = "#2b6cb0", "#dbe9f8", "#dd6b20"  # blue and orange differ under every common colour blindness
+FONT, FONT_SIZE = "DejaVu Sans", 12
+_STYLE = {
+    "font.family": FONT,
+    "font.size": FONT_SIZE,
+    "text.color": INK,
+    "text.parse_math": False,
+    "text.hinting": "no_hinting",
+    "axes.labelcolor": SOFT,
+    "axes.axisbelow": True,
+    "grid.color": LINE,
+    "xtick.labelcolor": SOFT,
+    "ytick.labelcolor": SOFT,
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "scanjudge",
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
+}
+_settings_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`margins` lie to the left of the axes, below, to the right and above. A template shows it as `{{ chart }}`."""
+
+    title: str
+    width: float
+    height: float
+    margins: tuple[float, float, float, float]
+    draw: Callable[["Axes"], None]
+    text: str = ""  # what users wrote in it, for which a PDF needs fonts
+
+    def __html__(self) -> Markup:
+        """The text stays text, in the page's font."""
+        file = io.StringIO()
+        with _styled():
+            from matplotlib.backends.backend_svg import FigureCanvasSVG
+
+            FigureCanvasSVG(self._figure()).print_svg(file)
+        shapes = file.getvalue().partition("</defs>")[2]  # what comes before would style the whole page
+        shapes = re.sub(r'<g id="\w+"', "<g", shapes)
+        shapes = re.sub(rf"(<text [^>]*?)font-family: '{FONT}'; ?", r"\1", shapes)
+        frame = Markup(
+            '<svg class="chart" viewBox="0 0 {0:.0f} {1:.0f}" role="img" aria-label="{2}" stroke-linejoin="round" '
+            'style="display:block;width:100%;max-width:{3:.0f}px">'
+        )
+        return frame.format(self.width, self.height, self.title, 1.15 * self.width) + Markup(shapes)
+
+    def pdf(self) -> bytes:
+        """With its fonts embedded, and no date, so that the same chart gives the same bytes."""
+        file = io.BytesIO()
+        with _styled(fonts_for(self.text)[0]):
+            from matplotlib.backends.backend_pdf import FigureCanvasPdf
+
+            FigureCanvasPdf(self._figure()).print_pdf(file, metadata={"CreationDate": None})
+        return file.getvalue()
+
+    def _figure(self) -> "Figure":
+        from matplotlib.figure import Figure
+
+        figure = Figure((self.width / 72, self.height / 72), dpi=72, frameon=False)
+        left, below, right, above = self.margins
+        across, up = (self.width - left - right) / self.width, (self.height - below - above) / self.height
+        axes = figure.add_axes((left / self.width, below / self.height, across, up), frame_on=False)
+        self.draw(axes)
+        for artist in figure.findobj():
+            artist.set_clip_on(False)  # a clip path is found by its id, which fails among a page's hidden charts
+        return figure
+
+
+@contextmanager
+def _styled(fonts: Sequence[str] = (FONT,)) -> Iterator[None]:
+    """Also silences what matplotlib says of a home that it cannot write to, and of glyphs that a browser supplies."""
+    logger = logging.getLogger("matplotlib")
+    with _settings_lock, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        try:
+            import matplotlib.style
+
+            with matplotlib.style.context(["default", {**_STYLE, "font.family": list(fonts)}]):
+                yield
+        finally:
+            logger.setLevel(level)
+
+
+@cache
+def fonts_for(text: str) -> tuple[list[str], str]:
+    """Installed fonts that between them have the characters of `text`, and the characters that none has."""
+    fonts, lacking = [], {character for character in text if character.isprintable()}
+    with _styled():
+        from matplotlib import font_manager
+
+        upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal" and font.weight == 400]
+        for font in sorted(upright, key=lambda font: (font.name != FONT, "Sans" not in font.name, font.name)):
+            if fonts and not lacking:
+                break
+            if re.search("Last ?Resort|Emoji", font.name):  # placeholders and bitmaps
+                continue
+            known = font_manager.get_font(font.fname).get_charmap()
+            found = {character for character in lacking if ord(character) in known}
+            if found or not fonts:
+                fonts.append(font.name)
+                lacking -= found
+    return fonts, "".join(sorted(lacking))
+
+
+@cache
+def _advance(character: str) -> float:
+    with _styled():
+        from matplotlib.font_manager import FontProperties
+        from matplotlib.textpath import text_to_path
+
+        def width(text: str) -> float:
+            return float(text_to_path.get_text_width_height_descent(text, FontProperties(), ismath=False)[0])
+
+        return width(f"|{character}|") - width("||")
+
+
+def text_width(text: str) -> float:
+    """In matplotlib's own font, which is as wide as any that a browser is likely to choose."""
+    return sum(map(_advance, text))
+
+
+def wrapped(name: str, width: float) -> list[str]:
+    """The whole name on lines of that width, broken after a separator where there is one."""
+    printable = "".join(character if character.isprintable() else " " for character in name)
+    lines = [""]
+    for word in re.findall(r"[^ _/-]+[ _/-]*|[ _/-]+", printable):
+        for piece in [word] if text_width(word) <= width else word:
+            if text_width(lines[-1] + piece) > width:
+                lines.append("")
+            lines[-1] += piece
+    return [line.strip() for line in lines]
