@@ -31,7 +31,7 @@ def test_one_pair_is_scored_without_the_slow_imports(tmp_path):
         run = subprocess.run([sys.executable, "-c", _LISTS_ITS_IMPORTS, *files], capture_output=True, text=True)
     words = set(run.stdout.split())
     assert {"0.7500", "llvmlite"} <= words
-    assert not words & {"numba", "scipy", "rich", "nibabel", "SimpleITK", "pydicom", "scanjudge.features"}
+    assert not words & {"numba", "scipy", "rich", "nibabel", "SimpleITK", "pydicom", "yaml", "scanjudge.features"}
 
 
 @pytest.mark.parametrize("name", built_in_kinds())

@@ -43,6 +43,7 @@ def main() -> None:
     # Left alone, torch and BLAS start a thread for each of the host's cores, whatever the container may use.
     if not any(name in os.environ for name in THREAD_VARIABLES):
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cpus())))
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would look for them in every installed package
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be shown is no reason to fail
     log.addHandler(logging.StreamHandler(sys.stderr))

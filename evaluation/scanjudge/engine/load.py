@@ -138,7 +138,9 @@ def _setting_names(kind: Kind, registry: Registry) -> set[str]:
 
 
 def hides_cases(folder: TaskFolder, default: bool) -> bool:
-    given = {name: value for name, value in folder.raw_spec.items() if name == "hide_cases"}
+    if "hide_cases" not in folder.raw_spec:
+        return default
+    given = {"hide_cases": folder.raw_spec["hide_cases"]}
     setting = validated(CommonSpec, given, f"{SPEC_FILE} of task {folder.id}").hide_cases
     return default if setting is None else setting
 

@@ -2,16 +2,10 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import yaml
+from functools import cache
+from typing import Any, NamedTuple
 
 from scanjudge.core.errors import BadFileError, Finding
-
-if TYPE_CHECKING:
-    from yaml import BaseLoader
-else:
-    BaseLoader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 _AS_UTF8 = "Save it as UTF-8 text."
 _GUESSED = {"sloppy-windows-1252": "Windows-1252", "macroman": "Mac Roman"}  # any bytes are valid in these
@@ -65,20 +59,29 @@ def parse_json(data: bytes) -> Any:
         raise BadFileError("file is not valid JSON", "it is nested too deeply or holds an enormous number") from None
 
 
-class _SettingsLoader(BaseLoader):
-    """Scalars stay text, for the schema to convert: YAML's own guesses turn `NO` into false and `010` into 8."""
+class _ScalarsAsText:
+    """For the schema to convert: YAML's own guesses turn `NO` into false and `010` into 8."""
 
     def construct_scalar(self, node: Any) -> Any:
         is_null = not node.style and node.value.lower() in ("", "~", "null")
         return None if is_null else node.value.strip()
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self: Any, node: Any, deep: bool = False) -> Any:
         return _unique([(str(key), value) for key, value in self.construct_pairs(node, deep)])
 
 
+@cache
+def _settings_loader() -> type:
+    import yaml
+
+    return type("SettingsLoader", (_ScalarsAsText, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), {})
+
+
 def parse_yaml(data: bytes) -> Any:
+    import yaml  # a run without task files does without
+
     try:
-        return yaml.load(decode(data).replace("\xa0", " ").expandtabs(2), _SettingsLoader)
+        return yaml.load(decode(data).replace("\xa0", " ").expandtabs(2), _settings_loader())
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         detail = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else "it holds control characters"

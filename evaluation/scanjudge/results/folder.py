@@ -52,7 +52,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SCRATCH = ".scanjudge-"
 
 
-class _List(BaseModel):
+class _List(BaseModel, defer_build=True):
     format: int = 1
     sha256: dict[str, str]
 
