@@ -231,6 +231,13 @@ def id_columns(table: Columns) -> list[int]:
     return [0] if has_row_names else []
 
 
+def distinct_ids(cells: list[str]) -> list[str]:
+    """The ids of a table of references."""
+    if wrong := [case for case, times in Counter(cells).items() if times > 1 or not case]:
+        raise BadFileError("a case id is empty or given twice", wrong[0], "Keep one row for each case.")
+    return cells
+
+
 def read_case_tables(data: bytes, most_columns: int = MAX_COLUMNS) -> dict[int, Columns]:
     """By sheet, from 1: the tables that have ids, and something beside them."""
     sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns)), 1)

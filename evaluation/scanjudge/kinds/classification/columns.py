@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scanjudge.contract.readers.rows import CaseRows
 from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan
-from scanjudge.io.tables import INDEX_NAMES, Columns, named_id_columns, plain
+from scanjudge.io.tables import plain
 from scanjudge.kinds.classification.spec import YES_OR_NO, Scheme, class_numbers, plain_class
 from scanjudge.metrics.curves import ratio
 
@@ -99,11 +100,11 @@ def _separates(numbers: Array, positive: Array) -> bool:
 class Sheet:
     """A table's rows for the cases."""
 
-    def __init__(self, table: Columns, id_column: int, scheme: Scheme) -> None:
-        self.table = table
-        self.id_column = id_column
+    def __init__(self, rows: CaseRows, scheme: Scheme) -> None:
+        self.rows = rows
+        self.table = table = rows.table
         self.scheme = scheme
-        self.names = {n: _words(name) for n, name in enumerate(table.names) if n != id_column and self._holds_data(n)}
+        self.names = {n: _words(name) for n, name in enumerate(table.names) if rows.holds_data(n)}
         self._probability = cache(lambda column: _probabilities(table.cells[column]))
         places = {plain_class(_words(name)): place for place, name in enumerate(scheme.targets)}
         self.target_of: dict[int, int] = {}  # a column -> the class or label that it is named after
@@ -159,13 +160,6 @@ class Sheet:
 
     def _varies(self, column: int) -> bool:
         return len(set(self.table.cells[column])) > 1
-
-    def _holds_data(self, column: int) -> bool:
-        """Row numbers do not, though the first few look like classes."""
-        name = self.table.names[column]
-        cells = self.table.cells[column]
-        may_number_rows = plain(name) in INDEX_NAMES or named_id_columns([name])
-        return not (may_number_rows and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))
 
     def _names_a_probability(self, column: int) -> bool:
         return re.search(rf"\b({_PROBABILITY})\b", self.names[column]) is not None

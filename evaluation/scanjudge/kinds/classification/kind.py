@@ -11,13 +11,14 @@ from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.kind import Kind, Sharing
 from scanjudge.contract.metric import Selection
 from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines, quoted
+from scanjudge.contract.readers.rows import PredictionFiles
 from scanjudge.contract.rules import ALL_CASES, Expected
 from scanjudge.contract.task import PREDICTION, Context, Gathered, Input, Scoring, Task
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.folders import children
 from scanjudge.kinds.classification.metrics import METRICS, OF_PROBABILITIES, Answers, restore, stored
-from scanjudge.kinds.classification.predictions import PredictionFiles, PredictionTable
+from scanjudge.kinds.classification.predictions import PredictionTable
 from scanjudge.kinds.classification.references import LABELS_FILE, LabelTable, References
 from scanjudge.kinds.classification.report import REPORT
 from scanjudge.kinds.classification.spec import ClassificationSpec, plain_mode

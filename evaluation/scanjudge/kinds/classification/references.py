@@ -1,7 +1,6 @@
 """The organiser's table of labels. Where it does not say what its classes are, the organiser is asked."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,19 +8,20 @@ from typing import Self
 import numpy as np
 
 from scanjudge.contract.places import OneFile
+from scanjudge.contract.readers.rows import TABLE_SUFFIXES
 from scanjudge.contract.rules import Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, ChallengeError
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan
 from scanjudge.io.records import fingerprint
-from scanjudge.io.tables import id_columns, plain, read_case_table
+from scanjudge.io.tables import distinct_ids, id_columns, plain, read_case_table
 from scanjudge.kinds.classification.spec import MAX_CLASSES, ClassificationSpec, Scheme, class_numbers, plain_class
 
 _NO_VALUE = {"na", "nan", "null", "missing", "unknown", ""}  # by their letters alone: also N/A, <NA> and ?
 _FEW_CLASSES = 5  # up to so many numbers in a row are classes; more may be counts
 _CORRECT = "Correct it, or set `labels` (the columns that count) or `classes` in eval_spec.yaml."
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_AS_NUMBERS = "To score numbers, run `scanjudge init DIR --kind regression`."
 LABELS_FILE = OneFile(names=("labels", "ground_truth"), suffixes=TABLE_SUFFIXES)
 
 
@@ -52,9 +52,7 @@ class LabelTable(Reader[References]):
     def read(self, files: Files, expected: Expected) -> Read[References]:
         table = read_case_table(files[0].read_bytes(1 << 31))
         id_column = id_columns(table)[0]
-        cases = table.cells[id_column]
-        if wrong := [case for case, times in Counter(cases).items() if times > 1 or not case]:
-            raise BadFileError("a case id is empty or given twice", wrong[0], "Keep one row for each case.")
+        cases = distinct_ids(table.cells[id_column])
         cells = {name: table.cells[place] for place, name in enumerate(table.names) if name and place != id_column}
         by_name = {plain(name): column for name, column in cells.items()}
         labels = self.spec.labels or list(cells)
@@ -67,7 +65,8 @@ class LabelTable(Reader[References]):
             numbers = class_numbers(column, allowed or ("0", "1"))
             if (unknown := np.flatnonzero(numbers < 0)).size:
                 detail = f"{cases[unknown[0]]} has {column[unknown[0]]!r} under {label}"
-                raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, _CORRECT)
+                fix = f"{_CORRECT} {_AS_NUMBERS}" if self.is_new and not allowed else _CORRECT
+                raise BadFileError(f"a label is not {'one of the classes' if allowed else '0 or 1'}", detail, fix)
             return numbers
 
         if len(labels) == 1 and self.mode != "multi_label":
@@ -108,7 +107,8 @@ def _classes_in(cells: Sequence[str], mode: str | None, is_new: bool) -> list[st
     if spellings.keys() <= {"0", "1"}:
         return ["0", "1"]
     if not 2 <= len(spellings) <= MAX_CLASSES:
-        raise BadFileError(f"its column of classes should hold from 2 to {MAX_CLASSES} different values")
+        cause = f"its column of classes should hold from 2 to {MAX_CLASSES} different values"
+        raise BadFileError(cause, fix=_AS_NUMBERS if len(spellings) > 2 else "")
     classes = [spellings[name] for name in sorted(spellings)]
     if len(classes) == 2:
         raise _question(f"Either of {' and '.join(classes)} may be the positive class", ", the positive one second")
@@ -123,11 +123,18 @@ def _classes_in(cells: Sequence[str], mode: str | None, is_new: bool) -> list[st
     has_gaps = not (numbers % 1).any() and not (numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
     is_short_scale = not (numbers % 1).any() and len(numbers) <= _FEW_CLASSES
     if has_gaps and mode != "multi_class":
-        raise _question("The labels may be counts, or a scale with steps that no case has, or mark a missing label")
+        raise _question(
+            "The labels may be counts, or a scale with steps that no case has, or mark a missing label",
+            otherwise=_AS_NUMBERS,
+        )
     if is_new and not (mode or is_short_scale):
-        raise _question("The labels may be classes, or counts and measurements, which this kind does not score")
+        raise _question(
+            "The labels may be classes, or counts and measurements, which this kind does not score",
+            otherwise=_AS_NUMBERS,
+        )
     return sorted(map(plain, classes), key=float)
 
 
-def _question(doubt: str, order: str = "") -> ChallengeError:
-    return ChallengeError(f"{doubt}. For a classification, list them under `classes` in eval_spec.yaml{order}.")
+def _question(doubt: str, order: str = "", otherwise: str = "") -> ChallengeError:
+    advice = f"For a classification, list them under `classes` in eval_spec.yaml{order}. {otherwise}"
+    return ChallengeError(f"{doubt}. {advice.strip()}")

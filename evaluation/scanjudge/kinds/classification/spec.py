@@ -94,15 +94,6 @@ class Scheme:
         return {"binary": self.classes[1:], "multi_label": self.labels}.get(self.mode, self.classes)
 
     @property
-    def row_bytes(self) -> int:
-        """What a submitted case may take: that of indented JSON, with room to spare."""
-        return 500 + sum(100 + 4 * len(name) for name in self.targets)
-
-    @property
-    def most_columns(self) -> int:
-        return 2 * len(self.targets) + 1000
-
-    @property
     def instruction(self) -> str:
         names = ", ".join(f"`{name}`" for name in self.targets)
         if self.mode == "multi_label":

@@ -7,7 +7,6 @@ from contextlib import suppress
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.ids import UNKNOWN, Ids
 from scanjudge.io.tables import Columns, most_cells, named_id_columns, plain, too_wide
-from scanjudge.kinds.classification.spec import Scheme
 
 Rows = list[tuple[str, object]]  # each case's id and value
 _SINGLE_VALUE = "prediction"  # the column of a case's bare number or class
@@ -98,14 +97,14 @@ def _row(entry: object, number: int) -> tuple[str, object]:
     raise BadFileError("an entry of the JSON list names no case", f"entry {number}", _FORMS)
 
 
-def as_columns(rows: Rows, scheme: Scheme, file_bytes: int) -> Columns:
-    """What a case lacks is an empty cell."""
+def as_columns(rows: Rows, order: Sequence[str], most_columns: int, file_bytes: int) -> Columns:
+    """`order` names the items of a case's list. What a case lacks is an empty cell."""
     cells: dict[str, list[str]] = {}
     for row, (case, value) in enumerate(rows):
-        for name, item in _named_items(value, scheme.targets):
+        for name, item in _named_items(value, order):
             column = plain(name)
             if column not in cells:
-                if len(cells) >= scheme.most_columns or len(cells) * len(rows) > most_cells(file_bytes):
+                if len(cells) >= most_columns or len(cells) * len(rows) > most_cells(file_bytes):
                     raise too_wide("the JSON has far more names than the task has labels")
                 cells[column] = [""] * len(rows)
             if cells[column][row]:
@@ -116,7 +115,7 @@ def as_columns(rows: Rows, scheme: Scheme, file_bytes: int) -> Columns:
 
 
 def _named_items(value: object, order: Sequence[str]) -> Iterator[tuple[str, object]]:
-    """`order` names a list's items. What stands beside the probabilities is kept: it may be a second prediction."""
+    """What stands beside the probabilities is kept: it may be a second prediction."""
     for key, item in value.items() if isinstance(value, dict) else [(_SINGLE_VALUE, value)]:
         prefix = "" if key == "probabilities" or item is value else f"{key} "
         if isinstance(item, dict):
