@@ -24,6 +24,7 @@ from scanjudge.contract.places import PerCase as PerCase
 from scanjudge.contract.readers.images import Mask as Mask
 from scanjudge.contract.readers.images import Volume as Volume
 from scanjudge.contract.readers.label_maps import LabelMap as LabelMap
+from scanjudge.contract.readers.points import PointList as PointList
 from scanjudge.contract.rules import Content as Content
 from scanjudge.contract.rules import Expected as Expected
 from scanjudge.contract.rules import Place as Place

@@ -19,6 +19,7 @@ MODES = [
     variant("classification", "multi_class", "multi_class", classes=GRADES),
     variant("classification", "ordinal", "ordinal", classes=GRADES),
     variant("classification", "multi_label", "multi_label", labels=[f"finding_{letter}" for letter in "abcdefghijkl"]),
+    variant("points", "landmarks", "landmarks", metrics=["mre", "sdr"]),
     variant("medmnist_c", "multi_label", datasets=["chestmnist"]),
 ]
 # The bundles of CT generation are scored on the sample's backbone and without CLIP, as their weights cannot be had.

@@ -214,6 +214,10 @@ class Place(Public):
         """The cases for which `files` hold anything, however faulty."""
         raise UsageError(f"The names of task {rules.id}'s files do not tell their cases. Give --cases a file of ids.")
 
+    def name_of_output(self, stem: str, output: str, suffix: str, rules: Rules) -> str:
+        """What to call the file at the path `output` of an algorithm's job, whose input has the name `stem`."""
+        return stem + suffix
+
     def case_of(self, assigned: str) -> str:
         """The reference's case for a name that `assign` gave, if one case can be sent several times."""
         return assigned

@@ -1,0 +1,8 @@
+format: 1
+metrics: [mre, sdr]
+unit: px
+spacing_mm: reference
+coordinates: [x, y, case]
+success_within: [2 mm]
+at_radius: miss
+ranking: {metrics: [MRE, SDR]}

@@ -1,0 +1,316 @@
+"""The ground truth of a points task: a file for each case, or one for all."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from scanjudge.contract.readers.points import AXES, SUFFIXES, PointList, PointRows
+from scanjudge.contract.rules import ALL_CASES, Files
+from scanjudge.core.errors import (
+    BadFileError,
+    ChallengeError,
+    Finding,
+    GroundTruthError,
+    blame_ground_truth,
+    count,
+    excerpt,
+)
+from scanjudge.core.types import Array
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.groups import GROUPS_FILE
+from scanjudge.ground_truth.layouts import PACK
+from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE
+from scanjudge.io.folders import list_files
+from scanjudge.io.ids import Ids, case_id
+from scanjudge.io.point_files import Labels, NoPointsError, labels
+from scanjudge.io.source import Source
+from scanjudge.io.tables import plain
+from scanjudge.kinds.points.cloud import IGNORED, Cloud, label_of_rows, split_class
+from scanjudge.kinds.points.predictions import PointFiles
+from scanjudge.kinds.points.spec import DETECTION, LANDMARKS, REFERENCE, PointsSpec
+from scanjudge.kinds.points.units import Scale, area_mm2, radii, spacing_mm
+
+_NOT_POINTS = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
+_EMPTY_CASES = f"List all cases in {MANIFEST_FILE}, or give each such case a row without coordinates."
+
+
+def reference_names(folder: TaskFolder) -> dict[str, str]:
+    """Each file that may hold points, with the case that it would be."""
+    if layout := folder.stated_layout:
+        found = [folder.root.matching(layout.label, suffix) for suffix in SUFFIXES]
+        cases = {name: case for of_suffix in found for case, names in of_suffix.items() for name in names}
+    else:
+        names = [name for name in list_files(folder.data) if name.lower().endswith(SUFFIXES)]
+        cases = {name: PurePosixPath(name).stem for name in names}
+    ours = [name for name in cases if name.lower() in _NOT_POINTS or name.lower().startswith(f"{PACK}/")]
+    return {name: case for name, case in cases.items() if name not in ours}
+
+
+class ReferenceFiles(PointFiles):
+    def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
+        files = tuple(Source(name, folder.data / name) for name in reference_names(folder))
+        return {ALL_CASES: files} if files else {}
+
+
+@dataclass(frozen=True)
+class References:
+    """`cloud` has the files' coordinates, and radii in the unit that `steps` turns those into."""
+
+    mode: str
+    coordinates: tuple[str, ...]
+    labels: Mapping[str, str]  # the classes or landmarks: from a value in the files to its name
+    scale: Scale
+    cases: Sequence[str]
+    cloud: Cloud
+    steps: Array  # (case, axis): the length of one unit of a coordinate
+    area_mm2: Array  # of each case; NaN if it is not needed
+    knows_all_cases: bool  # a table of points alone cannot name a case without any
+    notices: Sequence[Finding] = ()
+
+    @property
+    def axes(self) -> int:
+        return 3 if "z" in self.coordinates else 2
+
+    def only(self, cases: Sequence[str]) -> Self:
+        places = {case: place for place, case in enumerate(self.cases)}
+        picks = np.array([places[case] for case in cases], int)
+        cloud = self.cloud.among(picks)
+        return replace(self, cases=cases, cloud=cloud, steps=self.steps[picks], area_mm2=self.area_mm2[picks])
+
+    def measured(self, cloud: Cloud) -> Array:
+        """The coordinates of either side, in the unit of distances."""
+        coordinates: Array = cloud.coordinates * self.steps[cloud.case]
+        return coordinates
+
+    def digest(self) -> str:
+        cloud = self.cloud
+        rows = np.column_stack([cloud.case, cloud.label, cloud.value, self.measured(cloud)]) + 0.0
+        content = [repr(list(self.cases)).encode(), rows[np.lexsort(rows.T)].tobytes(), self.area_mm2.tobytes()]
+        return hashlib.sha256(b"".join(content)).hexdigest()[:16]
+
+
+class _File(NamedTuple):
+    name: str
+    rows: PointRows
+    cases: Labels  # may have cases without a row
+    label: int  # the class in its name, under `file_per_class`
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the settings leave open, the files decide: the mode, the axes, and the classes or landmarks."""
+
+    folder: TaskFolder
+    spec: PointsSpec
+    stated_mode: str | None
+    needs_area: bool
+
+    @cached_property
+    def reader(self) -> PointList:
+        spec = self.spec
+        roles = [
+            "case",
+            *{DETECTION: ["class"], LANDMARKS: ["landmark"]}.get(self.stated_mode or "", ["class", "landmark"]),
+        ]
+        roles += ["radius", "diameter"] if spec.radius == REFERENCE else []
+        roles += ["spacing", *(f"spacing_{axis}" for axis in AXES)] if spec.spacing_mm == REFERENCE else []
+        roles += ["area"] if self.needs_area else []
+        places = tuple(spec.coordinates) if spec.coordinates else None
+        return PointList(unit=spec.unit, coordinates=places, roles=tuple(roles), columns=spec.columns)
+
+    @cached_property
+    def _files(self) -> list[_File]:
+        files, others = [], {}
+        for name, case in reference_names(self.folder).items():
+            with blame_ground_truth(name):
+                try:
+                    files.append(self._file(name, case))
+                except NoPointsError as error:
+                    others[name] = error
+        # Beside a table of all cases, such a file is a note. Among the cases' files it may be a lost case.
+        suffixes = {PurePosixPath(file.name).suffix for file in files if "case" not in file.rows.texts}
+        for name, fault in others.items():
+            if not files or PurePosixPath(name).suffix in suffixes:
+                raise GroundTruthError(fault.about(name))
+        times = Counter((case, file.label) for file in files for case in set(file.cases.distinct))
+        if twice := [case for (case, _), number in times.items() if number > 1]:
+            names = excerpt(file.name for file in files if twice[0] in file.cases.distinct)
+            fix = "Keep one, or name each case's file with `layout` in task.yaml, as in '{case}/cells.json'."
+            raise GroundTruthError(Finding(twice[0], "a case has its points in several files", names, fix))
+        return files
+
+    def _file(self, name: str, case: str) -> _File:
+        rows, label = self.reader.rows(Source(name, self.folder.data / name)), IGNORED
+        if self.spec.file_per_class:
+            before, label = split_class(name, self.spec.classes or {})
+            if label == IGNORED:
+                raise BadFileError("a file's name ends in none of `classes`", fix="Name it <case>_<class>.")
+            case = case if self.folder.stated_layout else before.partition("/")[0]
+        if (column := rows.texts.get("case")) is None:
+            return _File(name, rows, Labels([case_id(case)], np.zeros(len(rows.coordinates), int)), label)
+        cases = list(map(case_id, column.distinct))
+        if "" in cases:
+            raise BadFileError("a point has no case", rows.sheet.where(int(np.argmax(column.codes == cases.index("")))))
+        if "num_images" in rows.sheet.fields:
+            cases += _unnamed_images(cases, rows.sheet.fields["num_images"])
+        return _File(name, rows, Labels(cases or [case_id(case)], column.codes), label)
+
+    def _texts(self, role: str) -> list[str]:
+        """The distinct ones of the points, in an order that the answers do not decide."""
+        columns = [(column, file.rows.is_point) for file in self._files if (column := file.rows.texts.get(role))]
+        texts = {column.distinct[code] for column, is_point in columns for code in np.unique(column.codes[is_point])}
+        by_plain = {plain(text): text for text in sorted(texts - {""})}
+        return sorted(by_plain.values(), key=lambda text: (re.sub(r"\d+", lambda n: n[0].zfill(20), plain(text)), text))
+
+    def _mode(self) -> str:
+        """Landmarks, if every case has each name exactly once."""
+        if self.stated_mode:
+            return self.stated_mode
+        names = self._texts("landmark")
+        cases = {case for file in self._files for case in file.cases.distinct}
+        points = sum(int(file.rows.is_point.sum()) for file in self._files)
+        return LANDMARKS if len(names) > 1 and len(cases) > 1 and points == len(names) * len(cases) else DETECTION
+
+    def _coordinates(self) -> tuple[str, ...]:
+        if self.spec.coordinates:
+            return tuple(self.spec.coordinates)
+        points = [file.rows.coordinates[file.rows.is_point] for file in self._files if file.rows.is_point.any()]
+        if {each.shape[1] for each in points} <= {2}:
+            return AXES[:2]
+        if {each.shape[1] for each in points} == {3} and np.ptp(np.concatenate(points)[:, 2]):
+            return AXES
+        if self.folder.initialising:
+            return ()
+        raise ChallengeError(
+            f"The points of task {self.folder.id} could be 2D or 3D: some lack z, or all have the same. "
+            "In eval_spec.yaml, state `coordinates: [x, y, unused]` or `coordinates: [x, y, z]`."
+        )
+
+    def _labels(self, mode: str) -> dict[str, str]:
+        spec = self.spec
+        if mode == LANDMARKS:
+            if not (names := spec.landmarks or self._texts("landmark")) and self._files:
+                raise ChallengeError(
+                    f"The landmarks of task {self.folder.id} have no names. Add the column `landmark`."
+                )
+            return dict(zip(names, names, strict=True))
+        if spec.classes is not None:
+            return spec.classes
+        ignored = set(map(plain, spec.ignored_classes))
+        names = [name for name in self._texts("class") if plain(name) not in ignored]
+        is_name_free = "class" not in spec.columns and "name" not in map(plain, spec.columns.values())
+        if not names and is_name_free and any(map(_has_telling_names, self._files)):
+            raise ChallengeError(
+                f"The points of task {self.folder.id} have names, which could be classes. In eval_spec.yaml, state "
+                "`columns: {class: name}` or `classes: []`. For landmarks, set `mode: landmarks` in task.yaml."
+            )
+        return dict(zip(names, names, strict=True))
+
+    def _cases(self) -> tuple[list[str], list[Finding]]:
+        """A case list also names the cases that a table has no row for."""
+        found = sorted({case for file in self._files for case in file.cases.distinct})
+        ids, is_table = Ids(found), any("case" in file.rows.texts for file in self._files)
+        listed = [case for cases in (self.folder.splits or {}).values() for case in cases]
+        cases = self.folder.select_cases(found, [case for case in listed if is_table and not ids.find(case)])
+        if left_out := set(found).difference(map(ids.find, listed)) if listed else ():
+            cause = f"{count(len(left_out), 'reference')} in task {self.folder.id} left out: not in {MANIFEST_FILE}"
+            if len(left_out) == len(found):
+                raise ChallengeError(f"{MANIFEST_FILE} of task {self.folder.id} lists none of the cases with points.")
+            return cases, [Finding.general(cause)]
+        return cases, []
+
+    def _knows_all_cases(self) -> bool:
+        def is_whole(file: _File) -> bool:
+            names_no_empty_case = file.rows.is_point.all() and "num_images" not in file.rows.sheet.fields
+            return len(file.cases.distinct) == 1 or not names_no_empty_case
+
+        return self.folder.listed_cases is not None or all(map(is_whole, self._files))
+
+    def references(self) -> References:
+        mode, coordinates = self._mode(), self._coordinates()
+        axes = 3 if "z" in coordinates else 2
+        names = self._labels(mode)
+        scale = Scale.of(self.spec, mode, self.folder)
+        cases, notices = self._cases()
+        places = {case: place for place, case in enumerate(cases)}
+        spacing, areas = np.full((len(cases), axes), np.nan), np.full((len(cases), 1), np.nan)
+        clouds = []
+        for file in self._files:
+            with blame_ground_truth(file.name):
+                rows = file.rows
+                of_file = [places.get(case, IGNORED) for case in file.cases.distinct]
+                case = file.cases.mapped(of_file)
+                role = "landmark" if mode == LANDMARKS else "class"
+                if self.spec.file_per_class:
+                    label = np.full(len(case), file.label)
+                else:
+                    label = label_of_rows(rows, role, names, self.spec.ignored_classes)
+                _note(spacing, "pixel size", spacing_mm(rows, self.spec, axes), case, of_file)
+                if self.needs_area:
+                    _note(areas, "area", rows.values.get("area", np.array([np.nan]))[:, None], case, of_file)
+                kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
+                radius = radii(rows, kept, label, self.spec, names, scale) if mode == DETECTION else np.zeros(len(case))
+                clouds.append(Cloud(case, label, radius, rows.coordinates[:, :axes])[kept])
+        cloud = Cloud.joined(clouds, axes)
+        if isinstance(self.spec.spacing_mm, list):
+            spacing[:] = self.spec.spacing_mm
+        self._require_whole(mode, cases, cloud, names)
+        knows_all_cases = mode == LANDMARKS or self._knows_all_cases()
+        if not knows_all_cases:
+            cause = f"the table of task {self.folder.id} names no case without points, so it is taken to have none"
+            notices.append(Finding.general(cause, fix=_EMPTY_CASES))
+        steps = scale.steps(spacing, cases)
+        area = area_mm2(areas[:, 0], spacing, self.spec, cases) if self.needs_area else areas[:, 0]
+        return References(mode, coordinates, names, scale, cases, cloud, steps, area, knows_all_cases, notices)
+
+    def _require_whole(self, mode: str, cases: Sequence[str], cloud: Cloud, names: Mapping[str, str]) -> None:
+        if mode == LANDMARKS and (twice := np.argwhere(cloud.counts(len(cases), len(names)) > 1)).size:
+            case, landmark = twice[0]
+            raise GroundTruthError(
+                Finding(cases[case], "a landmark is given twice", list(names)[landmark], "Keep one.")
+            )
+        if self.spec.file_per_class:
+            files = Counter(case for file in self._files for case in set(file.cases.distinct))
+            if lacking := [case for case in cases if 0 < files[case] < len(names)]:
+                fix = "Add it, with an empty list if it has no points."
+                raise GroundTruthError(Finding(excerpt(lacking), "a case lacks the file of a class", fix=fix))
+
+
+def _note(by_case: Array, what: str, values: Array, case: Array, cases_of_file: Sequence[int]) -> None:
+    """Enters what a file says of its cases. `values` has a row for each of its rows, or one for all."""
+    if len(values) == 1:
+        case = np.array(cases_of_file, int)
+        values = values.repeat(len(case), axis=0)
+    given = (case != IGNORED) & ~np.isnan(values).any(axis=1)
+    case, values = case[given], values[given]
+    is_new = np.isnan(by_case[case, 0])
+    by_case[case[is_new]] = values[is_new]
+    if (by_case[case] != values).any():
+        raise BadFileError(f"a case has more than one {what}", fix="Give it one.")
+
+
+def _unnamed_images(named: Sequence[str], number: object) -> list[str]:
+    """OCELOT's `num_images` stands for `image_0` and on."""
+    images = [f"image_{n}" for n in range(min(number, 1 << 20))] if isinstance(number, int) else []
+    if len(set(named)) != number and not set(named) <= set(images):
+        raise BadFileError("num_images does not fit the cases that are named", fix=f"Remove it. {_EMPTY_CASES}")
+    return [] if len(set(named)) == number else sorted(set(images).difference(named))
+
+
+def _has_telling_names(file: _File) -> bool:
+    """Names that are neither all alike, nor a numbering such as `Point 1`."""
+    rows = file.rows
+    columns = [cells for name, cells in zip(rows.sheet.names, rows.sheet.cells, strict=True) if plain(name) == "name"]
+    if not columns:
+        return False
+    names = labels(columns[0])
+    stems = {re.sub(r"\d+", "", name) for name in names.distinct if name}
+    repeats = len(np.unique(file.cases.codes * len(names.distinct) + names.codes)) < len(names.codes)
+    return len(stems) > 1 or (repeats and len(set(names.distinct) - {""}) > 1)

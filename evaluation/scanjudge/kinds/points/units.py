@@ -1,0 +1,118 @@
+"""Turns the units that a task states into the one in which distances are measured. None is ever guessed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from scanjudge.contract.readers.points import AXES, PointRows, Unit
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, excerpt
+from scanjudge.core.types import Array
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.io.tables import plain
+from scanjudge.kinds.points.spec import DETECTION, PER_MM, REFERENCE, Length, PointsSpec
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Distances are in mm, or in px where the coordinates are and no length needs their size."""
+
+    of_files: Unit
+    of_distances: Unit
+
+    @classmethod
+    def of(cls, spec: PointsSpec, mode: str, folder: TaskFolder) -> Self:
+        if spec.unit is None:  # `init` is about to ask for it
+            return cls("mm", "mm")
+        radii = spec.radius.values() if isinstance(spec.radius, dict) else [spec.radius]
+        lengths = [*radii, spec.fallback_radius] if mode == DETECTION else [*spec.success_within, spec.worst_error]
+        if (
+            mode != DETECTION
+            and "success_within" not in spec.model_fields_set
+            and "sdr" not in (spec.metrics or ["sdr"])
+        ):
+            lengths = [spec.worst_error]
+        in_pixels = {Length.of(length).unit == "px" for length in lengths if length and length != REFERENCE}
+        where = f"eval_spec.yaml of task {folder.id}"
+        if True in in_pixels and (spec.unit != "px" or False in in_pixels):
+            raise ChallengeError(f"{where} has a length in px. That needs `unit: px`, and all its lengths in px.")
+        if spec.unit == "px" and False in in_pixels and spec.spacing_mm is None:
+            name = "radius" if mode == DETECTION else "success_within"
+            raise ChallengeError(
+                f"{where} has coordinates in px, and `{name}` in mm or um. State a pixel's size as `spacing_mm`, "
+                f"or `{name}` in px."
+            )
+        stays_in_pixels = spec.unit == "px" and (True in in_pixels or spec.spacing_mm is None)
+        return cls(spec.unit, "px" if stays_in_pixels else "mm")
+
+    def length(self, stated: str) -> float:
+        value, unit = Length.of(stated)
+        return value / PER_MM.get(unit, 1)
+
+    def steps(self, spacing_mm: Array, cases: Sequence[str]) -> Array:
+        """For each case and axis, the distance of one unit of a coordinate."""
+        if self.of_files == "px" and self.of_distances == "mm":
+            _require_positive(spacing_mm, cases, "pixel size", "Add the column `spacing_mm`.")
+            return spacing_mm
+        return np.full(spacing_mm.shape, 1 / PER_MM.get(self.of_files, 1))
+
+
+def _require_positive(values: Array, cases: Sequence[str], what: str, fix: str) -> None:
+    is_sound = (values > 0).reshape(len(cases), -1).all(axis=1) if cases else []
+    if lacking := [case for case, sound in zip(cases, is_sound, strict=True) if not sound]:
+        raise GroundTruthError(Finding(excerpt(lacking), f"a case has no {what} above 0", fix=fix))
+
+
+def spacing_mm(rows: PointRows, spec: PointsSpec, axes: int) -> Array:
+    """What a file says, as (row, axis), with NaN where it says nothing."""
+    if isinstance(spec.spacing_mm, list) and len(spec.spacing_mm) not in (1, axes):
+        raise ChallengeError(f"`spacing_mm` needs one size, or one for each of the {axes} axes.")
+    roles = [f"spacing_{axis}" for axis in AXES[:axes]]
+    roles = [role if role in rows.values else "spacing" for role in roles]
+    if not rows.values.keys() >= set(roles):
+        return np.full((1, axes), np.nan)
+    sizes = [rows.values[role] / PER_MM.get(rows.units.get(role, "mm"), 1) for role in roles]
+    return np.column_stack(np.broadcast_arrays(*sizes))
+
+
+def area_mm2(areas: Array, spacing_mm: Array, spec: PointsSpec, cases: Sequence[str]) -> Array:
+    if spec.area_unit is None or (spec.area_unit == "px" and spec.spacing_mm is None):
+        raise ChallengeError("False positives per mm2 need `area_unit`: mm, um, or px with `spacing_mm`.")
+    scaled: Array = areas * (
+        spacing_mm[:, :2].prod(axis=1) if spec.area_unit == "px" else PER_MM[spec.area_unit] ** -2.0
+    )
+    _require_positive(scaled, cases, "area", "Add `area` to its file, or name that field in `columns`.")
+    return scaled
+
+
+def radii(
+    rows: PointRows, kept: Array, label: Array, spec: PointsSpec, classes: Mapping[str, str], scale: Scale
+) -> Array:
+    """Of each row of a reference, in the unit of distances."""
+    if isinstance(spec.radius, dict):
+        stated = {plain(name): length for name, length in spec.radius.items()}
+        lengths = [stated.get(plain(name), stated.get(plain(value))) for value, name in classes.items()]
+        if not classes or None in lengths or len(stated) > len(classes):
+            raise ChallengeError(f"`radius` needs one length, or one for each of the classes: {excerpt(classes, 20)}.")
+        by_row: Array = np.array([scale.length(str(length)) for length in lengths])[label.clip(0)]
+        return by_row
+    if spec.radius != REFERENCE:
+        return np.full(len(label), scale.length(spec.radius) if spec.radius else np.nan)
+    roles = [role for role in ("radius", "diameter") if role in rows.values]
+    if not kept.any():
+        return np.zeros(len(label))
+    if len(roles) != 1:
+        raise BadFileError("`radius: reference` needs one column, `radius` or `diameter`")
+    (role,) = roles
+    converts = scale.of_files == "px" != scale.of_distances
+    unit = rows.units.get(role, None if converts else scale.of_files)
+    if unit is None or (unit == "px") != (scale.of_distances == "px"):
+        fix = f"Give it in {scale.of_distances}, as `{role}_{scale.of_distances}`, or state `spacing_mm`."
+        raise BadFileError(f"the unit of the {role} is unclear, or not that of the distances", fix=fix)
+    values = rows.values[role] / PER_MM.get(unit, 1) / (2 if role == "diameter" else 1)
+    values = np.where(values >= 0, values, scale.length(spec.fallback_radius) if spec.fallback_radius else np.nan)
+    if (faulty := np.flatnonzero(kept & ~(values > 0))).size:
+        fix = "`fallback_radius` stands in for one that is empty or negative."
+        raise BadFileError(f"a point has no {role} above 0", rows.sheet.where(faulty[0]), fix)
+    return values

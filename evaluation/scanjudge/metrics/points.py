@@ -1,0 +1,151 @@
+"""Matches found points to marked ones within a radius, under each of the rules that challenges use."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from scanjudge.core.types import Array
+from scanjudge.metrics.compiled import kernel
+from scanjudge.metrics.froc import reach
+
+MAX_PAIRS = 1 << 26
+_FREE, _UNSEEN, _FULL = -1, -1, -2
+
+
+class TooCrowdedError(ValueError):
+    """More than `MAX_PAIRS` pairs of points lie within the radius."""
+
+
+class Pairs(NamedTuple):
+    reference: Array
+    prediction: Array
+    squared_distance: Array
+
+
+class Matches(NamedTuple):
+    found_at: Array  # for each reference, the confidence of the prediction that found it; NaN if none did
+    is_false: Array  # for each prediction
+
+
+def near_pairs(
+    reference: Array, prediction: Array, radius: Array, *, groups: tuple[Array, Array], inclusive: bool = True
+) -> Pairs:
+    """The pairs of one group within the reference's `radius`. Points are (n, axes), and groups whole numbers."""
+    limit = reach(radius, inclusive)
+    widest = float(radius.max(initial=0)) * 1.000001
+    # An axis of their own keeps the groups out of each other's reach, so one search serves them all.
+    marked, found = (
+        KDTree(np.column_stack([points, 2 * widest * group]), balanced_tree=False)
+        for points, group in zip((reference, prediction), groups, strict=True)
+    )
+    if len(reference) * len(prediction) > MAX_PAIRS and marked.count_neighbors(found, widest) > MAX_PAIRS:
+        raise TooCrowdedError
+    near = marked.sparse_distance_matrix(found, widest, output_type="ndarray")
+    first, second = near["i"], near["j"]
+    squared = ((reference[first] - prediction[second]) ** 2).sum(axis=1)
+    inside = squared <= limit[first] ** 2
+    return Pairs(first[inside].astype(np.int64), second[inside].astype(np.int64), squared[inside])
+
+
+def match(reference: Array, prediction: Array, confidence: Array, pairs: Pairs, rule: str) -> Matches:
+    """A reference is found by at most one prediction, and every other prediction is false, except under `any`.
+
+    `optimal`: at every threshold of confidence, as many references are found as any one-to-one matching could find.
+    `by_distance`: the nearest pairs first. `by_confidence`: each prediction, the surest first, takes the nearest free
+    reference. `by_reference`: each reference in turn takes the nearest free prediction. `nearest`: each reference takes
+    its nearest prediction, and is missed if that is taken. `any`: a reference is found by the surest prediction within
+    its radius, and no prediction there is false.
+    """
+    found_at = np.full(len(reference), np.nan)
+    is_false = np.ones(len(prediction), bool)
+    if rule == "any":
+        np.fmax.at(found_at, pairs.reference, confidence[pairs.prediction])
+        is_false[pairs.prediction] = False
+        return Matches(found_at, is_false)
+    partner, held = np.full(len(reference), _FREE), np.full(len(prediction), _FREE)  # each side's point of the other
+    if rule == "optimal":
+        _optimal(confidence, pairs, partner, held)
+    else:
+        order = _order_of_choice(reference, prediction, confidence, pairs, rule)
+        _first_come(pairs.reference[order], pairs.prediction[order], partner, held)
+    is_found = partner != _FREE
+    found_at[is_found] = confidence[partner[is_found]]
+    return Matches(found_at, held == _FREE)
+
+
+def _ranks(points: Array, *first_by: Array) -> Array:
+    """Each point's place in an order that does not depend on how the points are listed."""
+    return np.argsort(np.lexsort([*points.T[::-1], *first_by]))
+
+
+def _order_of_choice(reference: Array, prediction: Array, confidence: Array, pairs: Pairs, rule: str) -> Array:
+    first, second, distance = pairs
+    if rule == "by_distance":
+        return np.lexsort([_ranks(reference)[first], _ranks(prediction, -confidence)[second], distance])
+    if rule == "by_confidence":
+        return np.lexsort([first, distance, _ranks(prediction, -confidence)[second]])
+    order = np.lexsort([second, distance, first])
+    return order[np.diff(first[order], prepend=-1) != 0] if rule == "nearest" else order
+
+
+@kernel
+def _first_come(first: Array, second: Array, partner: Array, held: Array) -> None:
+    """Joins each pair in turn, if both of its points are still free."""
+    for pair in range(len(first)):
+        if partner[first[pair]] == _FREE and held[second[pair]] == _FREE:
+            partner[first[pair]] = second[pair]
+            held[second[pair]] = first[pair]
+
+
+def _optimal(confidence: Array, pairs: Pairs, partner: Array, held: Array) -> None:
+    """The sets of predictions that can all be matched form a matroid, so taking the surest first is best throughout."""
+    starts = np.concatenate([[0], np.cumsum(np.bincount(pairs.prediction, minlength=len(confidence)))])
+    neighbours, distances = np.empty_like(pairs.reference), np.empty_like(pairs.squared_distance)
+    _by_prediction(*pairs, starts.copy(), neighbours, distances)
+    turns = np.argsort(-confidence, kind="stable")
+    _augment(turns, starts, neighbours, distances, partner, held, np.full((3, len(partner) + 1), _UNSEEN))
+
+
+@kernel
+def _by_prediction(
+    first: Array, second: Array, distance: Array, ends: Array, neighbours: Array, distances: Array
+) -> None:
+    """Sorts the pairs' references and distances, with those of prediction n from `ends[n]` on."""
+    for pair in range(len(first)):
+        place = ends[second[pair]]
+        neighbours[place] = first[pair]
+        distances[place] = distance[pair]
+        ends[second[pair]] += 1
+
+
+@kernel
+def _augment(
+    turns: Array, starts: Array, neighbours: Array, distances: Array, partner: Array, held: Array, scratch: Array
+) -> None:
+    """Each prediction in turn gets a reference if earlier ones can move to make room, by a breadth-first search."""
+    seen_by, wanted_by, queue = scratch[0], scratch[1], scratch[2]
+    for newcomer in turns:
+        queue[0] = newcomer
+        head, tail, free, least = 0, 1, _FREE, np.inf
+        while head < tail and free == _FREE:
+            mover = queue[head]
+            head += 1
+            for place in range(starts[mover], starts[mover + 1]):
+                reference = neighbours[place]
+                if seen_by[reference] == newcomer or seen_by[reference] == _FULL:
+                    continue
+                seen_by[reference] = newcomer
+                wanted_by[reference] = mover
+                if partner[reference] != _FREE:
+                    queue[tail] = partner[reference]
+                    tail += 1
+                elif distances[place] < least:
+                    free, least = reference, distances[place]
+        if free == _FREE:  # no later search can find room among these either
+            for place in range(1, tail):
+                seen_by[held[queue[place]]] = _FULL
+        while free != _FREE:
+            mover = wanted_by[free]
+            partner[free] = mover
+            held[mover], free = free, held[mover]
