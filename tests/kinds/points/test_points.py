@@ -1,0 +1,218 @@
+"""Points and landmarks from files: their forms, units, empty cases and refusals."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+import challenge_layouts
+import scanjudge
+from scanjudge.core.errors import ChallengeError, SubmissionError
+from scanjudge.engine.load import load_tasks, task_folders
+from scanjudge.organiser.prepare import write_perfect_submission
+from support import ROOT, golden, write_task
+
+PAGE = (ROOT / "docs/points.md").read_text()
+MARKED, FOUND = re.findall(r"```csv\n(.*?)```", PAGE, re.DOTALL)
+SETTINGS = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+THIRDS = dict.fromkeys(["F1", "Precision", "Recall", "FROC"], pytest.approx(2 / 3))
+LANDMARKS = "case,name,x,y,spacing_mm\na,sella,0,0,0.5\na,nasion,10,0,0.5\nb,sella,0,0,0.25\nb,nasion,10,0,0.25\n"
+PLACED = "case,name,x,y\na,nasion,10,4\na,sella,6,8\nb,sella,0,4\nb,nasion,10,0\n"
+OF_LANDMARKS = {"radius": None, "spacing_mm": "reference", "metrics": ["mre", "sdr"]}
+
+
+def write(folder, files, name):
+    for path, content in (files if isinstance(files, dict) else {name: files}).items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def score(tmp_path_factory):
+    def scores(found=FOUND, marked=MARKED, options=None, **settings):
+        root = tmp_path_factory.mktemp("points")
+        truth = write(write_task(root / "truth", "points", **SETTINGS | settings), marked, "cells.csv")
+        return scanjudge.evaluate(write(root / "found", found, "predictions.csv"), truth, workers=1, **options or {}).scores
+
+    return scores
+
+
+def listed(*points):
+    return {"type": "Multiple points", "points": [{"name": "P", "point": p[:-1], "probability": p[-1]} for p in points]}
+
+
+BY_CASE = {
+    "slide_1.json": listed([12, 11, 0.5, 0.9]),
+    "slide_2.csv": "X (px);Y (px);Score\n30,0;34,0;0,8\n",
+    "slide_3.json": [{"x": 70, "y": 70, "confidence": 0.3}],
+}
+
+
+def test_the_first_run_of_the_docs(tmp_path):
+    truth, found = write(tmp_path / "truth", MARKED, "cells.csv"), write(tmp_path / "found", FOUND, "predictions.csv")
+    assert "must state `unit`" in scanjudge.init(truth, kind="points", workers=1).warnings[0]
+    with pytest.raises(ChallengeError, match="must state `unit`.*`radius`"):
+        scanjudge.evaluate(found, truth, workers=1)
+    spec = truth / "eval_spec.yaml"
+    spec.write_text(yaml.safe_dump(yaml.safe_load(spec.read_text()) | SETTINGS))
+    scanjudge.init(truth, workers=1)
+    assert scanjudge.check(found, truth, workers=1) == {"truth": 3}
+    assert scanjudge.evaluate(found, truth, output=tmp_path / "out", report=True, workers=1).scores == THIRDS
+    assert "Errors in slide_1" in (tmp_path / "out/report.html").read_text()
+
+
+def test_either_side_may_have_a_file_for_each_case(score):
+    marked = {"slide_1.json": [[10, 10], [50, 50]], "slide_2.csv": "x,y\n30,30\n", "slide_3.json": {"points": []}}
+    assert score(BY_CASE | {"config.json": {"epochs": 3}}) == score(marked=marked) == score(BY_CASE, marked) == THIRDS
+
+
+def test_a_case_list_names_the_cases_without_points(score):
+    unlisted = MARKED.replace("slide_3,,\n", "")
+    assert score(marked={"cells.csv": unlisted, "manifest_test.json": {"test": ["slide_1", "slide_2", "slide_3"]}}) == THIRDS
+    with pytest.raises(SubmissionError, match="cases that the task does not list.*slide_3"):
+        score(marked=unlisted)
+
+
+def test_a_case_without_rows_is_empty_and_one_without_a_file_is_missing(score):
+    assert score(FOUND.replace("slide_3,70,70,0.3\n", ""))["F1"] == pytest.approx(0.8)
+    assert score(BY_CASE | {"slide_3.json": []})["F1"] == pytest.approx(0.8)
+    assert score("case,x,y\n") == score({"predictions.json": {"points": []}}) == dict.fromkeys(THIRDS, 0)
+    less = {name: content for name, content in BY_CASE.items() if name != "slide_3.json"}
+    with pytest.raises(SubmissionError, match="slide_3: prediction is missing"):
+        score(less)
+    worst = score(less, on_missing="worst")
+    assert (worst["Precision"], worst["FROC"], worst["FailedCases"]) == (2 / 10_002, 0, 1)
+    assert score(less, options={"cases": "submitted"}) == score(options={"cases": ["slide_1", "slide_2"]})
+
+
+def test_flooding_with_equal_confidences_gains_nothing(score):
+    rows = [f"slide_{case},{x},{y},1\n" for case in (1, 2, 3) for x in range(0, 80, 4) for y in range(0, 80, 4)]
+    scores = score("case,x,y,probability\n" + "".join(rows))
+    assert (scores["Recall"], scores["Precision"], scores["FROC"]) == (1, 3 / 1200, 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "recall"),
+    [
+        ({"radius": "4 px"}, 2 / 3),
+        ({"radius": "4 px", "at_radius": "miss"}, 1 / 3),
+        ({"radius": "2 um", "spacing_mm": 0.0005}, 2 / 3),
+        ({"radius": "3 mm", "spacing_mm": [1, 0.5]}, 2 / 3),
+        ({"radius": "3 mm", "spacing_mm": [0.5, 1]}, 1 / 3),
+        ({"radius": "0.003 mm", "unit": "µm"}, 1 / 3),
+        ({"threshold": 0.9}, 1 / 3),
+    ],
+)
+def test_lengths_and_thresholds(score, settings, recall):
+    assert score(**settings)["Recall"] == pytest.approx(recall)
+
+
+def test_points_match_within_their_class(score):
+    marked = "case,x,y,class\na,0,0,1\na,20,0,2\na,40,0,2\na,60,0,2\n"
+    found = "case,x,y,class,score\na,0,0,1.0,1\na,20,0,tumour,1\na,40,0,1,1\na,60,0,debris,1\n"
+    settings = {"classes": {1: "immune", 2: "tumour"}, "ignored_classes": ["debris"], "metrics": ["f1"]}
+    assert score(found, marked, **settings) == pytest.approx({"F1": 7 / 12, "F1_immune": 2 / 3, "F1_tumour": 1 / 2})
+    assert score(found, marked, **settings, average="pooled")["F1"] == pytest.approx(4 / 7)
+    assert score(found, marked, classes=[])["F1"] == 1
+    with pytest.raises(SubmissionError, match="class is empty or unknown.*row 3"):
+        score(found, marked)
+
+
+@pytest.mark.parametrize(
+    ("found", "message"),
+    [
+        (FOUND.replace("x,y", "x_mm,y_mm"), "another unit than the task's"),
+        (FOUND.replace("probability", "z"), "points are 3D, but the task is 2D"),
+        (FOUND.replace("probability", "area"), "no confidence"),
+        (FOUND.replace("probability", "x_pred"), "several columns could hold the x"),
+        (FOUND.replace("12", "nan"), "not a finite number.*row 2"),
+        (FOUND.replace("12", ""), "lacks a coordinate.*row 2"),
+        (FOUND.replace("12", '"1,200"'), "decimals or thousands"),
+        (FOUND.replace("slide_2", "slide_02"), "ids are unknown while cases have no rows"),
+        (FOUND.replace("slide_2", "SLIDE_1"), "spelt in several ways"),
+        (FOUND.replace("case", "number"), "belong to no case"),
+        (FOUND.partition("\n")[2], "no columns of coordinates"),
+        (BY_CASE | {"all.csv": FOUND}, "several sets of points"),
+        (BY_CASE | {"slide_1_gt.json": [[10, 10]]}, "duplicate files"),
+        (BY_CASE | {"slide_1.json": [[True, 10]]}, "not a finite number"),
+        (BY_CASE | {"slide_1.json": [[1, 2, 3, 4]]}, "too many coordinates"),
+    ],
+)
+def test_a_faulty_submission_is_refused(score, found, message):
+    with pytest.raises(SubmissionError, match=message):
+        score(found)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"radius": 5}, "write a length with its unit"),
+        ({"radius": "5 mm"}, "State a pixel's size"),
+        ({"unit": "mm"}, "has a length in px"),
+        ({"metrics": ["f1", "mre"]}, "`mre` is for landmarks only"),
+        ({"false_positives_per": "mm2"}, "need `area_unit`"),
+        ({"radius": "reference"}, "needs one column"),
+        ({"marked": "case,x,y,z\na,1,2,0\nb,3,4,0\n"}, "could be 2D or 3D"),
+        ({"marked": "case,x,y,name\na,1,2,tumour\nb,3,4,immune\n"}, "could be classes"),
+        ({"marked": "case,x,y\na,,\n"}, "no marked point"),
+        ({"marked": {"a.csv": MARKED, "b.csv": MARKED}}, "in several files"),
+        (OF_LANDMARKS | {"marked": LANDMARKS, "on_missing": "worst"}, "must state `worst_error`"),
+        (OF_LANDMARKS | {"marked": LANDMARKS + "b,sella,1,1,0.25\n"}, "given twice"),
+        (OF_LANDMARKS | {"marked": LANDMARKS.replace("0.5", "0.1", 1)}, "more than one pixel size"),
+    ],
+)
+def test_a_task_with_no_one_reading_is_refused(score, settings, message):
+    with pytest.raises(ChallengeError, match=message):
+        score(**settings)
+
+
+def test_a_3d_task_refuses_2d_points(score):
+    marked = "case,x,y,z\nslide_1,12,11,6\nslide_2,30,34,0\nslide_3,,,\n"
+    assert score(marked.replace("6", "0"), marked, metrics=["recall"]) == {"Recall": 0.5}
+    with pytest.raises(SubmissionError, match="points are 2D, but the task is 3D"):
+        score(marked=marked)
+
+
+def test_landmarks_are_paired_by_name_and_scaled_by_case(score, tmp_path):
+    options = {"output": tmp_path, "report": True}
+    scores = score(PLACED, LANDMARKS, options, **OF_LANDMARKS, success_within=["1.5 mm", "2 mm"])
+    assert scores == {"MRE": 2, "MRE_sella": 3, "MRE_nasion": 1, "SDR": 0.625, "SDR_1_5mm": 0.5, "SDR_2mm": 0.75}
+    assert "Errors in a" in (tmp_path / "report.html").read_text()
+
+
+def test_a_missing_landmark_fails_its_case_and_a_doubled_one_is_refused(score):
+    less, lenient = PLACED.replace("a,sella,6,8\n", ""), OF_LANDMARKS | {"on_missing": "worst", "worst_error": "4 mm"}
+    for marked in (LANDMARKS, LANDMARKS.replace("a,sella,0,0,0.5\n", "")):
+        with pytest.raises(SubmissionError, match=r"a: a landmark is missing \(sella"):
+            score(less, marked, **OF_LANDMARKS)
+    assert [score(found, LANDMARKS, **lenient)["MRE"] for found in (PLACED, less)] == [1.75, 2.25]
+    with pytest.raises(SubmissionError, match="a landmark is given twice"):
+        score(PLACED + "a,Sella,0,0\n", LANDMARKS, **lenient)
+
+
+@pytest.mark.parametrize("bundle", ["monkey", "midog22", "ocelot23", "unicorn_nodules", "cl_detection23"])
+def test_the_references_get_a_bundles_best_values(bundle, tmp_path):
+    challenge_layouts.write(bundle, tmp_path, golden("challenges"))
+    scanjudge.init(tmp_path / "truth", benchmark=bundle, workers=1)
+    write_perfect_submission(*load_tasks(task_folders(tmp_path / "truth")), tmp_path / "perfect")
+    scores = scanjudge.evaluate(tmp_path / "perfect", tmp_path / "truth", workers=1).scores
+    assert scores == {key: 0 if key.startswith("MRE") else 1 for key in scores}
+
+
+@pytest.mark.parametrize("bundle", ["monkey", "midog22", "ocelot23", "cl_detection23"])
+def test_an_algorithms_jobs_score_as_its_files_do(bundle, tmp_path):
+    challenge_layouts.write(bundle, tmp_path, golden("challenges"))
+    files, jobs = tmp_path / "submission", []
+    for pk, path in enumerate(sorted(files.iterdir())):
+        outputs = {file.name: file for file in path.glob("*")} or {"cells.json": path}
+        write(tmp_path / f"jobs/{pk}/output", {name: file.read_text() for name, file in outputs.items()}, "")
+        names = [f"{path.stem}_PAS_CPG.tif", f"{path.stem}_mask.tif"] if path.is_dir() else [f"{path.stem}.tiff"]
+        inputs = [{"image": {"name": name if bundle in ("monkey", "midog22") else "stack.mha"}} for name in names]
+        sockets = [{"socket": {"slug": name, "relative_path": name}} for name in outputs]
+        jobs.append({"pk": str(pk), "inputs": inputs, "outputs": sockets})
+    write(tmp_path / "jobs", {"predictions.json": jobs}, "")
+    options = {"ground_truth": tmp_path / "truth", "benchmark": bundle, "workers": 1}
+    of_jobs = scanjudge.evaluate(tmp_path / "jobs", platform="grand-challenge-algorithm", **options)
+    assert of_jobs.scores == scanjudge.evaluate(files, **options).scores
