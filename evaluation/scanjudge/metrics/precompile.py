@@ -4,7 +4,6 @@ import numpy as np
 
 from scanjudge.metrics.geometry.packed import PackedMask
 from scanjudge.metrics.intensity import ssim
-from scanjudge.metrics.points import match, near_pairs
 from scanjudge.metrics.segmentation import REGION_METRICS, score_regions
 
 
@@ -16,6 +15,3 @@ def compile_kernels() -> None:
     score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=REGION_METRICS)
     PackedMask.where(reference, lambda slab: slab == 1).whole()
     ssim(reference, prediction, (0, 1))
-    points, group = np.eye(2), np.zeros(2, int)
-    for rule in ("optimal", "by_distance"):
-        match(points, points, np.ones(2), near_pairs(points, points, np.ones(2), groups=(group, group)), rule)

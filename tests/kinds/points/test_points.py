@@ -34,7 +34,9 @@ def score(tmp_path_factory):
     def scores(found=FOUND, marked=MARKED, options=None, **settings):
         root = tmp_path_factory.mktemp("points")
         truth = write(write_task(root / "truth", "points", **SETTINGS | settings), marked, "cells.csv")
-        return scanjudge.evaluate(write(root / "found", found, "predictions.csv"), truth, workers=1, **options or {}).scores
+        return scanjudge.evaluate(
+            write(root / "found", found, "predictions.csv"), truth, workers=1, **options or {}
+        ).scores
 
     return scores
 
@@ -70,7 +72,10 @@ def test_either_side_may_have_a_file_for_each_case(score):
 
 def test_a_case_list_names_the_cases_without_points(score):
     unlisted = MARKED.replace("slide_3,,\n", "")
-    assert score(marked={"cells.csv": unlisted, "manifest_test.json": {"test": ["slide_1", "slide_2", "slide_3"]}}) == THIRDS
+    assert (
+        score(marked={"cells.csv": unlisted, "manifest_test.json": {"test": ["slide_1", "slide_2", "slide_3"]}})
+        == THIRDS
+    )
     with pytest.raises(SubmissionError, match="cases that the task does not list.*slide_3"):
         score(marked=unlisted)
 
