@@ -93,7 +93,7 @@ def test_unlike_results_are_not_compared(spoil, message, folders):
 def test_wrong_usage(folders, tmp_path):
     for arguments, message in [
         ((folders, "NSD"), "no score NSD"),
-        ((folders[:1], "Dice"), "at least two"),
+        (([], "Dice"), "at least one"),
         (([*folders, tmp_path], "Dice"), "no details.json"),
     ]:
         with pytest.raises(UsageError, match=message):

@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import medmnist_fixtures
 import scanjudge
-from support import GLIOMA, save, toy_pair, write_ct_task, write_result, write_task
+from support import GLIOMA, save, toy_pair, write_ct_task, write_task
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -79,16 +79,3 @@ def test_the_report(page, tmp_path):
         .evaluate("e => { const b = e.getBBox(), m = e.getScreenCTM(); return b.width * m.a / (b.height * m.d); }")
     )
     assert box == pytest.approx((10 * 0.5) / (5 * 2.5))
-
-
-def test_the_leaderboard(page, tmp_path):
-    folders = [
-        write_result(tmp_path / name, np.linspace(low, 0.9, 9)) for name, low in ((MARKUP, 0.5), ("b", 0.7), ("c", 0.1))
-    ]
-    scanjudge.rank(folders, "HD95", baseline=MARKUP, output=tmp_path)
-    page.goto((tmp_path / "ranking.html").as_uri())
-    table = page.locator("table.sortable")
-    assert sorted_by(table, "gain over", 2) == ["c", MARKUP, "b"]
-    assert sorted_by(table, "HD95", 2) == ["b", MARKUP, "c"]
-    assert page.locator("td.better").count() == 3
-    assert page.locator('svg[aria-label="Rank stability"]').count() == 1

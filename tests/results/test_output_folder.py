@@ -114,6 +114,9 @@ def test_rank_replaces_its_own_files_only(name, tmp_path):
     assert list(read_json(tmp_path / "board/ranking.json")["metrics"]) == ["HD95"]
     (tmp_path / "board" / name).write_text("mine")
     (tmp_path / "board/.scanjudge").unlink()
+    for without_form in ("summary.csv", "comparisons.csv", "table.*", "figures/*"):
+        for path in (tmp_path / "board").glob(without_form):
+            path.unlink()
     with pytest.raises(UsageError, match=f"holds {name},"):
         scanjudge.rank(folders, "Dice", output=tmp_path / "board", resamples=20)
     assert (tmp_path / "board" / name).read_text() == "mine"

@@ -28,8 +28,8 @@ def read_entries(results: Results) -> list[Entry]:
         entries = [_entry(str(name), result) for name, result in results.items()]
     else:
         entries = [_entry(None, folder) for folder in ([results] if isinstance(results, Result) else results)]
-    if len(entries) < 2:
-        raise UsageError("A ranking needs at least two results.")
+    if not entries:
+        raise UsageError("A ranking needs at least one result.")
     if repeated := [name for name, times in Counter(entry.name for entry in entries).items() if times > 1]:
         raise UsageError(f"Entries are named after their folders, and several are called {excerpt(repeated)}.")
     entries.sort(key=lambda entry: entry.name)

@@ -12,9 +12,11 @@ from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.engine.resample import STORED_SEED, Reducer, Resampling
 from scanjudge.ranking.comparable import Results, read_entries, require_comparable, require_same_cases
+from scanjudge.ranking.files import write_ranking
 from scanjudge.ranking.methods import Judge, Standing
-from scanjudge.ranking.model import Agreement, Ranking, Significance, write_ranking
+from scanjudge.ranking.model import Agreement, Ranking, Significance
 from scanjudge.ranking.standings import Choice, Metrics, Standings, choose
+from scanjudge.ranking.views import views_of
 from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key
 from scanjudge.stats.intervals import FEWEST_CASES
@@ -66,7 +68,7 @@ def rank(
     standings = Standings(entries, resamplings, choice, judge, names.index(baseline) if baseline else None, excluded)
     ranking = _ranking(standings, resamples, seed, [*notices, *about_draws])
     if output is not None:
-        write_ranking(Path(output), ranking)
+        write_ranking(Path(output), ranking, views_of(ranking, standings))
     return ranking.as_json()
 
 
@@ -119,7 +121,7 @@ def _check_exclusions(resamplings: Iterable[Resampling], excluded: Collection[st
 def _ranking(standings: Standings, resamples: int, seed: int, notices: Sequence[str]) -> Ranking:
     choice, judge, overall = standings.choice, standings.judge, standings.overall()
     order, groups = overall.best_first(), standings.by_group()
-    tests = {ranked.key.name: judge.significance(standings.judged(ranked)[0]) for ranked in choice.weights}
+    tests = {ranked.key.name: standings.significance(ranked) for ranked in choice.weights}
     additions = [_additions(standings, task, order.tolist()) for task in choice.tasks]
     of_kinds: dict[str, list[object]] = {}
     for addition in additions:
@@ -182,6 +184,8 @@ def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:
     keys, first = list(standings.choice.weights), standings.entries[0]
     in_use = [facts for ranked in keys for facts in first.tasks[ranked.task].facts_behind(ranked.key)]
     yield from dict.fromkeys(facts.caveat for facts in in_use if facts.caveat)
+    if failed := [f"{name} {number}" for name, number in standings.failed_cases().items()]:
+        yield f"Failed cases, which count against the entry: {excerpt(failed, 30)}."
     supports = [support for ranked in keys for support in standings.judged(ranked)[0].supports]
     fewest = min(support.cases for support in supports)
     if fewest < FEWEST_CASES:

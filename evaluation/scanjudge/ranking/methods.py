@@ -4,7 +4,7 @@ In every array here, row 0 is the observed data and the other rows are the resam
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from scanjudge.core.types import Array
 from scanjudge.engine.resample import ByCase, Resampled
 from scanjudge.metrics.curves import ratio
 from scanjudge.stats.ranks import bootstrap_test, holm, ranks, wilcoxon
+
+WILCOXON = "Wilcoxon signed-rank"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Judge:
     alpha: float
     holm: bool
 
-    def one(self, score: Resampled) -> Standing:
+    def one(self, score: Resampled, tested: Array | None = None) -> Standing:
+        """For a score without draws, `tested` may give the Wilcoxon tests that `significance` has made."""
         values = _values(score)
         if self.method == "aggregate-then-rank":
             return Standing(score.key.name, values, ranks(score.key.sign * values))
@@ -51,8 +54,8 @@ class Judge:
             )
         counts = np.vstack([np.ones(score.by_case.counts.shape[1]), score.by_case.counts])
         if self.method == "test-then-rank":
-            wins = (self._adjusted(_wilcoxon(score, score.by_case, counts)) < self.alpha).sum(axis=2)
-            shown = np.where(np.isnan(values), np.nan, wins)
+            p = self._adjusted(_wilcoxon(score, score.by_case, counts)) if tested is None else tested[None]
+            shown = np.where(np.isnan(values), np.nan, (p < self.alpha).sum(axis=2))
             return Standing("rivals beaten", shown, ranks(shown))
         shown = np.where(np.isnan(values), np.nan, _mean_ranks(score, score.by_case, counts))
         return Standing("mean rank", shown, ranks(-shown))
@@ -78,12 +81,17 @@ class Judge:
         cases = score.by_case
         if cases and (self.method == "test-then-rank" or not np.diff(np.isnan(cases.values), axis=0).any()):
             p = _wilcoxon(score, cases, np.ones((1, cases.values.shape[1])))[0]
-            return "Wilcoxon signed-rank", self._adjusted(p)
+            return WILCOXON, self._adjusted(p)
         merits = score.key.sign * _values(score)
         return "paired bootstrap", self._adjusted(bootstrap_test(merits[0], merits[1:], score.supports))
 
     def _adjusted(self, p: Array) -> Array:
         return holm(p) if self.holm else p
+
+
+def without_draws(score: Resampled) -> Resampled:
+    by_case = score.by_case and replace(score.by_case, counts=score.by_case.counts[:0])
+    return replace(score, draws=score.draws[:0], by_case=by_case)
 
 
 def break_ties(standing: Standing, scores: Sequence[Resampled]) -> Standing:

@@ -1,16 +1,12 @@
-"""A ranking, and its files."""
+"""A ranking, and its form in ranking.json and ranking.csv."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from scanjudge.contract.offers import Cell, Gain, Table
+from scanjudge.core.errors import excerpt
 from scanjudge.core.version import __version__
-from scanjudge.io.folders import write_json
-from scanjudge.ranking.figures import rank_stability
-from scanjudge.report.page import render
-from scanjudge.results.folder import locked, staging, write_csv, writing_to
 
 FORMAT = 2
 _ONLY_IF_GIVEN = ("gain", "why_no_interval")
@@ -43,6 +39,7 @@ class GroupRanking:
     column: str
     name: str
     cases: int
+    score: str  # what `RankedEntry.score` is
     entries: list[RankedEntry]
 
 
@@ -80,6 +77,14 @@ class Ranking:
     of_kinds: Mapping[str, Sequence[object]]  # what kinds add to ranking.json
     notices: list[str]
 
+    @property
+    def rule(self) -> str:
+        """In words."""
+        keys = [key if weight == 1 else f"{key} (weight {weight:g})" for key, weight in self.weights.items()]
+        rule = f"{self.method} on {excerpt(keys, 12)}"
+        rule += f", within each {self.within}" if self.within else ""
+        return rule + (f"; ties go by {', then '.join(self.tie_break)}" if self.tie_break else "")
+
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self, dict_factory=_without_absent)
         of_kinds = fields.pop("of_kinds")
@@ -90,27 +95,17 @@ class Ranking:
         header = ["rank", "name", "score", "rank_low", "rank_high", "chance_first"]
         rows: list[Sequence[Cell]] = [header + [name + ending for name in self.metrics for ending in endings]]
         for entry in self.entries:
-            row: list[Cell] = [entry.rank, entry.name, entry.score, *_ends(entry.rank_interval), entry.chance_first]
+            row: list[Cell] = [entry.rank, entry.name, entry.score, *ends(entry.rank_interval), entry.chance_first]
             for metric in entry.metrics.values():
-                row += [metric.value, *_ends(metric.interval)]
-                row += [metric.gain.gain, *_ends(metric.gain.interval)] if metric.gain else []
+                row += [metric.value, *ends(metric.interval)]
+                row += [metric.gain.gain, *ends(metric.gain.interval)] if metric.gain else []
             rows.append(row)
         return rows
 
 
-def _ends(interval: Sequence[float] | None) -> Sequence[Cell]:
+def ends(interval: Sequence[float] | None) -> Sequence[Cell]:
     return interval or (None, None)
 
 
 def _without_absent(fields: Iterable[tuple[str, object]]) -> dict[str, Any]:
     return {name: value for name, value in fields if value is not None or name not in _ONLY_IF_GIVEN}
-
-
-def write_ranking(folder: Path, ranking: Ranking) -> None:
-    with locked(folder), staging(folder) as stage, writing_to(folder):
-        stability = ranking.kendall_tau and rank_stability(ranking.entries)
-        render(stage / "ranking.html", "ranking.html", ranking=ranking, stability=stability)
-        write_csv(stage / "ranking.csv", ranking.rows())
-        for table in ranking.tables:
-            write_csv(stage / f"{table.name}.csv", [table.columns, *table.rows])
-        write_json(stage / "ranking.json", ranking.as_json())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.engine.resample import Resampled, Resampling
-from scanjudge.ranking.methods import Judge, Standing, break_ties
+from scanjudge.ranking.methods import WILCOXON, Judge, Standing, break_ties, without_draws
 from scanjudge.ranking.model import GroupRanking, MetricResult, RankedEntry
 from scanjudge.results.entries import Entry
-from scanjudge.results.keys import METHODS, Key, RankingRule, matching, method_name
+from scanjudge.results.keys import FAILED, METHODS, Key, RankingRule, matching, method_name
 from scanjudge.results.model import Group
 
 Metrics = str | Sequence[str] | Mapping[str, float] | None
+_OF_SCORES_ALONE = ("aggregate-then-rank", "normalised-sum")
+_OF_CASE_RANKS = ("rank-then-aggregate", "pooled-ranks")
+_ALIKE_ON_ONE_KEY = dict([_OF_SCORES_ALONE, _OF_SCORES_ALONE[::-1], _OF_CASE_RANKS, _OF_CASE_RANKS[::-1]])
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,7 @@ class Standings:
     baseline: int | None
     excluded: Collection[str] = ()
     _judged: dict[tuple[TaskKey, str, str], tuple[Resampled, Standing]] = field(default_factory=dict, init=False)
+    _tested: dict[tuple[TaskKey, str, str], tuple[str, Array]] = field(default_factory=dict, init=False)
 
     def resampling(self, task: str, key: Key, group: Group | None = None) -> Resampling:
         resampling = self.resamplings[task]
@@ -136,12 +140,52 @@ class Standings:
             self._judged[place] = score, self.judge.one(score)
         return self._judged[place]
 
+    def significance(self, ranked: TaskKey, group: Group | None = None) -> tuple[str, Array]:
+        place = (ranked, group.column, group.name) if group else (ranked, "", "")
+        if place not in self._tested:
+            self._tested[place] = self.judge.significance(self.judged(ranked, group)[0])
+        return self._tested[place]
+
     def overall(self) -> Standing:
+        return self._combined(self._terms(None), None)
+
+    def by_method(self, group: Group | None) -> dict[str, Array]:
+        """The observed ranks under the method in use, and then under each that applies and could give others."""
+        terms = self._terms(group)
+        scores = [without_draws(self.judged(ranked, cases)[0]) for ranked, cases, _ in terms]
+        breaking = [without_draws(score) for score in self._tie_breakers(group)]
+        alike = _ALIKE_ON_ONE_KEY if len(terms) == 1 else {}
+        has_cases = all(score.by_case for score in scores)
+        tests = [self.significance(ranked, cases) if has_cases else ("", None) for ranked, cases, _ in terms]
+        by_method: dict[str, Array] = {}
+        for method in dict.fromkeys([self.judge.method, *METHODS]):
+            if alike.get(method) not in by_method and (has_cases or method in _OF_SCORES_ALONE):
+                judge = replace(self.judge, method=method)
+                of_terms = [
+                    judge.one(score, p if test == WILCOXON else None)
+                    for score, (test, p) in zip(scores, tests, strict=True)
+                ]
+                standing = judge.several(of_terms, [weight for _, _, weight in terms])
+                by_method[method] = break_ties(standing, breaking).ranks[0]
+        return by_method
+
+    def failed_cases(self, group: Group | None = None) -> dict[str, int]:
+        """How many each entry has in the ranked tasks, if any."""
+        counts = {}
+        for entry in self.entries:
+            failed = [case for task in self.choice.tasks for case in entry.tasks[task].cases.failed]
+            counts[entry.name] = len(set(failed).intersection(group.cases) if group else failed)
+        return {name: number for name, number in counts.items() if number}
+
+    def _terms(self, of_group: Group | None) -> list[Term]:
+        weights = self.choice.weights
+        if of_group:
+            return [(ranked, of_group, weights[ranked]) for ranked in weights if self._has_score(ranked, of_group)]
         terms: list[Term] = []
-        for ranked, weight in self.choice.weights.items():
+        for ranked, weight in weights.items():
             groups: Sequence[Group | None] = self._ranking_groups(ranked) if self.choice.within else [None]
             terms += [(ranked, group, weight / len(groups)) for group in groups]
-        return self._combined(terms, None)
+        return terms
 
     def by_group(self) -> list[GroupRanking]:
         """Only where one task is ranked, and all entries have the same groups."""
@@ -149,10 +193,10 @@ class Standings:
             return []
         rankings = []
         for group in self.shared_groups(self.choice.tasks[0]):
-            if keys := [ranked for ranked in self.choice.weights if self._has_score(ranked, group)]:
-                standing = self._combined([(ranked, group, self.choice.weights[ranked]) for ranked in keys], group)
-                entries = self.ranked_entries(standing, keys, group)
-                rankings.append(GroupRanking(group.column, group.name, len(group.cases), entries))
+            if terms := self._terms(group):
+                standing = self._combined(terms, group)
+                entries = self.ranked_entries(standing, [ranked for ranked, _, _ in terms], group)
+                rankings.append(GroupRanking(group.column, group.name, len(group.cases), standing.title, entries))
         return rankings
 
     def ranked_entries(
@@ -174,11 +218,12 @@ class Standings:
 
     def _metric_result(self, ranked: TaskKey, group: Group | None, entry: int) -> MetricResult:
         score, standing = self.judged(ranked, group)
-        interval = score.interval(entry)
+        is_count = ranked.key.metric == FAILED
+        interval = None if is_count else score.interval(entry)
         return MetricResult(
             value=float(score.observed[entry]),
             interval=interval,
-            why_no_interval=None if interval else score.why_no_interval(entry),
+            why_no_interval=None if interval else "it is a count" if is_count else score.why_no_interval(entry),
             rank=int(standing.ranks[0, entry]),
             gain=None if self.baseline is None else Gain(*score.gain(entry, self.baseline)),
         )
@@ -186,8 +231,11 @@ class Standings:
     def _combined(self, terms: Sequence[Term], tie_group: Group | None) -> Standing:
         standings = [self.judged(ranked, group)[1] for ranked, group, _ in terms]
         standing = self.judge.several(standings, [weight for _, _, weight in terms])
-        breaking = [key for key in self.choice.tie_break if tie_group is None or self._has_score(key, tie_group)]
-        return break_ties(standing, [self.resampled(key, tie_group) for key in breaking])
+        return break_ties(standing, self._tie_breakers(tie_group))
+
+    def _tie_breakers(self, group: Group | None) -> list[Resampled]:
+        keys = [key for key in self.choice.tie_break if group is None or self._has_score(key, group)]
+        return [self.resampled(key, group) for key in keys]
 
     def _has_score(self, ranked: TaskKey, group: Group) -> bool:
         """A group may lack one in some entry, as a group of healthy cases lacks a Dice score."""

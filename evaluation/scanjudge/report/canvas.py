@@ -1,4 +1,4 @@
-"""A chart, and the one place where matplotlib turns it into inline SVG or a PDF. It is imported on the first drawing.
+"""A chart, and how matplotlib draws it. That is imported on the first drawing, so that scoring does not wait for it.
 
 Sizes are in points, which a page shows as pixels. The caller's matplotlib settings neither count nor change.
 """
@@ -8,7 +8,7 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,13 +25,12 @@ BLUE, PALE_BLUE, ORANGE = "#2b6cb0", "#dbe9f8", "#dd6b20"  # blue and orange dif
 FONT, FONT_SIZE = "DejaVu Sans", 12
 _STYLE = {
     "font.family": FONT,
+    "font.enable_last_resort": False,
     "font.size": FONT_SIZE,
     "text.color": INK,
     "text.parse_math": False,
     "text.hinting": "no_hinting",
     "axes.labelcolor": SOFT,
-    "axes.axisbelow": True,
-    "grid.color": LINE,
     "xtick.labelcolor": SOFT,
     "ytick.labelcolor": SOFT,
     "xtick.bottom": False,
@@ -52,15 +51,14 @@ class Chart:
     height: float
     margins: tuple[float, float, float, float]
     draw: Callable[["Axes"], None]
-    text: str = ""  # what users wrote in it, for which a PDF needs fonts
 
     def __html__(self) -> Markup:
         """The text stays text, in the page's font."""
         file = io.StringIO()
-        with _styled():
+        with styled():
             from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-            FigureCanvasSVG(self._figure()).print_svg(file)
+            FigureCanvasSVG(self.figure()).print_svg(file)
         shapes = file.getvalue().partition("</defs>")[2]  # what comes before would style the whole page
         shapes = re.sub(r'<g id="\w+"', "<g", shapes)
         shapes = re.sub(rf"(<text [^>]*?)font-family: '{FONT}'; ?", r"\1", shapes)
@@ -70,16 +68,8 @@ class Chart:
         )
         return frame.format(self.width, self.height, self.title, 1.15 * self.width) + Markup(shapes)
 
-    def pdf(self) -> bytes:
-        """With its fonts embedded, and no date, so that the same chart gives the same bytes."""
-        file = io.BytesIO()
-        with _styled(fonts_for(self.text)[0]):
-            from matplotlib.backends.backend_pdf import FigureCanvasPdf
-
-            FigureCanvasPdf(self._figure()).print_pdf(file, metadata={"CreationDate": None})
-        return file.getvalue()
-
-    def _figure(self) -> "Figure":
+    def figure(self) -> "Figure":
+        """Call it, and save the figure, under `styled`."""
         from matplotlib.figure import Figure
 
         figure = Figure((self.width / 72, self.height / 72), dpi=72, frameon=False)
@@ -87,52 +77,32 @@ class Chart:
         across, up = (self.width - left - right) / self.width, (self.height - below - above) / self.height
         axes = figure.add_axes((left / self.width, below / self.height, across, up), frame_on=False)
         self.draw(axes)
-        for artist in figure.findobj():
+        for artist in axes.get_children():
             artist.set_clip_on(False)  # a clip path is found by its id, which fails among a page's hidden charts
         return figure
 
 
 @contextmanager
-def _styled(fonts: Sequence[str] = (FONT,)) -> Iterator[None]:
+def styled() -> Iterator[None]:
     """Also silences what matplotlib says of a home that it cannot write to, and of glyphs that a browser supplies."""
-    logger = logging.getLogger("matplotlib")
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("matplotlib", "fontTools"))}
     with _settings_lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        level = logger.level
-        logger.setLevel(logging.ERROR)
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
         try:
             import matplotlib.style
 
-            with matplotlib.style.context(["default", {**_STYLE, "font.family": list(fonts)}]):
+            with matplotlib.style.context(["default", _STYLE]):
                 yield
         finally:
-            logger.setLevel(level)
-
-
-@cache
-def fonts_for(text: str) -> tuple[list[str], str]:
-    """Installed fonts that between them have the characters of `text`, and the characters that none has."""
-    fonts, lacking = [], {character for character in text if character.isprintable()}
-    with _styled():
-        from matplotlib import font_manager
-
-        upright = [font for font in font_manager.fontManager.ttflist if font.style == "normal" and font.weight == 400]
-        for font in sorted(upright, key=lambda font: (font.name != FONT, "Sans" not in font.name, font.name)):
-            if fonts and not lacking:
-                break
-            if re.search("Last ?Resort|Emoji", font.name):  # placeholders and bitmaps
-                continue
-            known = font_manager.get_font(font.fname).get_charmap()
-            found = {character for character in lacking if ord(character) in known}
-            if found or not fonts:
-                fonts.append(font.name)
-                lacking -= found
-    return fonts, "".join(sorted(lacking))
+            for logger, level in levels.items():
+                logger.setLevel(level)
 
 
 @cache
 def _advance(character: str) -> float:
-    with _styled():
+    with styled():
         from matplotlib.font_manager import FontProperties
         from matplotlib.textpath import text_to_path
 

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 WIDTH = 420  # a phone shows this at three quarters of its size, so that text keeps 9 px
-_NAME_WIDTH = 165
+_NAME_WIDTH, _SHORTEST_AXIS = 165, 240
 _LINE_HEIGHT = 16
 _MOST_DOTS, _MOST_DOTS_IN_A_ROW = 1800, 300
 _STYLES: dict[str, dict[str, Any]] = {
     "reference": {"color": BLUE, "linewidth": 2},
     "prediction": {"color": ORANGE, "linewidth": 2},
-    "points": {"color": ORANGE, "linewidth": 1.5, "marker": "o", "markersize": 6},
+    "markers": {"color": ORANGE, "linewidth": 1.5, "marker": "o", "markersize": 6},
+    "dots": {"color": BLUE, "linestyle": "", "marker": "o", "markersize": 4, "markeredgewidth": 0, "alpha": 0.6},
     "dashed": {"color": SOFT, "linewidth": 1.3, "linestyle": "--"},
     "dotted": {"color": SOFT, "linewidth": 1.3, "linestyle": ":"},
 }
@@ -75,17 +76,23 @@ def by_row(
     *,
     x_title: str = "",
     x_range: Range | None = None,
+    grid: bool = True,
+    numbered: bool = False,
 ) -> Chart:
     """A row for each name, at y = 0, 1, ... from the top. A long name is wrapped and never cut.
 
     `ticks` is given the axis's length, and `draw` that and a row's height.
     """
     labels = [wrapped(name, _NAME_WIDTH) for name in names]
+    if numbered:
+        labels = [[*label[:-1], f"{label[-1]} [{number}]"] for number, label in enumerate(labels, 1)]
     left = 16 + max(text_width(line) for label in labels for line in label)
-    row_height = max(_LINE_HEIGHT * max(map(len, labels)) + 6, 32 if len(names) <= 10 else 0)
-    overhangs = [text_width(line) / 2 for label in ticks(WIDTH - left).values() for line in label.split("\n")]
+    width = max(WIDTH, left + _SHORTEST_AXIS)
+    heights = np.pad([_LINE_HEIGHT * len(label) for label in labels], 1, mode="edge")
+    row_height = max((heights[1:] + heights[:-1]).max() / 2 + 5, 34 if len(names) <= 10 else 0)
+    overhangs = [text_width(line) / 2 for label in ticks(width - left).values() for line in label.split("\n")]
     left, right = max(left, *overhangs), 6 if x_range else 6 + max(overhangs)
-    length = WIDTH - left - right
+    length = width - left - right
     x_ticks = ticks(length)
     x_lines = wrapped(x_title, length) if x_title else []
     tick_lines = max(label.count("\n") + 1 for label in x_ticks.values())
@@ -93,8 +100,7 @@ def by_row(
 
     def draw_all(axes: "Axes") -> None:
         axes.set(xlim=x_range or (min(x_ticks), max(x_ticks)), ylim=(len(names) - 0.5, -0.5))
-        axes.yaxis.set_visible(False)
-        axes.xaxis.set_visible(False)
+        axes.set_axis_off()  # its ticks take several times as long as plain text
         low, high = axes.get_xlim()
         bottom = len(names) - 0.5
 
@@ -110,11 +116,12 @@ def by_row(
                 write(line, x, bottom, n + 0.7, ha="center", color=SOFT)
         for n, line in enumerate(x_lines):
             write(line, (low + high) / 2, bottom, tick_lines + n + 0.85, ha="center", color=SOFT)
-        segments(axes, (list(x_ticks), -0.5), (list(x_ticks), bottom), LINE, 0.8, zorder=0)
+        if grid:
+            segments(axes, (list(x_ticks), -0.5), (list(x_ticks), bottom), LINE, 0.8, zorder=0)
         draw(axes, length, row_height)
 
     height = row_height * len(names) + below + 4
-    return Chart(title, WIDTH, height, (left, below, right, 4), draw_all, "".join([*names, x_title]))
+    return Chart(title, width, height, (left, below, right, 4), draw_all)
 
 
 def distributions(
@@ -136,7 +143,8 @@ def distributions(
         shown = [
             row[np.unique(np.linspace(0, len(row) - 1, most_dots).round().astype(int))] for row in ordered.values()
         ]
-        scattered = [y + 1.4 * half * ((np.arange(len(row)) * 0.618 + 0.5) % 1 - 0.5) for y, row in enumerate(shown)]
+        rng = np.random.default_rng(0)
+        scattered = [y + half * rng.uniform(-0.7, 0.7, len(row)) for y, row in enumerate(shown)]
         segments(axes, (q1, ys), (q3, ys), PALE_BLUE, 2 * half * row_height)
         dots(axes, np.concatenate(shown), np.concatenate(scattered), BLUE, 5 if len(shown[0]) < 40 else 3, alpha=0.6)
         segments(axes, (median, ys - half), (median, ys + half), INK, 2)
@@ -164,7 +172,7 @@ def curves(
     y_range: Range = (0, 0),
     log_from: float | None = None,
 ) -> Chart:
-    """Each series is a style (reference, prediction, points, dashed or dotted), its x values and its y values.
+    """Each series is a style (reference, prediction, markers, dots, dashed or dotted), its x values and its y values.
 
     The axes cover the data and the ranges: give (0, 1) for a share. Beyond `log_from`, the x axis is logarithmic.
     """
@@ -187,9 +195,10 @@ def curves(
         axes.set_yticks(list(y_ticks), list(y_ticks.values()))
         axes.tick_params(pad=5)
         axes.set(xlim=(min(x_ticks), max(x_ticks)), ylim=(min(y_ticks), max(y_ticks)), xlabel="\n".join(x_lines))
-        axes.grid()
+        segments(axes, (list(x_ticks), min(y_ticks)), (list(x_ticks), max(y_ticks)), LINE, 0.8, zorder=0)
+        segments(axes, (min(x_ticks), list(y_ticks)), (max(x_ticks), list(y_ticks)), LINE, 0.8, zorder=0)
 
-    return Chart(title, width, 180 + below, (left, below, right, 10), draw, x_title)
+    return Chart(title, width, 180 + below, (left, below, right, 10), draw)
 
 
 def heat(percent: float) -> str:

@@ -45,6 +45,7 @@ _FORMS = {
 }
 DETAILS, CASES, REPORT, FEATURES, RESAMPLING = "details.json", "cases.csv", "report.html", "features", "resampling"
 LESIONS = "lesions.csv"
+FIGURES = "figures"  # this folder may hold files of the user's too, so ours are listed one by one
 SCORE_FILES = ("scores.json", "metrics.json")
 _HIDDEN_FILES = (DETAILS, CASES, LESIONS, REPORT, FEATURES, RESAMPLING)  # they give ground truth away
 _RESULT_FILES = (*SCORE_FILES, *_HIDDEN_FILES)
@@ -89,16 +90,28 @@ class Written:
     def _has_our_form(self, path: Path, first_name: str) -> bool:
         if first_name in _FORMS:
             return re.fullmatch(_FORMS[first_name], path.read_bytes()) is not None
-        if path.suffix != ".csv" or not self.has("ranking.json"):
-            return False
-        tables = json.loads((self.folder / "ranking.json").read_bytes()).get("tables", [])
-        return path.stem in [table["name"] for table in tables]
+        return path.suffix == ".csv" and path.name in self._tables_of_kinds()
 
-    def add(self, files: Iterable[Path]) -> None:
+    def _tables_of_kinds(self) -> list[str]:
+        ranking = json.loads((self.folder / "ranking.json").read_bytes()) if self.has("ranking.json") else {}
+        return [f"{table['name']}.csv" for table in ranking.get("tables", [])]
+
+    def of_ranking(self) -> list[str]:
+        """The files that one ranking has and the next may lack, as far as they are as we left them."""
+        tables = self._tables_of_kinds()
+        names = [path.name for path in self.folder.glob("*.csv") if path.name in tables]
+        return list(filter(self.has, [*names, *_figures(self.folder)]))
+
+    def add(self, stage: Path, names: Iterable[str]) -> None:
         """Lists files that are about to move into the folder, and those that stepped aside for them."""
-        aside = [path for path in self.folder.glob("*.previous.*") if self.has(path.name)]
-        digests = {path.name: _sha256(path) for path in [*aside, *files] if path.is_file()}
+        aside = {path.name: path for path in self.folder.glob("*.previous.*") if self.has(path.name)}
+        files = aside | {name: stage / name for name in names}
+        digests = {name: _sha256(path) for name, path in files.items() if path.is_file()}
         write_json(self.folder / MARK, _List(sha256=self.digests | digests).model_dump())
+
+
+def _figures(folder: Path) -> list[str]:
+    return [f"{FIGURES}/{path.name}" for path in sorted(folder.glob(f"{FIGURES}/*.pdf")) if path.is_file()]
 
 
 def _sha256(path: Path) -> str:
@@ -200,7 +213,7 @@ def _keep_edited(written: Written, names: Iterable[str]) -> None:
     for name in names:
         path = written.folder / name
         if name in written.digests and written.is_foreign(name):
-            stem = name.partition(".")[0]
+            stem = path.name.partition(".")[0]
             targets = (path.with_stem(f"{stem}.edited-{number}") for number in itertools.count(1))
             target = next(target for target in targets if not os.path.lexists(target))
             path.rename(target)
@@ -208,8 +221,11 @@ def _keep_edited(written: Written, names: Iterable[str]) -> None:
 
 
 @contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A scratch folder inside `folder`, which must be locked. On success its content moves up, the scores last."""
+def staging(folder: Path, outdated: Collection[str] = ()) -> Iterator[Path]:
+    """A scratch folder inside `folder`, which must be locked. On success its content moves up, the scores last.
+
+    The `outdated` files then go, unless new ones took their place.
+    """
     with writing_to(folder):
         for abandoned in filter(_is_scratch, folder.iterdir()):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -220,7 +236,7 @@ def staging(folder: Path) -> Iterator[Path]:
             keep_from_git(stage)
         yield stage
         with writing_to(folder):
-            _publish(stage, folder)
+            _publish(stage, folder, outdated)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -232,9 +248,12 @@ def _is_scratch(path: Path) -> bool:
     return path.is_dir() and ((path / MARK).exists() or not any(path.iterdir()))
 
 
-def _publish(stage: Path, folder: Path) -> None:
-    names = [path.name for path in stage.iterdir() if not path.name.startswith(".")]
-    require_free(folder, names)
+def _publish(stage: Path, folder: Path, outdated: Collection[str]) -> None:
+    figures = _figures(stage)
+    names = [path.name for path in stage.iterdir() if not path.name.startswith(".") and path.name != FIGURES] + figures
+    require_free(folder, [*names, FIGURES] if figures and not (folder / FIGURES).is_dir() else names)
+    if figures:
+        (folder / FIGURES).mkdir(exist_ok=True)
     for store in (stage / name for name in names if (stage / name).is_dir()):
         (store / MARK).touch()
         keep_from_git(store)
@@ -245,9 +264,11 @@ def _publish(stage: Path, folder: Path) -> None:
         names.insert(0, GITIGNORE)
     # On a platform whose output is public, the folder holds the scores and nothing else.
     if written.digests or not set(names) <= set(SCORE_FILES):
-        written.add(stage / name for name in names)
+        written.add(stage, names)
     for name in sorted(names, key=lambda name: name in SCORE_FILES):
         (stage / name).replace(folder / name)
+    for name in set(outdated).difference(names):
+        (folder / name).unlink()
 
 
 def _stage_gitignore(stage: Path, written: Written, hidden: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
-from scanjudge.contract.offers import Additions, Cell, Gain, Ranked, Report, Table
+from scanjudge.contract.offers import Additions, Cell, Ranked, Report, Table
 from scanjudge.contract.task import AnyScoring, Gathered
 from scanjudge.core.errors import excerpt
 from scanjudge.kinds.medmnist_c.datasets import CATEGORIES, DATASETS
@@ -109,12 +109,7 @@ def _auc_gains(ranked: Ranked, baseline: Entry) -> Additions:
         score = fmean(task.scores[each.name] for each in keys if each.metric == key.metric and each.part in datasets)
         stored = {name: asdict(gain) for name, gain in gains.items()}
         values.append({"key": key.name, "dataset": key.part, "baseline": score, "gains": stored})
-        rows.append([key.name, score, *map(_shown, gains.values())])
+        rows += [[key.name, name, score, gain.gain, *(gain.interval or (None, None))] for name, gain in gains.items()]
     title = f"AUC gain over {baseline.name}"
-    table = Table(_file_name(ranked, "auc_gains"), title, ["key", baseline.name, *rivals], rows)
+    table = Table(_file_name(ranked, "auc_gains"), title, ["key", "entry", "baseline", "gain", "low", "high"], rows)
     return Additions([table], {"auc_gains": values}, notices)
-
-
-def _shown(gain: Gain) -> str:
-    interval = "{:.3f} to {:.3f}".format(*gain.interval) if gain.interval else "no interval"
-    return f"{gain.gain:+.4f} ({interval})"
