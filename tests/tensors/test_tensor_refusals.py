@@ -39,8 +39,12 @@ def three(side):
         ({"prediction": three(PREDICTION)}, "1 in reference and 3 in prediction"),
         ({"prediction": channels(PREDICTION, 0, 1)}, "it has 2 channels"),
         ({"reference": channels(REFERENCE, 1, 2, 3, 4)}, "channel 0 should be the background"),
-        ({"prediction": channels(PREDICTION, 1, 2, 3, 0)[:, [0, 1, 2, 2]]}, "channel 0 should be the background"),
-        ({"prediction": channels(PREDICTION, 0, 1, [2, 3])}, "the first could be a background"),
+        ({"reference": channels(REFERENCE, 1, 2, 3, 3)}, "channel 0 should be the background"),
+        ({"reference": channels(REFERENCE, 0, 1, [2, 3])}, "the first could be a background"),
+        ({"prediction": channels(PREDICTION, 0, 1, [2, 3])}, r"order is unclear.*channels=\[1, 2, 3\]"),
+        ({"prediction": channels(PREDICTION, *REGIONS.values())}, "order is unclear.*eval_regions"),
+        ({"reference": channels(REFERENCE, *REGIONS.values())}, "lies within the others.*eval_regions"),
+        ({"prediction": PREDICTION.to("meta")}, "holds no values"),
         ({"spacing_mm": (1, 2)}, "one for each of the 3 axes"),
         ({"spacing_mm": (1, 0, np.nan)}, "Give one positive number"),
         ({"spacing_mm": "fine"}, "Give one positive number"),
@@ -80,17 +84,19 @@ def test_a_refused_batch_leaves_the_state_as_it_was(changes, message):
 
 
 @pytest.mark.parametrize(
-    ("reference", "prediction", "message"),
+    ("reference", "prediction", "order", "message"),
     [
-        (channels(REFERENCE, [1, 3], [1, 2, 3], 3), PREDICTION, "should be the regions WT, TC, ET"),
-        (channels(REFERENCE, 1, 2, 3), PREDICTION, "should be the regions"),
-        (REFERENCE, channels(PREDICTION, 1, 2, 3), "should be the regions"),
-        (channels(REFERENCE, 0, *REGIONS.values()), PREDICTION, "could be the labels or the regions"),
+        (REFERENCE, channels(PREDICTION, [1, 3], [1, 2, 3], 3), None, "nothing says what each of its 3 channels"),
+        (channels(REFERENCE, [1, 3], [1, 2, 3], 3), PREDICTION, [*REGIONS], "should be the regions WT, TC, ET"),
+        (channels(REFERENCE, 1, 2, 3), PREDICTION, [*REGIONS], "should be the regions"),
+        (REFERENCE, channels(PREDICTION, 0, 1, 2, 3), [*REGIONS], "4 channels, and `channels` lists 3"),
+        (channels(REFERENCE, 0, *REGIONS.values()), PREDICTION, None, "could be the labels or the regions"),
     ],
 )
-def test_channels_that_are_not_the_regions(reference, prediction, message):
+def test_channels_that_are_not_the_regions(reference, prediction, order, message):
+    scorer = SegmentationMetrics(LABELS, eval_regions=REGIONS, channels=order)
     with pytest.raises(UsageError, match=message):
-        SegmentationMetrics(LABELS, eval_regions=REGIONS).update(reference=reference, prediction=prediction)
+        scorer.update(reference=reference, prediction=prediction)
 
 
 def test_a_mode_fixes_the_number_of_axes():
@@ -117,6 +123,10 @@ def test_regions_that_are_numbered_from_zero():
         (LABELS, {"threshold": 0.5}, "exactly one"),
         (LABELS, {"nsd_tolerance_mm": {"edema": 1}}, "one for each region"),
         (LABELS, {"penalty_mm": object()}, "Settings must be numbers"),
+        (LABELS, {"ignore_label": -100}, "label_map={-100: 255}, ignore_label=255"),
+        (LABELS, {"channels": [1, 2]}, "each of the labels 1, 2, 3"),
+        (LABELS, {"channels": [1, 2, 3, 3]}, "in the channels' order"),
+        (LABELS, {"channels": ["TC", "WT", 3], "eval_regions": REGIONS}, "each of the names WT, TC, ET"),
         (LABELS, {"penalty_mm": np.inf}, "penalty_mm"),
     ],
 )

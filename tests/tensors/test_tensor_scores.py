@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import torch
 from monai.data import DataLoader, Dataset, MetaTensor, decollate_batch, list_data_collate
-from monai.transforms import AsDiscrete, Compose, LoadImage, LoadImaged, Orientation, Spacing, SpatialCrop, SqueezeDim
+from monai.transforms import (
+    AsDiscrete,
+    Compose,
+    LoadImage,
+    LoadImaged,
+    Orientation,
+    Spacing,
+    SpatialCrop,
+    SqueezeDim,
+    Transposed,
+)
 
 import scanjudge
 from scanjudge import SegmentationMetrics, metrics
@@ -112,7 +122,8 @@ def test_unscored_voxels_and_a_threshold(tmp_path):
 FORMS = {
     "int64": lambda labels: torch.from_numpy(labels).long(),
     "big-endian, in the file's order": lambda labels: np.asfortranarray(labels.astype(">i2")),
-    "bool without background": lambda labels: channels(labels, 1, 2, 3),
+    "bool": lambda labels: channels(labels, 0, 1, 2, 3),
+    "sparse": lambda labels: torch.from_numpy(labels).to_sparse(),
     "float16": lambda labels: channels(labels, 0, 1, 2, 3).astype(np.float16),
     "bfloat16": lambda labels: torch.from_numpy(channels(labels, 0, 1, 2, 3)).bfloat16(),
     "with a gradient": lambda labels: torch.from_numpy(labels).float().requires_grad_(),
@@ -146,7 +157,14 @@ def test_overlapping_channels_need_not_nest_in_a_prediction(declared):
     reference, prediction = (channels(side, *REGIONS.values())[:1] for side in toy_batch())
     prediction[0, 2, 18:21, :3, :2] = True
     regions = declared.get("eval_regions")
-    scores = scored(reference, prediction, declared["label_space"], cases=None, eval_regions=regions).scores
+    scores = scored(
+        reference,
+        prediction,
+        declared["label_space"],
+        cases=None,
+        eval_regions=regions,
+        channels=regions and [*regions],
+    ).scores
     for region, *masks in zip(REGIONS, reference[0], prediction[0], strict=True):
         assert scores[f"Dice_{region}"] == metrics.dice(*masks)
         assert scores[f"HD95_{region}"] == pytest.approx(metrics.hd95(*masks, TOY_SPACING), abs=1e-12)
@@ -155,8 +173,35 @@ def test_overlapping_channels_need_not_nest_in_a_prediction(declared):
 def test_channels_of_regions_are_the_labels_that_they_tell():
     reference, prediction = toy_batch()
     expected = scored(reference, prediction, eval_regions=REGIONS)
-    assert_same(scored(channels(reference, *REGIONS.values()), prediction, eval_regions=REGIONS), expected)
-    assert_same(scored(reference, channels(prediction, *REGIONS.values()), eval_regions=REGIONS), expected)
+    for order in (["WT", "TC", "ET"], ["TC", "WT", "ET"], ["background", "ET", "TC", "WT"], [3, 1, 2], [1, 2, 3, 0]):
+        held = [(REGIONS | {"background": 0}).get(key, key) for key in order]
+        assert_same(scored(channels(reference, *held), prediction, eval_regions=REGIONS, channels=order), expected)
+        assert_same(scored(reference, channels(prediction, *held), eval_regions=REGIONS, channels=order), expected)
+
+
+@pytest.mark.parametrize("order", [None, ["TC", "WT", "ET"], [1, 2, 3]])
+def test_no_prediction_stops_a_training_loop(order):
+    reference = toy_batch()[0][:1]
+    scorer = SegmentationMetrics(LABELS, eval_regions=REGIONS, channels=order, metrics="dice")
+    number = len(order or range(4))
+    for switched_on in np.ndindex((2,) * number):
+        prediction = np.broadcast_to(np.reshape(switched_on, (1, -1, 1, 1, 1)), (1, number, *reference.shape[2:]))
+        scorer.reset()
+        scorer.update(reference=reference, prediction=prediction)
+        is_on = switched_on[2 if order else 3]
+        right = metrics.dice(reference[0, 0] == 3, np.full(reference.shape[2:], bool(is_on)))
+        assert scorer.compute().scores["Dice_ET"] == right
+
+
+def test_a_patch_within_an_organ_a_mask_of_any_label_and_a_negative_ignore_label():
+    reference, prediction = toy_batch()
+    patch = channels(np.ones_like(reference), 1, 2, 3)
+    assert scored(patch, patch).scores["Dice"] == 1
+    sides = (reference == 2) * 5, (prediction == 2) * 5
+    assert_same(scored(sides[0], prediction == 2, {5: "edema"}), scored(*sides, {5: "edema"}))
+    negative = np.where(reference == 3, -100, reference.astype(int))
+    ignoring = scored(negative, prediction, label_map={-100: 255}, ignore_label=255)
+    assert ignoring.scores == scored(np.where(reference == 3, 9, reference), prediction, ignore_label=9).scores
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 1), (1, 5, 3), (9, 8, 7), (3, 400, 400), (130, 130, 130)])
@@ -220,6 +265,25 @@ def test_monais_transforms_keep_the_spacing(tmp_path):
         reference, prediction = (list_data_collate([Compose(transforms)(side)] * 3) for side in sides)
         expected = scored(reference.as_tensor(), prediction.as_tensor(), spacing_mm=spacing_mm)
         assert scored(reference, prediction, spacing_mm=None).scores == pytest.approx(expected.scores)
+
+
+def test_a_transposed_cube_does_not_keep_its_old_spacing(tmp_path):
+    cube = LoadImage(ensure_channel_first=True)(save(tmp_path / "cube.nii", toy_pair()[0][:12, :12, :12]))
+    transposed = Transposed("label", (0, 3, 2, 1))({"label": cube})["label"]
+    for batch in (list_data_collate([cube] * 3).permute(0, 1, 4, 3, 2), list_data_collate([transposed] * 3)):
+        with pytest.raises(scanjudge.UsageError, match="no longer tells the spacing"):
+            scored(batch, batch.contiguous(), spacing_mm=None)
+
+
+def test_merge_says_when_it_drops_another_prediction():
+    reference, prediction = toy_batch()
+    first, repeat, other = (SegmentationMetrics(LABELS, metrics="dice") for _ in range(3))
+    for scorer, predicted in ((first, reference), (repeat, reference), (other, prediction)):
+        scorer.update(reference=reference[:1], prediction=predicted[:1], cases="a")
+    assert first.merge(repeat).compute().notices == []
+    result = repeat.merge(first.merge(other)).compute()
+    assert result.scores["Dice"] == 1
+    assert "the first was kept, and the others were dropped (a)" in result.notices[0]
 
 
 def test_without_a_spacing_distances_are_in_pixels_and_say_so():
@@ -291,6 +355,7 @@ def test_the_real_pairs_give_the_golden_values(case):
         prediction = channels(prediction, *regions.values())
     tensors = map(torch.from_numpy, (reference, prediction))
     chosen = {"eval_regions": regions, "metrics": ["dice", "hd95", "hd", "assd", "nsd"]}
+    chosen["channels"] = [*regions] if prediction.shape[1] > 1 else None
     result = scored(*tensors, labels, GOLDEN[case]["spacing_mm"], [case], **chosen)
     ours = result.tasks["segmentation"].cases.values[case]
     expected = {name: region["monai"] for name, region in GOLDEN[case]["regions"].items() if region["voxels"]["both"]}

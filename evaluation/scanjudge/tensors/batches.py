@@ -38,8 +38,7 @@ class Image:
 
     def array(self) -> Array:
         """Only now does the case leave its device."""
-        array = as_array(self.channels)
-        return array.view(np.uint8) if array.dtype == bool else array
+        return as_array(self.channels)
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -60,6 +59,10 @@ def images(batch: Tensor | Sequence[Tensor], role: str) -> list[Image]:
 def _plain(tensor: Tensor, role: str, axes: tuple[int, int]) -> Tensor:
     if not hasattr(tensor, "shape"):
         raise UsageError(f"{role} must hold arrays or tensors, got {type(tensor).__name__}. For files, use `evaluate`.")
+    if getattr(tensor, "is_meta", False):
+        raise UsageError(f"{role} is on the device `meta`, and so holds no values.")
+    if hasattr(tensor, "to_dense") and "sparse" in str(tensor.layout):
+        tensor = tensor.to_dense()
     shape = tuple(tensor.shape)
     if len(shape) not in axes or not all(0 < size <= MAX_AXIS for size in shape[1:]):
         raise UsageError(f"{role} has the shape {shape}. {_SHAPES}")
@@ -77,9 +80,18 @@ def _images(cases: Tensor, given: Tensor) -> list[Image]:
     if (affines == np.eye(side)).all() and "original_affine" not in given.meta:  # made from no file, or a picture
         return [Image(case) for case in cases]
     # `torch.stack` and `torch.cat` keep the first case's affine only.
-    if len(affines) != len(cases) or not _fits_its_affine(given, tuple(cases.shape[2:])):
+    if len(affines) != len(cases) or _is_transposed(given) or not _fits_its_affine(given, tuple(cases.shape[2:])):
         return [Image(case, lost_its_affine=True) for case in cases]
     return [Image(case, affine) for case, affine in zip(cases, affines, strict=True)]
+
+
+def _is_transposed(tensor: Tensor) -> bool:
+    """By MONAI's `Transposed`, or by `permute` after a DataLoader, whose batches have their axes in memory's order."""
+    of_cases = [done if isinstance(done, list) else [done] for done in tensor.applied_operations]
+    if any(isinstance(step, dict) and step.get("class") == "Transposed" for done in of_cases for step in done):
+        return True
+    strides = [stride for stride, size in zip(tensor.stride()[2:], tensor.shape[2:], strict=True) if size > 1]
+    return bool(tensor.is_batch) and strides != sorted(strides, reverse=True)
 
 
 def _fits_its_affine(tensor: Tensor, shape: tuple[int, ...]) -> bool:
@@ -123,6 +135,8 @@ def grid_of(sides: dict[str, Image], spacing_mm: Array | None, *, trust_referenc
     ndim = len(reference.shape)
     x, y, z = (*reference.shape, 1)[:3]
     stated = [steps for side in sides.values() if (steps := side.steps_mm) is not None]
+    if reference.lost_its_affine:  # a model's output inherits the same one
+        stated = []
     if not (trust_reference or all(_are_alike(steps, stated[0]) for steps in stated)):
         fix = 'Bring them onto one grid, as `Invertd` does, or set geometry="trust_reference".'
         raise BadFileError("the MetaTensors' affines differ in spacing or orientation", fix=fix)

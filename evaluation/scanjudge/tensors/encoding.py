@@ -44,6 +44,14 @@ class Stretches:
         edges = np.append(self.starts, math.prod(self.shape_kji))
         return convert(Runs(self.shape_kji, edges, self.channels[n].take(self.places))).values
 
+    def masks(self) -> Array | None:
+        """Every channel's value in each stretch, at once. None in noise, or if any value is neither 0 nor 1."""
+        if self.places is None or not self.channels.flags.c_contiguous:
+            return None
+        values = self.channels.reshape(len(self.channels), -1).take(self.places, axis=1)
+        is_one: Array = values == 1
+        return is_one if np.array_equal(is_one, values != 0) else None
+
     def runs(self, of_stretches: Runs) -> Runs:
         """From a value for each stretch, in the form that reading a file gives, on which a reference's digest rests."""
         edges, values = of_stretches.edges, of_stretches.values

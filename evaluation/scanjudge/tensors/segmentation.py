@@ -17,7 +17,7 @@ from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.contract.rules import Assignment, Expected
 from scanjudge.contract.task import PREDICTION, Case, Context
 from scanjudge.core.console import announce
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, UsageError
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, UsageError, excerpt
 from scanjudge.core.types import Array, Record, spanned_axes
 from scanjudge.engine.load import LoadedTask, load_task
 from scanjudge.engine.measure import measure
@@ -30,16 +30,17 @@ from scanjudge.io.folders import write_json
 from scanjudge.io.grid import Grid
 from scanjudge.io.placement import ReferenceGrid
 from scanjudge.kinds.segmentation.loading import on_grids
-from scanjudge.kinds.segmentation.overlaps import Overlapping
+from scanjudge.kinds.segmentation.overlaps import Key, Overlapping
 from scanjudge.kinds.segmentation.structures import Segmentation
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.pipeline import require_distinct_keys, with_published
 from scanjudge.results.model import Result
 from scanjudge.tensors import batches
 from scanjudge.tensors.batches import Image, Tensor
-from scanjudge.tensors.channels import Channels
+from scanjudge.tensors.channels import NESTED, Channels, stated_order
 
 _KIND = "segmentation"
+_OF_RULES = ("metrics", "ranking", "weighted_keys")
 _REFERENCE, _ROI = "reference", "roi"
 
 
@@ -62,6 +63,10 @@ class _Measured(NamedTuple):
     grid: Grid
     record: Record
     is_named: bool
+    had_rival: bool = False  # `merge` met another prediction for it
+
+    def differs_from(self, other: "_Measured") -> bool:
+        return any(self.record[part] != other.record[part] for part in ("digest", "values", "terms"))
 
 
 class SegmentationMetrics:
@@ -69,6 +74,7 @@ class SegmentationMetrics:
 
     `labels` gives each label its name, as in `{1: "liver", 2: "tumour"}`. `metrics` and `settings` are those of
     eval_spec.yaml, and `mode` that of task.yaml. With `extends` or an instance mode, `labels` may be None.
+    `channels` says what each channel of a batch holds: names of regions as in `["TC", "WT", "ET"]`, or labels' values.
     Unusable input raises `UsageError`, a `ValueError`, and leaves the state as it was.
     """
 
@@ -78,13 +84,16 @@ class SegmentationMetrics:
         *,
         metrics: str | Sequence[str] | None = None,
         spacing_mm: float | Sequence[float] | None = None,
+        channels: Sequence[str | int] | None = None,
         mode: str | None = None,
         **settings: Any,
     ) -> None:
         are_numbered = isinstance(labels, Mapping) and all(str(label).isdecimal() for label in labels)
         if not (are_numbered or labels is None) or "label_space" in settings:
             raise UsageError('labels must give each label its name, as in {1: "liver", 2: "tumour"}.')
-        given = {"label_space": labels, "metrics": metrics}
+        if isinstance(ignored := settings.get("ignore_label"), int) and ignored < 0:
+            raise UsageError(f"A label cannot be negative, so give label_map={{{ignored}: 255}}, ignore_label=255.")
+        given = {"label_space": labels, "metrics": metrics, "channels": channels}
         settings |= {name: value for name, value in given.items() if value is not None}
         try:
             self._settings = from_json(to_json(settings, inf_nan_mode="strings", fallback=lambda array: array.tolist()))
@@ -92,12 +101,14 @@ class SegmentationMetrics:
             raise UsageError("Settings must be numbers, texts, lists and dicts, as eval_spec.yaml has them.") from None
         if spacing_mm is not None:
             batches.spacings(spacing_mm, cases=1, ndim=2 if np.size(spacing_mm) == 2 else 3)
+        stated = self._settings.pop("channels", None)
         self._mode = mode
         self._spacing_mm = spacing_mm
         self._announced: set[Finding] = set()
         self.reset()
         if not self._task_on({"any": Grid((2, 2, 2))}).task.spec.regions():
             raise UsageError('labels must name a label other than 0, the background, as in {1: "liver"}.')
+        self._channels: list[Key] | None = None if stated is None else stated_order(stated, self._loaded.task.spec)
 
     def reset(self) -> None:
         """Forgets all cases."""
@@ -108,9 +119,9 @@ class SegmentationMetrics:
     ) -> None:
         """Adds a batch: (n, channels, x, y) or (n, channels, x, y, z), or a list of its cases.
 
-        One channel holds labels. Several are one-hot: each label in rising order, with or without the background
-        first, or each of `eval_regions`. `spacing_mm` is in the axes' order, for all cases or for each; by default it
-        is the constructor's, or else a MetaTensor's. `cases` are their names. `roi` goes with the setting `roi=True`.
+        One channel holds labels. Several hold what `channels` says or, without it, each label in rising order, with or
+        without the background first. `spacing_mm` is in the axes' order, for all cases or for each; by default it is
+        the constructor's, or else a MetaTensor's. `cases` are their names. `roi` goes with the setting `roi=True`.
         """
         if (roi is not None) != bool(self._loaded.task.spec.roi):
             raise UsageError("The setting `roi=True` and the argument `roi` go together; give both or neither.")
@@ -131,7 +142,7 @@ class SegmentationMetrics:
             measured = self._measure(name or f"{n} of the batch", sides, of_case, is_named=name is not None)
             name = name or uuid.uuid4().hex  # so that `merge` knows a case that it has met
             earlier = added.get(name) or self._cases.get(name) or measured
-            if any(earlier.record[part] != measured.record[part] for part in ("digest", "values", "terms")):
+            if earlier.differs_from(measured):
                 raise UsageError(
                     f"Case {name} was already scored, on other images. Call `reset` between epochs, and give each "
                     "slice or patch a name of its own."
@@ -140,7 +151,10 @@ class SegmentationMetrics:
         self._add(added)
 
     def merge(self, *others: "SegmentationMetrics") -> Self:
-        """Adds the cases of objects with the same settings, such as other processes'. Each case counts once."""
+        """Adds the cases of objects with the same settings, such as other processes'. Each case counts once.
+
+        If a name has two predictions that score differently, the first is kept, and the result has a notice of it.
+        """
         added: dict[str, _Measured] = {}
         for other in others:
             if not isinstance(other, SegmentationMetrics):
@@ -152,6 +166,8 @@ class SegmentationMetrics:
                 earlier = added.setdefault(name, self._cases.get(name, measured))
                 if earlier.record["digest"] != measured.record["digest"]:
                     raise UsageError(f"Two cases with different references are called {name}; give each its own name.")
+                if measured.had_rival or earlier.differs_from(measured):
+                    added[name] = earlier._replace(had_rival=True)
         self._add(added)
         return self
 
@@ -161,6 +177,10 @@ class SegmentationMetrics:
             raise UsageError("There are no cases to score. Call `update` first.")
         cases = {case if found.is_named else f"{n:06}": found for n, (case, found) in enumerate(self._cases.items())}
         loaded = self._task_on({name: cases[name].grid for name in sorted(cases)})
+        if repeated := [name for name, measured in cases.items() if measured.had_rival]:
+            cause = "merged cases have one name and different scores; the first was kept, and the others were dropped"
+            fix = "A sampler's padding may differ by a few voxels. Any other prediction needs a name of its own."
+            loaded = replace(loaded, notices=[*loaded.notices, Finding.general(cause, excerpt(repeated), fix)])
         records = {name: measured.record for name, measured in cases.items()}
         with _as_usage_error(), open_runner(1) as runner:
             scored = score(loaded, Context(runner), Assignment(dict.fromkeys(cases, ())), records)
@@ -184,7 +204,9 @@ class SegmentationMetrics:
             mode = {"mode": self._mode} if self._mode else {}
             write_json(home / TASK_FILE, {"task": {"id": _KIND, "kind": _KIND, **mode}})  # JSON is YAML
             write_json(home / SPEC_FILE, self._settings)
-            return replace(load_task(TaskFolder(home, home, allow_empty=True)), notices=[])
+            # As options, they may leave out a metric that a bundle's rules need.
+            chosen = {name: self._settings[name] for name in _OF_RULES if name in self._settings}
+            return replace(load_task(TaskFolder(home, home, allow_empty=True, overrides=chosen)), notices=[])
 
     def _task_on(self, grids: dict[str, Grid]) -> LoadedTask:
         with _as_usage_error():
@@ -200,6 +222,9 @@ class SegmentationMetrics:
         for role, image in sides.items():
             with _refusing(f"The {role} of case {name}"):
                 held[role] = self._runs(role, image, sides[_REFERENCE])
+        if len(sides[PREDICTION].channels) == 1 and _is_nested(held[_REFERENCE]):
+            cause = "one of the reference's channels lies within the others, so a label map's labels cannot be those"
+            raise UsageError(str(Finding(f"Case {name}", cause, fix=NESTED)))
         case = _HeldCase(task.inputs, {}, Expected(name, grid=ReferenceGrid(grid)), held=held)
         return _Measured(grid, measure(Job(measure, name, (), (case, self._loaded.method), ""), Runtime()), is_named)
 
@@ -209,15 +234,16 @@ class SegmentationMetrics:
             raise BadFileError(f"it is {grid.ndim}D, but the mode is {mode}")
         has_lost_spacing = not grid.has_spacing and any(side.lost_its_affine for side in sides.values())
         if has_lost_spacing and any(notice.subject == name for notice in self._task_on({name: grid}).notices):
-            cause = "torch has sliced, resized or stacked the MetaTensor, so its affine no longer tells the spacing"
+            cause = "torch has sliced, transposed, resized or stacked the MetaTensor, so its affine no longer tells the spacing"
             raise BadFileError(cause, fix="Give spacing_mm.")
 
     def _runs(self, role: str, image: Image, reference: Image) -> Runs:
         task = self._loaded.task
         reader = task.inputs[role].reader
         assert isinstance(reader, LabelRuns)
-        are_vouched_for = role == PREDICTION and len(image.channels) == len(reference.channels)
-        runs = Channels(image.array(), reader, task.spec, role == _REFERENCE, are_vouched_for).runs()
+        runs = Channels(
+            image.array(), reader, task.spec, self._channels, role == _REFERENCE, len(reference.channels)
+        ).runs()
         if role == _ROI and not runs.values.any():
             raise BadFileError("it is empty", fix="Mark the voxels to score with 1.")
         of_task = task.inputs[PREDICTION].reader
@@ -234,6 +260,12 @@ class SegmentationMetrics:
         if len(has_spacing) > 1:
             self._task_on({"one of the batch": has_spacing[False], "another": has_spacing[True]})
         self._cases |= added
+
+
+def _is_nested(runs: Runs) -> bool:
+    """Whether some label has no voxel to itself."""
+    mixtures = runs.mixtures if isinstance(runs, Overlapping) else ()
+    return any(isinstance(key, int) and {key} not in mixtures for mixture in mixtures for key in mixture)
 
 
 @contextmanager
