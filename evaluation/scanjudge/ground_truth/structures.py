@@ -46,8 +46,9 @@ class Structures:
 
 
 def plain(name: str) -> str:
-    """What is left of a structure's name when letter case and separators do not count."""
-    return re.sub(r"[\s_./\\-]+", "", name.casefold())
+    """A structure's name without letter case and separators. Those of `PTV_5.4` and of a helper's `_PTV` count."""
+    spaced = re.sub(r"[\s_./\\-]+", " ", name.casefold())
+    return "_" * name.startswith("_") + re.sub(r"(?<=\d) (?=\d)", ".", spaced).replace(" ", "")
 
 
 def label_values(file: Source, limits: Limits) -> set[int] | None:
@@ -84,6 +85,10 @@ def find_structures(root: DataRoot, stated: Layout | None, known: Collection[str
     is_set_apart = "segmentations/" in template and template not in _OF_ONE_CASE
     examples = {} if is_set_apart else {name: named for name, named in _examples(found).items() if name not in known}
     contents = {name: _content(root, example, limits) for name, example in examples.items()}
+    for named in (named for files in found.values() for named in files):  # a soft mask has a scan's values
+        name = plain(named.structure)
+        if contents.get(name) == "scan" and not _SCAN.fullmatch(name) and _content(root, named, limits) == "mask":
+            contents[name] = "mask"
     masks = {
         case: kept
         for case, files in found.items()
@@ -112,8 +117,15 @@ def _masks(root: DataRoot, template: str) -> dict[str, list[Named]]:
         if is_image(name) and not (has_volumes and is_picture(name)):
             case = hit.groupdict().get("case") or _case_of(root)
             structure = re.sub(rf"^{re.escape(case)}[-_. ]", "", hit["structure"])
-            found[case].append(Named(without_ending(structure), name))
-    return found
+            found[case].append(Named(structure, name))
+    return {case: _without_endings(files) for case, files in found.items()}
+
+
+def _without_endings(files: list[Named]) -> list[Named]:
+    """`liver_mask` is the liver, unless `liver` lies beside it."""
+    stems = {named.structure for named in files}
+    bare = [named._replace(structure=without_ending(named.structure)) for named in files]
+    return [named if short.structure in stems else short for named, short in zip(files, bare, strict=True)]
 
 
 def _case_of(root: DataRoot) -> str:
@@ -165,7 +177,7 @@ def _is_one_case(root: DataRoot, template: str) -> bool:
 
 
 def _is_word(name: str) -> bool:
-    return len(name) > 1 and not re.search(r"\d", name)
+    return (len(name) > 1 or not name.isascii()) and not re.search(r"\d", name)
 
 
 def _is_called_scan(name: str) -> bool:

@@ -76,9 +76,22 @@ def holds_structures(file: Source) -> bool:
 
 
 def frame_of_reference(uids: set[str]) -> str:
-    """Empty unless there is exactly one. A digest, because a UID can be traced to its patient."""
-    uid, *others = {uid.strip("\0 ") for uid in uids} or {""}
-    return hashlib.sha256(uid.encode("utf-8", "replace")).hexdigest()[:16] if uid and not others else ""
+    """Empty unless there is exactly one."""
+    digest, *others = set(map(uid_digest, uids)) or {""}
+    return "" if others else digest
+
+
+def uid_digest(uid: str) -> str:
+    """A UID itself can be traced to its patient."""
+    uid = uid.strip("\0 ")
+    return uid and hashlib.sha256(uid.encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def series_of(file: Source) -> str:
+    """The digest of a slice's series. Empty for any other file."""
+    with suppress(BadFileError):
+        return uid_digest(_slice(file).series)
+    return ""
 
 
 def dicom_folders(root: Path, names: Sequence[str]) -> list[str]:

@@ -33,6 +33,7 @@ class StructureSet(ABC):
 
     structures: tuple[Structure, ...]
     frame_of_reference: str  # as in a `Header`
+    series: frozenset[str]  # those that it says it was made on, as `dicom.series_of` gives them
     grid: Grid | None
 
     @property
@@ -82,4 +83,5 @@ def in_voxels(points_lps: Array, grid: Grid) -> Array:
 
 
 def outside(structure: Structure, grid: Grid) -> BadFileError:
-    return BadFileError("a structure reaches outside the reference's grid", f"{structure}; expected {grid}", SAME_SCAN)
+    fix = "Make it on the reference's scan or, if it need not be scored, list the others in `label_space`."
+    return BadFileError("a structure reaches outside the reference's grid", f"{structure}; expected {grid}", fix)

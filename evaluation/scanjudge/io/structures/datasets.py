@@ -10,7 +10,7 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
@@ -24,6 +24,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
 from scanjudge.io import dicom, streams
+from scanjudge.io.structures.patient import without_patient
 
 _MAX_ELEMENTS, _MAX_ITEMS = 4_000_000, 500_000  # a SEG of 50,000 frames has fewer
 _MAX_META_BYTES = 1 << 16
@@ -181,24 +182,13 @@ def text(dataset: Dataset, keyword: str) -> str:
     return ("\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)).strip()
 
 
+def series_in(items: Iterable[Dataset]) -> frozenset[str]:
+    return frozenset(dicom.uid_digest(text(item, "SeriesInstanceUID")) for item in items) - {""}
+
+
 def names_by_number(dataset: Dataset, sequence: str, number: str, name: str) -> dict[int, str]:
-    """Of the structures that a sequence lists. Some tools put the patient into each name; that is left out."""
-    patient = _patient_pattern(dataset)
-    names = {}
-    for item in dataset.get(sequence, ()):
-        parts = patient.split(text(item, name)[:256])
-        names[integer(item, number)] = " ".join(filter(None, parts))
+    """Of the structures that a sequence lists, without the patient."""
+    names = {integer(item, number): text(item, name)[:256] for item in dataset.get(sequence, ())}
     if len(names) < len(dataset.get(sequence, ())):
         raise invalid(f"two structures have the same {number}")
-    return names
-
-
-def _patient_pattern(dataset: Dataset) -> re.Pattern[str]:
-    """The whole id, or the name in either order. One plain word or a small number could belong to an organ."""
-    patient_id, name = (re.findall(r"[^\W_]+", text(dataset, key)[:256]) for key in ("PatientID", "PatientName"))
-    spellings = [
-        r"[\W_]*".join(words)
-        for words in (patient_id, name, name[:2], name[1::-1])
-        if len("".join(words)) > 4 and (len(words) > 1 or not words[0].isalpha())
-    ]
-    return re.compile(rf"(?i)[\W_]*(?<![^\W_])(?:{'|'.join(spellings) or '(?!)'})(?![^\W_])[\W_]*")
+    return without_patient(names, text(dataset, "PatientID")[:256], text(dataset, "PatientName")[:256])

@@ -14,7 +14,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.dicom import frame_of_reference
 from scanjudge.io.grid import LPS_TO_RAS, Grid
 from scanjudge.io.structures.base import SAME_SCAN, SLACK_VOXELS, Structure, StructureSet, in_voxels, outside
-from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, text
+from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, series_in, text
 from scanjudge.io.structures.polygons import CrossingError, Polygon, filled, snapped
 
 _CLOSED, _XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
@@ -128,7 +128,9 @@ def parse(dataset: Dataset) -> StructureSet:
                 by_number[number].append(contour)
     regions = {number: name for number, name in names.items() if by_number[number] or number not in with_markers}
     structures = tuple(Structure(name, number) for number, name in regions.items())
-    return _Contours(structures, _frame(dataset, by_number), None, by_number, _scan_slices(dataset))
+    scans = _scans(dataset)
+    slices = sum(len(scan.get("ContourImageSequence", ())) for scan in scans)
+    return _Contours(structures, _frame(dataset, by_number), series_in(scans), None, by_number, slices)
 
 
 def _closed_contour(item: Dataset, is_xor: bool) -> _Contour | None:
@@ -151,8 +153,8 @@ def _frame(dataset: Dataset, by_number: dict[int, list[_Contour]]) -> str:
     return frame_of_reference(frames or {text(item, "FrameOfReferenceUID") for item in listed})
 
 
-def _scan_slices(dataset: Dataset) -> int:
+def _scans(dataset: Dataset) -> list[Dataset]:
     items = [dataset]
-    for sequence in ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries", "ContourImage"):
+    for sequence in ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries"):
         items = [inner for item in items for inner in item.get(f"{sequence}Sequence", ())]
-    return len(items)
+    return items

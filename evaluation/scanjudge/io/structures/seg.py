@@ -27,7 +27,7 @@ from scanjudge.io.structures.base import (
     on_each_reading,
     outside,
 )
-from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, text
+from scanjudge.io.structures.datasets import decimals, integer, invalid, names_by_number, raw, series_in, text
 from scanjudge.io.structures.pixels import Frames, frames_of
 
 _THICKER = 1.5  # slices that are this many times as far apart are another grid's
@@ -158,6 +158,7 @@ def parse(dataset: Dataset, limits: Limits) -> StructureSet:
     return _Segments(
         tuple(Structure(name, number) for number, name in names.items()),
         frame_of_reference({text(dataset, "FrameOfReferenceUID")}),
+        series_in(dataset.get("ReferencedSeriesSequence", ())),
         grid,
         layout,
         frames_of(dataset, groups.frames, (rows, columns)),

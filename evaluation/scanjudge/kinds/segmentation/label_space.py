@@ -11,7 +11,10 @@ from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_truth
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.structures import plain
 from scanjudge.ground_truth.task_files import IGNORE, Dataset
+from scanjudge.io.names import without_ending
+from scanjudge.io.structures import holds_structures, read_structures
 from scanjudge.kinds.segmentation.references import Names
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.metrics.geometry.runs import Runs
@@ -98,7 +101,20 @@ def _inferred_settings(folder: TaskFolder, stated: SegmentationSpec) -> dict[str
             f"`label_map: {{{high}: {low}}}` if they mean the same, `ignore_label: {high}` if that marks what is not "
             "scored, or `label_space` if they are classes."
         )
-    return {"label_space": {0: "background"} | {label: str(label) for label in sorted(labels)}}
+    name = _asked_structure(folder) if len(labels) == 1 else ""
+    return {"label_space": {0: "background"} | {label: name or str(label) for label in sorted(labels)}}
+
+
+def _asked_structure(folder: TaskFolder) -> str:
+    """Of a pair's DICOM prediction, the structure after which the reference's file is named."""
+    if folder.lone_prediction is None or not holds_structures(folder.lone_prediction):
+        return ""
+    asked = {plain(without_ending(case)) for case in folder.references}
+    try:
+        structures = read_structures(folder.lone_prediction, folder.limits).structures
+    except BadFileError:
+        return ""
+    return next((name for name, _ in structures if plain(name) in asked), "")
 
 
 @dataclass(frozen=True)

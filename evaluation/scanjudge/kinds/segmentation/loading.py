@@ -65,7 +65,8 @@ def load(definition: Definition) -> SegmentationTask:
     names = Names.of(folder) if folder.structures else None
     spec = completed_spec(definition, names)
     if not spec.regions() and folder.references:
-        raise ChallengeError(f"Task {folder.id} has no label to score. Run `scanjudge init DIR` and set label_space.")
+        fix = "Both files are empty." if folder.lone_prediction else "Run `scanjudge init DIR` and set label_space."
+        raise ChallengeError(f"Task {folder.id} has no label to score. {fix}")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
     may_overlap = not any(is_shipped(plugin.name) for plugin in definition.plugins)  # those read whole label maps
     declared = inputs(spec, label_space, may_overlap=may_overlap)

@@ -91,25 +91,31 @@ class Names:
 
     @cached_property
     def _named(self) -> list[Structure]:
-        """Each with a name: its number, if it has none or shares it with another in its file."""
-        named = []
+        """Each with a name, which is its number if it has none."""
+        named = [(name or str(number), number) for structures in self.by_case.values() for name, number in structures]
+        return [Structure(name, int(name) if name.isdecimal() else number) for name, number in named]
+
+    @cached_property
+    def _alike(self) -> set[str]:
+        """The plain names that some DICOM file spells in two ways, for two structures."""
+        alike = set[str]()
         for structures in self.by_case.values():
-            uses = Counter(plain(structure.name) for structure in structures)
-            for name, number in structures:
-                if number and not (name and uses[plain(name)] == 1):
-                    name = str(number)
-                named.append(Structure(name, int(name) if name.isdecimal() else number))
-        return named
+            uses = Counter(map(plain, {name for name, number in structures if number}))
+            alike.update(name for name, times in uses.items() if times > 1)
+        return alike
+
+    def _identity(self, name: str) -> str:
+        return name if plain(name) in self._alike else plain(name)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
         """The first in the alphabet, so that the order of the cases plays no part."""
-        return {plain(name): name for name in sorted((name for name, _ in self._named), reverse=True)}
+        return {self._identity(name): name for name in sorted((name for name, _ in self._named), reverse=True)}
 
     @cached_property
     def _numbers(self) -> dict[str, int] | None:
         """If each name has one number in all files, which no other has."""
-        pairs = {(plain(name), number) for name, number in self._named}
+        pairs = {(self._identity(name), number) for name, number in self._named}
         numbers = dict(pairs)
         return numbers if len(set(numbers.values()) - {0}) == len(numbers) == len(pairs) else None
 
@@ -160,6 +166,7 @@ def named_task(definition: Definition, spec: SegmentationSpec, declared: Inputs,
     place = NamedStructures(reader=Segmentation.model_validate(fields | of_references | {"threshold": None}))
     lacking = names.lacking(place.reader)
     fields["leaves_out_empty"] = bool(lacking)
+    fields["numbers_are_assumed"] = folder.structures.in_dicom and not has_stated_labels
     if not has_stated_labels and list(spec.regions().values()) == [[1]]:  # its mask may be named after the case
         fields["label_map"] = {255: 1} | fields["label_map"]
     prediction = replace(prediction, reader=Segmentation.model_validate(fields))

@@ -25,6 +25,7 @@ from scanjudge.kinds.segmentation.overlaps import Key, Overlapping, merged
 from scanjudge.metrics.geometry.runs import Runs
 
 NEEDS_SCAN = "Put each case's scan, as an image or a folder of DICOM slices, in the case's folder or in images/."
+NEEDS_NAMES = "In eval_spec.yaml, give `label_space` each label with its structure's name: {1: liver, 2: spleen}."
 NO_EXTENT = Grid((2, 2, 2), known="position")  # of a reference that has neither a scan nor a contour
 
 
@@ -73,6 +74,7 @@ class Segmentation(LabelRuns):
 
     regions: dict[str, list[int]] = {}
     is_numbered: bool = True  # or the labels are only the places of the references' names in the alphabet
+    numbers_are_assumed: bool = False  # they are those of the references' DICOM files, and no setting states them
     may_overlap: bool = True
     missing_structures: Literal["reject", "empty"] | None = None
     leaves_out_empty: bool = False  # as the references' folders do
@@ -100,17 +102,13 @@ class Segmentation(LabelRuns):
         loose |= {name: label for name, label in of_labels.items() if label_uses[name] == 1}
         return {name: key for name, key in (loose | keys).items() if not name.isdecimal()}
 
-    def key_of(self, name: str, number: int | None = None) -> Key:
-        """What a structure stands for, or 0. Its number counts only if it or that label has no name."""
+    def key_of(self, name: str) -> Key:
+        """What a name stands for, or 0. One that is a number stands for that label."""
         for spelling in (name, plain(name), plain(without_ending(name))):
             if spelling in self._by_name:
                 return self._by_name[spelling]
-        if name.isdecimal():
-            number, name = int(name), ""
-        if number is None or not self.is_numbered:
-            return 0
-        label = self.label_map.get(number, number)
-        return label if label in self._labels and (not name or self._labels[label] == str(label)) else 0
+        label = self.label_map.get(int(name), int(name)) if name.isdecimal() and self.is_numbered else 0
+        return label if label in self._labels else 0
 
     def chosen(self, keys: Sequence[Key]) -> list[Key]:
         """A case's keys as labels, or as regions if any is only a region's. Refuses any that has two readings."""
@@ -146,18 +144,57 @@ class Segmentation(LabelRuns):
         raise BadFileError("structures are missing", detail, fix)
 
     def keys_in(self, structures: Sequence[Structure]) -> list[Key]:
-        """A lone structure is the task's lone label, unless both have names."""
-        keys = [self.key_of(structure.name, structure.number or None) for structure in structures]
-        if keys == [0] and len(self._labels) == 1 and structures[0].number:
-            ((label, name),) = self._labels.items()
-            return [label if name == str(label) or not structures[0].name else 0]
-        return self.chosen(keys)
+        """Structures that have the very same name are parts of one."""
+        keys = [self._key_by_name(structure, structures) for structure in structures]
+        if not all(keys):
+            keys = self._keys_by_number(structures, keys)
+        wholes = list(dict.fromkeys(zip((name for name, _ in structures), keys, strict=True)))
+        chosen = dict(zip(wholes, self.chosen([key for _, key in wholes]), strict=True))
+        return [chosen[name, key] for (name, _), key in zip(structures, keys, strict=True)]
+
+    def _is_unnamed(self, key: Key) -> bool:
+        return isinstance(key, int) and self._labels.get(key) == str(key)
+
+    def _key_by_name(self, structure: Structure, of_file: Sequence[Structure]) -> Key:
+        """An exact name goes before another spelling. Where neither side has a name, the number is the name."""
+        if not structure.name:
+            key = self.key_of(str(structure.number))
+            return key if self._is_unnamed(key) else 0
+        key = self.key_of(structure.name)
+        is_taken = key and structure.number and any(name == self.name_of(key) for name, _ in of_file)
+        return 0 if is_taken and structure.name != self.name_of(key) else key
+
+    def _keys_by_number(self, structures: Sequence[Structure], by_name: list[Key]) -> list[Key]:
+        """Where one side lacks names: if there is one structure and one label, or every structure has its label."""
+        if not all(number for _, number in structures):  # they are masks' files
+            return by_name
+        if len(self._labels) == len({name or number for name, number in structures}) == 1:
+            (label,) = self._labels
+            return [label if self._is_unnamed(label) or not name else 0 for name, _ in structures]
+        by_number = [self.key_of(str(number)) for _, number in structures]
+        may_take = [
+            self._is_unnamed(label) or bool(label and not name) or self.label_map.get(number) == 0
+            for (name, number), label in zip(structures, by_number, strict=True)
+        ]
+        if all(key == label if key else fits for key, label, fits in zip(by_name, by_number, may_take, strict=True)):
+            return by_number
+        if any(may_take) and not any(by_name):
+            found = excerpt(f"{number} {name}".strip() for name, number in structures)
+            cause = "the structures cannot be matched by name, and their numbers are not the task's labels"
+            raise BadFileError(cause, f"found {found}; the labels are {excerpt(self._labels)}", NEEDS_NAMES)
+        return by_name
+
+    def matched_by_number(self, structures: Sequence[Structure]) -> list[tuple[Structure, Key]]:
+        """Those whose match rests on a number, although one side has a name."""
+        keyed = zip(structures, self.keys_in(structures), strict=True)
+        return [(structure, key) for structure, key in keyed if key and not self._key_by_name(structure, structures)]
 
     def _notices_of(self, found: StructureSet, keys: Sequence[Key]) -> list[Finding]:
-        named = [(each.name or str(each.number), key) for each, key in zip(found.structures, keys, strict=True)]
-        notices = self.completeness(keys, [name for name, key in named if not key], leaves_out_empty=True)
-        if by_number := [f"{name} as {self.name_of(key)}" for name, key in named if key and not self.key_of(name)]:
-            notices.append(Finding.general("structures were matched by their numbers", excerpt(by_number)))
+        others = [name or str(number) for (name, number), key in zip(found.structures, keys, strict=True) if not key]
+        notices = self.completeness(keys, others, leaves_out_empty=True)
+        if matched := self.matched_by_number(found.structures):
+            pairs = (f"{name or number} as {self.name_of(key)}" for (name, number), key in matched)
+            notices.append(Finding.general("structures were matched by their numbers", excerpt(pairs)))
         return notices
 
     def expected_with(self, files: Files, expected: Expected) -> Expected:
@@ -211,13 +248,19 @@ class Segmentation(LabelRuns):
             masks = self._from_dicom(files[0], expected, notices)
         else:
             self._require_numbers()
-            return super().read(files, expected)
+            labels, about_file = super().read(files, expected)
+            return Read(labels, [*about_file, *self._assumptions()])
         labels = merged(self.empty(expected), masks, self.ignore_label)
         if isinstance(labels, Overlapping) and not self.may_overlap:
             cause = "the challenge's metrics need one label for each voxel, and these masks overlap or are of regions"
             with _naming(files[0]):
                 raise BadFileError(cause, fix="Send a label map.")
         return Read(labels, list(dict.fromkeys(notices)))
+
+    def _assumptions(self) -> list[Finding]:
+        pairs = [f"{label} as {name}" for label, name in self._labels.items() if not self._is_unnamed(label)]
+        notice = Finding.general("the label map was matched to the structures by number", excerpt(pairs), NEEDS_NAMES)
+        return [notice] if pairs and self.numbers_are_assumed else []
 
     def _require_numbers(self) -> None:
         if not self.is_numbered:

@@ -14,6 +14,7 @@ from scanjudge.io.images import has_intensities
 from scanjudge.io.names import is_image, is_picture, names_output, split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.io.structures import holds_structures
+from scanjudge.kinds.segmentation.numbers import doubts_about_numbers
 from scanjudge.kinds.segmentation.overlaps import Key
 from scanjudge.kinds.segmentation.structures import MaskFile, Segmentation
 
@@ -91,6 +92,8 @@ class PerStructure(PerCase):
             found = super().match(name if split_unread(name)[1] else name + ".dcm", rules)
             is_by_folder = found.spelling.added[1].startswith("/")  # its own name is then any UID
             claim = found.claim if split_unread(name)[1] else Claim.NONE
+            if not found.case and split_unread(name)[1] and (folder := _case_folder(name, rules)):
+                return Match(folder[0], Claim.LOOSE, spelling=_AS_DICOM)
             return found._replace(claim=claim, spelling=_AS_DICOM if is_by_folder else found.spelling)
         found = super().match(name, rules)
         return found if found.case or not mask else Match(mask.case, spelling=_AS_MASKS)
@@ -119,6 +122,7 @@ class PerStructure(PerCase):
                 _assign_masks(by_file[file], assignment, rules, limits)
         if not folders:
             assignment.problems = [_with_hint(problem, rules) for problem in assignment.problems]
+        assignment.problems += doubts_about_numbers(assignment.cases, _reader(rules), limits)
         return assignment
 
     def instruction(self, rules: Rules) -> str:

@@ -1,0 +1,43 @@
+"""Some tools put the patient into each structure's name, from where it would reach keys and messages."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+_LONG_NUMBER = r"\d{6,}"  # an id or a date, also in a file whose header was anonymised; no dose has that many digits
+_WORD = r"[^\W\d_]{3}"
+
+
+def without_patient(names: Mapping[int, str], patient_id: str, patient_name: str) -> dict[int, str]:
+    """Names that differ stay different: those that would not get four digits of a digest."""
+    whole = [_words(patient_id), _words(patient_name), _words(patient_name)[:2], _words(patient_name)[1::-1]]
+    telling = [words for words in whole if len("".join(words)) > 4 and (len(words) > 1 or not words[0].isalpha())]
+    certain = _pattern([*map(_spelt, telling), _LONG_NUMBER])
+    parts = _pattern(_spelt(_words(part)) for part in re.split(r"[\^=, ]", patient_name) if re.search(_WORD, part))
+
+    def cleaned(name: str) -> str:
+        name = " ".join(filter(None, certain.split(name)))
+        rest = " ".join(filter(None, parts.split(name)))
+        return rest if re.search(_WORD, rest) else name  # a phantom called Lung has a `Lung_L`
+
+    clean = {name: cleaned(name) for name in names.values()}
+    uses = Counter(clean.values())
+    for name, rest in clean.items():
+        if uses[rest] > 1 and rest != name:
+            clean[name] = f"{rest} #{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:4]}".strip()
+    return {number: clean[name] for number, name in names.items()}
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text)
+
+
+def _spelt(words: list[str]) -> str:
+    """With any separators, and wherever letters do not go on as letters, or digits as digits."""
+    before, after = (r"\d" if end.isdecimal() else r"[^\W\d_]" for end in (words[0][0], words[-1][-1]))
+    return rf"(?<!{before})" + r"[\W_]*".join(words) + rf"(?!{after})"
+
+
+def _pattern(spellings: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(rf"(?i)[\W_]*(?:{'|'.join(spellings) or '(?!)'})[\W_]*")

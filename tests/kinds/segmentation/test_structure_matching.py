@@ -1,0 +1,175 @@
+"""Which structure is scored against which, and on which scan, where names, numbers or series leave room for doubt."""
+
+import numpy as np
+import pydicom
+import pytest
+
+import scanjudge
+from dicom_writers import FRAME, write_rtstruct, write_seg, write_series
+from scanjudge import ChallengeError, SubmissionError
+from scanjudge.io.structures.patient import without_patient
+from support import TOY_AFFINE, save
+
+
+def box(start, end):
+    mask = np.zeros((12, 10, 4), bool)
+    mask[start:end, 2:8, 1:3] = True
+    return mask
+
+
+LIVER, SPLEEN = box(1, 5), box(7, 11)
+FOUND_LIVER, FOUND_SPLEEN = box(2, 5), box(9, 11)
+LIVER_DICE, SPLEEN_DICE = 6 / 7, 4 / 6
+CT = np.random.default_rng(0).integers(-1000, 1000, LIVER.shape).astype(np.int16)
+
+
+def dices(prediction, reference, **options):
+    scores = scanjudge.evaluate(prediction, reference, workers=1, metric="dice", **options).scores
+    return pytest.approx({key[5:]: value for key, value in scores.items() if key.startswith("Dice_")})
+
+
+def edited(path, edit):
+    dataset = pydicom.dcmread(path)
+    edit(dataset)
+    dataset.save_as(path)
+    return path
+
+
+def contours(path, *structures):
+    """Each structure is a name and a mask. Names may repeat."""
+
+    def rename(dataset):
+        for roi, (name, _) in zip(dataset.StructureSetROISequence, structures, strict=True):
+            roi.ROIName = name
+
+    return edited(write_rtstruct(path, {str(n): mask for n, (_, mask) in enumerate(structures)}, TOY_AFFINE), rename)
+
+
+def export(folder, *structures):
+    write_series(folder, CT, TOY_AFFINE)
+    return contours(folder / "RS.dcm", *structures)
+
+
+def image(path, values):
+    return save(path, values.astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "key"), [("PTV", "_PTV", "_PTV"), ("PTV_54", "PTV_5.4", "PTV_5_4"), ("GTVn", "GTV_n", "GTV_n")]
+)
+def test_names_that_differ_in_separators_stay_apart(one, other, key, tmp_path):
+    reference = export(tmp_path / "export", (one, LIVER), (other, SPLEEN))
+    prediction = contours(tmp_path / "model/RS.dcm", (other, FOUND_SPLEEN), (one, FOUND_LIVER))
+    assert dices(prediction, reference) == {one: LIVER_DICE, key: SPLEEN_DICE}
+    assert dices(prediction, contours(reference, (one, LIVER))) == {one: LIVER_DICE}
+    with pytest.raises(SubmissionError, match="not in the task: Heart"):
+        dices(contours(prediction, ("Heart", LIVER)), contours(reference, (one, LIVER), (other, SPLEEN)))
+
+
+def test_structures_of_one_name_are_joined(tmp_path):
+    reference = export(tmp_path / "export", ("Tumor", LIVER), ("Tumor", SPLEEN))
+    mask = image(tmp_path / "maps/c1.nii.gz", LIVER | SPLEEN)
+    prediction = contours(tmp_path / "model/RS.dcm", ("Tumor", SPLEEN), ("Tumor", LIVER))
+    assert dices(mask, reference) == dices(prediction, reference).expected == {"Tumor": 1}
+    assert dices(prediction, mask) == {"1": 1}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (["Liver", "Spleen"], ["Liver"], None),
+        (["Liver", "Spleen"], ["Spleen", "Liver"], "differ from case to case"),
+        (["Liver", "Spleen"], ["Spleen"], "differ from case to case"),
+        (["Spleen"], ["Spleen"], "fewer structures than the task"),
+        (["Body", "Liver", "Spleen"], ["Body", "Liver", "Spleen"], "their numbers are not the task's labels"),
+    ],
+)
+def test_numbers_match_only_where_the_submission_bears_them_out(first, second, message, tmp_path):
+    found = {"Liver": FOUND_LIVER, "Spleen": FOUND_SPLEEN, "Body": box(0, 12)}
+    for case, names in (("c1", first), ("c2", second)):
+        image(tmp_path / f"truth/{case}.nii.gz", LIVER + 2 * SPLEEN)
+        write_seg(tmp_path / f"entry/{case}.dcm", {name: found[name] for name in names}, TOY_AFFINE)
+    sides = tmp_path / "entry", tmp_path / "truth"
+    if message is None:
+        assert dices(*sides) == {"1": LIVER_DICE, "2": SPLEEN_DICE / 2}
+        return
+    with pytest.raises(SubmissionError, match=f"{message}.*label_space"):
+        dices(*sides)
+    named = dices(*sides, settings={"label_space": {1: "liver", 2: "spleen"}}).expected
+    assert named["spleen"] == pytest.approx(SPLEEN_DICE)
+
+
+def test_one_mask_is_not_the_first_of_several_structures(tmp_path):
+    several = export(tmp_path / "export", ("BODY", box(0, 12)), ("Liver", LIVER))
+    unnamed, named = (image(tmp_path / f"maps/{name}.nii.gz", FOUND_LIVER) for name in ("c1", "liver"))
+    for sides in ((unnamed, several), (several, unnamed)):
+        with pytest.raises(SubmissionError, match="label_space"):
+            dices(*sides)
+    assert dices(named, several) == dices(several, named).expected == {"Liver": LIVER_DICE}
+    result = scanjudge.evaluate(unnamed, contours(several, ("Liver", LIVER)), workers=1)
+    assert any("1 as Liver" in notice for notice in result.notices)
+
+
+def drawn_on(path, series):
+    def refer(dataset):
+        for sequence in ("ReferencedFrameOfReference", "RTReferencedStudy", "RTReferencedSeries"):
+            setattr(dataset, f"{sequence}Sequence", [pydicom.Dataset()])
+            dataset = dataset[f"{sequence}Sequence"][0]
+        dataset.SeriesInstanceUID = series
+
+    return edited(path, refer)
+
+
+@pytest.mark.parametrize(("ct", "pet"), [("", ""), ("CT", "PT")])
+def test_contours_are_drawn_on_the_series_that_they_name(ct, pet, tmp_path):
+    folder = tmp_path / "export"
+    write_series(folder / pet, CT[::2, ::2], TOY_AFFINE @ np.diag([2, 2, 1, 1]))
+    for path in list((folder / pet).iterdir()):
+        edited(path, lambda one: one.update({"SeriesInstanceUID": f"{FRAME}.9"})).rename(
+            path.with_stem(f"P{path.stem}")
+        )
+    reference = drawn_on(contours(folder / "RS.dcm", ("Liver", LIVER)), f"{FRAME}.2")
+    prediction = contours(tmp_path / "model/RS.dcm", ("Liver", FOUND_LIVER))
+    with pytest.raises(ChallengeError, match="drawn on another series"):
+        dices(prediction, reference)
+    write_series(folder / ct, CT, TOY_AFFINE)
+    assert dices(prediction, reference) == {"Liver": LIVER_DICE}
+    (folder / ct / "CT001.dcm").unlink()
+    with pytest.raises(ChallengeError, match="slices are missing"):
+        dices(prediction, reference)
+
+
+def test_a_series_in_another_frame_of_reference_is_refused(tmp_path):
+    reference = export(tmp_path / "export", ("Liver", LIVER))
+    write_series(reference.parent, CT, TOY_AFFINE, frame=FRAME + "9")
+    with pytest.raises(ChallengeError, match="another frame of reference than the series beside it"):
+        dices(image(tmp_path / "maps/liver.nii.gz", FOUND_LIVER), reference)
+
+
+def test_one_cases_masks_take_a_structure_set_of_any_name(tmp_path):
+    save(tmp_path / "truth/ct.nii.gz", CT)
+    image(tmp_path / "truth/liver.nii.gz", LIVER)
+    prediction = contours(tmp_path / "model/RS.dcm", ("Liver", FOUND_LIVER))
+    for entry in (prediction, prediction.parent):
+        assert dices(entry, tmp_path / "truth") == {"liver": LIVER_DICE}
+
+
+@pytest.mark.parametrize("names", [("肝", "脾"), ("brain", "brain_mask")])
+def test_masks_of_any_name_and_a_soft_one_among_them(names, tmp_path):
+    for side, masks in (("truth", (LIVER, SPLEEN)), ("entry", (FOUND_LIVER, FOUND_SPLEEN))):
+        for case in ("c1", "c2"):
+            for name, mask in zip(names, masks, strict=True):
+                image(tmp_path / side / case / f"{name}.nii.gz", mask)
+    assert dices(tmp_path / "entry", tmp_path / "truth") == {names[0]: LIVER_DICE, names[1]: SPLEEN_DICE}
+    image(tmp_path / f"truth/c1/{names[0]}.nii.gz", CT % 256)
+    with pytest.raises(ChallengeError, match="a structure's mask has several values"):
+        dices(tmp_path / "entry", tmp_path / "truth")
+
+
+def test_the_patient_leaves_a_name_and_different_names_stay_different():
+    for name in ("Quixote_GTV", "GTV zebulon", "GTV00904170", "GTV_904170", "QuixoteZebulon-GTV"):
+        assert without_patient({1: name}, "00904170", "Quixote^Zebulon") == {1: "GTV"}
+    assert without_patient({1: "00904170_GTV", 2: "PTV_7000"}, "ANON1", "Anon") == {1: "GTV", 2: "PTV_7000"}
+    dated = without_patient({1: "GTV_20200101", 2: "GTV_20200301"}, "", "")
+    assert len(set(dated.values())) == 2
+    assert without_patient({1: "GTV_20200301", 2: "GTV_20200101"}, "", "") == {1: dated[2], 2: dated[1]}
