@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scanjudge.metrics.concordance import Concordance
 from scanjudge.metrics.geometry.packed import PackedMask
 from scanjudge.metrics.intensity import ssim
 from scanjudge.metrics.segmentation import REGION_METRICS, score_regions
@@ -15,3 +16,4 @@ def compile_kernels() -> None:
     score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=REGION_METRICS)
     PackedMask.where(reference, lambda slab: slab == 1).whole()
     ssim(reference, prediction, (0, 1))
+    Concordance(np.arange(2.0), np.ones(2, bool), np.arange(2.0)).index(np.ones((1, 2)))
