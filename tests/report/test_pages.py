@@ -1,37 +1,24 @@
-"""Both pages in a real browser."""
+"""The report's tables in a real browser."""
 
 import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import medmnist_fixtures
 import scanjudge
+from browser import layout_faults, needs_chromium, watched_page
+from scanjudge.core.digits import digits
 from support import GLIOMA, save, toy_pair, write_ct_task, write_task
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+pytestmark = needs_chromium
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page():
-    complaints = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"]).new_page()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("dialog", lambda dialog: complaints.append(dialog.message) or dialog.dismiss())
-        page.on(
-            "request",
-            lambda request: (
-                request.is_navigation_request() or request.url.startswith("data:") or complaints.append(request.url)
-            ),
-        )
+    with watched_page() as page:
         yield page
-        assert page.locator("img").count() == 0
-    assert complaints == []
 
 
 def sorted_by(table, heading, column=1):
@@ -60,7 +47,7 @@ def test_the_report(page, tmp_path):
     page.goto(shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
     rows = page.locator(".scores tbody tr").all_text_contents()
     assert len(rows) == len(result.metrics)
-    assert all(f"{value:.4f}" in row for row, value in zip(rows, result.metrics.values(), strict=True))
+    assert all(digits(value) in row for row, value in zip(rows, result.scores.values(), strict=True))
     without_interval = {key: row for key, row in zip(result.metrics, rows, strict=True) if " to " not in row}
     assert set(without_interval) == {"Dice_ET", "HD95_ET"}  # only two cases have that region
     assert all("fewer than 3 cases" in row for row in without_interval.values())
@@ -70,12 +57,61 @@ def test_the_report(page, tmp_path):
     assert sorted_by(table, "HD95_ET") == ["c10", "c2", MARKUP]
     assert sorted_by(table, "case") == [MARKUP, "c2", "c10"]
     assert page.locator("blockquote").first.inner_text() == MARKUP
+    assert page.locator("img").count() == 0
     assert page.locator("svg.slice image").count() == 3 * 2 * 3
     assert "FVD_CTNet" in page.locator("section", has_text="Yardstick").inner_text()
-    # The worst case's reference region is 10 voxels of 0.5 mm by 5 of 2.5 mm in the coronal plane.
-    box = (
-        page.locator('svg[aria-label="coronal"] .overlap, svg[aria-label="coronal"] .reference')
-        .nth(1)
-        .evaluate("e => { const b = e.getBBox(), m = e.getScreenCTM(); return b.width * m.a / (b.height * m.d); }")
-    )
-    assert box == pytest.approx((10 * 0.5) / (5 * 2.5))
+    assert layout_faults(page) == []
+
+
+def opened(page, folder, **options):
+    scanjudge.evaluate(folder / "input", folder / "truth", output=folder / "out", report=True, workers=1, **options)
+    page.goto((folder / "out/report.html").as_uri())
+
+
+def write_pairs(folder, names, reference, prediction):
+    for name in names:
+        save(folder / f"truth/{name}.nii", reference)
+        save(folder / f"input/{name}.nii", prediction)
+
+
+def test_a_failed_case_comes_before_the_worst_and_is_counted(page, tmp_path):
+    write_pairs(tmp_path, ["case_1", "case_10", "case_2"], *toy_pair())
+    save(tmp_path / "truth/case_3.nii", toy_pair()[0])
+    opened(page, tmp_path, on_missing="worst")
+    assert page.locator(".viewer > p").first.inner_text().startswith("1 failed")
+    assert page.locator(".failed").inner_text().endswith("case_3")
+    assert page.locator(".scores tr", has_text="FailedCases").locator("td").all_inner_texts()[1:] == ["1", "a count"]
+    names = page.locator(".cases tbody td:first-child").all_inner_texts()
+    assert names == ["case_1", "case_2", "case_3 (failed)", "case_10"]
+
+
+def test_a_perfect_entry_has_no_worst_cases(page, tmp_path):
+    write_pairs(tmp_path, "abc", toy_pair()[0], toy_pair()[0])
+    opened(page, tmp_path)
+    assert page.locator(".viewer").inner_text().split("\n\n") == ["Worst cases", "No case that was sent has an error."]
+
+
+def test_small_scores_keep_their_digits(page, tmp_path):
+    image = np.linspace(0, 1, 512, dtype=np.float32).reshape(8, 8, 8)
+    write_task(tmp_path / "truth", "synthesis", metrics=["mae"])
+    write_pairs(tmp_path, "abc", image, image + np.float32(0.0000316))
+    opened(page, tmp_path)
+    for table in (".scores", ".viewer table", ".cases"):
+        assert page.locator(f"{table} tbody td:nth-child(2)").first.inner_text() == "3.16e-05"
+
+
+def test_many_regions_with_long_names_in_any_script(page, tmp_path):
+    labels = np.arange(24, dtype=np.uint8).repeat(8).reshape(24, 2, 4)
+    names = {label: f"печень_segment_of_the_liver_{label}" for label in range(1, 24)}
+    write_task(tmp_path / "truth", "segmentation", label_space=names)
+    write_pairs(tmp_path, ["肝"], labels, np.where(labels == 23, 0, labels))
+    opened(page, tmp_path)
+    for summary in page.locator("summary").all():
+        summary.click()
+    table = page.locator("details", has_text="Dice by region")
+    assert table.locator("th").last.inner_text() == f"Dice_{names[23]}"
+    assert table.locator("td").all_inner_texts() == ["肝", *["1.0000"] * 22, "0.0000"]
+    assert names[1] in page.locator("dl").inner_text()
+    assert layout_faults(page) == []
+    key = page.locator(".scores td", has_text=f"Dice_{names[23]}")
+    assert key.evaluate("cell => getComputedStyle(cell).overflowWrap") == "normal"

@@ -1,8 +1,10 @@
 """Renders the pages, and gathers what report.html shows of each task. The templates escape every value."""
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -10,19 +12,35 @@ import jinja2
 from markupsafe import Markup
 
 from scanjudge.contract.offers import Report
+from scanjudge.contract.views import Viewer
+from scanjudge.core.digits import digits
 from scanjudge.core.errors import blame_plugin
 from scanjudge.core.version import __version__
 from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.score import Uncertainty
 from scanjudge.io.folders import write_text
 from scanjudge.report import charts
+from scanjudge.report.viewer import BUDGET_BYTES, WorstCases, gather_worst
 from scanjudge.results.keys import FAILED, Key
-from scanjudge.results.model import Group, ScoredTask, rounded
+from scanjudge.results.model import Group, ScoredTask
 
-_MOST_CASE_COLUMNS = 40  # beyond that, the table of cases has the overall keys only
+_MOST_CASE_COLUMNS = 40  # beyond that, each metric's parts have a separate table
+_LONGEST_UNBROKEN_KEY = 20
+
+
+def _breakable(key: str) -> Markup:
+    """A long key may go on in the next line after an underscore."""
+    return Markup("<wbr>").join(re.split("(?<=_)", key) if len(key) > _LONGEST_UNBROKEN_KEY else [key])
+
+
+def _in_natural_order(names: Iterable[str]) -> list[str]:
+    """case_2 comes before case_10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name.casefold()))
 
 
 def _brief(value: float) -> str:
+    if 0 < abs(value) < 0.01:
+        return digits(value)
     decimals = 0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 3
     return f"{value + 0.0:.{decimals}f}"
 
@@ -36,7 +54,14 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"score": lambda value: f"{rounded(value):.4f}", "brief": _brief}
+    environment.filters |= {
+        "score": digits,
+        "brief": _brief,
+        "breakable": _breakable,
+        "natural": _in_natural_order,
+        "as_typed": lambda value: json.dumps(value, ensure_ascii=False),
+        "fields": asdict,
+    }
     environment.globals |= {"charts": charts, "version": __version__}
     return environment
 
@@ -71,6 +96,8 @@ class TaskSection:
     scores: Sequence[ScoreRow] = ()
     groups: Sequence[tuple[Group, dict[str, ScoreRow]]] = ()
     columns: dict[str, dict[str, float | None]] = field(default_factory=dict)  # key -> case -> value
+    part_columns: dict[str, dict[str, dict[str, float | None]]] = field(default_factory=dict)  # the rest, by metric
+    worst: WorstCases | None = None
     distributions: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # key -> part -> case -> value
     of_kind: str = ""
 
@@ -79,14 +106,17 @@ def write_report(
     path: Path, tasks: Sequence[ScoredTask], uncertainties: Mapping[str, Uncertainty], notices: Sequence[str]
 ) -> None:
     """`uncertainties` has the tasks that were entered."""
+    viewers = [uncertainty.scored.loaded.kind.offer(Viewer) for uncertainty in uncertainties.values()]
+    viewer_bytes = BUDGET_BYTES // max(sum(bool(viewer.views) for viewer in viewers), 1)
     sections = [
-        _section(task, uncertainties[task.id]) if task.entered else TaskSection(task, task.kind) for task in tasks
+        _section(task, uncertainties[task.id], viewer_bytes) if task.entered else TaskSection(task, task.kind)
+        for task in tasks
     ]
     caveats = dict.fromkeys(facts.caveat for task in tasks for facts in task.metrics.values())
     render(path, "report.html", sections=sections, notices=notices, caveats=[text for text in caveats if text])
 
 
-def _section(task: ScoredTask, uncertainty: Uncertainty) -> TaskSection:
+def _section(task: ScoredTask, uncertainty: Uncertainty, viewer_bytes: int) -> TaskSection:
     scored = uncertainty.scored
     kind, offer = scored.loaded.kind, scored.loaded.kind.offer(Report)
 
@@ -103,8 +133,14 @@ def _section(task: ScoredTask, uncertainty: Uncertainty) -> TaskSection:
     is_plugin = kind.name not in built_in_kinds()
     with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():
         of_kind = fragment(offer.section, task=task, pictures=offer.pictures(scored.scoring, scored.gathered))
+        viewer = kind.offer(Viewer)
+        worst = gather_worst(viewer, task, scored.scoring, scored.gathered, viewer_bytes) if viewer.views else None
     columns = task.columns() if task.cases.values else {}
     shown = list(columns) if len(columns) <= _MOST_CASE_COLUMNS else [key for key in columns if key.part is None]
+    part_columns: dict[str, dict[str, dict[str, float | None]]] = {}
+    for key, column in columns.items():
+        if key not in shown:
+            part_columns.setdefault(task.metrics[key.metric].key, {})[key.name] = column
     overall = [key for key in task.keys if key.part is None]
     return TaskSection(
         task=task,
@@ -116,6 +152,8 @@ def _section(task: ScoredTask, uncertainty: Uncertainty) -> TaskSection:
             for group in task.compared_groups
         ],
         columns={key.name: columns[key] for key in shown},
+        part_columns=part_columns,
+        worst=worst,
         distributions=_distributions(task, columns),
         of_kind=of_kind,
     )

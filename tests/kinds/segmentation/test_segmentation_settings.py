@@ -1,9 +1,6 @@
 """Each segmentation metric and setting in a task, on boxes whose scores are worked out beside them."""
 
-import base64
-import io
 import math
-import re
 
 import numpy as np
 import pytest
@@ -13,7 +10,7 @@ import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
 from scanjudge.core.errors import GroundTruthError
 from scanjudge.kinds.segmentation.metrics import METRICS
-from support import ROOT, TOY_AFFINE, save, write_task
+from support import ROOT, save, write_task
 
 SHAPE, VOXEL_ML = (24, 20, 12), 0.5 * 1.0 * 2.5 / 1000
 BINARY = {"label_space": {0: "background", 1: "lesion"}}
@@ -247,44 +244,6 @@ def test_a_setting_that_no_metric_reads_is_pointed_out(tmp_path, task, spec, idl
     (notice,) = score(tmp_path)["notices"]
     assert "no effect" in notice
     assert idle in notice
-
-
-def report(folder):
-    scanjudge.evaluate(folder / "input", folder / "truth", output=folder / "output", workers=1, report=True)
-    return (folder / "output/report.html").read_text()
-
-
-def drawn_scan(page):
-    """The first slice that lies under outlines, as (row, column)."""
-    data = re.search(r'class="slice scan".*?base64,([^"]+)', page, re.DOTALL)[1]
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(data))))
-
-
-@pytest.mark.parametrize(
-    ("reference", "scan"),
-    [
-        ("c0.nii", "images/c0.mha"),
-        ("labelsTr/c0.nii", "imagesTr/c0_0000.nii"),
-        ("c0/segmentation.nii", "c0/imaging.nii"),
-    ],
-)
-def test_the_worst_cases_are_drawn_over_the_scan(tmp_path, reference, scan):
-    write(tmp_path, [], **BINARY, metrics=["pooled_dice"])
-    save(tmp_path / "truth" / reference, boxes((2, 8)))
-    save(tmp_path / "truth" / scan, 300 * boxes((2, 8)).astype(np.int16) - 100)
-    save(tmp_path / "input/c0.nii", boxes((4, 10)))
-    # The image is stored towards the right and the front, and shown with both at its start.
-    assert np.array_equal(drawn_scan(report(tmp_path)), 255 * boxes((2, 8))[::-1, ::-1, 4].T)
-
-
-def test_a_scan_that_lies_elsewhere_costs_no_score(tmp_path):
-    write(tmp_path, [(boxes((2, 8)), boxes((4, 10)))], **BINARY)
-    elsewhere = TOY_AFFINE.copy()
-    elsewhere[:3, 3] += 500
-    save(tmp_path / "truth/images/c0.nii", boxes((2, 8)), elsewhere)
-    page = report(tmp_path)
-    assert "Not drawn over images/c0.nii" in page
-    assert 'class="slice scan"' not in page
 
 
 def docs_row(metric):

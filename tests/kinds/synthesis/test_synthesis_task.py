@@ -112,7 +112,7 @@ def test_groups_the_report_and_a_ranking(folders, tmp_path):
     (folders[1] / "groups.csv").write_text("case,site\na,x\nb,y\n")
     result = scanjudge.evaluate(*folders, workers=1, output=tmp_path / "fair", report=True)
     assert [group.scores["MAE"] for group in result.tasks["t"].groups] == [0, 20]
-    assert (tmp_path / "fair/report.html").read_text().count("<figcaption>difference") == 4
+    assert "The viewer holds 1 of the 2 cases" in (tmp_path / "fair/report.html").read_text()
 
     save(folders[0] / "b.nii.gz", CT + 5)
     scanjudge.evaluate(*folders, workers=1, output=tmp_path / "good", details=True)

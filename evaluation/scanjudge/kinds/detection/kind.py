@@ -24,7 +24,7 @@ from scanjudge.io.grid import LPS_TO_RAS, Grid
 from scanjudge.io.images import open_image
 from scanjudge.io.source import Source
 from scanjudge.kinds.detection.metrics import METRICS, DetectionCase, SensitivitySettings, part_of_rate
-from scanjudge.kinds.detection.report import REPORT
+from scanjudge.kinds.detection.report import REPORT, VIEWER
 from scanjudge.kinds.detection.spec import DetectionSpec
 from scanjudge.metrics.detection import MAX_CANDIDATES, Detections
 from scanjudge.results.cases import WHOLE
@@ -164,5 +164,5 @@ KIND = Kind(
     subjects=subjects,
     metrics=METRICS,
     gather=gather,
-    offers=[Starter(lambda task: _STARTER), Audit(write_perfect=write_perfect), REPORT],
+    offers=[Starter(lambda task: _STARTER), Audit(write_perfect=write_perfect), REPORT, VIEWER],
 )

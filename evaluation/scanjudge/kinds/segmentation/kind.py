@@ -8,7 +8,7 @@ from scanjudge.kinds.segmentation.gather import AUDIT, gather
 from scanjudge.kinds.segmentation.loading import SegmentationTask, load, recognises
 from scanjudge.kinds.segmentation.measure import regions
 from scanjudge.kinds.segmentation.metrics import METRICS
-from scanjudge.kinds.segmentation.report import REPORT
+from scanjudge.kinds.segmentation.report import REPORT, VIEWER
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 
 
@@ -59,6 +59,7 @@ KIND = Kind(
         Starter(starter_lines),
         AUDIT,
         REPORT,
+        VIEWER,
         Predicting(lambda: pkgutil.resolve_name("scanjudge.kinds.segmentation.predicting:schedule")),
     ],
 )

@@ -17,7 +17,7 @@ from scanjudge.ground_truth.task_files import SPEC_FILE
 from scanjudge.io.images import open_image
 from scanjudge.io.source import Source
 from scanjudge.kinds.synthesis.metrics import METRICS, image_pair
-from scanjudge.kinds.synthesis.report import REPORT
+from scanjudge.kinds.synthesis.report import VIEWER
 from scanjudge.kinds.synthesis.spec import SynthesisSpec
 from scanjudge.results.cases import WHOLE
 
@@ -100,6 +100,6 @@ KIND = Kind(
         Recognition(fits=lambda folder: folder.has_rois),
         Starter(starter_lines),
         Audit(of_stand_in=unfit_range, require_publishable=require_publishable),
-        REPORT,
+        VIEWER,
     ],
 )

@@ -1,4 +1,6 @@
 for (const table of document.querySelectorAll("table.sortable")) {
+  const isCases = table.classList.contains("cases");
+  const numberIn = (cell) => (isNaN(cell.textContent) ? "" : cell.textContent);
   const headings = [...table.tHead.rows[0].cells];
   headings.forEach((heading, column) => {
     const button = document.createElement("button");
@@ -10,7 +12,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
       heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
       const rows = [...table.tBodies[0].rows].sort((first, second) => {
         const [a, b] = [first.cells[column], second.cells[column]];
-        const [x, y] = [a.dataset.value, b.dataset.value];
+        const [x, y] = [a, b].map((cell) => cell.dataset.value ?? (column && isCases ? numberIn(cell) : undefined));
         if (x === undefined) return sign * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
         return x === "" || y === "" ? (x === "") - (y === "") : sign * (x - y); // skipped regions go last
       });

@@ -1,0 +1,84 @@
+"""What a kind hands to the report's case viewer. Arrays lie on the case's grid as (i, j, k), or as (i, j) in 2D."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanjudge.contract.offers import Offer
+from scanjudge.contract.task import AnyScoring, Case, Gathered
+from scanjudge.core.types import Array
+from scanjudge.metrics.geometry.masks import MARGIN, PLANE, ROW, LabelMap
+
+MOST_MARKS = 10  # of one sort
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A voxel that the reader can jump to. With `voxels`, its `text` is followed by a size."""
+
+    text: str
+    index: Sequence[int]
+    voxels: int = 0
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """Two masks, in which all but 0 is inside. With `has_objects`, each value is outlined apart.
+
+    The viewer opens on the first of `marks`. By default they are the missed and the false pieces, the largest first.
+    """
+
+    reference: Array
+    prediction: Array
+    part: str = ""
+    marks: Sequence[Mark] | None = None
+    has_objects: bool = False
+    spacing_mm: Sequence[float] | None = None  # if it is not the grid's
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Two images, whose difference counts within `roi`. By default, `marks` are where it is largest."""
+
+    reference: Array
+    prediction: Array
+    roi: Array | None = None
+    marks: Sequence[Mark] | None = None
+
+
+View = Outlines | Difference
+
+
+@dataclass(frozen=True)
+class Viewer(Offer):
+    """`views(case, scoring, parts)` gives what is drawn of a case: one view, or one for each of its worst `parts`.
+
+    `worst` lists the cases that hold an error, the worst first, each with the values for its row of the table, and
+    `worst_by` says what that order is. By default the first metric decides.
+    """
+
+    views: Callable[[Case, AnyScoring, Sequence[str]], Iterable[View]] | None = None
+    worst: Callable[[AnyScoring, Gathered], Mapping[str, Mapping[str, float]]] | None = None
+    worst_by: str = ""
+
+
+def object_marks(objects: LabelMap, numbers: Iterable[int], text: Callable[[int], str]) -> list[Mark]:
+    """For the first of these objects, a voxel inside, whatever their shape: the middle of a long, central row."""
+    marks = []
+    for number in list(numbers)[:MOST_MARKS]:
+        runs = objects.look_up([number])
+        lengths = runs.ends - runs.starts
+        middles = runs.starts + lengths // 2
+        indices = np.stack([middles // step % ROW - MARGIN for step in (1, ROW, PLANE)[: objects.ndim]], axis=1)
+        centre = np.average(indices, axis=0, weights=lengths)
+        is_long = lengths >= 0.75 * lengths.max()
+        nearest = np.square(indices[is_long] - centre).sum(axis=1).argmin()
+        marks.append(Mark(text(number), indices[is_long][nearest].tolist(), int(lengths.sum())))
+    return marks
+
+
+def largest_marks(objects: LabelMap, chosen: Array, text: str) -> list[Mark]:
+    """Of the objects for which `chosen` is true."""
+    by_size = np.argsort(-objects.sizes(), kind="stable")
+    return object_marks(objects, by_size[chosen[by_size]].tolist(), lambda number: text)

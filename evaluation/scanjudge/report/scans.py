@@ -1,0 +1,54 @@
+"""The scans that the viewer draws beneath the outlines. No score depends on them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from scanjudge.contract.task import Case
+from scanjudge.core.errors import GroundTruthError
+from scanjudge.core.types import Array
+from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.layouts import IMAGES
+from scanjudge.io.images import open_image
+from scanjudge.io.placement import place
+from scanjudge.io.source import Source
+
+
+def find_scans(folder: TaskFolder) -> dict[str, Source]:
+    """For the cases that have one: the layout's first channel, or else a file in `images/` named after the case."""
+    if folder.structures:
+        return {case: folder.root.source(names[0]) for case, names in folder.structures.scans.items()}
+    layout = folder.layout_in_use
+    for template in (*(layout.channels if layout else ()), f"{IMAGES}/{{case}}_{{channel}}"):
+        if found := folder.root.matching(template):
+            return {case: folder.root.source(names[0]) for case, names in found.items()}
+    try:
+        return folder.side_files(IMAGES)
+    except GroundTruthError:  # several files for one case
+        return {}
+
+
+def read_scan(file: Source, case: Case) -> Array:
+    """Its first channel. A scan on another grid, such as the CT of a PET, is resampled."""
+    assert case.expected.grid
+    with open_image(file, case.expected.limits) as image:
+        placement = place(image.header, replace(case.expected.grid, geometry="resample"))
+        return placement.apply(image.scaled(image.stored()[0]))
+
+
+def window_for(outlined: Array, around: Array) -> tuple[float, float]:
+    """It fits the values within the outlines, with room on both sides, so that it suits any modality and organ."""
+    lowest, highest = _ends(around, 0.1)
+    low, high = _ends(outlined, 10)
+    if low < high:
+        room = 1.5 * (high - low)
+        return min(low, max(lowest, low - room)), max(high, min(highest, high + room))
+    lowest, highest = min(lowest, low), max(highest, high)
+    return lowest, highest if lowest < highest else lowest + 1
+
+
+def _ends(values: Array, percent: float) -> tuple[float, float]:
+    sample = values.ravel(order="K")[:: 1 + values.size // 500_000].astype(float)
+    finite = sample[np.isfinite(sample)]
+    low, high = np.percentile(finite, (percent, 100 - percent)) if finite.size else (0, 0)
+    return float(low), float(high)
