@@ -64,7 +64,13 @@ def command_usage(
     *arguments: object, expect: int = 0, cap_bytes: int = 0, env: Mapping[str, str] | None = None
 ) -> Usage:
     """Of one `scanjudge` command, start-up included. A cap limits its whole address space."""
-    line = [sys.executable, "-c", _LAUNCHER, str(cap_bytes), sys.executable, "-m", "scanjudge", *map(str, arguments)]
+    return python_usage("-m", "scanjudge", *arguments, expect=expect, cap_bytes=cap_bytes, env=env)
+
+
+def python_usage(
+    *arguments: object, expect: int = 0, cap_bytes: int = 0, env: Mapping[str, str] | None = None
+) -> Usage:
+    line = [sys.executable, "-c", _LAUNCHER, str(cap_bytes), sys.executable, *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, check=True, env=env)
     status, *usage = json.loads(done.stdout)
     if status != expect:

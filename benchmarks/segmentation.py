@@ -26,7 +26,7 @@ from panoptica._functionals import _get_paired_crop
 
 import scanjudge
 from benchmarks.cases import Case, glioma, large_ct, speckled_glioma
-from benchmarks.measure import command_usage, cpu_seconds, in_turns, print_table
+from benchmarks.measure import cpu_seconds, in_turns, print_table, stay_on_one_core
 from scanjudge.io.images import open_image
 from scanjudge.io.source import Source
 
@@ -131,11 +131,12 @@ def with_brats_evaluation(case: Case, evaluator: Panoptica_Evaluator) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    stay_on_one_core()
     conventions = {"surface-distance": "area_weighted", "mikan-rs": "", "panoptica": "pooled", "MONAI": "directed"}
     with tempfile.TemporaryDirectory() as scratch:
         cases = [make(Path(scratch)) for make in (glioma, large_ct, speckled_glioma)]
         main_rows, other_rows = [], []
-        for case, required, goal in zip(cases, (10, 12, 4), (25, 40, 8), strict=True):
+        for case, required, goal in zip(cases, (15, 12, 4), (25, 40, 8), strict=True):
             peers = {name: timed_peer(name, case, conventions[name]) for name in PEERS}
             case.configure()
             fastest, ten = min(peers, key=peers.__getitem__), case.copies(COPIES, Path(tempfile.mkdtemp(dir=scratch)))
@@ -172,12 +173,6 @@ def main() -> None:
             )
         )
         print_table(("Case, CPU s", "Path", "Peer", "scanjudge", "Ratio"), other_rows)
-
-        cases[0].configure()
-        usage = command_usage(
-            "--input", cases[0].prediction, "--ground-truth", cases[0].reference.parent, "--output", scratch
-        )
-        print(f"\nThe command on one glioma, with Python's and Numba's start-up: {usage.cpu_s:.2f} CPU s")
 
 
 if __name__ == "__main__":
