@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -44,6 +45,11 @@ class Reordering:
     def undone(self) -> Self:
         axes = tuple(self.axes.index(axis) for axis in range(3))
         return replace(self, axes=axes, flips=tuple(self.flips[axis] for axis in axes))
+
+
+@lru_cache
+def _is_sheared(directions: tuple[tuple[float, ...], ...]) -> bool:
+    return bool(np.abs(np.array(directions) @ np.transpose(directions) - np.eye(3)).max() > 0.01)
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,7 @@ class Grid:
 
     @property
     def is_sheared(self) -> bool:
-        directions = np.array(self.directions)
-        return bool(np.abs(directions @ directions.T - np.eye(3)).max() > 0.01)
+        return _is_sheared(tuple(map(tuple, self.directions)))
 
     @property
     def is_placeholder(self) -> bool:

@@ -87,8 +87,11 @@ def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     size = _FIRST_CHUNK
     while not decoder.eof:
         data = decoder.unconsumed_tail or next(reader, None)
-        with refusing(damaged("the compressed data or its checksum is wrong")):
+        try:
             chunk = decoder.decompress(data or b"", size)
+        except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance
+            raise_if_machine_fault(error)
+            raise damaged("the compressed data or its checksum is wrong") from None
         if data is None and not chunk and not decoder.eof:
             raise truncated("the compressed data stops early")
         yield chunk

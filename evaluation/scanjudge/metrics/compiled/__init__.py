@@ -5,6 +5,6 @@ caller gives it the arrays to fill. Its machine code therefore needs no runtime,
 """
 
 from scanjudge.metrics.compiled.kernels import kernel
-from scanjudge.metrics.compiled.primitives import inlined, leading_zeros, local_array, trailing_zeros
+from scanjudge.metrics.compiled.primitives import inlined, leading_zeros, local_array, trailing_zeros, word_at
 
-__all__ = ["inlined", "kernel", "leading_zeros", "local_array", "trailing_zeros"]
+__all__ = ["inlined", "kernel", "leading_zeros", "local_array", "trailing_zeros", "word_at"]

@@ -111,6 +111,14 @@ def _local_array(_: object, size: types.IntegerLiteral, dtype: types.NumberClass
     return array_type(size, dtype), generate
 
 
+def _word_at(_: object, data: types.Array, byte: types.Integer) -> object:
+    def generate(context: Any, builder: ir.IRBuilder, _: object, given: Sequence[ir.Value]) -> ir.Value:
+        place = builder.gep(context.make_array(data)(context, builder, given[0]).data, [given[1]])
+        return builder.load(builder.bitcast(place, _WORD.as_pointer()), align=1)
+
+    return (types.int64(data, types.int64), generate) if data == types.uint8[::1] else None
+
+
 def _sqrt(_: object, value: types.Float) -> object:
     """The processor's instruction. Numba would call the C library, which a process need not have at hand."""
 
@@ -124,5 +132,6 @@ _JITTED: dict[object, object] = {
     math.sqrt: intrinsic(_sqrt),
     primitives.trailing_zeros: numbers.trailing_zeros,
     primitives.leading_zeros: numbers.leading_zeros,
+    primitives.word_at: intrinsic(_word_at),
     primitives.local_array: intrinsic(prefer_literal=True)(_local_array),
 }

@@ -29,6 +29,11 @@ def leading_zeros(word: int) -> int:
     return 64 - (word % 2**64).bit_length()
 
 
+def word_at(data: Array, byte: int) -> int:
+    """The 64-bit word that begins at any byte of a contiguous array of bytes."""
+    return int(data[byte : byte + 8].view(np.int64)[0])
+
+
 def local_array(size: int, dtype: type[np.generic]) -> Array:
     """In a kernel it lies on the stack, so its size must be a small constant."""
     return np.empty(size, dtype)

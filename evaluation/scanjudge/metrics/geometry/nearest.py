@@ -1,11 +1,13 @@
 """Exact nearest-neighbour distances between sets of grid points.
 
 The bricks of a set are sorted by Morton code, so a tree of bounding boxes over them costs one pass to build, and
-each search starts from the answer to the one before. The points of a brick go through the tree together.
+each search starts from the answer to the one before. The points of a brick go through the tree together. Many need
+no tree: they are a short step from the set, and a step is tried for a whole brick at once, by shifting bits.
 """
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import sqrt
 from typing import NamedTuple
 
@@ -17,33 +19,51 @@ from scanjudge.metrics.geometry.bricks import Bricks, count_points
 from scanjudge.metrics.geometry.masks import BITS, ROW
 
 Triple = tuple[float, float, float]  # along z, y and x
+Cell = tuple[int, int, int]
 Box = tuple[Triple, Triple]  # the lowest and the highest corner
 
 _MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
 _GROUP, _AFAR = 64, 6  # so many queries go together if the tree is so many times further away than they are apart
 _OPEN = _GROUP + 64  # the most queries at once
 _DISTANT = 12  # steps, from which `_lead` rules out enough nodes to be worth its cost
+_STEPS = 32  # that are tried before the tree
 _MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
 
 
 class Tree(NamedTuple):
-    """The bricks' corners and bits, each node's box, and each inner node's two children.
+    """The bricks' corners and bits, each node's box, each inner node's two children, and the bits on a grid.
 
-    The first nodes are the bricks themselves, and the last is the root.
+    The first nodes are the bricks themselves, and the last is the root. The grid has a cell for each brick in the
+    root's box, and two more on every side.
     """
 
     corners: Array
     bits: Array
     boxes: Array
     children: Array
+    grid: Array
 
 
 def build_tree(bricks: Bricks) -> Tree:
     count = bricks.codes.size
     boxes = np.empty((2 * count - 1, 6), np.float32)  # exact, and spares each search a conversion
-    tree = Tree(bricks.corners, bricks.bits, boxes, np.empty((count - 1, 2), np.uint32))
-    _join(bricks.codes, *tree)
-    return tree
+    children = np.empty((count - 1, 2), np.uint32)
+    _join(bricks.codes, bricks.corners, bricks.bits, boxes, children)
+    root = boxes[-1].tolist()
+    grid = np.zeros([int(root[axis + 3] // 4 - root[axis] // 4) + 5 for axis in range(3)], np.int64)
+    _fill(grid, bricks.corners, bricks.bits, boxes)
+    return Tree(bricks.corners, bricks.bits, boxes, children, grid)
+
+
+@lru_cache(maxsize=16)
+def _shortest_steps(spacing: Triple) -> tuple[Array, Array]:
+    """As (z, y, x), of at most three points along an axis, with their rising lengths. No other step is shorter."""
+    steps = np.indices((7, 7, 7)).reshape(3, -1).T - 3
+    z, y, x = ((steps * spacing) ** 2).T
+    lengths = np.sqrt(z + y + x)  # rounded as in `_squared`
+    order = lengths.argsort()[1 : 1 + _STEPS]
+    order = order[lengths[order] <= 4 * min(spacing)]
+    return np.ascontiguousarray(steps[order]), lengths[order]
 
 
 def search(
@@ -56,7 +76,7 @@ def search(
     """
     room = int(count_points(bits).sum())
     distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros(bits.size, np.int64)
-    count = _search(corners, bits, *tree, *spacing, floor, ceiling, distances, points, above)
+    count = _search(corners, bits, *tree, *_shortest_steps(spacing), *spacing, floor, ceiling, distances, points, above)
     return distances[:count], points[:count], above
 
 
@@ -86,6 +106,47 @@ def _join(codes: Array, corners: Array, bits: Array, boxes: Array, children: Arr
             joined += 1
         waiting[depth], rifts[depth] = node, rift
         depth += 1
+
+
+@inlined
+def _cell(corner: int, boxes: Array) -> Cell:
+    z, y, x = corner >> 2 * BITS, corner >> BITS & ROW - 1, corner & ROW - 1
+    z0, y0, x0 = int(boxes[-1, 0]), int(boxes[-1, 1]), int(boxes[-1, 2])
+    return (z >> 2) - (z0 >> 2) + 2, (y >> 2) - (y0 >> 2) + 2, (x >> 2) - (x0 >> 2) + 2
+
+
+@kernel
+def _fill(grid: Array, corners: Array, bits: Array, boxes: Array) -> None:
+    for brick in range(bits.size):
+        grid[_cell(corners[brick], boxes)] |= bits[brick]
+
+
+@inlined
+def _straddling(first: int, second: int, start: int, stride: int, lines: int) -> int:
+    """The brick that begins `start` points into `first` along an axis. `lines` has the bits where that axis is 0."""
+    from_first = lines * (((1 << (3 - start) * stride) << stride) - 1)
+    return first >> start * stride & from_first | (second << (3 - start) * stride) << stride & ~from_first
+
+
+@inlined
+def _stepped(grid: Array, cell: Cell, dz: int, dy: int, dx: int) -> int:
+    """The bits of a cell's points from which this step leads to a point of the grid."""
+    z, y, x = cell[0] + (dz >> 2), cell[1] + (dy >> 2), cell[2] + (dx >> 2)
+    return _straddling(_layer(grid, z, y, x, dy & 3, dx & 3), _layer(grid, z + 1, y, x, dy & 3, dx & 3), dz & 3, 16, 1)
+
+
+@inlined
+def _layer(grid: Array, z: int, y: int, x: int, start_y: int, start_x: int) -> int:
+    k, j, i, one = np.uint64(z), np.uint64(y), np.uint64(x), np.uint64(1)  # spares the checks for negative indices
+    first = _straddling(grid[k, j, i], grid[k, j, i + one], start_x, 1, 0x1111111111111111)
+    second = _straddling(grid[k, j + one, i], grid[k, j + one, i + one], start_x, 1, 0x1111111111111111)
+    return _straddling(first, second, start_y, 4, 0x0001000100010001)
+
+
+@inlined
+def _has_neighbours(grid: Array, cell: Cell) -> bool:
+    depth, height, width = grid.shape
+    return bool(0 < cell[0] < depth - 1 and 0 < cell[1] < height - 1 and 0 < cell[2] < width - 1)
 
 
 @inlined
@@ -141,6 +202,9 @@ def _search(
     tree_bits: Array,
     boxes: Array,
     children: Array,
+    grid: Array,
+    steps: Array,
+    lengths: Array,
     spacing_z: float,
     spacing_y: float,
     spacing_x: float,
@@ -160,11 +224,22 @@ def _search(
     best, point_of = local_array(_OPEN, np.float64), local_array(_OPEN, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
+    most_steps = lengths.size if floor <= lengths[-1] else min(lengths.size, 6)  # under the floor, `known` does more
     n = count = 0
     for brick in range(bits.size):
         z, y, x = _point(corners[brick], 0)
         furthest = z + 3 * (known[0] < z + 2), y + 3 * (known[1] < y + 2), x + 3 * (known[2] < x + 2)
         left = bits[brick] if _squared(known, furthest, spacing) >= low else 0
+        cell, step = _cell(corners[brick], boxes), 0
+        while left and step < most_steps and _has_neighbours(grid, cell):
+            found = left & _stepped(grid, cell, steps[step, 0], steps[step, 1], steps[step, 2])
+            left ^= found
+            above[brick] |= found if lengths[step] > ceiling else 0
+            while found and floor <= lengths[step] <= ceiling:
+                distances[n], points[n] = lengths[step], 64 * brick + trailing_zeros(found)
+                n += 1
+                found &= found - 1
+            step += 1
         while left:
             point_of[count] = 64 * brick + trailing_zeros(left)
             zs[count], ys[count], xs[count] = query = _point(corners[brick], trailing_zeros(left))

@@ -12,42 +12,45 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import kernel, trailing_zeros
+from scanjudge.metrics.compiled import inlined, kernel, trailing_zeros, word_at
 
 _PIECE = 1 << 19
 _BLOCK = 64
 _ALWAYS_RUNS = 1 << 20
 
 
-@kernel
-def _changes(data: Array, here: Array, before: Array, size: int, at_start: bool, found: Array) -> int:
-    """Lists in `found`, and counts, the elements of `size` bytes, a power of two, that differ from the one before.
+@inlined
+def _difference(data: Array, word: int, size: int) -> int:
+    return word_at(data, 8 * word) ^ word_at(data, 8 * word + size)
 
-    `before` has whole blocks of the data as words, and `here` the same from one element later.
-    """
+
+@kernel
+def _changes(data: Array, size: int, at_start: bool, found: Array) -> int:
+    """Lists in `found`, and counts, the elements of `size` bytes, a power of two, that differ from the one before."""
     found[0], n = 0, int(at_start)
     last, to_element = 0, trailing_zeros(size)
     # Bytes are compared eight at a time, and whole blocks of such words are ruled out first, by vector code.
-    for block in range(here.size // _BLOCK):
-        start, differs = np.uint64(block * _BLOCK), 0
+    blocks = (data.size - size) // (8 * _BLOCK)
+    for block in range(blocks):
+        start, differs = block * _BLOCK, 0
         for i in range(_BLOCK):
-            differs |= here[start + np.uint64(i)] ^ before[start + np.uint64(i)]
+            differs |= _difference(data, start + i, size)
         if not differs:
             continue
         words = 0
         for i in range(_BLOCK):
-            words |= int(here[start + np.uint64(i)] != before[start + np.uint64(i)]) << i
+            words |= int(_difference(data, start + i, size) != 0) << i
         while words:
-            word = block * _BLOCK + trailing_zeros(words)
+            word = start + trailing_zeros(words)
             words &= words - 1
-            bits = here[word] ^ before[word]
+            bits = _difference(data, word, size)
             while bits:
                 byte = trailing_zeros(bits) >> 3
                 bits &= ~(255 << 8 * byte)
                 found[n] = element = (8 * word + byte >> to_element) + 1
                 n += element != last
                 last = element
-    for i in range(8 * here.size, data.size - size):
+    for i in range(8 * _BLOCK * blocks, data.size - size):
         if data[i + size] != data[i] and (i >> to_element) + 1 != last:
             found[n] = last = (i >> to_element) + 1
             n += 1
@@ -177,15 +180,12 @@ def _encode(pieces: Iterator[Array], most_runs: float) -> tuple[Array, Array]:
     room = np.empty(0, np.int64)  # used again, since fresh memory costs more than the search
     for piece in pieces:
         # Bytes are compared, not values: NaN then equals itself, and one compiled kernel serves every type.
-        data, size = piece.view(np.uint8), piece.itemsize
-        words = (data.size - size) // (8 * _BLOCK) * _BLOCK
-        here, before = np.frombuffer(data, np.int64, words, size), np.frombuffer(data, np.int64, words)
         room = room if room.size > piece.size else np.empty(max(piece.size, _PIECE) + 1, np.int64)
-        found = room[: _changes(data, here, before, size, piece[:1].tobytes() != last, room)]
-        starts.append(found + offset)
-        values.append(piece[found])
+        if changes := _changes(piece.view(np.uint8), piece.itemsize, piece[:1].tobytes() != last, room):
+            starts.append(room[:changes] + offset)
+            values.append(piece.take(room[:changes]))
+            count += changes
         offset += piece.size
-        count += found.size
         last = piece[-1:].tobytes()
         if count > most_runs:
             break
