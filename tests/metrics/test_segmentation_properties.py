@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from scanjudge import metrics
 from scanjudge.metrics import surface
+from scanjudge.metrics.geometry import nearest
 from scanjudge.metrics.geometry.areas import element_areas
 from scanjudge.metrics.surface import CONVENTIONS
 
@@ -79,6 +80,21 @@ def test_measuring_a_band_of_distances_is_exact_even_if_the_guess_misses(convent
     for seed in range(40):
         reference, prediction, spacing = random_pair(seed, (8, 17))
         spacing = spacing if seed % 2 else np.ones_like(spacing) * (1 + np.arange(len(spacing)) * np.pi)
+        expected = brute_force(reference, prediction, spacing, convention)
+        assert ours(reference, prediction, spacing, convention) == pytest.approx(expected, abs=1e-9), seed
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize("cells", [0, 1 << 20], ids=["without a grid", "with one"])
+def test_specks_near_and_far_from_a_surface(convention, cells, monkeypatch):
+    monkeypatch.setattr(nearest, "_CELLS", cells)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        spacing = rng.uniform(0.5, 2, 3) if seed % 2 else np.ones(3)
+        reference = np.zeros((40, 50, 160), bool)
+        reference[3:12, 5:14, 9:18] = rng.random((9, 9, 9)) < 0.7
+        reference[30, 40, 2] = True
+        prediction = np.roll(reference, seed, 1) | (rng.random(reference.shape) < 0.004)
         expected = brute_force(reference, prediction, spacing, convention)
         assert ours(reference, prediction, spacing, convention) == pytest.approx(expected, abs=1e-9), seed
 

@@ -28,7 +28,7 @@ def list_files(root: Path) -> list[str]:
 
 
 def children(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not is_litter(path.name))
+    return sorted((path for path in folder.iterdir() if not is_litter(path.name)), key=lambda path: path.name)
 
 
 def find_file(folder: Path, name: str) -> Path | None:

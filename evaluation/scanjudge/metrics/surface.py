@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from scanjudge.core.types import Array
+from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.geometry import nearest
 from scanjudge.metrics.geometry.areas import element_areas
 from scanjudge.metrics.geometry.bricks import Bricks, count_patterns, count_points, every_nth
@@ -75,14 +76,24 @@ class Surface:
 
 def _weight(bits: Array, patterns: Array | None, areas: Array | None) -> float:
     if patterns is None or areas is None:
-        return float(count_points(bits).sum())
+        return float(count_points(bits))
     counts = np.zeros(areas.size, np.int64)
     count_patterns(bits, patterns, counts)
     return float(counts @ areas)
 
 
-@dataclass(frozen=True)
-class _Band:
+@kernel
+def _add_up(distances: Array, weights: Array, order: Array, distinct: Array, sums: Array) -> int:
+    n = 0
+    for i in order:
+        if not n or distances[i] != distinct[n - 1]:
+            distinct[n], sums[n] = distances[i], 0.0
+            n += 1
+        sums[n - 1] += weights[i]
+    return n
+
+
+class _Band(NamedTuple):
     """The distances from a floor to a ceiling, with their weights, and the weight of those above."""
 
     distances: Array
@@ -91,11 +102,9 @@ class _Band:
 
     def tallied(self) -> _Band:
         """Each distance once, in rising order. On a grid there are few distinct ones."""
-        order = self.distances.argsort()
-        distances, is_first = self.distances[order], np.ones(order.size, bool)
-        is_first[1:] = distances[1:] != distances[:-1]
-        firsts = is_first.nonzero()[0]
-        return _Band(distances[firsts], np.add.reduceat(self.weights[order], firsts), self.above)
+        distances, weights = np.empty(self.distances.size), np.empty(self.distances.size)
+        count = _add_up(self.distances, self.weights, self.distances.argsort(), distances, weights)
+        return _Band(distances[:count].copy(), weights[:count].copy(), self.above)
 
     def at(self, positions: Sequence[float], total: float, below: float, beyond: float) -> list[float]:
         """Of a tallied band: the first distance at which the running weight reaches each position.
@@ -154,7 +163,7 @@ class _Direction:
     @cached_property
     def step(self) -> int:
         """The sample has every n-th point. This n balances its cost against that of the band which it leaves open."""
-        points = int(count_points(self._apart).sum())
+        points = count_points(self._apart)
         return 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
 
     @cached_property
@@ -217,7 +226,7 @@ class SurfaceDistances:
         """Where the samples put the 95th percentile."""
         samples = [direction.sample for direction in self._directions]
         # A share of 0.05 among n points, of which every step-th was measured, has about this standard error.
-        variance = max(0.05 * (d.step - 1) / count_points(d.source.bricks.bits).sum() for d in self._directions)
+        variance = max(0.05 * (d.step - 1) / count_points(d.source.bricks.bits) for d in self._directions)
         margin = standard_errors * math.sqrt(variance)
         ranges = [
             band.at([(0.95 - margin) * total, (0.95 + margin) * total], total, below=0.0, beyond=math.inf)

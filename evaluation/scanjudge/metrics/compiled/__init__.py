@@ -5,6 +5,13 @@ caller gives it the arrays to fill. Its machine code therefore needs no runtime,
 """
 
 from scanjudge.metrics.compiled.kernels import kernel
-from scanjudge.metrics.compiled.primitives import inlined, leading_zeros, local_array, trailing_zeros, word_at
+from scanjudge.metrics.compiled.primitives import (
+    count_ones,
+    inlined,
+    leading_zeros,
+    local_array,
+    trailing_zeros,
+    word_at,
+)
 
-__all__ = ["inlined", "kernel", "leading_zeros", "local_array", "trailing_zeros", "word_at"]
+__all__ = ["count_ones", "inlined", "kernel", "leading_zeros", "local_array", "trailing_zeros", "word_at"]

@@ -119,17 +119,18 @@ def _word_at(_: object, data: types.Array, byte: types.Integer) -> object:
     return (types.int64(data, types.int64), generate) if data == types.uint8[::1] else None
 
 
-def _sqrt(_: object, value: types.Float) -> object:
-    """The processor's instruction. Numba would call the C library, which a process need not have at hand."""
+def _instruction(name: str) -> object:
+    """LLVM's function of one number. For a root, Numba would call the C library, which a process need not have."""
 
     def generate(_: object, builder: ir.IRBuilder, __: object, given: Sequence[ir.Value]) -> ir.Value:
-        return builder.call(builder.module.declare_intrinsic("llvm.sqrt", [given[0].type]), given)
+        return builder.call(builder.module.declare_intrinsic(name, [given[0].type]), given)
 
-    return value(value), generate
+    return intrinsic(lambda _, number: (number(number), generate))
 
 
 _JITTED: dict[object, object] = {
-    math.sqrt: intrinsic(_sqrt),
+    math.sqrt: _instruction("llvm.sqrt"),
+    primitives.count_ones: _instruction("llvm.ctpop"),
     primitives.trailing_zeros: numbers.trailing_zeros,
     primitives.leading_zeros: numbers.leading_zeros,
     primitives.word_at: intrinsic(_word_at),

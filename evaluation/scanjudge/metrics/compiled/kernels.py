@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy import ndarray
 
 from scanjudge.metrics.compiled.primitives import ENTRY, Form, Function, processor, target_machine
 
@@ -52,18 +53,18 @@ class Kernel:
         result = function.__annotations__["return"]
         self._result: str = getattr(result, "__name__", str(result))
 
-    def __call__(self, *arguments: object) -> object:
+    def __call__(self, *arguments: Any) -> object:
         forms: list[Form] = []
         words = []
         for argument in arguments:
-            if isinstance(argument, np.ndarray):
+            if isinstance(argument, ndarray):
                 forms.append((argument.dtype, argument.ndim, argument.flags.c_contiguous))
                 words.append(id(argument))
             else:
                 forms.append(float if isinstance(argument, float) else int)
-                words.append(cast(int, argument))
-        loaded = self.loaded.get(tuple(forms)) or self._load(tuple(forms))
-        return loaded.run(loaded.pack(*words))
+                words.append(argument)
+        run, pack, _ = self.loaded.get(tuple(forms)) or self._load(tuple(forms))
+        return run(pack(*words))
 
     def _load(self, forms: tuple[Form, ...]) -> _Loaded:
         import llvmlite.binding as llvm

@@ -21,12 +21,16 @@ ENTRY = "run_kernel"  # the one symbol of a kernel's machine code
 
 
 def trailing_zeros(word: int) -> int:
-    """In a kernel this is one instruction on a 64-bit word, as is `leading_zeros`."""
+    """In a kernel this is one instruction on a 64-bit word, as are the next two."""
     return (word & -word).bit_length() - 1 if word else 64
 
 
 def leading_zeros(word: int) -> int:
     return 64 - (word % 2**64).bit_length()
+
+
+def count_ones(word: int) -> int:
+    return (word % 2**64).bit_count()
 
 
 def word_at(data: Array, byte: int) -> int:

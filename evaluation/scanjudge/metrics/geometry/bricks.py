@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import inlined, kernel, trailing_zeros
+from scanjudge.metrics.compiled import count_ones, inlined, kernel, trailing_zeros
 from scanjudge.metrics.geometry.masks import BITS, END, PLANE, ROW, Mask
 
 
@@ -110,11 +110,12 @@ def count_patterns(bits: Array, patterns: Array, counts: Array) -> None:
 
 
 @kernel
-def _choose(bits: Array, counts: Array, step: int, chosen: Array) -> None:
+def _choose(bits: Array, step: int, chosen: Array) -> None:
     to_skip = step // 2
     for brick in range(bits.size):
-        if to_skip >= counts[brick]:
-            to_skip -= counts[brick]
+        chosen[brick] = 0
+        if to_skip >= count_ones(bits[brick]):
+            to_skip -= count_ones(bits[brick])
             continue
         left = bits[brick]
         while left:
@@ -127,13 +128,21 @@ def _choose(bits: Array, counts: Array, step: int, chosen: Array) -> None:
 
 def every_nth(bits: Array, step: int) -> Array:
     """Every `step`-th point alone."""
-    chosen = np.zeros(bits.size, np.int64)
-    _choose(bits, count_points(bits), step, chosen)
+    chosen = np.empty(bits.size, np.int64)
+    _choose(bits, step, chosen)
     return chosen
 
 
-def count_points(bits: Array) -> Array:
-    return np.asarray(np.bitwise_count(bits.view(np.uint64)))
+@kernel
+def count_points(bits: Array) -> int:
+    points = 0
+    for brick in range(bits.size):
+        points += count_ones(bits[brick])
+    return points
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 @dataclass(frozen=True)
@@ -154,7 +163,8 @@ class Bricks:
         bounds, extent = elements.bounds, np.empty(4, np.int64)
         stretches = _extent(bounds, extent)
         top, left, bottom, right = extent.tolist()
-        newest = np.full((max(bottom - top + 1, 0), max(right - left + 1, 0)), -1, np.int32)
+        newest = np.empty((max(bottom - top + 1, 0), max(right - left + 1, 0)), np.int32)
+        newest.fill(-1)
         layers = int(bounds[-1] - bounds[0]) // (4 * PLANE) + 2 if stretches else 0
         room, owners = np.empty((3, min(stretches, newest.size * layers)), np.int64), np.empty(stretches, np.int32)
         count = _pack(bounds, top, left, newest, room[0], room[1], room[2], owners)
@@ -170,14 +180,14 @@ class Bricks:
     def in_order(cls, slabs: Iterable[Bricks]) -> Bricks:
         """Slabs without a common point as one set, sorted by code, which puts neighbours next to each other."""
         slabs = list(slabs)
-        order = np.concatenate([slab.codes for slab in slabs]).argsort()
+        order = _joined([slab.codes for slab in slabs]).argsort()
         codes, corners, bits = (
-            np.concatenate([getattr(slab, field) for slab in slabs])[order] for field in ("codes", "corners", "bits")
+            _joined([getattr(slab, field) for slab in slabs]).take(order) for field in ("codes", "corners", "bits")
         )
         patterns = [slab.patterns for slab in slabs if slab.patterns is not None]
         if not patterns:
             return cls(codes, corners, bits, None)
-        joined = np.concatenate(patterns)
+        joined = _joined(patterns)
         del slabs, patterns  # a byte a voxel for noise, which need not exist three times
         return cls(codes, corners, bits, joined.take(order, axis=0))
 

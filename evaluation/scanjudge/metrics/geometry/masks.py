@@ -53,6 +53,14 @@ def _combine(a: Array, b: Array, shift: int, table: int, out: Array) -> int:
 
 
 @kernel
+def _length(bounds: Array) -> int:
+    length = 0
+    for i in range(bounds.size // 2):
+        length += bounds[2 * i + 1] - bounds[2 * i]
+    return length
+
+
+@kernel
 def _place(edges: Array, keep: Array, height: int, width: int, starts: Array, ends: Array, owners: Array) -> int:
     """Cut the runs numbered in `keep` at row ends and give them addresses."""
     n = 0
@@ -119,7 +127,8 @@ def _number_components(bounds: Array, shifts: Array, reaches: Array, parent: Arr
 def _border(bounds: Array, shifts: Array, reaches: Array, out: Array) -> int:
     """What is left of each interval without the stretches that every neighbouring row covers."""
     cursors = local_array(8, np.int64)
-    cursors[:] = 0
+    for row in range(shifts.size):
+        cursors[row] = 0
     n = 0
     for i in range(0, bounds.size, 2):
         out[n] = bounds[i]
@@ -195,8 +204,7 @@ class Mask:
 
     @property
     def size(self) -> int:
-        # The sums may wrap around, which leaves their difference right and spares an array of lengths.
-        return (int(self.bounds[1::2].sum()) - int(self.bounds[::2].sum())) % (1 << 64)
+        return _length(self.bounds)
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -292,12 +300,12 @@ class LabelMap:
     def from_runs(cls, runs: Runs) -> LabelMap:
         require_addressable(runs.shape)
         edges, values = runs.encoded()
-        keep = np.flatnonzero(values)
+        (keep,) = (values != 0).nonzero()
         most = keep.size + math.prod(runs.shape[:-1])  # the end of each row may cut one run
         starts, ends, owners = (np.empty(most, np.int64) for _ in range(3))
         height, width = runs.shape[-2:]
         count = _place(edges, keep, height, width, starts, ends, owners)
-        return cls(starts[:count], ends[:count], values[owners[:count]], len(runs.shape))
+        return cls(starts[:count], ends[:count], values.take(owners[:count]), len(runs.shape))
 
     @classmethod
     def of_mask(cls, mask: Mask) -> LabelMap:

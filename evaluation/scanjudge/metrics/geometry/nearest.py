@@ -8,7 +8,7 @@ no tree: they are a short step from the set, and a step is tried for a whole bri
 from __future__ import annotations
 
 from functools import lru_cache
-from math import sqrt
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +23,12 @@ Cell = tuple[int, int, int]
 Box = tuple[Triple, Triple]  # the lowest and the highest corner
 
 _MAX_DEPTH = 128  # a level for each of a code's 48 bits, and room for bricks that share a code
-_GROUP, _AFAR = 64, 6  # so many queries go together if the tree is so many times further away than they are apart
+_GROUP = 64  # up to this many queries wait for those of the next brick,
+_AFAR = 6  # if the tree is this many times further away than that brick
 _OPEN = _GROUP + 64  # the most queries at once
 _DISTANT = 12  # steps, from which `_lead` rules out enough nodes to be worth its cost
 _STEPS = 32  # that are tried before the tree
+_CELLS = 1 << 20  # that any grid may have
 _MANY = 16  # with more queries than this, ruling a point out for all is cheaper than measuring it
 
 
@@ -34,7 +36,7 @@ class Tree(NamedTuple):
     """The bricks' corners and bits, each node's box, each inner node's two children, and the bits on a grid.
 
     The first nodes are the bricks themselves, and the last is the root. The grid has a cell for each brick in the
-    root's box, and two more on every side.
+    root's box, and two more on every side. It is empty if a few bricks would need a large one.
     """
 
     corners: Array
@@ -50,7 +52,10 @@ def build_tree(bricks: Bricks) -> Tree:
     children = np.empty((count - 1, 2), np.uint32)
     _join(bricks.codes, bricks.corners, bricks.bits, boxes, children)
     root = boxes[-1].tolist()
-    grid = np.zeros([int(root[axis + 3] // 4 - root[axis] // 4) + 5 for axis in range(3)], np.int64)
+    shape = [int(root[axis + 3] // 4 - root[axis] // 4) + 5 for axis in range(3)]
+    if prod(shape) > max(_CELLS, 8 * count):
+        return Tree(bricks.corners, bricks.bits, boxes, children, np.empty((0, 0, 0), np.int64))
+    grid = np.zeros(shape, np.int64)
     _fill(grid, bricks.corners, bricks.bits, boxes)
     return Tree(bricks.corners, bricks.bits, boxes, children, grid)
 
@@ -74,9 +79,12 @@ def search(
     Returns the distances from `floor` to `ceiling`, their points as `64 * brick + bit`, and the bits of the points
     that are further away. A search ends as soon as it is sure to fall outside that range.
     """
-    room = int(count_points(bits).sum())
+    steps, lengths = _shortest_steps(spacing)
+    if floor > 2 * min(spacing):  # then most of the nearer points are passed over at less cost
+        lengths = lengths[:6]
+    room = count_points(bits)
     distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros(bits.size, np.int64)
-    count = _search(corners, bits, *tree, *_shortest_steps(spacing), *spacing, floor, ceiling, distances, points, above)
+    count = _search(corners, bits, *tree, steps, lengths, *spacing, floor, ceiling, distances, points, above)
     return distances[:count], points[:count], above
 
 
@@ -224,14 +232,13 @@ def _search(
     best, point_of = local_array(_OPEN, np.float64), local_array(_OPEN, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
-    most_steps = lengths.size if floor <= lengths[-1] else min(lengths.size, 6)  # under the floor, `known` does more
     n = count = 0
     for brick in range(bits.size):
         z, y, x = _point(corners[brick], 0)
         furthest = z + 3 * (known[0] < z + 2), y + 3 * (known[1] < y + 2), x + 3 * (known[2] < x + 2)
         left = bits[brick] if _squared(known, furthest, spacing) >= low else 0
         cell, step = _cell(corners[brick], boxes), 0
-        while left and step < most_steps and _has_neighbours(grid, cell):
+        while left and step < lengths.size and _has_neighbours(grid, cell):
             found = left & _stepped(grid, cell, steps[step, 0], steps[step, 1], steps[step, 2])
             left ^= found
             above[brick] |= found if lengths[step] > ceiling else 0

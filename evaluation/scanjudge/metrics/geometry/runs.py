@@ -111,7 +111,7 @@ class Runs:
 
     def count(self, chosen: Array) -> int:
         """The voxels of the runs for which `chosen` is true."""
-        return int(np.count_nonzero(chosen) if self.edges is None else np.diff(self.edges)[chosen].sum())
+        return int(np.count_nonzero(chosen) if self.edges is None else (self.edges[1:] - self.edges[:-1]) @ chosen)
 
     def checksum(self, start: int = 0) -> int:
         """A CRC of whole-numbered values, whatever their type."""
