@@ -8,6 +8,8 @@ from .core.errors import SubmissionError as SubmissionError
 from .core.errors import UsageError as UsageError
 from .core.limits import Limits as Limits
 from .core.version import __version__ as __version__
+from .corruptions.single import Augmentation as Augmentation
+from .corruptions.single import corrupt as corrupt
 from .ground_truth.task_files import list_benchmarks as list_benchmarks
 from .inference.benchmark import Benchmark as Benchmark
 from .inference.benchmark import ScoreReport as ScoreReport
@@ -16,6 +18,7 @@ from .inference.run import predict as predict
 from .kinds.ct_generation.volume_metrics import VolumeMetrics as VolumeMetrics
 from .kinds.medmnist_c.datasets import alexnet_errors as alexnet_errors
 from .kinds.medmnist_c.datasets import list_corruptions as list_corruptions
+from .kinds.medmnist_c.writing import corrupt_datasets as corrupt_datasets
 from .organiser.init import init as init
 from .organiser.prepare import prepare as prepare
 from .pipeline import evaluate as evaluate

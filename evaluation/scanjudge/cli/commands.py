@@ -263,6 +263,23 @@ def predict(
 
 
 @app.command()
+def corrupt(
+    data_root: Annotated[Path, option("data-root", "The folder of MedMNIST's <dataset>_224.npz.")],
+    output: Annotated[
+        Path, option("output", "Where <dataset>/<corruption>.npz go; the data root will do.", readable=False)
+    ],
+    dataset: Annotated[list[str] | None, option("dataset", "Repeat it. Default: all that are present.")] = None,
+    seed: Annotated[int, option("seed", "Starts each dataset's random streams.", min=0)] = 0,
+    weights: shared.Weights = None,
+    offline: shared.Offline = False,
+    workers: Annotated[int | None, option("workers", "Threads. Default: one for each CPU.", min=1)] = None,
+) -> None:
+    """Write MedMNIST-C's corrupted test sets from the clean ones. A rerun goes on where it stopped."""
+    keywords: dict[str, Any] = locals() | {"dataset": dataset or ()}
+    print(f"{count(len(scanjudge.corrupt_datasets(**keywords)), 'file')} are in {output}")
+
+
+@app.command()
 def rank(
     results: Annotated[list[Path], typer.Argument(help="Result folders; an entry is named after its folder.")],
     metric: Annotated[

@@ -13,11 +13,16 @@ def print_scores(result: "scanjudge.Result") -> None:
         [task.id, key.name, f"{task.scores[key.name]:.4f}", "higher" if key.higher_is_better else "lower"]
         for task, key in keys
     ]
+    deviations = {name: sd for task in result.tasks.values() for name, sd in task.seed_sd.items()}
+    if deviations:
+        columns.insert(3, "SD over seeds")
+        for row, (_, key) in zip(rows, keys, strict=True):
+            row.insert(3, f"{deviations[key.name]:.4f}" if key.name in deviations else "")
     notes = [task.penalty_note(key) for task, key in keys]
     if any(notes) and not result.hides_cases:  # they tell in how many cases the references hold a region
         columns.append("note")
         rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
-    print_table(columns, rows, numeric=[2])
+    print_table(columns, rows, numeric=[2, 3] if deviations else [2])
 
 
 def print_ranking(ranking: dict[str, Any]) -> None:

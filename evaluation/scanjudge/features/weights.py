@@ -22,6 +22,8 @@ _CUT_OFF_CTNET_BYTES = 840_000
 class UnavailableError(ChallengeError):
     """A weight file is neither at hand nor can it be fetched."""
 
+    reason = ""
+
 
 @dataclass(frozen=True)
 class Published:
@@ -45,11 +47,13 @@ class Published:
         origin = self.url or (f"https://huggingface.co/{self.repo}" if self.repo else "")
         fetch = f"run `scanjudge prepare` on a machine that reaches {origin}; " if origin else ""
         advice = f"{self.advice} " if self.advice else ""
-        return UnavailableError(
+        error = UnavailableError(
             f"The weights {self.label} are not available ({reason}). {advice}"
             f"Ways out: put the file at DIR/{place} and pass --weights DIR (for the image, DIR is weights/); {fetch}"
             "or choose another backbone, or fewer metrics, in eval_spec.yaml."
         )
+        error.reason = reason
+        return error
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 DETAILS_FORMAT = 2
 SPREAD_ENDING = "_std"
+SEED_SD_ENDING = "_seed_sd"
+OVER_SEEDS = "over_seeds"  # among the extras of a task whose scores are means over several training seeds
 SUBSET = "subset"  # among the extras of a task that was scored on chosen cases only
 _NULLABLE: dict[object, Any] = {int | None: "Int64", float | None: float}  # as pandas holds them
 
@@ -120,6 +122,13 @@ class ScoredTask:
     @property
     def whole_set_keys(self) -> list[str]:
         return [key.name for key in self.keys if key.metric in self.metrics and self.metrics[key.metric].whole_set]
+
+    @property
+    def seed_sd(self) -> dict[str, float]:
+        """Key -> its sample standard deviation over the training seeds, if there are several."""
+        rows = self.extras.get(OVER_SEEDS, {}).get("scores", ())
+        known = {(row["metric"], row["part"]): row["sd"] for row in rows}
+        return {key.name: known[key.metric, key.part] for key in self.keys if (key.metric, key.part) in known}
 
     def penalty_note(self, key: Key) -> str:
         """In how many of the cases that count for the key its value holds a penalty; empty if in none."""
@@ -241,9 +250,11 @@ class Result:
     @property
     def metrics(self) -> dict[str, Any]:
         flat: dict[str, Any] = {name: rounded(value) for name, value in self.scores.items()}
-        for task in self.details["tasks"].values():
+        for task_id, task in self.details["tasks"].items():
             published = task.get("published", {})
             flat |= {name + SPREAD_ENDING: rounded(value) for name, value in published.get("spread", {}).items()}
+            if "spread" in published:
+                flat |= {name + SEED_SD_ENDING: rounded(value) for name, value in self.tasks[task_id].seed_sd.items()}
             for case, values in published.get("per_case", {}).items():
                 of_case = flat.setdefault("per_case", {}).setdefault(case, {})
                 of_case |= {name: rounded(value) for name, value in values.items()}

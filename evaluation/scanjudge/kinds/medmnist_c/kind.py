@@ -16,15 +16,24 @@ from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of, run_name, seed_of
 from scanjudge.kinds.medmnist_c.metrics import METRICS, POSITIVE, DatasetTerms, evidence_of, fitted, restore
+from scanjudge.kinds.medmnist_c.origin import IMAGES
 from scanjudge.kinds.medmnist_c.place import RunFiles
-from scanjudge.kinds.medmnist_c.predicting import schedule
 from scanjudge.kinds.medmnist_c.published import LABELS, Labels, is_label_file, read_labels
 from scanjudge.kinds.medmnist_c.report import REPORT, additions
-from scanjudge.kinds.medmnist_c.runs import aucs_left_out, breakdown, keep, kept_predictions, run_details, run_rows
+from scanjudge.kinds.medmnist_c.runs import (
+    aucs_left_out,
+    breakdown,
+    keep,
+    kept_predictions,
+    over_seeds,
+    run_details,
+    run_rows,
+)
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.metrics.robustness import one_hot
 from scanjudge.results.cases import CaseTable
+from scanjudge.results.model import OVER_SEEDS
 
 ByDataset = Mapping[str, Array]  # the labels
 _STARTER = [
@@ -87,6 +96,10 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
     gathered.evidence = evidence_of(datasets)
     gathered.table = CaseTable({name: run_rows(run) for name, run in runs.items()})
     gathered.extras = {"datasets": breakdowns, "runs": runs}
+    if origins := {name: origin.model_dump() for name, origin in task.spec.images.items() if name in task.truth}:
+        gathered.extras[IMAGES] = origins
+    if len(runs) > len(task.truth):
+        gathered.extras[OVER_SEEDS] = over_seeds(runs)
     gathered.references = {name: fingerprint(labels.tobytes().hex()) for name, labels in task.truth.items()}
     thresholded = [name for name in task.truth if DATASETS[name].thresholds]
     gathered.settings["thresholds"] = {name: task.spec.thresholds_of(DATASETS[name]) for name in thresholded}
@@ -107,6 +120,12 @@ def write_perfect(task: Task[MedMnistSpec, ByDataset], target: Path) -> None:
             np.savez_compressed(target / run_name(name, seed), clean=clean, **corrupted)
 
 
+def _scheduler() -> offers.Scheduler:
+    from scanjudge.kinds.medmnist_c.predicting import schedule
+
+    return schedule
+
+
 KIND = Kind(
     name="medmnist_c",
     title="MedMNIST-C",
@@ -121,7 +140,7 @@ KIND = Kind(
         offers.Audit(stand_ins=(), write_perfect=write_perfect),
         offers.Preparing(shipment=lambda task: offers.Shipment(f"medmnist_c: {excerpt(task.truth, 12)}")),
         offers.Leaderboard(additions),
-        offers.Predicting(lambda: schedule),
+        offers.Predicting(_scheduler),
         REPORT,
     ],
 )

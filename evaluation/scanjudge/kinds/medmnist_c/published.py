@@ -11,18 +11,20 @@ from typing import Self
 import numpy as np
 
 from scanjudge.contract.rules import Expected, Files, Read, Reader
-from scanjudge.core.errors import BadFileError, blame_ground_truth
+from scanjudge.core.console import announce
+from scanjudge.core.errors import BadFileError, Finding, MissingDataError, blame_ground_truth, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS
 from scanjudge.core.types import Array
+from scanjudge.corruptions.levels import SIDE as SIDE
 from scanjudge.io import streams
 from scanjudge.io.arrays import npy_header, read_npy
 from scanjudge.io.folders import list_files
 from scanjudge.io.grid import size_text
+from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source, list_zip
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, dataset_of
 
 LABELS = "labels"  # their role among the inputs
-SIDE = 224
 _AGAIN = "Download or generate the file again."
 
 
@@ -92,6 +94,53 @@ def read_labels(file: Source, name: str) -> Array:
     return labels.astype(np.uint8).reshape(len(labels), -1)
 
 
+def stored_labels(file: Source) -> Array:
+    """An image file's labels, in their own shape and type."""
+
+    def check_shape(shape: tuple[int, ...]) -> None:
+        if len(shape) not in (1, 2):
+            raise BadFileError("labels have the wrong shape", str(shape))
+
+    with label_source(file).open() as reader:
+        return read_npy(reader, check_shape)
+
+
+def clean_name(dataset: str) -> str:
+    return f"{dataset}_{SIDE}.npz"
+
+
+def _other_sizes(root: Path, dataset: str) -> list[str]:
+    """MedMNIST's file at 28 pixels has no size in its name."""
+    names = sorted(path.name for path in root.glob(f"{dataset}*.npz"))
+    return [name for name in names if is_label_file(name) and name != clean_name(dataset)]
+
+
+def datasets_in(root: Path, *, folders: bool) -> list[str]:
+    """Those with a clean file or, if `folders` count, with a folder. Failing that, those that lie there at any size."""
+    present = [name for name in DATASETS if (root / clean_name(name)).is_file() or (folders and (root / name).is_dir())]
+    resized = [name for name in DATASETS if name not in present and _other_sizes(root, name)]
+    if not present and not resized:
+        raise MissingDataError(f"{root} has no MedMNIST-C dataset. It needs MedMNIST's {clean_name('<dataset>')}.")
+    if present and resized:
+        cause = f"datasets without images at {SIDE} pixels were left out"
+        announce([Finding.general(cause, excerpt(resized, 12), _how_to_get(resized))], hide_cases=False)
+    return sorted(present or resized)
+
+
+def require_clean_files(root: Path, datasets: Sequence[str]) -> None:
+    if missing := [name for name in datasets if not (root / clean_name(name)).is_file()]:
+        others = [file for name in missing for file in _other_sizes(root, name)]
+        found = f", only {excerpt(others, 12)}" if others else ""
+        raise MissingDataError(
+            f"{root} has no clean images of {excerpt(missing, 12)} at {SIDE} pixels{found}. The corruptions and "
+            f"AlexNet's errors hold at that size only. {_how_to_get(missing)}"
+        )
+
+
+def _how_to_get(datasets: Sequence[str]) -> str:
+    return f"Get {excerpt(map(clean_name, datasets), 12)}, which the medmnist package downloads with size={SIDE}."
+
+
 @dataclass(frozen=True)
 class ImageFile:
     """`source` is the array of test images inside the file, of the shape (image, row, column[, colour])."""
@@ -107,7 +156,9 @@ class ImageFile:
         with source.open() as reader:
             shape, fortran_order, dtype = npy_header(reader)
         if shape[1:] not in ((SIDE, SIDE), (SIDE, SIDE, 3)):
-            fix = f"AlexNet's errors, and so BE and rBE, hold at {SIDE} pixels only. Use the files of that size."
+            dataset = _dataset_of_label_file(file.name)
+            advice = _how_to_get([dataset]) if dataset else "Use the files of that size."
+            fix = f"The corruptions and AlexNet's errors hold at {SIDE} pixels only. {advice}"
             raise BadFileError(f"images are not {SIDE} x {SIDE} pixels", f"the array is {size_text(shape)}", fix)
         if not shape[0]:
             raise BadFileError("file holds no images")
@@ -118,6 +169,17 @@ class ImageFile:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def checksum(self) -> int:
+        """The zip's, which reading verifies."""
+        assert self.source.member
+        return self.source.member.crc
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the images do. A digest of them would mean reading the file twice."""
+        return fingerprint(self.shape, self.checksum)
 
     def stacks(self, size: int) -> Iterator[Array]:
         """Up to `size` images at a time, as uint8 (image, channel, row, column).

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from scanjudge.contract.offers import Additions, Cell, Ranked, Report, Table
 from scanjudge.contract.task import AnyScoring, Gathered
 from scanjudge.core.errors import excerpt
 from scanjudge.kinds.medmnist_c.datasets import CATEGORIES, DATASETS
+from scanjudge.kinds.medmnist_c.origin import require_same_images
 from scanjudge.results.entries import Entry
-from scanjudge.results.model import ScoredTask
+from scanjudge.results.model import OVER_SEEDS, ScoredTask
 
 
 def _pictures(scoring: AnyScoring, gathered: Gathered) -> dict[str, object]:
@@ -31,7 +32,7 @@ REPORT = Report(Path(__file__).with_name("section.html"), _pictures, part_title=
 
 def additions(ranked: Ranked) -> Additions:
     seeds = {entry.name: _seeds(entry.tasks[ranked.task]) for entry in ranked.entries}
-    notices = []
+    notices = require_same_images({entry.name: entry.tasks[ranked.task].extras for entry in ranked.entries})
     if len(set(seeds.values())) > 1:
         numbers = excerpt((f"{name} {number}" for name, number in seeds.items()), 30)
         notices.append(
@@ -84,7 +85,18 @@ def _row(ranked: Ranked, entry: Entry, datasets: Sequence[str]) -> dict[str, Cel
     if ranked.baseline:
         of_baseline = score(ranked.baseline, "auc_corrupted")
         cells["AUC gain"] = None if auc is None or of_baseline is None else auc - of_baseline
+    if any(OVER_SEEDS in other.tasks[ranked.task].extras for other in ranked.entries):
+        cells |= {
+            f"{key} SD over seeds": _seed_sd(task, key.lower(), datasets) for key in ("BE", "rBE", "AUC_corrupted")
+        }
     return cells
+
+
+def _seed_sd(task: ScoredTask, metric: str, datasets: Sequence[str]) -> float | None:
+    """Of each seed's mean over these datasets."""
+    scores = task.extras.get(OVER_SEEDS, {}).get("scores", ())
+    by_dataset = [score["by_seed"] for score in scores if score["metric"] == metric and score["part"] in datasets]
+    return stdev(map(fmean, zip(*by_dataset, strict=True))) if by_dataset else None
 
 
 def _auc_gains(ranked: Ranked, baseline: Entry) -> Additions:

@@ -1,15 +1,15 @@
 """One dataset under one seed: measuring its errors and AUCs, and the views of them that details.json holds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from statistics import fmean
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean, stdev
 
 import numpy as np
 
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import Finding
 from scanjudge.core.types import Array, Record
-from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dataset, dataset_of
+from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dataset, dataset_of, run_name, seed_of
 from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, Predictions
 from scanjudge.kinds.medmnist_c.published import LABELS
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
@@ -134,6 +134,25 @@ def run_rows(details: Record) -> dict[str, Values]:
 
 def _mean(rows: Sequence[Values]) -> Values:
     return {metric: fmean(row[metric] for row in rows) for metric in rows[0]}
+
+
+def over_seeds(runs: Mapping[str, Record]) -> Record:
+    """From each run's details: every score by training seed, with its mean and its sample standard deviation.
+
+    A seed's overall score is its mean over the datasets, and has no `part`.
+    """
+    datasets = sorted(set(map(dataset_of, runs)))
+    seeds = sorted({seed for seed in map(seed_of, runs) if seed is not None})
+    rows = {name: [run_rows(runs[run_name(name, seed)])[ALL] for seed in seeds] for name in datasets}
+    overall = [_mean(of_seed) for of_seed in zip(*rows.values(), strict=True)]
+    scores = []
+    for part, of_part in [(None, overall), *rows.items()]:
+        for metric in of_part[0]:
+            values = [row[metric] for row in of_part]
+            scores.append(
+                {"metric": metric, "part": part, "by_seed": values, "mean": fmean(values), "sd": stdev(values)}
+            )
+    return {"seeds": seeds, "scores": scores}
 
 
 def breakdown(dataset: Dataset, runs: Sequence[Record]) -> Record:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from scanjudge.core.schema import Lower, Number, OneOrMore
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, find_dataset
+from scanjudge.kinds.medmnist_c.origin import IMAGES, Origin
 
 Threshold = Annotated[Number, Field(ge=0, lt=1)]
 DatasetName = Annotated[str, AfterValidator(lambda name: find_dataset(name).name)]
@@ -31,6 +32,7 @@ class MedMnistSpec(CommonSpec):
     scores: Annotated[Literal["probabilities", "logits"], Lower] = "probabilities"
     require_auc: bool = False
     check_corruptions: bool = True
+    images: dict[DatasetName, Origin] = {}
 
     @property
     def needs_auc(self) -> bool:
@@ -45,6 +47,9 @@ class MedMnistSpec(CommonSpec):
         return given if isinstance(given, list) else [given] * dataset.thresholds
 
     def scoring(self) -> dict[str, Any]:
-        """Without the settings that only say which keys there are, and what an entry must bring."""
-        demands = ("metrics", "datasets", "seeds", "require_auc", "check_corruptions")
+        """Without the settings that only say which keys there are, and what an entry must bring.
+
+        The ranking compares `images` itself, since a result may leave them unstated.
+        """
+        demands = ("metrics", "datasets", "seeds", "require_auc", "check_corruptions", IMAGES)
         return {name: value for name, value in super().scoring().items() if name not in demands}
