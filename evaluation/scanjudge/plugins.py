@@ -21,6 +21,7 @@ from scanjudge.contract.offers import Starter as Starter
 from scanjudge.contract.offers import StarterLines as StarterLines
 from scanjudge.contract.places import OneFile as OneFile
 from scanjudge.contract.places import PerCase as PerCase
+from scanjudge.contract.readers.fields import DisplacementField as DisplacementField
 from scanjudge.contract.readers.images import Mask as Mask
 from scanjudge.contract.readers.images import Volume as Volume
 from scanjudge.contract.readers.label_maps import LabelMap as LabelMap

@@ -95,7 +95,7 @@ def test_nifti_offsets_are_nibabels(kind):
     for name, (at, code) in nifti._LAYOUTS[kind.sizeof_hdr].items():
         dtype, offset = kind.template_dtype.fields[theirs.get(name, name)]
         assert at == offset
-        assert name == "magic" or struct.calcsize("<" + code[-1]) == dtype.base.itemsize
+        assert code[-1] == "s" or struct.calcsize("<" + code[-1]) == dtype.base.itemsize
 
 
 def test_plain_files_import_neither_simpleitk_nor_nibabel(toy):

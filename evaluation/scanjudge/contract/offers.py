@@ -98,6 +98,8 @@ class Recognition(Offer):
 
     fits: Callable[[TaskFolder], bool] = lambda folder: False
     is_case_file: Callable[[str], bool] = lambda name: False  # beside images, which always are
+    # Whether a file in the folder declares all of it to be one task of this kind, whatever its images suggest.
+    is_declared: Callable[[Path], bool] = lambda folder: False
 
 
 @dataclass(frozen=True)

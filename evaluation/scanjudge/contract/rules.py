@@ -218,6 +218,10 @@ class Place(Public):
         """What to call the file at the path `output` of an algorithm's job, whose input has the name `stem`."""
         return stem + suffix
 
+    def case_of_inputs(self, inputs: Sequence[tuple[str, str]]) -> str | None:
+        """The case of an algorithm's job, if it takes several of its inputs to tell. Each is a socket and a name."""
+        return None
+
     def case_of(self, assigned: str) -> str:
         """The reference's case for a name that `assign` gave, if one case can be sent several times."""
         return assigned

@@ -155,6 +155,8 @@ class Task(Generic[Spec, Truth]):
     rules: Rules
     truth: Truth
     notices: Sequence[Finding] = ()  # what the user should hear before any work starts
+    # Case -> a name for the cases that share data with it. They are drawn together, unless groups.csv names patients.
+    linked: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def metrics(self) -> Sequence[Metric]:

@@ -35,6 +35,7 @@ from scanjudge.io.names import is_image
 from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, WeightedKey, key_prefixes, matching, require_distinct
 from scanjudge.results.model import Group
 
+_LINKED = "linked cases"  # the column of patients, if the kind gives them
 _NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
 
 
@@ -87,7 +88,10 @@ def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
             _may_be_data(name) and any(kind.offer(Recognition).is_case_file(name) for kind in registry.kinds())
         )
 
-    return find_task_folders(root, is_case_file, **options)
+    def is_task(folder: Path) -> bool:
+        return any(kind.offer(Recognition).is_declared(folder) for kind in registry.kinds())
+
+    return find_task_folders(root, is_case_file, is_task=is_task, **options)
 
 
 def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Sequence[str] = ()) -> str:
@@ -98,9 +102,10 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
     with readable_ground_truth():
         names = [path.name for path in children(folder.data) if _may_be_data(path.name)]
         is_pair = folder.lone_prediction and folder.references
-        fitting = [
+        kinds = list(registry.kinds_for_a_pair() if is_pair else registry.kinds())
+        fitting = [kind for kind in kinds if kind.offer(Recognition).is_declared(folder.data)] or [
             kind
-            for kind in (registry.kinds_for_a_pair() if is_pair else registry.kinds())
+            for kind in kinds
             if kind.offer(Recognition).fits(folder) or any(map(kind.offer(Recognition).is_case_file, names))
         ]
         settings = {*folder.raw_spec, *folder.overrides}
@@ -203,14 +208,19 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
     keys += [_weighted_key(name, rule.weights, keys, folder.id) for name, rule in weighted.items()]
     _check_ranking(task, keys, groups)
     registry = Registry(definition.plugins)
+    patient_column = groups.patient_column(task.spec.patient_column)
+    of_links = Groups()
+    if task.linked and not patient_column:
+        patient_column = _LINKED
+        of_links = Groups(list(task.linked), {_LINKED: list(task.linked.values())})
     return LoadedTask(
         kind=kind,
         definition=definition,
         task=task,
         method=Method(registry.found_in(kind.name), task.spec, task.selection, {key.part for key in task.keys}),
         plugins_used=registry.plugins_behind(kind.name, task.metrics),
-        groups=[Group(*members) for members in groups.members(list(task.rules.cases))],
-        patient_column=groups.patient_column(task.spec.patient_column),
+        groups=[Group(*members) for table in (groups, of_links) for members in table.members(list(task.rules.cases))],
+        patient_column=patient_column,
         notices=notices,
         keys=keys,
         weighted=weighted,

@@ -28,6 +28,7 @@ from scanjudge.io.names import is_picture, split_name, split_unread, without_end
 from scanjudge.io.source import user_id
 
 IsCaseFile = Callable[[str], bool]
+IsTask = Callable[[Path], bool]
 _DIGITS = re.compile(r"\d+")
 
 
@@ -46,7 +47,7 @@ def readable_ground_truth() -> Iterator[None]:
         raise ChallengeError(f"The ground truth cannot be read as {user_id()}: {error.strerror}.") from None
 
 
-def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
+def _task_places(root: Path, is_case_file: IsCaseFile, is_task: IsTask) -> list[Path]:
     """`root` itself if it is one task, else its sub-folders that are."""
     folders = [path for path in children(root) if path.is_dir()]
     declared = [folder for folder in folders if has_task_files(folder)]
@@ -57,7 +58,7 @@ def _task_places(root: Path, is_case_file: IsCaseFile) -> list[Path]:
             )
         return [root]
     data = DataRoot(root)
-    if not declared and folders and (data.detect() or _has_a_folder_per_case(data)):
+    if not declared and folders and (is_task(root) or data.detect() or _has_a_folder_per_case(data)):
         return [root]
     if not declared and looks_like_structures(data, DEFAULT_LIMITS):
         return [root]
@@ -120,10 +121,10 @@ def _has_a_folder_per_case(data: DataRoot) -> bool:
 
 
 def _with_baked_settings(
-    root: Path, mounted: list[Path], baked: Path | None, is_case_file: IsCaseFile
+    root: Path, mounted: list[Path], baked: Path | None, is_case_file: IsCaseFile, is_task: IsTask
 ) -> dict[Path, Path]:
     """Data folder -> folder of its task files. Bare mounted volumes must not lose the image's settings."""
-    homes = [] if baked is None or is_example(baked) else _task_places(baked, is_case_file)
+    homes = [] if baked is None or is_example(baked) else _task_places(baked, is_case_file, is_task)
     if not any(map(has_task_files, homes)) or any(map(has_task_files, mounted)):
         return {place: place for place in mounted}
     if len(homes) == 1 and len(mounted) <= 1:
@@ -139,6 +140,7 @@ def find_task_folders(
     root: Path,
     is_case_file: IsCaseFile,
     *,
+    is_task: IsTask = lambda folder: False,
     bundle: Path | None = None,
     baked: Path | None = None,
     layout: Layout | None = None,
@@ -156,7 +158,8 @@ def find_task_folders(
         if bundle or layout:
             places = {root: bundle or root}
         else:
-            places = _with_baked_settings(root, _task_places(root, is_case_file), baked, is_case_file)
+            mounted = _task_places(root, is_case_file, is_task)
+            places = _with_baked_settings(root, mounted, baked, is_case_file, is_task)
         if not places:
             endings = sorted({split_unread(name)[1] for name in DataRoot(root).unread(None)})
             unread = f" that can be read: convert its {excerpt(endings)} files" if endings else ""
@@ -188,8 +191,9 @@ def require_one_reading(folder: TaskFolder, *, of_label_maps: bool) -> None:
             return
         if all(map(_NUMBERED_IMAGE.fullmatch, folder.references)):
             cause = (
-                "the labels are numbered as a registration's fixed and moving images are. To score each as a case, "
-                "give `--layout decathlon`, or that `layout` in task.yaml"
+                "the labels are numbered as a registration's fixed and moving images are. To score displacement "
+                "fields, list the pairs in pairs.csv. To score each label map as a case, give `--layout decathlon`, "
+                "or that `layout` in task.yaml"
             )
             raise GroundTruthError(Finding(layout.label, cause))
     others = _other_images(folder, layout, layout.channels if of_label_maps else ())

@@ -24,6 +24,7 @@ MILLIMETRES_PER = {
     **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
 }
 Encoding = Literal["raw", "gzip", "bzip2", "ascii"]
+VectorAxes = Literal["lps", "ras", "unclear"]
 _AT_THE_END = -1  # as `skip_bytes`: the voxels are the file's last bytes
 _MAX_SKIPPED = 1 << 26
 _MAX_TEXT_BYTES_PER_VALUE = 40
@@ -54,6 +55,7 @@ class Header:
     data_files: tuple[str, ...] = ()  # the names that the file with the voxels may have, if it is not this one
     may_be_lossy: bool = False
     channel_kind: Literal["values", "colour", "layers"] = "values"
+    vector_axes: VectorAxes | None = None  # if the header says that each voxel holds a vector
     as_written: Grid | None = None  # the matrix's bare numbers, as nibabel and pynrrd give them
     ask_simpleitk: Callable[[], Grid | None] | None = field(default=None, compare=False)
     segments: tuple[Segment, ...] = ()

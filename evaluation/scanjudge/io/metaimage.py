@@ -72,6 +72,7 @@ def parse(reader: streams.Reader) -> Header:
         np.dtype((">" if _flag(fields, "binarydatabyteordermsb", False) else "<") + _TYPES[kind]),
         planes * components,
         interleaved=components > 1,
+        vector_axes="lps" if components > 1 else None,
         data_files=(data_file,) if is_detached else (),
     )
     return stored_as(header, "gzip" if is_compressed else "raw", skip_bytes=skip)

@@ -19,6 +19,7 @@ from scanjudge.io import simpleitk
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, same_grid
 from scanjudge.io.header import (
     Header,
+    VectorAxes,
     bad_header,
     millimetres_per,
     spatial_shape,
@@ -34,17 +35,18 @@ _LAYOUTS = {
     348: {
         "dim": (40, "8h"), "datatype": (70, "h"), "pixdim": (76, "8f"), "offset": (108, "f"), "scale": (112, "2f"),
         "units": (123, "B"), "codes": (252, "2h"), "quaternion": (256, "6f"), "sform": (280, "12f"),
-        "magic": (344, "2s"),
+        "magic": (344, "2s"), "intent_code": (68, "h"), "intent_name": (328, "16s"),
     },
     540: {
         "dim": (16, "8q"), "datatype": (12, "h"), "pixdim": (104, "8d"), "offset": (168, "q"), "scale": (176, "2d"),
         "units": (500, "i"), "codes": (344, "2i"), "quaternion": (352, "6d"), "sform": (400, "12d"),
-        "magic": (4, "2s"),
+        "magic": (4, "2s"), "intent_code": (504, "i"), "intent_name": (508, "16s"),
     },
 }  # fmt: skip
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _GEOMETRY = ("units", "pixdim", "codes", "quaternion", "sform")
 _RGB = 128
+_VECTOR_INTENTS: dict[int, VectorAxes] = {1006: "ras", 1007: "lps"}  # as ITK reads them
 _UNITS = {1: "metres", 3: "micron"}
 _MAX_EXTENSION_BYTES = 1 << 26
 Fields = dict[str, tuple[Any, ...]]
@@ -97,7 +99,15 @@ def _header(fields: Fields, endian: str) -> Header:
         slope=slope,
         intercept=intercept,
         channel_kind="colour" if is_colour else "values",
+        vector_axes=_vector_axes(fields),
     )
+
+
+def _vector_axes(fields: Fields) -> VectorAxes | None:
+    """A vector lies along the fifth axis. NiftyReg has ITK's intent for other axes, and often for positions."""
+    if fields["dim"][0] != 5 or fields["dim"][4] != 1:
+        return None
+    return "unclear" if fields["intent_name"][0].startswith(b"NREG") else _VECTOR_INTENTS.get(fields["intent_code"][0])
 
 
 def _ask_simpleitk(geometry: Fields, shape: tuple[int, int, int], ndim: int) -> Grid | None:

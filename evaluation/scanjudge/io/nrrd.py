@@ -42,6 +42,7 @@ _ENCODINGS: dict[str, Encoding] = {
     "ascii": "ascii", "text": "ascii", "txt": "ascii",
 }  # fmt: skip
 _SPATIAL_KINDS = ("domain", "space", "time", "none", "???")
+_PLAIN_FRAME = "(1,0,0)(0,1,0)(0,0,1)"
 _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 
 
@@ -117,6 +118,9 @@ def _header(fields: dict[str, str], dtype: np.dtype) -> Header:
     if len(factors) > 1:
         raise bad_header("its axes have different units")
     grid = written.scaled(factors.pop())
+    # Readers differ on whether they turn the vectors with the space or the measurement frame.
+    frame = fields.get("measurementframe", _PLAIN_FRAME).replace(" ", "")
+    is_lps = fields.get("space", "lps") in ("lps", "left-posterior-superior") and frame in (_PLAIN_FRAME, "(1,0)(0,1)")
     return Header(
         grid,
         dtype,
@@ -124,6 +128,7 @@ def _header(fields: dict[str, str], dtype: np.dtype) -> Header:
         interleaved,
         data_files=(fields["datafile"],) if "datafile" in fields else (),
         channel_kind="colour" if interleaved and kinds[0].endswith("color") and sizes[0] <= 4 else "values",
+        vector_axes=None if not interleaved else "lps" if is_lps else "unclear",
         ask_simpleitk=None if grid == written else lambda: written,  # it ignores the unit
     )
 

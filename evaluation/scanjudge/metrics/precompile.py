@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from scanjudge.metrics import fields
 from scanjudge.metrics.concordance import Concordance
 from scanjudge.metrics.geometry.packed import PackedMask
+from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.intensity import ssim
 from scanjudge.metrics.segmentation import REGION_METRICS, score_regions
 
@@ -16,4 +18,9 @@ def compile_kernels() -> None:
     score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=REGION_METRICS)
     PackedMask.where(reference, lambda slab: slab == 1).whole()
     ssim(reference, prediction, (0, 1))
+    field = np.zeros((3, *reference.shape), np.float32)
+    fields.warp_labels(field, Runs.from_array(reference), np.eye(4), 0.5)
+    fields.displacements_at(field, np.ones((1, 3)), "cubic")
+    fields.sdlogj(field)
+    fields.non_diffeomorphic_percent(field)
     Concordance(np.arange(2.0), np.ones(2, bool), np.arange(2.0)).index(np.ones((1, 2)))

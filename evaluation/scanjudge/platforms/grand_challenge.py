@@ -109,6 +109,9 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
 
 def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
     """The name under which the task takes this job's output with this suffix, if it takes one."""
+    inputs = [(value.socket.slug, case_id(split_name(name)[0])) for value in job.inputs for name in value.names()]
+    if (case := task.place.case_of_inputs(inputs)) and task.claims(case + suffix) > Claim.LOOSE:
+        return case + suffix
     names = set()
     for uploaded in (name for value in job.inputs for name in value.names()):
         stem = case_id(split_name(uploaded)[0])

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 METHOD_LABELS = {
     "aggregate-then-rank": "score",
     "rank-then-aggregate": "case\nranks",
+    "learn2reg": "rank\nscores",
     "test-then-rank": "tests",
     "pooled-ranks": "pooled\nranks",
     "normalised-sum": "scaled\nsum",

@@ -1,4 +1,5 @@
-"""From resampled scores to ranks. The methods follow Wiesenfarth et al. (2021), BraTS and SynthRAD2023.
+"""From resampled scores to ranks. The methods follow Wiesenfarth et al. (2021), BraTS, SynthRAD2023
+and Learn2Reg.
 
 In every array here, row 0 is the observed data and the other rows are the resamples. A row of NaN had nothing to score.
 """
@@ -12,7 +13,7 @@ from scanjudge.core.errors import UsageError
 from scanjudge.core.types import Array
 from scanjudge.engine.resample import ByCase, Resampled
 from scanjudge.metrics.curves import ratio
-from scanjudge.stats.ranks import bootstrap_test, holm, ranks, wilcoxon
+from scanjudge.stats.ranks import bootstrap_test, holm, rank_scores, rank_sum, ranks, wilcoxon
 
 WILCOXON = "Wilcoxon signed-rank"
 
@@ -35,13 +36,24 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Items:
+    """`values[entry, item]`, such as of each landmark, and the place of each item's case."""
+
+    values: Array
+    cases: Array
+
+
+@dataclass(frozen=True)
 class Judge:
     method: str
     alpha: float
     holm: bool
 
-    def one(self, score: Resampled, tested: Array | None = None) -> Standing:
-        """For a score without draws, `tested` may give the Wilcoxon tests that `significance` has made."""
+    def one(self, score: Resampled, tested: Array | None = None, items: Items | None = None) -> Standing:
+        """For a score without draws, `tested` may give the Wilcoxon tests that `significance` has made.
+
+        Without `items`, each case is one.
+        """
         values = _values(score)
         if self.method == "aggregate-then-rank":
             return Standing(score.key.name, values, ranks(score.key.sign * values))
@@ -53,6 +65,11 @@ class Judge:
                 f"{score.key.name} is a score of the whole set, or some cases lack it; use aggregate-then-rank."
             )
         counts = np.vstack([np.ones(score.by_case.counts.shape[1]), score.by_case.counts])
+        if self.method == "learn2reg":
+            items = items or Items(score.by_case.values, np.arange(counts.shape[1]))
+            p = self._adjusted(rank_sum(score.key.sign * items.values, items.cases, counts))
+            shown = np.where(np.isnan(values), np.nan, rank_scores((p < self.alpha / 2).sum(axis=1)))
+            return Standing("rank score", shown, ranks(shown))
         if self.method == "test-then-rank":
             p = self._adjusted(_wilcoxon(score, score.by_case, counts)) if tested is None else tested[None]
             shown = np.where(np.isnan(values), np.nan, (p < self.alpha).sum(axis=2))
@@ -61,16 +78,23 @@ class Judge:
         return Standing("mean rank", shown, ranks(-shown))
 
     def several(self, standings: Sequence[Standing], weights: Sequence[float]) -> Standing:
-        """Averages each metric's final rank, but `pooled-ranks` its per-case ranks. `normalised-sum` adds its score."""
+        """Averages each metric's final rank, but `pooled-ranks` its per-case ranks. `normalised-sum` adds its score.
+
+        `learn2reg` takes the geometric mean of the rank scores.
+        """
         if len(standings) == 1:
             return standings[0]
-        of_shown = self.method in ("pooled-ranks", "normalised-sum")
+        of_shown = self.method in ("pooled-ranks", "normalised-sum", "learn2reg")
         values = np.array([standing.shown if of_shown else standing.ranks for standing in standings])
+        if self.method == "learn2reg":
+            values = np.log(values)
         # In a resample, a key counts if every entry has it.
         shares = ~np.isnan([standing.ranks for standing in standings]) * np.reshape(weights, (-1, 1, 1))
         mean = ratio((np.nan_to_num(values) * shares).sum(axis=0), shares.sum(axis=0))
         if self.method == "normalised-sum":
             return Standing("normalised sum", mean * sum(weights), ranks(mean))
+        if self.method == "learn2reg":
+            return Standing("rank score", np.exp(mean), ranks(mean))
         return Standing("mean rank", mean, ranks(-mean))
 
     def significance(self, score: Resampled) -> tuple[str, Array]:

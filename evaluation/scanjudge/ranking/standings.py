@@ -11,8 +11,9 @@ from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.engine.resample import Resampled, Resampling
-from scanjudge.ranking.methods import WILCOXON, Judge, Standing, break_ties, without_draws
+from scanjudge.ranking.methods import WILCOXON, Items, Judge, Standing, break_ties, without_draws
 from scanjudge.ranking.model import GroupRanking, MetricResult, RankedEntry
+from scanjudge.results.cases import ITEMISED
 from scanjudge.results.entries import Entry
 from scanjudge.results.keys import FAILED, METHODS, Key, RankingRule, matching, method_name
 from scanjudge.results.model import Group
@@ -137,8 +138,13 @@ class Standings:
         place = (ranked, group.column, group.name) if group else (ranked, "", "")
         if place not in self._judged:
             score = self.resampled(ranked, group)
-            self._judged[place] = score, self.judge.one(score)
+            self._judged[place] = score, self.judge.one(score, items=self._items(ranked, group))
         return self._judged[place]
+
+    def _items(self, ranked: TaskKey, group: Group | None) -> Items | None:
+        if self.judge.method != "learn2reg":
+            return None
+        return _items(self.resampling(ranked.task, ranked.key, group), ranked.key)
 
     def significance(self, ranked: TaskKey, group: Group | None = None) -> tuple[str, Array]:
         place = (ranked, group.column, group.name) if group else (ranked, "", "")
@@ -158,12 +164,13 @@ class Standings:
         has_cases = all(score.by_case for score in scores)
         tests = [self.significance(ranked, cases) if has_cases else ("", None) for ranked, cases, _ in terms]
         by_method: dict[str, Array] = {}
-        for method in dict.fromkeys([self.judge.method, *METHODS]):
+        others = [method for method in METHODS if method != "learn2reg"]  # its unpaired test is no general choice
+        for method in dict.fromkeys([self.judge.method, *others]):
             if alike.get(method) not in by_method and (has_cases or method in _OF_SCORES_ALONE):
                 judge = replace(self.judge, method=method)
                 of_terms = [
-                    judge.one(score, p if test == WILCOXON else None)
-                    for score, (test, p) in zip(scores, tests, strict=True)
+                    judge.one(score, p if test == WILCOXON else None, self._items(ranked, cases))
+                    for (ranked, cases, _), score, (test, p) in zip(terms, scores, tests, strict=True)
                 ]
                 standing = judge.several(of_terms, [weight for _, _, weight in terms])
                 by_method[method] = break_ties(standing, breaking).ranks[0]
@@ -285,6 +292,16 @@ class Standings:
                 f"No group of {column} has {ranked.key.name} in every entry, so it cannot be ranked there."
             )
         return scored
+
+
+def _items(resampling: Resampling, key: Key) -> Items | None:
+    """If every entry has kept the values behind each case's."""
+    kept = [result.extras.get(ITEMISED, {}).get(key.metric) for result in resampling.results]
+    if key.part or not all(kept):
+        return None
+    cases = resampling.reducers[0].evidence.cases
+    values = [[value for case in cases for value in of_entry[case]] for of_entry in kept]
+    return Items(np.array(values), np.repeat(np.arange(len(cases)), [len(kept[0][case]) for case in cases]))
 
 
 def _rank_interval(observed: int, drawn: Array) -> list[int]:

@@ -8,6 +8,9 @@ from typing import Any, Self
 from scanjudge.results.keys import FAILED, Key
 
 WHOLE = ""  # the part of a case that has no regions
+ITEMISED = (
+    "itemised"  # an extra: metric -> case -> the values, such as of its landmarks, that the case's is the mean of
+)
 Term = Sequence[Any]  # what one case gives a metric of the whole set: numbers, or lists of them
 PartValues = dict[str, dict[str, float]]  # part -> metric -> value
 PartTerms = dict[str, dict[str, Term]]

@@ -13,7 +13,9 @@ from scanjudge.core.errors import ChallengeError
 from scanjudge.core.schema import Number, OneOrMore, Positive, Settings
 
 FAILED, WEIGHTED = "failed_cases", "weighted"  # the `metric` of the keys that no metric computes
-Method = Literal["aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks", "normalised-sum"]
+Method = Literal[
+    "aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks", "normalised-sum", "learn2reg"
+]
 METHODS = get_args(Method)
 
 

@@ -9,6 +9,8 @@ from scipy import special, stats
 from scanjudge.core.types import Array
 from scanjudge.stats.intervals import Support
 
+_VALUES_AT_ONCE = 1 << 21
+
 
 def ranks(merit: Array) -> Array:
     """Along the last axis; the highest merit is 1, and ties share the better rank. A row with NaN has no ranks."""
@@ -57,6 +59,34 @@ def wilcoxon(merit: Array, counts: Array, scores: Array | None = None) -> Array:
         for pair in ((a, b), (b, a)):  # on few cases with ties, the approximation falls below any exact p
             p[:, *pair] = np.maximum(p[:, *pair], 0.5**n)
     return p
+
+
+def rank_sum(merit: Array, cases: Array, counts: Array) -> Array:
+    """p[resample, a, b] for "a is better than b", from merit[entry, item] and each item's case. NaN is left out.
+
+    The unpaired one-sided rank-sum test, by the normal approximation without corrections for ties or continuity.
+    """
+    p = np.ones((len(counts), len(merit), len(merit)))
+    orders = [np.argsort(row)[: np.count_nonzero(~np.isnan(row))] for row in merit]
+    rows_at_once = max(1, _VALUES_AT_ONCE // max(cases.size, 1))
+    for a, b in itertools.combinations(range(len(merit)), 2):
+        first, second = merit[a, orders[a]], merit[b, orders[b]]
+        below, up_to = second.searchsorted(first), second.searchsorted(first, side="right")
+        for start in range(0, len(counts), rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            times = counts[rows][:, cases[orders[a]]]
+            passed = np.pad(counts[rows][:, cases[orders[b]]].cumsum(axis=1), [(0, 0), (1, 0)])
+            wins = (times * (passed[:, below] + passed[:, up_to])).sum(axis=1) / 2
+            n, m = times.sum(axis=1), passed[:, -1]
+            z = (wins - n * m / 2) / np.sqrt(np.maximum(n * m * (n + m + 1) / 12, 1e-12))
+            p[rows, a, b], p[rows, b, a] = special.ndtr(-z), special.ndtr(z)
+    return p
+
+
+def rank_scores(times_beaten: Array) -> Array:
+    """Learn2Reg's even steps from 0.1 to 1 along the last axis. Entries beaten equally often share their mean."""
+    places = stats.rankdata(-times_beaten, axis=-1) - 1
+    return np.asarray(0.1 + 0.9 * places / max(times_beaten.shape[-1] - 1, 1))
 
 
 def bootstrap_test(merit: Array, merit_draws: Array, supports: Sequence[Support]) -> Array:

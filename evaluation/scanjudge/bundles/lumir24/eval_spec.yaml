@@ -1,0 +1,9 @@
+format: 1
+# One list has the pairs with labels and another those with landmarks. Each gives its metrics.
+pairs: ["*evaluation_config*.json"]
+field_units: voxels
+moving_edge: voxel_centre
+tre_unit: voxels
+hd95_unit: voxels
+surface: area_weighted
+jacobian_region: moving_image

@@ -1,0 +1,256 @@
+"""The registration kind from files to scores: lists of pairs, units, refusals, and pairs that share an image."""
+
+import json
+import math
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+import challenge_fixtures
+import challenge_layouts
+import scanjudge
+from scanjudge.core.errors import ChallengeError, SubmissionError
+from scanjudge.kinds.registration.naming import Images, case_names, linked_cases
+from scanjudge.organiser.init import init
+from support import golden, read_json, save
+
+SHAPE, SPACING = (12, 10, 9), (2.0, 1.0, 3.0)
+AFFINE = np.diag([*SPACING, 1])
+DIAGONAL = math.hypot(*np.multiply(SHAPE, SPACING))
+UNITS = "field_units: voxels\nlandmark_units: voxels\n"
+
+
+def shift(*vector):
+    return np.broadcast_to(np.float32(vector), (*SHAPE, 3)).copy()
+
+
+def write_images(truth, offsets, pairs, spec=UNITS):
+    """Each image has a cube of 4 voxels a side and two landmarks, moved along i by its offset."""
+    (truth / "landmarks").mkdir(parents=True)
+    for name, offset in offsets.items():
+        labels = np.zeros(SHAPE, np.uint8)
+        labels[2 + offset : 6 + offset, 3:7, 2:6] = 1
+        save(truth / f"labels/{name}.nii.gz", labels, AFFINE)
+        (truth / f"landmarks/{name}.csv").write_text(f"{3 + offset},4,5\n{4.5 + offset},2,3\n")
+    (truth / "pairs.csv").write_text("fixed,moving\n" + "".join(f"{fixed},{moving}\n" for fixed, moving in pairs))
+    (truth / "eval_spec.yaml").write_text(spec)
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_images(tmp_path / "truth", {"a": 0, "b": 2}, ["ab", "ba"])
+    save_field(tmp_path, "a_b", shift(2, 0, 0))
+    save_field(tmp_path, "b_a", shift(0, 0, 0))
+    return tmp_path
+
+
+def save_field(root, case, field, intent="none"):
+    image = nib.Nifti1Image(field, AFFINE)
+    image.header.set_intent(intent)
+    (root / "entry").mkdir(exist_ok=True)
+    image.to_filename(root / f"entry/{case}.nii.gz")
+
+
+def score(root, entry="entry", **options):
+    (task,) = scanjudge.evaluate(root / entry, root / "truth", workers=1, **options).tasks.values()
+    return task
+
+
+def test_a_folder_with_pairs_csv_is_recognised_and_scored(root):
+    task = score(root, output=root / "output", report=True)
+    assert task.kind == "registration"
+    # One pair is undone. The other stays 2 voxels of 2 mm apart, so that half of its cube overlaps.
+    assert task.scores == pytest.approx({"TRE": 2, "Dice": 0.75, "HD95": 2, "SDlogJ": 0})
+    assert task.cases.view()["b_a"]["dice_1"] == 0.5
+    assert "Label 1, which overlaps least" in (root / "output/report.html").read_text()
+
+
+def test_init_changes_no_score(root):
+    before = score(root).scores
+    init(root / "truth", workers=1)
+    assert "kind: registration" in (root / "truth/task.yaml").read_text()
+    assert score(root).scores == before
+    assert scanjudge.check(root / "entry", root / "truth", workers=1) == {"truth": 2}
+
+
+def test_a_list_may_give_names_and_paths(root):
+    before = score(root).scores
+    (root / "truth/labels").rename(root / "truth/seg")
+    rows = [
+        "Case;Fixed image;Moving image;Fixed labels;Moving labels",
+        "x;a;b;seg/a.nii.gz;seg\\b",
+        "y;b;a;seg/b;seg/a",
+    ]
+    (root / "truth/pairs.csv").write_text("\n".join(rows))
+    (root / "entry/a_b.nii.gz").rename(root / "entry/x.nii.gz")
+    (root / "entry/b_a.nii.gz").rename(root / "entry/y.nii.gz")
+    assert score(root).scores == before
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("ending", ["npz", "npy", "nii"])
+def test_an_array_may_have_its_components_last_or_first(root, ending, first):
+    before, field = score(root).scores, shift(2, 0, 0).astype(np.float64)
+    (root / "entry/a_b.nii.gz").unlink()
+    write = {"npz": np.savez, "npy": np.save, "nii": lambda path, array: nib.Nifti1Image(array, None).to_filename(path)}
+    write[ending](root / f"entry/a_b.{ending}", np.moveaxis(field, -1, 0) if first else field)
+    assert score(root).scores == before
+
+
+@pytest.mark.parametrize("units", ["mm", "by_file"])
+def test_millimetres_are_along_lps_axes(root, units):
+    before = score(root).scores
+    (root / "truth/eval_spec.yaml").write_text(f"field_units: {units}\nlandmark_units: voxels")
+    save_field(root, "a_b", shift(-4, 0, 0)[:, :, :, None], "vector" if units == "by_file" else "none")
+    assert score(root).scores == before
+
+
+def test_a_lost_label_costs_the_diagonal_and_a_missing_pair_no_less(root):
+    save_field(root, "b_a", shift(500, 0, 0))
+    lost = score(root, on_missing="worst")
+    assert lost.cases.view()["b_a"] == pytest.approx(
+        {"tre": DIAGONAL, "dice": 0, "dice_1": 0, "hd95": DIAGONAL, "hd95_1": DIAGONAL, "sdlogj": 0}
+    )
+    (root / "entry/b_a.nii.gz").unlink()
+    missing = score(root, on_missing="worst").scores
+    assert missing == pytest.approx(lost.scores | {"SDlogJ": math.log(1e9) / 2, "FailedCases": 1})
+
+
+@pytest.mark.parametrize(
+    ("field", "intent", "message"),
+    [
+        (shift(0, np.nan, 0), "none", "NaN or infinite"),
+        (shift(0, 0, 0)[1:], "none", "found 11x10x9x3; expected 12x10x9x3"),
+        (shift(0, 0, 0)[..., 0], "none", "does not have a vector for each voxel"),
+        (shift(0, 0, 0)[:, :, :, None], "vector", "the task takes voxels"),
+    ],
+)
+def test_a_faulty_field_is_refused(root, field, intent, message):
+    save_field(root, "a_b", field, intent)
+    with pytest.raises(SubmissionError, match=message):
+        score(root)
+
+
+def test_two_fields_of_one_pair_are_refused(root):
+    np.savez(root / "entry/a_b.npz", shift(0, 0, 0))
+    with pytest.raises(SubmissionError, match="duplicate files"):
+        score(root)
+
+
+def test_units_are_never_guessed(root):
+    (root / "truth/eval_spec.yaml").write_text("landmark_units: voxels")
+    with pytest.raises(SubmissionError, match="Set `field_units`"):
+        score(root)
+    (root / "truth/eval_spec.yaml").write_text("field_units: voxels")
+    with pytest.raises(ChallengeError, match="Set `landmark_units`"):
+        score(root)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("pairs.csv", "fixed,moving\na,b\na,b", "listed twice"),
+        ("pairs.csv", "fixed,moving\na,c", "has no labels"),
+        ("landmarks/a.csv", "1,2,3", "differ in length"),
+        ("landmarks/a.csv", "z,y,x\n1,2,3\n1,2,3", "axes in another order"),
+        ("landmarks/a.csv", "0,1,2,3\n1,1,2,3", "another number of columns"),
+        ("landmarks/a.csv", "-40,2,3\n-41,2,3", "lie outside their image"),
+        ("eval_spec.yaml", UNITS + "labels: [7]", "there is no Dice"),
+        ("eval_spec.yaml", UNITS + "jacobian_region: fixed_mask", "lacks its fixed mask"),
+        ("x_evaluation_config.json", '{"eval_pairs": [{"fixed": "a", "moving": "b"}]}', "Several files list pairs"),
+    ],
+)
+def test_a_faulty_ground_truth_is_named(root, name, content, message):
+    (root / "truth" / name).write_text(content)
+    with pytest.raises(ChallengeError, match=message):
+        score(root)
+
+
+def test_some_pairs_can_be_chosen(root):
+    (root / "entry/a_b.nii.gz").unlink()
+    assert score(root, cases="submitted").scores["TRE"] == 4
+
+
+def test_a_jobs_two_inputs_name_its_pair(root):
+    jobs = []
+    for fixed, moving in ("ab", "ba"):
+        folder = root / f"jobs/{fixed}/output/images/field"
+        folder.mkdir(parents=True)
+        (folder / "any.nii.gz").write_bytes((root / f"entry/{fixed}_{moving}.nii.gz").read_bytes())
+        sockets = {"moving-image": moving, "fixed-image": fixed}
+        inputs = [{"socket": {"slug": slug}, "image": {"name": f"{name}.mha"}} for slug, name in sockets.items()]
+        jobs.append({"pk": fixed, "inputs": inputs, "outputs": [{"socket": {"relative_path": "images/field"}}]})
+    (root / "jobs/predictions.json").write_text(json.dumps(jobs))
+    assert score(root, "jobs", platform="grand-challenge-algorithm").scores == score(root).scores
+
+
+@pytest.mark.parametrize(
+    ("pairs", "sets"),
+    [
+        (["ab", "cd"], None),
+        (["ta", "tb", "tc"], None),
+        (["ab", "ba"], 1),
+        (["ab", "cd", "bc", "ef"], 2),
+        ([("T_0001_0000", "T_0001_0001"), ("T_0001_0002", "T_0001_0003"), ("T_0002_0000", "T_0002_0001")], 2),
+    ],
+)
+def test_shared_images_link_pairs_but_an_atlas_does_not(pairs, sets):
+    linked = linked_cases({str(n): Images(*pair) for n, pair in enumerate(pairs)})
+    assert (len(set(linked.values())) or None) == sets
+
+
+def test_both_directions_of_a_pair_are_drawn_together(tmp_path):
+    pairs = [pair for n in range(3) for pair in ((f"a{n}", f"b{n}"), (f"b{n}", f"a{n}"))]
+    write_images(tmp_path / "truth", {fixed: n % 4 for n, (fixed, _) in enumerate(pairs)}, pairs)
+    for fixed, moving in pairs:
+        save_field(tmp_path, f"{fixed}_{moving}", shift(0, 0, 0))
+    assert score(tmp_path).patients == {f"{f}_{m}": f"a{f[1]}_b{f[1]}" for f, m in pairs}
+
+
+def test_a_short_name_that_two_pairs_would_share_is_not_used():
+    pairs = [Images("T_0001_0000", "T_0001_0001"), Images("T_0001_0000", "T_0001_0002")]
+    assert case_names(pairs) == ["disp_0001_0001", "disp_0001_0000_0001_0002"]
+    pairs = [Images("T_0001_0000", "T_0002_0000"), Images("T_0001_0001", "T_0002_0001")]
+    assert case_names(pairs) == ["disp_0001_0000_0002_0000", "disp_0001_0001_0002_0001"]
+
+
+@pytest.fixture
+def learn2reg(tmp_path):
+    challenge_layouts.learn2reg(challenge_fixtures.registration(0), tmp_path / "truth", tmp_path / "entry")
+    return tmp_path
+
+
+def test_another_pairs_field_never_stands_in(learn2reg):
+    (learn2reg / "entry/disp_0001_0001.nii.gz").rename(learn2reg / "entry/disp_0001_0000.nii.gz")
+    with pytest.raises(SubmissionError, match="disp_0001_0001: prediction is missing"):
+        score(learn2reg)
+
+
+def test_learn2regs_masks_long_names_and_single_values(learn2reg):
+    config = learn2reg / "truth/Toy_evaluation_config.json"
+    config.write_text(json.dumps(read_json(config) | {"masked_evaluation": True}))
+    (learn2reg / "entry/disp_0001_0001.nii.gz").rename(learn2reg / "entry/disp_0001_0000_0001_0001.nii.gz")
+    task, official = score(learn2reg, benchmark="learn2reg"), golden("challenges")["learn2reg"]["values"]
+    assert task.scores["SDlogJ"] == pytest.approx(official["sdlogj_masked"]["mean"], abs=1e-9)
+    for metric in ("tre", "dice", "hd95"):
+        for values, case in zip(task.extras["itemised"][metric].values(), official["cases"], strict=True):
+            assert values == pytest.approx([value for value in case[metric]["detailed"] if value is not None], abs=1e-7)
+
+
+def test_lumirs_two_lists_each_have_their_metrics(tmp_path):
+    challenge_layouts.lumir(challenge_fixtures.registration(0), tmp_path / "truth", tmp_path / "entry")
+    path = tmp_path / "truth/Toy_evaluation_config.json"
+    config = read_json(path)
+    pairs, (ndv, tre, *of_labels) = config["eval_pairs"], config["evaluation_methods"]
+    path.write_text(json.dumps({"eval_pairs": pairs[:3], "evaluation_methods": [ndv, tre]}))
+    other = {"eval_pairs": pairs[2:], "evaluation_methods": [ndv, *of_labels]}
+    path.with_name("Seg_evaluation_config.json").write_text(json.dumps(other))
+    scores, cases = score(tmp_path, benchmark="lumir24").scores, golden("challenges")["lumir"]["values"]["cases"]
+    assert scores["TRE"] == pytest.approx(np.mean([case["tre_voxels"] for case in cases[:3]]))
+    assert scores["Dice"] == pytest.approx(np.mean([case["dice"] for case in cases[2:]]))
+
+    nib.Nifti1Image(np.full((26, 24, 22, 3), 99, np.float32), None).to_filename(
+        tmp_path / "entry/disp_0000_0000.nii.gz"
+    )
+    assert score(tmp_path, benchmark="lumir24").cases.view()["disp_0000_0000"]["tre"] == math.hypot(26, 24, 22)
