@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
-from zlib_ng import zlib_ng
+from isal import isal_zlib
 
 _ZIP64 = 45  # the version that a reader needs
 _DEFLATED = 8
@@ -24,8 +24,9 @@ class Piece(NamedTuple):
 
     @classmethod
     def of(cls, plain: bytes | memoryview) -> Self:
-        encoder = zlib_ng.compressobj(2, wbits=-15, strategy=zlib_ng.Z_RLE)
-        return cls(plain, encoder.compress(plain) + encoder.flush(zlib_ng.Z_SYNC_FLUSH))
+        """ISA-L is four times as fast as zlib-ng on images, for about the same size."""
+        encoder = isal_zlib.compressobj(2, wbits=-15)
+        return cls(plain, encoder.compress(plain) + encoder.flush(isal_zlib.Z_SYNC_FLUSH))
 
 
 def npy_start(shape: tuple[int, ...], dtype: type[np.generic]) -> bytes:
@@ -48,7 +49,7 @@ class NpzWriter:
         checksum = size = 0
         for piece in pieces:
             file.write(piece.deflated)
-            checksum = zlib_ng.crc32(piece.plain, checksum)
+            checksum = isal_zlib.crc32(piece.plain, checksum)
             size += len(piece.plain)
         file.write(_LAST_BLOCK)
         packed_size = file.tell() - start
