@@ -282,11 +282,14 @@ def test_missing_files_and_options_that_do_not_apply(data, tmp_path, caplog):
     with pytest.raises(FileNotFoundError, match="no MedMNIST-C dataset"):
         evaluate(Reader(), tmp_path, ())
     shutil.rmtree(data / RETINA)
+    (data / "retinamnist_224.npz").rename(data / "retinamnist_64.npz")
     assert list(evaluate(Reader(), data, ()).macro) == [BREAST]
-    assert "without corrupted images were left out (retinamnist)" in caplog.text
-    (data / "breastmnist_224.npz").rename(data / "breastmnist.npz")
+    assert "without images at 224 pixels were left out (retinamnist). Get retinamnist_224.npz" in caplog.text
     (data / "breastmnist/pixelate.npz").unlink()
-    with pytest.raises(FileNotFoundError, match=r"breastmnist_224.npz, breastmnist/pixelate.npz.*224 pixels"):
+    with pytest.raises(FileNotFoundError, match=r"breastmnist/pixelate.npz.*Finish it with `scanjudge corrupt`"):
+        evaluate(Reader(), data)
+    (data / "breastmnist_224.npz").rename(data / "breastmnist.npz")
+    with pytest.raises(FileNotFoundError, match=r"224 pixels, only breastmnist.npz.*Get breastmnist_224.npz"):
         evaluate(Reader(), data)
 
 

@@ -248,6 +248,11 @@ def predict(
         list[str] | None, option("dataset", "A classifier's dataset. Repeat it. Default: all that are present.")
     ] = None,
     seed: Annotated[int | None, option("seed", "Names a classifier's run; runs add up in one output.", min=0)] = None,
+    corruption_seed: Annotated[
+        int | None, option("corruption-seed", "Seeds corrupted images that are made during the run. Default: 0.", min=0)
+    ] = None,
+    weights: shared.Weights = None,
+    offline: shared.Offline = False,
     timeout: Annotated[float, option("timeout", "Seconds for one case, or 64 images to classify.", min=0.001)] = 600,
     load_timeout: Annotated[float, option("load-timeout", "Seconds allowed for load().", min=0.001)] = 600,
     batch_size: Annotated[int | None, option("batch-size", "Passed to the model as BATCH_SIZE.", min=1)] = None,

@@ -59,6 +59,7 @@ class Series:
     folder: str = ""  # below predictions/
     title: str = "Predicting"
     load_arguments: Mapping[str, object] = field(default_factory=dict)  # `load()` gets those that it names
+    on_start: Callable[[], None] = lambda: None  # called once the folder holds no stale prediction
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Request:
     on_missing: str | None = None
     datasets: Sequence[str] = ()
     seed: int | None = None
+    corruption_seed: int | None = None
+    weights: str | Path | None = None
+    offline: bool = False
+    workers: int | None = None
 
 
 Scheduler = Callable[[Definition, Request], Schedule]

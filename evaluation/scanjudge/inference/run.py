@@ -44,6 +44,9 @@ def predict(
     split: str = "test",
     dataset: str | Sequence[str] = (),
     seed: int | None = None,
+    corruption_seed: int | None = None,
+    weights: str | Path | None = None,
+    offline: bool = False,
     timeout: float = 600,
     load_timeout: float = 600,
     batch_size: int | None = None,
@@ -62,7 +65,10 @@ def predict(
     )
     datasets = [dataset] if isinstance(dataset, str) else dataset
     with claimed(output), for_the_organiser():
-        schedule = _schedule(kind, definition, Request(output / PREDICTIONS, score, on_missing, datasets, seed))
+        request = Request(
+            output / PREDICTIONS, score, on_missing, datasets, seed, corruption_seed, weights, offline, workers
+        )
+        schedule = _schedule(kind, definition, request)
         if score:
             require_free(output, ["metrics.json", DETAILS, CASES])
         files = None
@@ -130,6 +136,7 @@ def predict_series(model: Host, series: Series, ledger: Ledger, go_on_after_fail
     if saved and not (_gives_the_same_again(model, saved.values(), ledger.folder) and ledger.knows(model.reads())):
         ledger.start_again()
         saved = {}
+    series.on_start()
 
     def steps() -> Iterator[object]:
         """One for each call of the model."""

@@ -35,8 +35,8 @@ _NIFTI_GEOMETRY = (
 def schedule(definition: Definition, request: Request) -> Schedule:
     folder, spec = definition.folder, definition.spec(SegmentationSpec)
     require_scorable(folder)
-    if request.datasets or request.seed is not None:
-        raise UsageError("dataset and seed are options for classifiers, and this is a segmentation benchmark.")
+    if request.datasets or request.seed is not None or request.corruption_seed is not None:
+        raise UsageError("dataset and seeds are options for classifiers, and this is a segmentation benchmark.")
     names = require_splits(folder.home, folder.data)[folder.split]
     if not names:
         raise UsageError(f"The manifest's {folder.split} split has no cases.")
