@@ -1,4 +1,4 @@
-"""Ranking 30 entries on 300 cases with 1,000 resamples, and SciPy's time for the same tests."""
+"""Ranking 30 entries on 300 cases with 1,000 resamples and every file, and SciPy's time for the same tests."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.measure import command_usage, cpu_seconds, print_table
+from ranking.boards import entries
+from scanjudge.results.entries import Entry
 from scanjudge.results.keys import METHODS
-from support import write_result
 
 
 def main() -> None:
-    rng = np.random.default_rng(0)
-    dice = np.clip(rng.beta(8, 2, 300) + rng.normal(np.linspace(0, -0.06, 30)[:, None], 0.05, (30, 300)), 0, 1)
+    names = [f"team_{n:02}" for n in range(30)]
     with tempfile.TemporaryDirectory() as scratch:
-        folders = [write_result(Path(scratch, f"team_{n:02}"), row) for n, row in enumerate(dice)]
-        runs = {
-            m: command_usage("rank", *folders, "--metric", "Dice", "--method", m, "--holm", "--output", scratch)
-            for m in METHODS
-        }
-    print_table(
-        ("Method", "Wall s of the command"), [(method, f"{usage.wall_s:.1f}") for method, usage in runs.items()]
-    )
+        plain = entries(Path(scratch, "plain"), names, cases=300, step=0.002).values()
+        grouped = entries(Path(scratch, "grouped"), names, cases=300, centres=6, step=0.002).values()
+        options = {method: [*plain, "--metric", "Dice", "--method", method] for method in METHODS}
+        options["four keys and six groups"] = [*grouped, "--metric", "Dice*", "--metric", "HD95*"]
+        runs = {name: command_usage("rank", *each, "--holm", "--output", scratch) for name, each in options.items()}
+        tasks = [Entry.read(folder).tasks["t"] for folder in plain]
+    print_table(("Ranking", "CPU s of the command"), [(name, f"{usage.cpu_s:.1f}") for name, usage in runs.items()])
+    dice = np.array([list(task.columns()[task.key("Dice")].values()) for task in tasks])
     a, b = np.transpose(list(itertools.combinations(range(30), 2)))
     once_s = cpu_seconds(lambda: stats.wilcoxon(dice[a], dice[b], alternative="greater", method="approx", axis=1))
     ratio = 1001 * once_s / runs["test-then-rank"].cpu_s

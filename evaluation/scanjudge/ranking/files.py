@@ -15,7 +15,7 @@ from scanjudge.report.page import render
 from scanjudge.report.pdf import write_pdfs
 from scanjudge.results.folder import FIGURES, Written, locked, staging, write_csv, writing_to
 
-_MOST_ROWS = 2400  # of the groups' figures together, which keeps them to a few seconds
+_MOST_ROWS = 2700  # of all figures together, which keeps them to a few seconds
 _ROWS_OF_A_FRAME = 15  # an empty figure takes as long as this many rows
 
 
@@ -52,9 +52,9 @@ def _figures(views: Sequence[View]) -> Iterator[Figures]:
     """All cases always get theirs, and groups do until the rows are used up."""
     rows = 0
     for view in views:
-        if view.group:
-            rows += (2 + 2 * len(view.columns)) * (len(view.entries) + _ROWS_OF_A_FRAME)
-        if rows > _MOST_ROWS:
+        drawings = (2 + 2 * len(view.columns)) * (1 if view.group else 2)  # those of all cases are PDFs too
+        rows += drawings * (len(view.entries) + _ROWS_OF_A_FRAME)
+        if view.group and rows > _MOST_ROWS:
             yield Figures()
             continue
         yield Figures(
