@@ -234,7 +234,7 @@ class SegmentationMetrics:
             raise BadFileError(f"it is {grid.ndim}D, but the mode is {mode}")
         has_lost_spacing = not grid.has_spacing and any(side.lost_its_affine for side in sides.values())
         if has_lost_spacing and any(notice.subject == name for notice in self._task_on({name: grid}).notices):
-            cause = "torch has sliced, transposed, resized or stacked the MetaTensor, so its affine no longer tells the spacing"
+            cause = "the MetaTensor was sliced, permuted, resized or stacked, so its affine no longer tells the spacing"
             raise BadFileError(cause, fix="Give spacing_mm.")
 
     def _runs(self, role: str, image: Image, reference: Image) -> Runs:
