@@ -254,3 +254,12 @@ def test_detection_shows_hits_and_misses(page, tmp_path):
     for colour in (BLUE, ORANGE, SHARED):
         assert under_cross(page) == [colour] * 3
         page.get_by_role("button", name="Next").click()
+
+
+def test_the_worst_case_by_another_metric_is_held_too(page, tmp_path):
+    for n in range(11):
+        write_pair(tmp_path, MATCH, box(19 + n % 2, 18, 9), name=f"shifted_{n}.nii")
+    write_pair(tmp_path, MATCH, MATCH | box(35, 30, 17, reach=1), name="blob.nii")
+    opened(page, tmp_path)
+    names = page.locator(".viewer td button").all_inner_texts()
+    assert (len(names), names[-1]) == (10, "blob")

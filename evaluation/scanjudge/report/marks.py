@@ -37,9 +37,9 @@ def of_outlines(view: Outlines) -> list[Mark]:
 
 
 def of_difference(difference: Array) -> list[Mark]:
-    """The most wrong voxel in each of the blocks that hold the most error. No two of those blocks are neighbours."""
+    """The most wrong voxel in each of the blocks with the most squared error, of which no two are neighbours."""
     steps = np.maximum(np.array(difference.shape) // _BLOCKS_ON_AN_AXIS, _LEAST_BLOCK_VOXELS)
-    errors = pooled(np.abs(difference), steps.tolist(), np.add)
+    errors = pooled(np.square(difference), steps.tolist(), np.add)
     marks: list[Mark] = []
     while len(marks) < MOST_MARKS and errors.any():
         block = np.array(np.unravel_index(errors.argmax(), errors.shape))

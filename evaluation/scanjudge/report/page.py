@@ -20,7 +20,8 @@ from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.score import Uncertainty
 from scanjudge.io.folders import write_text
 from scanjudge.report import charts
-from scanjudge.report.viewer import BUDGET_BYTES, WorstCases, gather_worst
+from scanjudge.report.viewer import BUDGET_BYTES, PackedCase, packed_cases
+from scanjudge.report.worst import WorstCases, worst_cases
 from scanjudge.results.keys import FAILED, Key
 from scanjudge.results.model import Group, ScoredTask
 
@@ -98,6 +99,7 @@ class TaskSection:
     columns: dict[str, dict[str, float | None]] = field(default_factory=dict)  # key -> case -> value
     part_columns: dict[str, dict[str, dict[str, float | None]]] = field(default_factory=dict)  # the rest, by metric
     worst: WorstCases | None = None
+    packed: dict[str, PackedCase] = field(default_factory=dict)  # those cases, for the viewer
     distributions: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # key -> part -> case -> value
     of_kind: str = ""
 
@@ -134,7 +136,8 @@ def _section(task: ScoredTask, uncertainty: Uncertainty, viewer_bytes: int) -> T
     with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():
         of_kind = fragment(offer.section, task=task, pictures=offer.pictures(scored.scoring, scored.gathered))
         viewer = kind.offer(Viewer)
-        worst = gather_worst(viewer, task, scored.scoring, scored.gathered, viewer_bytes) if viewer.views else None
+        worst = worst_cases(viewer, task, scored.scoring, scored.gathered) if viewer.views else None
+        packed = packed_cases(viewer, worst.cases, scored.scoring, viewer_bytes) if worst else {}
     columns = task.columns() if task.cases.values else {}
     shown = list(columns) if len(columns) <= _MOST_CASE_COLUMNS else [key for key in columns if key.part is None]
     part_columns: dict[str, dict[str, dict[str, float | None]]] = {}
@@ -154,6 +157,7 @@ def _section(task: ScoredTask, uncertainty: Uncertainty, viewer_bytes: int) -> T
         columns={key.name: columns[key] for key in shown},
         part_columns=part_columns,
         worst=worst,
+        packed=packed,
         distributions=_distributions(task, columns),
         of_kind=of_kind,
     )

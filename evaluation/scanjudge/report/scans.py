@@ -41,7 +41,7 @@ def window_for(outlined: Array, around: Array) -> tuple[float, float]:
     lowest, highest = _ends(around, 0.1)
     low, high = _ends(outlined, 10)
     if low < high:
-        room = 1.5 * (high - low)
+        room = 2 * (high - low)
         return min(low, max(lowest, low - room)), max(high, min(highest, high + room))
     lowest, highest = min(lowest, low), max(highest, high)
     return lowest, highest if lowest < highest else lowest + 1

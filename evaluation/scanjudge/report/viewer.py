@@ -1,13 +1,13 @@
 """The worst cases as viewer.js takes them, within a budget of bytes that no number or size of cases changes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from scanjudge.contract.task import AnyScoring, Case, Gathered
+from scanjudge.contract.task import AnyScoring, Case
 from scanjudge.contract.views import Difference, Mark, Outlines, View, Viewer
 from scanjudge.core.digits import digits
 from scanjudge.core.errors import BadFileError
@@ -17,12 +17,10 @@ from scanjudge.io.source import Source
 from scanjudge.report import marks, patches
 from scanjudge.report.patches import WHOLE_BOX, Box, Patch
 from scanjudge.report.scans import find_scans, read_scan, window_for
-from scanjudge.report.worst import WorstCase, worst_cases
-from scanjudge.results.model import ScoredTask
+from scanjudge.report.worst import WorstCase
 
 BUDGET_BYTES = 8_000_000  # for all tasks of a report; base 64 adds a third
-_MOST_CASES = 10
-_MOST_BYTES_OF_A_CASE = 2_400_000
+_MOST_BYTES_OF_A_CASE = 4_000_000
 _DETAIL_VOXELS_PER_BYTE = 1.2  # of the bytes that an image has
 SHARED, MISSED, FALSE = (
     1,
@@ -120,7 +118,7 @@ class PackedCase:
         texts = [f"{mark.text}: {self.space.size(mark.voxels)}" if mark.voxels else mark.text for mark in found]
         return [(text, self.space.place(mark.index, shape)) for text, mark in zip(texts, found, strict=True)]
 
-    def add_outlines(self, view: Outlines, values: dict[str, float], most_bytes: int) -> Array:
+    def add_outlines(self, view: Outlines, values: Mapping[str, float], most_bytes: int) -> Array:
         codes = _codes(self.space.turned(view.reference), self.space.turned(view.prediction), view.has_objects)
         patch = patches.of_codes(codes, self.space.spacing, most_bytes)
         missed, false = (self.space.size(int(np.count_nonzero(codes & bit))) for bit in (MISSED, FALSE))
@@ -207,7 +205,7 @@ def _packed(case: Case, views: Sequence[View], worst: WorstCase, scan: Source | 
         if isinstance(view, Difference):
             packed.add_difference(view, share)
         else:
-            codes = packed.add_outlines(view, worst.part_values.get(view.part, {}), share // 2 if scan else share)
+            codes = packed.add_outlines(view, worst.parts.get(view.part, {}), share // 2 if scan else share)
             outlined = codes if outlined is None else outlined
     if scan and outlined is not None:
         held = [*(layer.codes for layer in packed.layers), *(p for image in packed.images.values() for p in image)]
@@ -219,30 +217,16 @@ def _packed(case: Case, views: Sequence[View], worst: WorstCase, scan: Source | 
     return packed
 
 
-@dataclass(frozen=True)
-class WorstCases:
-    """`flawed` counts the cases that were sent and are not perfect. `shown` has the first of them."""
-
-    by: str
-    flawed: int
-    shown: list[tuple[WorstCase, PackedCase]]
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for case, _ in self.shown for name in case.values))
-
-
-def gather_worst(
-    viewer: Viewer, task: ScoredTask, scoring: AnyScoring, gathered: Gathered, most_bytes: int
-) -> WorstCases:
+def packed_cases(
+    viewer: Viewer, cases: Sequence[WorstCase], scoring: AnyScoring, most_bytes: int
+) -> dict[str, PackedCase]:
+    """By name, for the cases of which the kind draws anything."""
     assert viewer.views
-    by, flawed = worst_cases(viewer, task, scoring, gathered)
-    chosen = flawed[:_MOST_CASES]
-    scans = find_scans(scoring.task.folder) if chosen else {}
-    share = min(most_bytes // max(len(chosen), 1), _MOST_BYTES_OF_A_CASE)
-    shown = []
-    for worst in chosen:
+    scans = find_scans(scoring.task.folder) if cases else {}
+    packed = {}
+    for worst in cases:
         case = scoring.case(worst.name)
-        if views := list(viewer.views(case, scoring, worst.parts)):
-            shown.append((worst, _packed(case, views, worst, scans.get(worst.name), share)))
-    return WorstCases(by, len(flawed), shown)
+        if views := list(viewer.views(case, scoring, list(worst.parts))):
+            share = min(most_bytes // len(cases), _MOST_BYTES_OF_A_CASE)
+            packed[worst.name] = _packed(case, views, worst, scans.get(worst.name), share)
+    return packed
