@@ -36,6 +36,10 @@ from scanjudge.contract.task import Gathered as Gathered
 from scanjudge.contract.task import Input as Input
 from scanjudge.contract.task import Scoring as Scoring
 from scanjudge.contract.task import Task as Task
+from scanjudge.contract.views import Difference as Difference
+from scanjudge.contract.views import Mark as Mark
+from scanjudge.contract.views import Outlines as Outlines
+from scanjudge.contract.views import Viewer as Viewer
 from scanjudge.core.errors import BadFileError as BadFileError
 from scanjudge.core.schema import Settings as Settings
 from scanjudge.features.backbones import register_backbone as register_backbone
