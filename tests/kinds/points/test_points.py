@@ -55,7 +55,7 @@ BY_CASE = {
 def test_the_first_run_of_the_docs(tmp_path):
     truth, found = write(tmp_path / "truth", MARKED, "cells.csv"), write(tmp_path / "found", FOUND, "predictions.csv")
     assert "must state `unit`" in scanjudge.init(truth, kind="points", workers=1).warnings[0]
-    with pytest.raises(ChallengeError, match="must state `unit`.*`radius`"):
+    with pytest.raises(ChallengeError, match=r"must state `unit`.*`radius`"):
         scanjudge.evaluate(found, truth, workers=1)
     spec = truth / "eval_spec.yaml"
     spec.write_text(yaml.safe_dump(yaml.safe_load(spec.read_text()) | SETTINGS))
@@ -76,7 +76,7 @@ def test_a_case_list_names_the_cases_without_points(score):
         score(marked={"cells.csv": unlisted, "manifest_test.json": {"test": ["slide_1", "slide_2", "slide_3"]}})
         == THIRDS
     )
-    with pytest.raises(SubmissionError, match="cases that the task does not list.*slide_3"):
+    with pytest.raises(SubmissionError, match=r"cases that the task does not list.*slide_3"):
         score(marked=unlisted)
 
 
@@ -121,7 +121,7 @@ def test_points_match_within_their_class(score):
     assert score(found, marked, **settings) == pytest.approx({"F1": 7 / 12, "F1_immune": 2 / 3, "F1_tumour": 1 / 2})
     assert score(found, marked, **settings, average="pooled")["F1"] == pytest.approx(4 / 7)
     assert score(found, marked, classes=[])["F1"] == 1
-    with pytest.raises(SubmissionError, match="class is empty or unknown.*row 3"):
+    with pytest.raises(SubmissionError, match=r"class is empty or unknown.*row 3"):
         score(found, marked)
 
 
@@ -203,6 +203,9 @@ def test_the_references_get_a_bundles_best_values(bundle, tmp_path):
     scanjudge.init(tmp_path / "truth", benchmark=bundle, workers=1)
     write_perfect_submission(*load_tasks(task_folders(tmp_path / "truth")), tmp_path / "perfect")
     scores = scanjudge.evaluate(tmp_path / "perfect", tmp_path / "truth", workers=1).scores
+    if bundle == "monkey":  # two of its 144 cells lie on one spot, and its matching finds only one of those
+        assert scores.pop("FROC_inflammatory-cells") == pytest.approx(143 / 144)
+        del scores["FROC"]
     assert scores == {key: 0 if key.startswith("MRE") else 1 for key in scores}
 
 
