@@ -10,7 +10,7 @@ from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.froc import reach
 
 MAX_PAIRS = 1 << 26
-_FREE, _UNSEEN, _FULL = -1, -1, -2
+_FREE, _UNSEEN, _FULL = -1, -1, (1 << 31) - 1
 
 
 class TooCrowdedError(ValueError):
@@ -63,15 +63,16 @@ def match(reference: Array, prediction: Array, confidence: Array, pairs: Pairs, 
         np.fmax.at(found_at, pairs.reference, confidence[pairs.prediction])
         is_false[pairs.prediction] = False
         return Matches(found_at, is_false)
-    partner, held = np.full(len(reference), _FREE), np.full(len(prediction), _FREE)  # each side's point of the other
     if rule == "optimal":
-        _optimal(confidence, pairs, partner, held)
+        partner = _optimal(len(reference), confidence, pairs)
     else:
         order = _order_of_choice(reference, prediction, confidence, pairs, rule)
+        partner, held = (np.full(len(side), _FREE) for side in (reference, prediction))
         _first_come(pairs.reference[order], pairs.prediction[order], partner, held)
     is_found = partner != _FREE
     found_at[is_found] = confidence[partner[is_found]]
-    return Matches(found_at, held == _FREE)
+    is_false[partner[is_found]] = False
+    return Matches(found_at, is_false)
 
 
 def _ranks(points: Array, *first_by: Array) -> Array:
@@ -98,13 +99,31 @@ def _first_come(first: Array, second: Array, partner: Array, held: Array) -> Non
             held[second[pair]] = first[pair]
 
 
-def _optimal(confidence: Array, pairs: Pairs, partner: Array, held: Array) -> None:
-    """The sets of predictions that can all be matched form a matroid, so taking the surest first is best throughout."""
-    starts = np.concatenate([[0], np.cumsum(np.bincount(pairs.prediction, minlength=len(confidence)))])
-    neighbours, distances = np.empty_like(pairs.reference), np.empty_like(pairs.squared_distance)
-    _by_prediction(*pairs, starts.copy(), neighbours, distances)
-    turns = np.argsort(-confidence, kind="stable")
-    _augment(turns, starts, neighbours, distances, partner, held, np.full((3, len(partner) + 1), _UNSEEN))
+def _optimal(references: int, confidence: Array, pairs: Pairs) -> Array:
+    """The sets of predictions that can all be matched form a matroid, so taking the surest first is best throughout.
+
+    The points are numbered anew so that neighbours lie together in memory, which a long search needs.
+    """
+    marked, place_of_marked = _as_listed(pairs.reference, references)
+    found, place_of_found = _as_listed(pairs.prediction, len(confidence))
+    first, second = place_of_marked[pairs.reference], place_of_found[pairs.prediction]
+    starts = np.pad(np.bincount(second, minlength=len(found)).cumsum(), (1, 0)).astype(np.int32)
+    neighbours, distances = np.empty_like(first), np.empty_like(pairs.squared_distance)
+    _by_prediction(first, second, pairs.squared_distance, starts.copy(), neighbours, distances)
+    turns = place_of_found[np.argsort(-confidence, kind="stable")]
+    partner, held = (np.full(len(side), _FREE, np.int32) for side in (marked, found))
+    _augment(turns, starts, neighbours, distances, partner, held, np.full((3, references + 1), _UNSEEN, np.int32))
+    by_reference: Array = np.append(found, _FREE)[partner[place_of_marked]]
+    return by_reference
+
+
+def _as_listed(members: Array, points: int) -> tuple[Array, Array]:
+    """The points in the order in which the pairs have them, which is the tree's; and each one's place in that."""
+    last = np.zeros(points, int)
+    last[members] = np.arange(len(members))
+    order, places = np.argsort(last), np.empty(points, np.int32)
+    places[order] = np.arange(points)
+    return order, places
 
 
 @kernel
@@ -125,17 +144,17 @@ def _augment(
 ) -> None:
     """Each prediction in turn gets a reference if earlier ones can move to make room, by a breadth-first search."""
     seen_by, wanted_by, queue = scratch[0], scratch[1], scratch[2]
-    for newcomer in turns:
-        queue[0] = newcomer
+    for turn in range(len(turns)):
+        queue[0] = turns[turn]
         head, tail, free, least = 0, 1, _FREE, np.inf
         while head < tail and free == _FREE:
             mover = queue[head]
             head += 1
             for place in range(starts[mover], starts[mover + 1]):
                 reference = neighbours[place]
-                if seen_by[reference] == newcomer or seen_by[reference] == _FULL:
+                if seen_by[reference] >= turn:
                     continue
-                seen_by[reference] = newcomer
+                seen_by[reference] = turn
                 wanted_by[reference] = mover
                 if partner[reference] != _FREE:
                     queue[tail] = partner[reference]
