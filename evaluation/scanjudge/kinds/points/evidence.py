@@ -18,6 +18,7 @@ from scanjudge.results.cases import WHOLE
 from scanjudge.results.entries import Entry
 
 STORED = "matches"
+_BESIDE_CALLS = ("labels", "pooled", "threshold", "references", "area_mm2")
 FALSE_POSITIVES_OF_FAILURE = 10_000
 
 
@@ -132,8 +133,7 @@ class Found:
         return np.bincount(level, times * calls.hits), np.bincount(level, times * calls.false)
 
     def stored(self, cases: Sequence[str]) -> Record:
-        rules = {"labels": self.labels, "pooled": self.pooled, "threshold": self.threshold}
-        return {"cases": cases, **rules, "references": self.references, "area_mm2": self.area_mm2, **vars(self.calls)}
+        return {"cases": cases, **{name: getattr(self, name) for name in _BESIDE_CALLS}, **vars(self.calls)}
 
 
 def matched(sides: Sides, spec: PointsSpec) -> tuple[Array, Array]:
@@ -185,5 +185,5 @@ def restore(entry: Entry, task: str) -> Evidence:
         return Evidence.of(result.cases)
     record = entry.resampling(task, STORED, " with --details")
     calls = Calls(*(record[part.name] for part in fields(Calls)))
-    found = Found(*(record[name] for name in ("labels", "pooled", "threshold", "references", "area_mm2")), calls)
+    found = Found(calls=calls, **{name: record[name] for name in _BESIDE_CALLS})
     return Evidence(record["cases"], result.cases, found)

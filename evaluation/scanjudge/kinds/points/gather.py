@@ -38,7 +38,7 @@ def gather(scoring: PointsScoring, gathered: Gathered) -> None:
         shared = found_points(sides, *matched(sides, spec), spec, truth.area_mm2)
         values = _counts(shared)
         gathered.records = {STORED: shared.stored(truth.cases)}
-    failed = [truth.cases[place] for place in np.flatnonzero(sides.failed)]
+    failed = [truth.cases[place] for place in np.flatnonzero(sides.failed).tolist()]
     gathered.table = CaseTable(dict(zip(truth.cases, values, strict=True)), failed=failed)
     gathered.evidence = Evidence(truth.cases, gathered.table, shared)
     gathered.references = {"points": truth.digest()}

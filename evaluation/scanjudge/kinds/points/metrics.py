@@ -17,6 +17,8 @@ from scanjudge.kinds.points.spec import DETECTION, LANDMARKS
 from scanjudge.metrics.curves import ratio
 from scanjudge.metrics.froc import Reading, Shape, froc_curve, read_curve
 
+_FEW_POINTS = 2  # in a case, which is then as good as right or wrong
+
 
 class FrocSettings(Settings):
     false_positives: Annotated[list[NonNegative], Field(min_length=1), OneOrMore] = Field(
@@ -33,7 +35,8 @@ def _by_class(found: Found, weights: Array, score: Callable[[Sequence[int]], Arr
     def of(labels: Sequence[int]) -> Score:
         references = found.references[:, labels].sum(axis=1)
         draws = np.where(weights @ references > 0, score(labels), np.nan)
-        return Score(draws, [references > 0], hit_or_miss=True)
+        is_marked = references > 0
+        return Score(draws, [is_marked], hit_or_miss=references.sum() <= _FEW_POINTS * is_marked.sum())
 
     every = range(len(found.labels))
     if len(every) == 1:

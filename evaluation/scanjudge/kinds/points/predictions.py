@@ -35,7 +35,7 @@ class CaseFiles(PerCase):
         return PurePosixPath(name).stem if name.lower().endswith(SUFFIXES) else ""
 
 
-_CASE_FILES = CaseFiles("{case}.json")
+_CASE_FILES = CaseFiles(template="{case}.json")
 
 
 class PointFiles(OneFile):
@@ -90,7 +90,7 @@ class Predictions(Reader[Prediction]):
     needs_confidence: bool = False
     needs_probability: bool = False  # a confidence from 0 to 1
     knows_all_cases: bool = True
-    left_out: tuple[str, ...] = Field((), exclude=True)  # by `--cases`
+    left_out: tuple[str, ...] = Field(default=(), exclude=True)  # by `--cases`
 
     def column(self, role: str) -> str:
         return self.form.columns.get(role, "name" if role == "landmark" else role)
@@ -325,7 +325,7 @@ class Sent:
                 [Finding(self.cases[n], cause, excerpt(names[times[n] > 1]), "Keep one.") for n in doubled]
             )
         failed = {fault.subject for fault in self.faults}
-        for n in np.flatnonzero((times == 0).any(axis=1)):
+        for n in np.flatnonzero((times == 0).any(axis=1)).tolist():
             if self.cases[n] not in failed:
                 cause = "a landmark is missing" if times[n].any() else "prediction is missing"
                 detail = excerpt(names[times[n] == 0]) if times[n].any() else ""

@@ -228,8 +228,8 @@ class Reading:
 
     def _knows_all_cases(self) -> bool:
         def is_whole(file: _File) -> bool:
-            names_no_empty_case = file.rows.is_point.all() and "num_images" not in file.rows.sheet.fields
-            return len(file.cases.distinct) == 1 or not names_no_empty_case
+            is_of_one_case = "case" not in file.rows.texts or len(file.cases.distinct) == 1 < len(self._files)
+            return is_of_one_case or not file.rows.is_point.all() or "num_images" in file.rows.sheet.fields
 
         return self.folder.listed_cases is not None or all(map(is_whole, self._files))
 

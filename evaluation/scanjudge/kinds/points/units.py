@@ -59,8 +59,7 @@ class Scale:
 
 
 def _require_positive(values: Array, cases: Sequence[str], what: str, fix: str) -> None:
-    is_sound = (values > 0).reshape(len(cases), -1).all(axis=1) if cases else []
-    if lacking := [case for case, sound in zip(cases, is_sound, strict=True) if not sound]:
+    if lacking := [cases[place] for place in np.unique(np.nonzero(~(values > 0))[0]).tolist()]:
         raise GroundTruthError(Finding(excerpt(lacking), f"a case has no {what} above 0", fix=fix))
 
 
