@@ -5,6 +5,7 @@ import re
 
 import pytest
 import yaml
+from distributed import Client, LocalCluster
 
 import challenge_layouts
 import scanjudge
@@ -112,6 +113,20 @@ def test_flooding_with_equal_confidences_gains_nothing(score):
 )
 def test_lengths_and_thresholds(score, settings, recall):
     assert score(**settings)["Recall"] == pytest.approx(recall)
+
+
+def test_a_neutral_point_need_not_be_found_and_excuses_a_false_one(score):
+    marked = "case,x,y,neutral\nslide_1,10,10,0\nslide_1,50,50,1\nslide_2,30,30,\nslide_3,71,71,true\n"
+    assert score(marked=marked) == dict.fromkeys(THIRDS, 1)
+
+
+def test_dask_and_the_cache_change_no_score(score, tmp_path):
+    options = {"n_workers": 1, "processes": False, "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(host="127.0.0.1", protocol="tcp://", **options) as cluster, Client(cluster) as client:
+        assert score(BY_CASE, options={"scheduler": client, "cache": tmp_path / "cache"}) == THIRDS
+    assert score(BY_CASE, options={"cache": tmp_path / "cache"}) == THIRDS
+    assert len(list((tmp_path / "cache").rglob("*.npz"))) == 1
+    assert score(BY_CASE, options={"cache": tmp_path / "cache"}, radius="3 px")["Recall"] == pytest.approx(1 / 3)
 
 
 def test_points_match_within_their_class(score):

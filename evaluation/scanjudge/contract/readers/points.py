@@ -34,13 +34,14 @@ USUAL_NAMES = {
     "class": ("class", "classid", "classname", "label", "category", "celltype"),
     "landmark": ("landmark", "landmarkid", "landmarkname", "name", "label"),
     "confidence": ("confidence", "probability", "prob", "score"),
+    "neutral": ("neutral", "ignore", "irrelevant"),
     "radius": ("radius",),
     "diameter": ("diameter",),
     "spacing": ("spacing", "scale", "pixelsize", "pixelspacing"),
     **{f"spacing_{axis}": (f"spacing{axis}",) for axis in AXES},
     "area": ("area",),
 }
-_TEXT_ROLES = ("case", "class", "landmark")
+_TEXT_ROLES = ("case", "class", "landmark", "neutral")
 _OF_WHOLE_FILES = ("spacing", "area")  # may stand beside a JSON object's points
 _FARTHEST = 1e12
 _HEADER = "Start with a header that has the columns x and y."

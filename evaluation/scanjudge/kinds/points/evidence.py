@@ -44,21 +44,21 @@ class Sides:
     cases: Sequence[str]
     labels: Sequence[str]
     reference: Cloud
+    neutral: Cloud
     prediction: Cloud
     failed: Array
 
     @classmethod
     def of(cls, truth: References, sent: Prediction) -> Self:
-        reference, prediction = (
-            replace(cloud, coordinates=truth.measured(cloud)) for cloud in (truth.cloud, sent.cloud)
+        reference, neutral, prediction = (
+            replace(cloud, coordinates=truth.measured(cloud)) for cloud in (truth.cloud, truth.neutral, sent.cloud)
         )
-        return cls(truth.cases, list(truth.labels.values()) or [WHOLE], reference, prediction, sent.failed)
+        return cls(truth.cases, list(truth.labels.values()) or [WHOLE], reference, neutral, prediction, sent.failed)
 
     def among(self, picks: Array) -> Self:
         cases = [self.cases[pick] for pick in picks.tolist()]
-        return type(self)(
-            cases, self.labels, self.reference.among(picks), self.prediction.among(picks), self.failed[picks]
-        )
+        reference, neutral, prediction = (each.among(picks) for each in (self.reference, self.neutral, self.prediction))
+        return type(self)(cases, self.labels, reference, neutral, prediction, self.failed[picks])
 
     def subjects(self) -> list[tuple[str, list[PointCase]]]:
         """Private copies, so that a plug-in can change nothing that others see."""
@@ -138,18 +138,24 @@ class Found:
 
 def matched(sides: Sides, spec: PointsSpec) -> tuple[Array, Array]:
     """The confidence at which each reference is found or NaN, and whether each prediction is false."""
-    from scanjudge.metrics.points import MAX_PAIRS, TooCrowdedError, match, near_pairs
+    from scanjudge.metrics.points import MAX_PAIRS, Pairs, TooCrowdedError, match, near_pairs
 
-    reference, prediction = sides.reference, sides.prediction
-    marked, found = (cloud.case * len(sides.labels) + cloud.label for cloud in (reference, prediction))
-    points = reference.coordinates, prediction.coordinates
-    try:
-        pairs = near_pairs(*points, reference.value, groups=(marked, found), inclusive=spec.at_radius == "hit")
-    except TooCrowdedError:
-        raise ChallengeError(
-            f"More than {MAX_PAIRS} pairs of points lie within the radius. Check `unit` and `radius`."
-        ) from None
-    return match(*points, prediction.value, pairs, spec.matching)
+    prediction = sides.prediction
+
+    def pairs_with(marked: Cloud) -> Pairs:
+        first, second = (cloud.case * len(sides.labels) + cloud.label for cloud in (marked, prediction))
+        points = marked.coordinates, prediction.coordinates
+        try:
+            return near_pairs(*points, marked.value, groups=(first, second), inclusive=spec.at_radius == "hit")
+        except TooCrowdedError:
+            cause = f"More than {MAX_PAIRS} pairs of points lie within the radius"
+            raise ChallengeError(f"{cause}. Check `unit` and `radius`.") from None
+
+    points = sides.reference.coordinates, prediction.coordinates
+    found_at, is_false = match(*points, prediction.value, pairs_with(sides.reference), spec.matching)
+    if sides.neutral.case.size:
+        is_false[pairs_with(sides.neutral).prediction] = False
+    return found_at, is_false
 
 
 def found_points(sides: Sides, found_at: Array, is_false: Array, spec: PointsSpec, area_mm2: Array) -> Found:

@@ -34,10 +34,11 @@ from scanjudge.io.source import Source
 from scanjudge.io.tables import plain
 from scanjudge.kinds.points.cloud import IGNORED, Cloud, label_of_rows, split_class
 from scanjudge.kinds.points.predictions import PointFiles
-from scanjudge.kinds.points.spec import DETECTION, LANDMARKS, REFERENCE, PointsSpec
+from scanjudge.kinds.points.spec import DETECTION, LABEL_ROLES, LANDMARKS, REFERENCE, PointsSpec
 from scanjudge.kinds.points.units import Scale, area_mm2, radii, spacing_mm
 
 _NOT_POINTS = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
+_TRUTHS = {"": 0, "0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _EMPTY_CASES = f"List all cases in {MANIFEST_FILE}, or give each such case a row without coordinates."
 
 
@@ -69,6 +70,7 @@ class References:
     scale: Scale
     cases: Sequence[str]
     cloud: Cloud
+    neutral: Cloud  # need not be found, and excuse the false points within their radius
     steps: Array  # (case, axis): the length of one unit of a coordinate
     area_mm2: Array  # of each case; NaN if it is not needed
     knows_all_cases: bool  # a table of points alone cannot name a case without any
@@ -81,8 +83,8 @@ class References:
     def only(self, cases: Sequence[str]) -> Self:
         places = {case: place for place, case in enumerate(self.cases)}
         picks = np.array([places[case] for case in cases], int)
-        cloud = self.cloud.among(picks)
-        return replace(self, cases=cases, cloud=cloud, steps=self.steps[picks], area_mm2=self.area_mm2[picks])
+        of_points = replace(self, cloud=self.cloud.among(picks), neutral=self.neutral.among(picks))
+        return replace(of_points, cases=cases, steps=self.steps[picks], area_mm2=self.area_mm2[picks])
 
     def measured(self, cloud: Cloud) -> Array:
         """The coordinates of either side, in the unit of distances."""
@@ -90,7 +92,7 @@ class References:
         return coordinates
 
     def digest(self) -> str:
-        cloud = self.cloud
+        cloud = Cloud.joined([self.cloud, replace(self.neutral, value=-self.neutral.value)], self.axes)
         rows = np.column_stack([cloud.case, cloud.label, cloud.value, self.measured(cloud)]) + 0.0
         content = [repr(list(self.cases)).encode(), rows[np.lexsort(rows.T)].tobytes(), self.area_mm2.tobytes()]
         return hashlib.sha256(b"".join(content)).hexdigest()[:16]
@@ -115,10 +117,8 @@ class Reading:
     @cached_property
     def reader(self) -> PointList:
         spec = self.spec
-        roles = [
-            "case",
-            *{DETECTION: ["class"], LANDMARKS: ["landmark"]}.get(self.stated_mode or "", ["class", "landmark"]),
-        ]
+        roles = ["case", "neutral"]
+        roles += [role for mode, role in LABEL_ROLES.items() if self.stated_mode in (None, mode)]
         roles += ["radius", "diameter"] if spec.radius == REFERENCE else []
         roles += ["spacing", *(f"spacing_{axis}" for axis in AXES)] if spec.spacing_mm == REFERENCE else []
         roles += ["area"] if self.needs_area else []
@@ -241,24 +241,25 @@ class Reading:
         cases, notices = self._cases()
         places = {case: place for place, case in enumerate(cases)}
         spacing, areas = np.full((len(cases), axes), np.nan), np.full((len(cases), 1), np.nan)
-        clouds = []
+        clouds, neutrals = [], []
         for file in self._files:
             with blame_ground_truth(file.name):
                 rows = file.rows
                 of_file = [places.get(case, IGNORED) for case in file.cases.distinct]
                 case = file.cases.mapped(of_file)
-                role = "landmark" if mode == LANDMARKS else "class"
                 if self.spec.file_per_class:
                     label = np.full(len(case), file.label)
                 else:
-                    label = label_of_rows(rows, role, names, self.spec.ignored_classes)
+                    label = label_of_rows(rows, LABEL_ROLES[mode], names, self.spec.ignored_classes)
                 _note(spacing, "pixel size", spacing_mm(rows, self.spec, axes), case, of_file)
                 if self.needs_area:
                     _note(areas, "area", rows.values.get("area", np.array([np.nan]))[:, None], case, of_file)
                 kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
                 radius = radii(rows, kept, label, self.spec, names, scale) if mode == DETECTION else np.zeros(len(case))
-                clouds.append(Cloud(case, label, radius, rows.coordinates[:, :axes])[kept])
-        cloud = Cloud.joined(clouds, axes)
+                points, is_neutral = Cloud(case, label, radius, rows.coordinates[:, :axes]), _is_neutral(rows)
+                clouds.append(points[kept & ~is_neutral])
+                neutrals.append(points[kept & is_neutral])
+        cloud, neutral = Cloud.joined(clouds, axes), Cloud.joined(neutrals, axes)
         if isinstance(self.spec.spacing_mm, list):
             spacing[:] = self.spec.spacing_mm
         self._require_whole(mode, cases, cloud, names)
@@ -268,7 +269,7 @@ class Reading:
             notices.append(Finding.general(cause, fix=_EMPTY_CASES))
         steps = scale.steps(spacing, cases)
         area = area_mm2(areas[:, 0], spacing, self.spec, cases) if self.needs_area else areas[:, 0]
-        return References(mode, coordinates, names, scale, cases, cloud, steps, area, knows_all_cases, notices)
+        return References(mode, coordinates, names, scale, cases, cloud, neutral, steps, area, knows_all_cases, notices)
 
     def _require_whole(self, mode: str, cases: Sequence[str], cloud: Cloud, names: Mapping[str, str]) -> None:
         if mode == LANDMARKS and (twice := np.argwhere(cloud.counts(len(cases), len(names)) > 1)).size:
@@ -294,6 +295,14 @@ def _note(by_case: Array, what: str, values: Array, case: Array, cases_of_file: 
     by_case[case[is_new]] = values[is_new]
     if (by_case[case] != values).any():
         raise BadFileError(f"a case has more than one {what}", fix="Give it one.")
+
+
+def _is_neutral(rows: PointRows) -> Array:
+    if (column := rows.texts.get("neutral")) is None:
+        return np.zeros(len(rows.coordinates), bool)
+    if unclear := [text for text in column.distinct if plain(text) not in _TRUTHS]:
+        raise BadFileError("`neutral` is neither 0 nor 1", excerpt(unclear))
+    return column.mapped([_TRUTHS[plain(text)] for text in column.distinct]).astype(bool)
 
 
 def _unnamed_images(named: Sequence[str], number: object) -> list[str]:

@@ -10,6 +10,7 @@ from scanjudge.core.schema import Lower, Number, OneOrMore, Positive, did_you_me
 from scanjudge.ground_truth.task_files import CommonSpec, Names
 
 DETECTION, LANDMARKS = "detection", "landmarks"
+LABEL_ROLES = {DETECTION: "class", LANDMARKS: "landmark"}
 REFERENCE = "reference"  # as a setting's value: the ground truth has it, for each point or case
 PER_MM = {"mm": 1, "um": 1000}
 
