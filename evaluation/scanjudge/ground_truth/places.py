@@ -20,9 +20,10 @@ from scanjudge.core.errors import (
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.example import is_example
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.layouts import CHOOSE_LAYOUT, IMAGES, PACK, SIDE_FOLDERS, DataRoot, Layout
 from scanjudge.ground_truth.structures import BESIDE_EACH_OTHER, holds_labels, looks_like_structures
-from scanjudge.ground_truth.task_files import has_task_files
+from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE, has_task_files
 from scanjudge.io.folders import children, list_files
 from scanjudge.io.names import is_picture, split_name, split_unread, without_ending
 from scanjudge.io.source import user_id
@@ -45,6 +46,13 @@ def readable_ground_truth() -> Iterator[None]:
     except OSError as error:
         raise_if_machine_fault(error)
         raise ChallengeError(f"The ground truth cannot be read as {user_id()}: {error.strerror}.") from None
+
+
+def may_be_table(name: str) -> bool:
+    """Whether a path in the ground truth is a table or JSON, and none of those that describe a task."""
+    name = name.lower()
+    is_ours = name in (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE) or name.startswith(f"{PACK}/")
+    return name.endswith((".json", ".csv", ".tsv", ".xlsx")) and not is_ours
 
 
 def _task_places(root: Path, is_case_file: IsCaseFile, is_task: IsTask) -> list[Path]:
@@ -160,6 +168,8 @@ def find_task_folders(
         else:
             mounted = _task_places(root, is_case_file, is_task)
             places = _with_baked_settings(root, mounted, baked, is_case_file, is_task)
+        if not places and not DataRoot(root).unread(None) and any(map(may_be_table, list_files(root))):
+            places = {root: root}  # only their content tells its kind
         if not places:
             endings = sorted({split_unread(name)[1] for name in DataRoot(root).unread(None)})
             unread = f" that can be read: convert its {excerpt(endings)} files" if endings else ""

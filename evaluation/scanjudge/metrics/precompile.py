@@ -7,6 +7,7 @@ from scanjudge.metrics.concordance import Concordance
 from scanjudge.metrics.geometry.packed import PackedMask
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.intensity import ssim
+from scanjudge.metrics.points import match, near_pairs
 from scanjudge.metrics.segmentation import REGION_METRICS, score_regions
 
 
@@ -24,3 +25,6 @@ def compile_kernels() -> None:
     fields.sdlogj(field)
     fields.non_diffeomorphic_percent(field)
     Concordance(np.arange(2.0), np.ones(2, bool), np.arange(2.0)).index(np.ones((1, 2)))
+    points, group = np.eye(2), np.zeros(2, int)
+    for rule in ("optimal", "by_distance"):
+        match(points, points, np.ones(2), near_pairs(points, points, np.ones(2), groups=(group, group)), rule)

@@ -99,7 +99,7 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
                 found.notices += zipped.notices
             else:
                 for task in takers:
-                    if name := _case_file(job, task, suffix) or _caseless_file(job, output, task, suffix):
+                    if name := _case_file(job, output, task, suffix) or _caseless_file(job, output, task, suffix):
                         renamed.append(Source(f"{task.id}/{name}", path))
     if min(len({file.name for file in renamed}), len({file.path for file in renamed})) < len(renamed):
         fix = "Write one image per output. With several outputs, the organiser sets output_socket in eval_spec.yaml."
@@ -107,7 +107,7 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
     found.files += renamed
 
 
-def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
+def _case_file(job: _Job, output: _Value, task: Rules, suffix: str) -> str | None:
     """The name under which the task takes this job's output with this suffix, if it takes one."""
     inputs = [(value.socket.slug, case_id(split_name(name)[0])) for value in job.inputs for name in value.names()]
     if (case := task.place.case_of_inputs(inputs)) and task.claims(case + suffix) > Claim.LOOSE:
@@ -117,7 +117,8 @@ def _case_file(job: _Job, task: Rules, suffix: str) -> str | None:
         stem = case_id(split_name(uploaded)[0])
         bare = case_id(_UPLOAD_ENDING.sub("", stem))
         # A multi-channel case has one input per channel, each named after the case plus an ending.
-        candidates = [each + suffix for each in (stem, bare, _CHANNEL_ENDING.sub("", bare))]
+        stems = stem, bare, _CHANNEL_ENDING.sub("", bare)
+        candidates = [task.place.name_of_output(each, output.socket.relative_path, suffix, task) for each in stems]
         names.update([name for name in candidates if task.claims(name) > Claim.LOOSE][:1])
     if len(names) > 1:
         raise BadFileError("one job's inputs name several cases", fix="Tell the organiser.")

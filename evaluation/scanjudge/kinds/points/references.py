@@ -24,9 +24,8 @@ from scanjudge.core.errors import (
 )
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.ground_truth.groups import GROUPS_FILE
-from scanjudge.ground_truth.layouts import PACK
-from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE
+from scanjudge.ground_truth.places import may_be_table
+from scanjudge.ground_truth.task_files import MANIFEST_FILE
 from scanjudge.io.folders import list_files
 from scanjudge.io.ids import Ids, case_id
 from scanjudge.io.point_files import Labels, NoPointsError, labels
@@ -37,7 +36,6 @@ from scanjudge.kinds.points.predictions import PointFiles
 from scanjudge.kinds.points.spec import DETECTION, LABEL_ROLES, LANDMARKS, REFERENCE, PointsSpec
 from scanjudge.kinds.points.units import Scale, area_mm2, radii, spacing_mm
 
-_NOT_POINTS = (MANIFEST_FILE, GROUPS_FILE, DATASET_FILE)
 _TRUTHS = {"": 0, "0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _EMPTY_CASES = f"List all cases in {MANIFEST_FILE}, or give each such case a row without coordinates."
 
@@ -48,10 +46,8 @@ def reference_names(folder: TaskFolder) -> dict[str, str]:
         found = [folder.root.matching(layout.label, suffix) for suffix in SUFFIXES]
         cases = {name: case for of_suffix in found for case, names in of_suffix.items() for name in names}
     else:
-        names = [name for name in list_files(folder.data) if name.lower().endswith(SUFFIXES)]
-        cases = {name: PurePosixPath(name).stem for name in names}
-    ours = [name for name in cases if name.lower() in _NOT_POINTS or name.lower().startswith(f"{PACK}/")]
-    return {name: case for name, case in cases.items() if name not in ours}
+        cases = {name: PurePosixPath(name).stem for name in list_files(folder.data)}
+    return {name: case for name, case in cases.items() if may_be_table(name)}
 
 
 class ReferenceFiles(PointFiles):
