@@ -41,9 +41,9 @@ def record(task, scratch):
     trial = Trial(task, scratch)
     is_plain = task.kind in PLAIN_KINDS
     groups = {} if is_plain else {"groups.csv": groups_table(trial)}
-    fair = trial.score(trial.entry, trial.ground_truth(trial.references | groups, trial.spec))
+    fair = trial.score(trial.entry, trial.ground_truth(groups | trial.references, trial.spec))
     runs = {"fair": fair, "lazy": trial.score(trial.entry_of(LAZY))}
-    if not is_plain:
+    if not is_plain and trial.most_lenient == "worst":
         *_, (_, without_a_case) = incomplete(trial.entry)
         runs["failed"] = trial.score(without_a_case, on_missing="worst")
     keys = sorted({key for scored in runs.values() for key in scored.scores})

@@ -25,6 +25,7 @@ from scanjudge.core.errors import (
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.engine.choice import metric_names
 from scanjudge.engine.load import LoadedTask, define, hides_cases, load_tasks, task_folders
+from scanjudge.engine.run_time import RunTimes
 from scanjudge.engine.score import Scored, Uncertainty, not_entered, score
 from scanjudge.example import is_example
 from scanjudge.execution.jobs import Job, WorkerDiedError
@@ -173,7 +174,7 @@ def evaluate(
                 contexts[task.id] = task.context(context)
             if folder:
                 task.kind.offer(Audit).require_publishable(task.task, contexts[task.id])
-        scored = _measure(entered, validation, context, contexts)
+        scored = _measure(entered, validation, context, contexts, submission.run_times)
         announce([Finding.general(f"task {task.id} was not entered") for task in tasks if task.id not in scored], False)
         if trusted and not hide_cases:
             announce([notice for task in scored.values() for notice in task.gathered.private_notices], False)
@@ -252,7 +253,11 @@ def _of_kinds(folders: list[TaskFolder], kinds: Sequence[str] | None) -> list[Ta
 
 
 def _measure(
-    tasks: list[LoadedTask], validation: Validation, context: Context, contexts: Mapping[str, Context]
+    tasks: list[LoadedTask],
+    validation: Validation,
+    context: Context,
+    contexts: Mapping[str, Context],
+    run_times: Mapping[str, RunTimes],
 ) -> dict[str, Scored]:
     """Every file is read before anything is refused, so that a participant hears of all problems at once."""
     doomed = bool(validation.all_problems())
@@ -262,8 +267,8 @@ def _measure(
         if doomed:
             batch = validation.verifications(loaded.id, context.limits)
         else:
-            sent = validation.entered[loaded.id].cases
-            batch = loaded.method.jobs([loaded.task.case(name, files, context.limits) for name, files in sent.items()])
+            by_case = validation.entered[loaded.id].cases.items()
+            batch = loaded.method.jobs([loaded.task.case(name, files, context.limits) for name, files in by_case])
         owners += [loaded.id] * len(batch)
         jobs += with_plugins(batch, loaded.definition.plugins)
     with context.runner.run(jobs, "Checking" if doomed else "Reading and scoring") as outcomes:
@@ -273,7 +278,8 @@ def _measure(
     scored = {}
     for loaded in tasks:
         records = {job.case: record for job, record in passed[loaded.id]}
-        scored[loaded.id] = score(loaded, contexts[loaded.id], validation.entered[loaded.id], records)
+        sent = validation.entered[loaded.id]
+        scored[loaded.id] = score(loaded, contexts[loaded.id], sent, records, run_times.get(loaded.id))
         announce(scored[loaded.id].gathered.notices, validation.hide_cases)
     return scored
 

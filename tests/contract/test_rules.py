@@ -6,6 +6,7 @@ import pytest
 from sample_tasks import CLIP, KINDS, TASKS
 
 from scanjudge.engine.registry import Registry
+from scanjudge.results.keys import ACROSS
 from scanjudge.testing import CHECKS, BrokenRuleError, Trial, checks
 
 
@@ -15,11 +16,14 @@ def test_rule(check, task, tmp_path):
     try:
         check(Trial(task, tmp_path))
     except BrokenRuleError as broken:
-        # A bundle may keep its challenge's reward for a region that is empty on both sides, which favours a lazy
-        # entry. It says so with `both_empty: perfect`, and must hold without that rule.
-        if "lazy entry" not in str(broken) or task.inherited.get("both_empty") != "perfect":
+        # A bundle may keep a rule of its challenge that favours a lazy entry, and must hold without that rule: the
+        # reward for a region that is empty on both sides, or for being equally poor in every group.
+        without = {"both_empty": "skip"} if task.inherited.get("both_empty") == "perfect" else {}
+        if "Fairness" in (weighted := task.inherited.get("weighted_keys", {})):
+            without["ranking"] = {"metrics": [key for key in weighted["Score"]["weights"] if key != "Fairness"]}
+        if "lazy entry" not in str(broken) or not without:
             raise
-        check(Trial(replace(task, settings={**task.settings, "both_empty": "skip"}), tmp_path))
+        check(Trial(replace(task, settings={**task.settings, **without}), tmp_path))
 
 
 @pytest.mark.parametrize("check", [checks.names_and_forms_change_nothing, checks.statistics_tell_the_truth])
@@ -32,4 +36,4 @@ def test_rule_with_clip(check, tmp_path):
 def test_every_registered_metric_is_sampled(kind, tmp_path):
     trials = [Trial(task, tmp_path) for task in (*TASKS, CLIP) if task.name.partition("-")[0] == kind]
     scored = {key.metric for trial in trials for key in trial.score(trial.entry).keys}
-    assert scored == set(Registry.with_files().metrics(kind))
+    assert scored - {ACROSS} == set(Registry.with_files().metrics(kind))

@@ -103,9 +103,12 @@ class Evidence:
             places.setdefault(case, []).append(place)
         return places
 
+    def places_of(self, cases: Iterable[str]) -> Array:
+        return np.array(sorted(place for case in cases for place in self._places.get(case, ())), int)
+
     def among(self, cases: Iterable[str]) -> Self:
         """As if all other cases had the weight 0, at a cost that grows with these alone."""
-        picks = np.array(sorted(place for case in cases for place in self._places.get(case, ())), int)
+        picks = self.places_of(cases)
         return type(self)(
             [self.cases[place] for place in picks.tolist()],
             self.table,

@@ -8,7 +8,7 @@ from scanjudge.contract.kind import Kind
 from scanjudge.contract.metric import Metric
 from scanjudge.contract.task import AnyTask
 from scanjudge.core.errors import Finding, UsageError, excerpt
-from scanjudge.core.schema import did_you_mean, respelt
+from scanjudge.core.schema import did_you_mean
 from scanjudge.results.keys import Key, matching
 
 
@@ -54,7 +54,7 @@ class _Meanings:
         self._available = definition.available
         self._set_of = {metric.name: name for name, metrics in kind.metric_sets.items() for metric in metrics}
         spec = definition.spec(kind.spec)
-        self._weighted = {name.casefold(): rule.weights for name, rule in spec.weighted_keys.items()}
+        self._terms = {name.casefold(): rule.terms for name, rule in (spec.weighted_keys | spec.group_keys).items()}
         added = [] if "metrics" in spec.model_fields_set else definition.added_metrics
         self.usual = [*(spec.metrics or definition.kind_metrics), *added]
         in_use = [*self.usual, *(name for names in definition.region_metrics(None).values() for name in names)]
@@ -68,10 +68,7 @@ class _Meanings:
         name = name.casefold()
         if name in self._sets:
             return [name]
-        if name in self._weighted:
-            found = [metric for key in self._weighted[name] for metric in self._behind(key.casefold())]
-        else:
-            found = self._named(name)
+        found = self._behind(name) if name in self._terms else self._named(name)
         return [self._set_of.get(metric.name, metric.name) for metric in found]
 
     def _named(self, name: str) -> list[Metric]:
@@ -85,25 +82,31 @@ class _Meanings:
             raise UsageError(f"--metric {name} could be {' or '.join(rivals)}; give that name.")
         return found[:1]
 
-    def _behind(self, key: str) -> list[Metric]:
-        """The metric of a key that may end in a part, as `Dice_liver` does."""
-        while key and not self._named(key):
-            key = key.rpartition("_")[0]
-        return self._named(key)
+    def _behind(self, key: str, within: Sequence[str] = ()) -> list[Metric]:
+        """The metrics of a key that may be made of others, or end in a part, as `Dice_liver` does."""
+        if key in self._terms and key not in within:
+            return [metric for term in self._terms[key] for metric in self._behind(term.casefold(), [*within, key])]
+        if not key or self._named(key):
+            return self._named(key)
+        return self._behind(key.rpartition("_")[0], within)
 
 
 def without_broken_rules(task: AnyTask, keys: Sequence[Key]) -> tuple[AnyTask, list[Finding]]:
-    """A weighted key or a ranking rule holds as a whole or not at all: a part of one would be another rule."""
-    names = [key.name for key in keys]
+    """A derived key or a ranking rule holds as a whole or not at all: a part of one would be another rule."""
     rule = task.spec.ranking
-    weighted = {
-        name: key for name, key in task.spec.weighted_keys.items() if respelt(key.weights, names).keys() <= set(names)
-    }
-    dropped = [name for name in task.spec.weighted_keys if name not in weighted]
-    keys = [*keys, *(replace(keys[0], name=name) for name in weighted)]
+    stated = task.spec.weighted_keys | task.spec.group_keys
+    kept = list(stated)
+    for _ in stated:  # dropping one may break another
+        names = {name.casefold() for name in (*kept, *(key.name for key in keys))}
+        kept = [name for name in kept if names.issuperset(term.casefold() for term in stated[name].terms)]
+    dropped = [name for name in stated if name not in kept]
+    keys = [*keys, *(replace(keys[0], name=name) for name in kept)]
     if rule and not all(matching(pattern, keys) for pattern in (*rule.metrics, *rule.tie_break)):
         rule = None
         dropped.append("its ranking rule")
-    task = replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted, "ranking": rule}))
+    weighted = {name: key for name, key in task.spec.weighted_keys.items() if name in kept}
+    across = {name: key for name, key in task.spec.group_keys.items() if name in kept}
+    spec = task.spec.model_copy(update={"weighted_keys": weighted, "group_keys": across, "ranking": rule})
+    task = replace(task, spec=spec)
     cause = f"for lack of the metrics that --metric left out, task {task.rules.id} goes without {excerpt(dropped)}"
     return task, [Finding.general(cause)] if dropped else []

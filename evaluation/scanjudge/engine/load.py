@@ -21,8 +21,9 @@ from scanjudge.core.errors import (
     blame_plugin,
     excerpt,
 )
-from scanjudge.core.schema import did_you_mean, respelt, validated
+from scanjudge.core.schema import did_you_mean, validated
 from scanjudge.engine.choice import has_metrics, with_metrics, without_broken_rules
+from scanjudge.engine.derived import derived_keys, unknown_key
 from scanjudge.engine.measure import Method
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.execution.jobs import Plugin
@@ -32,7 +33,8 @@ from scanjudge.ground_truth.places import find_task_folders, readable_ground_tru
 from scanjudge.ground_truth.task_files import DATASET_FILE, MANIFEST_FILE, SPEC_FILE, TASK_FILE, CommonSpec
 from scanjudge.io.folders import children, find_file
 from scanjudge.io.names import is_image
-from scanjudge.results.keys import FAILED_CASES, WEIGHTED, Key, WeightedKey, key_prefixes, matching, require_distinct
+from scanjudge.results.derived import Rule
+from scanjudge.results.keys import FAILED_CASES, RUN_TIME, Key, key_prefixes, matching, require_distinct
 from scanjudge.results.model import Group
 
 _LINKED = "linked cases"  # the column of patients, if the kind gives them
@@ -41,7 +43,7 @@ _NO_DATA = (".yaml", ".yml", ".md", ".txt", MANIFEST_FILE, GROUPS_FILE, DATASET_
 
 @dataclass(frozen=True)
 class LoadedTask:
-    """`keys` and `weighted` have `prefix` once `load_tasks` has seen the other tasks. `groups` have no scores yet."""
+    """`keys` and `derived` have `prefix` once `load_tasks` has seen the other tasks. `groups` have no scores yet."""
 
     kind: Kind
     definition: Definition
@@ -52,7 +54,7 @@ class LoadedTask:
     patient_column: str | None
     notices: Sequence[Finding]
     keys: Sequence[Key]
-    weighted: Mapping[str, WeightedKey]
+    derived: Mapping[str, Rule]  # each after those that it is made of
     prefix: str = ""
 
     @property
@@ -72,11 +74,10 @@ class LoadedTask:
         return replace(context, runner=replace(context.runner, plugins=self.definition.plugins))
 
     def prefixed(self, prefix: str) -> Self:
-        weighted = {
-            prefix + name: rule.model_copy(update={"weights": {prefix + key: w for key, w in rule.weights.items()}})
-            for name, rule in self.weighted.items()
+        derived = {
+            prefix + name: rule.renamed([prefix + term for term in rule.terms]) for name, rule in self.derived.items()
         }
-        return replace(self, prefix=prefix, keys=[key.prefixed(prefix) for key in self.keys], weighted=weighted)
+        return replace(self, prefix=prefix, keys=[key.prefixed(prefix) for key in self.keys], derived=derived)
 
 
 def task_folders(root: Path, **options: Any) -> list[TaskFolder]:
@@ -191,11 +192,11 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
         if task.reference.place.holds_images and task.rules.cases:
             require_one_reading(task.folder, of_label_maps=task.reference.reader.reads_labels)
         notices += [*task.notices, *task.folder.unlisted()]
-        groups = read_groups(folder.data, folder.home)
+        groups = read_groups(folder.data, folder.home).regrouped(task.spec.groupings)
     if groups.columns and task.references and not task.rules.cases:
         cause = f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"
         notices.append(Finding.general(cause))
-    keys = [*task.keys, FAILED_CASES] if task.rules.on_missing == "worst" else list(task.keys)
+    keys = [*task.keys, *_requested_keys(task)]
     if definition.replaced_metrics is not None:
         task, dropped = without_broken_rules(task, keys)
         notices += dropped
@@ -203,9 +204,12 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
         chosen = len(task.rules.cases)
         cause = f"only {chosen} of the {chosen + left_out} cases of task {folder.id} are scored, as --cases asks"
         notices.append(Finding.general(cause))
-    task = _with_respelt_weights(task, [key.name for key in keys])
-    weighted = task.spec.weighted_keys
-    keys += [_weighted_key(name, rule.weights, keys, folder.id) for name, rule in weighted.items()]
+    members = [Group(*each) for each in groups.members(list(task.rules.cases))]
+    further_keys, derived = derived_keys(task, keys, groups, members)
+    keys += further_keys
+    if task.spec.weighted_keys:  # as respelt, for `rank` to compare
+        weighted = {name: derived[name] for name in task.spec.weighted_keys}
+        task = replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted}))
     _check_ranking(task, keys, groups)
     registry = Registry(definition.plugins)
     patient_column = groups.patient_column(task.spec.patient_column)
@@ -219,11 +223,11 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
         task=task,
         method=Method(registry.found_in(kind.name), task.spec, task.selection, {key.part for key in task.keys}),
         plugins_used=registry.plugins_behind(kind.name, task.metrics),
-        groups=[Group(*members) for table in (groups, of_links) for members in table.members(list(task.rules.cases))],
+        groups=[*members, *(Group(*each) for each in of_links.members(list(task.rules.cases)))],
         patient_column=patient_column,
         notices=notices,
         keys=keys,
-        weighted=weighted,
+        derived=derived,
     )
 
 
@@ -257,35 +261,17 @@ def load_tasks(
     return tasks
 
 
-def _unknown_key(setting: str, name: str, keys: Sequence[Key], task: str) -> ChallengeError:
-    names = [key.name for key in keys]
-    return ChallengeError(
-        f"{SPEC_FILE} of task {task}: {setting} names {name!r}, which is none of the task's keys"
-        f"{did_you_mean(name, names)}. They are: {excerpt(names, 20)}."
-    )
-
-
-def _with_respelt_weights(task: AnyTask, keys: Sequence[str]) -> AnyTask:
-    if not task.spec.weighted_keys:
-        return task
-    weighted = {
-        name: rule.model_copy(update={"weights": respelt(rule.weights, keys)})
-        for name, rule in task.spec.weighted_keys.items()
-    }
-    return replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted}))
-
-
-def _weighted_key(name: str, weights: Mapping[str, float], keys: Sequence[Key], task: str) -> Key:
-    by_name = {key.name: key for key in keys}
-    if unknown := sorted(weights.keys() - by_name.keys()):
-        raise _unknown_key(f"weighted_keys.{name}", unknown[0], keys, task)
-    rises_with_merit = {weight * by_name[key].sign > 0 for key, weight in weights.items() if weight}
-    if len(rises_with_merit) != 1 or "." in name:
+def _requested_keys(task: AnyTask) -> list[Key]:
+    """Those that the settings add to the metrics' own."""
+    spec, may_fail = task.spec, task.rules.on_missing == "worst"
+    if spec.run_time and task.references and not task.rules.cases:
+        raise ChallengeError(f"run_time is a mean over cases, and the predictions of task {task.rules.id} have none.")
+    if spec.run_time and may_fail and not spec.run_time_limit_s:
         raise ChallengeError(
-            f"{SPEC_FILE} of task {task}: weighted_keys.{name} needs a name without a dot, and weights that agree on "
-            "which way is better. Where higher and lower keys are mixed, give one sort negative weights."
+            f"on_missing is worst, so a case that fails at once would improve RunTime. In {SPEC_FILE}, set "
+            "run_time_limit_s to the phase's time limit, which such a case then counts as."
         )
-    return Key(name, rises_with_merit.pop(), WEIGHTED)
+    return [key for key, is_wanted in ((FAILED_CASES, may_fail), (RUN_TIME, spec.run_time)) if is_wanted]
 
 
 def _check_ranking(task: AnyTask, keys: Sequence[Key], groups: Groups) -> None:
@@ -295,7 +281,7 @@ def _check_ranking(task: AnyTask, keys: Sequence[Key], groups: Groups) -> None:
         return
     for pattern in [*rule.metrics, *rule.tie_break]:
         if not matching(pattern, keys):
-            raise _unknown_key("ranking", pattern, keys, task.rules.id)
+            raise unknown_key("ranking", pattern, [key.name for key in keys], task.rules.id)
     if rule.within and groups.columns and groups.column(rule.within) is None:
         raise ChallengeError(
             f"{SPEC_FILE} of task {task.rules.id}: ranking.within names {rule.within!r}, which is no column of "

@@ -13,8 +13,9 @@ from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array, Record
 from scanjudge.engine.registry import Registry, built_in_kinds
 from scanjudge.io.records import fingerprint
+from scanjudge.results.derived import GroupKey, WeightedKey
 from scanjudge.results.entries import Entry
-from scanjudge.results.keys import WEIGHTED, Key, MetricFacts
+from scanjudge.results.keys import ACROSS, WEIGHTED, Key, MetricFacts
 from scanjudge.results.model import Group, ScoredTask
 from scanjudge.stats.bootstrap import blocks, draw_counts, number_of
 from scanjudge.stats.intervals import FEWEST_CASES, UNBOUNDED, Bounds, Support, interval
@@ -58,8 +59,15 @@ class Reducer:
         score = self.scores(key.metric).get(key.part)
         return float(score.draws[0]) if score else np.nan
 
+    def has_cases_for(self, key: Key) -> bool:
+        score = self.scores(key.metric).get(key.part)
+        return score is not None and (not score.rests_on or any(mask.any() for mask in score.rests_on))
+
     def draws(self, metric: str, counts: Array) -> dict[Part, Array]:
-        """Each part's score under each row of counts."""
+        """Each part's score under each row of counts. A row that counts no case has none."""
+        if not (is_drawn := counts.any(axis=1)).all():
+            drawn = self.draws(metric, np.where(is_drawn[:, None], counts, 1))
+            return {part: np.where(is_drawn, values, np.nan) for part, values in drawn.items()}
         of_blocks = [(len(block), self._reduced(metric, block.astype(float))) for block in blocks(counts)]
         return {
             part: np.concatenate(
@@ -129,7 +137,9 @@ class Resampling:
     resamples: int
     seed: int = 0
     group: Group | None = None
+    given_counts: Array | None = None  # a group's columns of the draws of all cases, in place of draws among its own
     _of_groups: dict[tuple[str, str], Self] = field(default_factory=dict, init=False)
+    _of_members: dict[tuple[str, str], Self] = field(default_factory=dict, init=False)
     _counts: dict[str, Array] = field(default_factory=dict, init=False)
     _draws: dict[tuple[int, str], dict[Part, Array]] = field(default_factory=dict, init=False)
 
@@ -152,12 +162,28 @@ class Resampling:
         if key.metric == WEIGHTED:
             rule = first.weighted[key.name]
             terms = [self.resample(first.key(name), entries) for name in rule.weights]
-            return _weighted_sum(key, terms, list(rule.weights.values()), rule.offset)
+            return _weighted_sum(key, terms, rule)
+        if key.metric == ACROSS:
+            across = first.across[key.name]
+            members = [self._of_member(group) for group in first.groups if across.includes(group.column, group.name)]
+            return _across_groups(key, [each.resample(first.key(across.key), entries) for each in members], across)
         facts = first.facts(key)
         observed = np.array([self._observed(entry, key) for entry in entries])
         draws, supports = zip(*(self._of_entry(entry, key, facts) for entry in entries), strict=True)
         by_case = None if facts.whole_set else self._by_case(key, entries)
         return Resampled(key, observed, np.column_stack(draws), supports, facts.bounds(key), by_case)
+
+    def _of_member(self, group: Group) -> Self:
+        """A group under the draws of all cases, so that keys across groups vary together with the others."""
+        if self.group:  # only some of its cases are left, so its stored scores do not hold
+            group = Group("", f"{group.column} {group.name}", group.cases)
+        evidence = self.reducers[0].evidence
+        if evidence.strata is not None:  # each needs its share of the draws
+            return self.of_group(group)
+        if (group.column, group.name) not in self._of_members:
+            counts = self.counts(evidence)[:, evidence.places_of(group.cases)]
+            self._of_members[group.column, group.name] = replace(self.of_group(group), given_counts=counts)
+        return self._of_members[group.column, group.name]
 
     def stored_draws(self, keys: Sequence[Key]) -> Record:
         """Of a lone entry. They stand in for the code of a plug-in's `reduce`, which `rank` does not have."""
@@ -184,7 +210,7 @@ class Resampling:
                 raise UsageError(f"{key.name} is a plug-in's score, which cannot be computed again on other cases.")
             return record[name][: self.resamples], Support(*record[f"{name} support"])
         support = self._support(reducer, key) if np.isfinite(self._observed(entry, key)) else Support.of([])
-        if support.cases < FEWEST_CASES:
+        if support.cases < (FEWEST_CASES if self.given_counts is None else 1):
             return np.full(self.resamples, np.nan), support
         if (entry, key.metric) not in self._draws:
             self._draws[entry, key.metric] = reducer.draws(key.metric, self.counts(reducer.evidence))
@@ -219,6 +245,8 @@ class Resampling:
 
     def counts(self, evidence: Evidence) -> Array:
         """How often each case is drawn. That depends on the seed, the task, the group and the cases' strata alone."""
+        if self.given_counts is not None:
+            return self.given_counts
         strata = evidence.strata
         shape = fingerprint(len(evidence.cases), None if strata is None else strata.tolist())
         if shape not in self._counts:
@@ -238,17 +266,38 @@ class Resampling:
         return ByCase(np.array(values), self.counts(first), self._patients(first))
 
 
-def _weighted_sum(key: Key, terms: Sequence[Resampled], weights: Sequence[float], offset: float) -> Resampled:
+def _weighted_sum(key: Key, terms: Sequence[Resampled], rule: WeightedKey) -> Resampled:
+    weights = list(rule.weights.values())
+
     def total(arrays: Sequence[Array]) -> Array:
-        return offset + np.tensordot(weights, np.array(arrays), axes=1)
+        return np.asarray(rule.limited(rule.offset + np.tensordot(weights, np.array(arrays), axes=1)))
 
     by_case = None
-    cases = [term.by_case for term in terms if term.by_case]
+    cases = [term.by_case for term in terms if term.by_case and not rule.limits]
     if len(cases) == len(terms) and all(np.array_equal(np.isnan(c.values), np.isnan(cases[0].values)) for c in cases):
         by_case = replace(cases[0], values=total([each.values for each in cases]))
     ends = [sorted(weight * end for end in term.bounds) for term, weight in zip(terms, weights, strict=True) if weight]
-    low, high = offset + np.sum(ends, axis=0)
+    low, high = rule.limited(rule.offset + np.sum(ends, axis=0))
     of_entries = zip(*(term.supports for term in terms), strict=True)
-    supports = [min(of_terms, key=lambda support: support.freedom) for of_terms in of_entries]
+    supports = [min(of_terms, key=lambda support: (support.freedom, support.cases)) for of_terms in of_entries]
     observed = total([term.observed for term in terms])
     return Resampled(key, observed, total([term.draws for term in terms]), supports, (low, high), by_case)
+
+
+def _across_groups(key: Key, groups: Sequence[Resampled], rule: GroupKey) -> Resampled:
+    """A resample leaves out the groups that it has drawn nothing of."""
+    sizes = np.array([[support.cases for support in group.supports] for group in groups])
+    observed = np.array([group.observed for group in groups])  # [group, entry]
+    is_defined = np.isfinite(observed) & (sizes > 0)
+    otherwise = np.nan if rule.if_undefined is None else rule.if_undefined
+    observed = np.where(is_defined, observed, otherwise)
+    draws = np.where(is_defined[:, None], np.array([group.draws for group in groups]), otherwise)
+    summaries = [rule.summary(values, groups[0].key.higher_is_better) for values in (observed, draws)]
+    low, high = groups[0].bounds
+    if rule.is_spread:  # one group alone shows no difference
+        shows_spread = np.isfinite(draws).sum(axis=0) >= np.minimum(np.isfinite(observed).sum(axis=0), 2)
+        summaries[1] = np.where(shows_spread, summaries[1], np.nan)
+        low, high = 0.0, high - low
+    hit_or_miss = any(support.hit_or_miss for group in groups for support in group.supports)
+    supports = [Support.of(of_entry.tolist(), hit_or_miss) for of_entry in (sizes * is_defined).T]
+    return Resampled(key, summaries[0], summaries[1], supports, (low, high))

@@ -14,13 +14,17 @@ from scanjudge.contract.task import EMPTY, AnyScoring, Context, Gathered, Scorin
 from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.schema import changed_paths
 from scanjudge.core.types import Array, Record
+from scanjudge.engine.derived import with_derived
 from scanjudge.engine.load import LoadedTask
 from scanjudge.engine.measure import matched_regions, measured_case, penalised_cases
 from scanjudge.engine.registry import built_in_kinds
 from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resampled, Resampling
+from scanjudge.engine.run_time import RunTimes
+from scanjudge.io.records import fingerprint
 from scanjudge.results.cases import WHOLE, CaseTable
+from scanjudge.results.derived import GroupKey, WeightedKey
 from scanjudge.results.entries import Entry, NotStoredError
-from scanjudge.results.keys import FAILED, WEIGHTED, Key, RankingRule, WeightedKey, matching
+from scanjudge.results.keys import FAILED, TIMED, Key, RankingRule, matching
 from scanjudge.results.model import SUBSET, Group, Provenance, ScoredTask
 
 
@@ -35,7 +39,9 @@ class Scored:
     result: ScoredTask
 
 
-def score(loaded: LoadedTask, context: Context, sent: Assignment, records: Mapping[str, Record]) -> Scored:
+def score(
+    loaded: LoadedTask, context: Context, sent: Assignment, records: Mapping[str, Record], times: RunTimes | None = None
+) -> Scored:
     """`records` are the outcomes of measuring what was sent. Under `on_missing: worst`, any other case has failed."""
     task = loaded.task
     measured = {task.rules.place.case_of(name) for name in records}
@@ -46,6 +52,8 @@ def score(loaded: LoadedTask, context: Context, sent: Assignment, records: Mappi
     failures = [problem for problems in sent.failed.values() for problem in problems]
     worst = [replace(problem, cause=f"given the worst values: {problem.cause}") for problem in failures]
     gathered.notices[:0] = [*sent.notices, *worst]
+    if task.spec.run_time:
+        reducer = _timed(loaded, gathered, reducer, times)
     return Scored(loaded, scoring, gathered, reducer, _result(loaded, scoring, gathered, reducer))
 
 
@@ -80,12 +88,23 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
     task = loaded.task
     absent = {loaded.prefix + name for name in gathered.left_out_keys}
     keys = [key for key in loaded.keys if key.metric not in gathered.left_out and key.name not in absent]
-    scores = {key.name: _headline(key, reducer, loaded.kind.name) for key in keys if key.metric != WEIGHTED}
+    measured = [key for key in keys if key.name not in loaded.derived]
+    scores = {key.name: _headline(key, reducer, loaded.kind.name) for key in measured}
     if declined := [name for name, value in scores.items() if math.isnan(value)]:
         absent.update(declined)
         cause = "keys that no case counts for are left out"
         gathered.private_notices.append(Finding.general(cause, excerpt(declined)))
-    scores = _with_weighted_keys(scores, loaded.weighted)
+    groups = [_scored_group(group, measured, reducer, loaded) for group in loaded.groups]
+    scores = with_derived(scores, loaded.derived, loaded.keys, [counted for _, counted in groups])
+    derived = {name: rule for name, rule in loaded.derived.items() if name in scores}
+    across = {name: rule for name, rule in loaded.derived.items() if isinstance(rule, GroupKey)}
+    if lacking := [name for name in across if name not in scores]:
+        absent.update(lacking)
+        cause = "keys across groups are left out where no group has that score"
+        gathered.notices.append(Finding.general(cause, excerpt(lacking)))
+    if across:  # so that `rank` refuses results of other groups
+        columns = {rule.over for rule in across.values()}
+        gathered.settings["groups"] = fingerprint(sorted(g.cases for g in loaded.groups if g.column in columns))
     keys = [key for key in keys if key.name in scores]
     notices = [*loaded.notices, *gathered.notices, *gathered.private_notices]
     provenance = Provenance(
@@ -104,9 +123,10 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
         scores={key.name: scores[key.name] for key in keys},
         metrics={metric.name: metric.facts for metric in task.metrics},
         cases=gathered.table,
-        groups=[_group(group, keys, reducer, loaded.weighted) for group in loaded.groups],
+        groups=[shown for shown, _ in groups],
         patient_column=loaded.patient_column,
-        weighted={name: rule for name, rule in loaded.weighted.items() if name in scores},
+        weighted={name: rule for name, rule in derived.items() if isinstance(rule, WeightedKey)},
+        across={name: rule for name, rule in across.items() if name in scores},
         ranking=_ranking(loaded, absent),
         provenance=provenance,
         notices=[str(notice) for notice in notices],
@@ -136,23 +156,31 @@ def _headline(key: Key, reducer: Reducer, kind: str) -> float:
     raise UndefinedScoreError(f"{key.name} could not be computed, so nothing was scored.")
 
 
-def _with_weighted_keys(scores: Mapping[str, float], weighted: Mapping[str, WeightedKey]) -> dict[str, float]:
-    """Without whatever is undefined."""
-    defined = {name: value for name, value in scores.items() if math.isfinite(value)}
-    for name, rule in weighted.items():
-        if rule.weights.keys() <= defined.keys():
-            defined[name] = rule.offset + math.fsum(weight * defined[key] for key, weight in rule.weights.items())
-    return defined
-
-
-def _group(group: Group, keys: Sequence[Key], reducer: Reducer, weighted: Mapping[str, WeightedKey]) -> Group:
-    of_group, scores = reducer.among(group.cases), {}
+def _scored_group(group: Group, keys: Sequence[Key], reducer: Reducer, loaded: LoadedTask) -> tuple[Group, Group]:
+    """With all its scores, and with those that rest on any of its cases, as a recall without positives does not."""
+    of_group, scores, supported = reducer.among(group.cases), {}, {}
     for key in keys:
-        if key.metric != WEIGHTED:
-            # What works on all cases can fail on some of them, such as those of one class.
-            with suppress(PluginError, UndefinedScoreError, NotStoredError):
-                scores[key.name] = of_group.score(key)
-    return Group(group.column, group.name, group.cases, _with_weighted_keys(scores, weighted))
+        # What works on all cases can fail on some of them, such as those of one class.
+        with suppress(PluginError, UndefinedScoreError, NotStoredError):
+            scores[key.name] = of_group.score(key)
+            if of_group.has_cases_for(key):
+                supported[key.name] = scores[key.name]
+    shown, counted = (with_derived(each, loaded.derived, loaded.keys) for each in (scores, supported))
+    return replace(group, scores=shown), replace(group, scores=counted)
+
+
+def _timed(loaded: LoadedTask, gathered: Gathered, reducer: Reducer, times: RunTimes | None) -> Reducer:
+    """With each case's run time, or else without that key."""
+    task = loaded.task
+    seconds = times and times.by_case(task.rules.cases, gathered.table.failed, task.spec.run_time_limit_s)
+    if not seconds:
+        gathered.left_out = [*gathered.left_out, TIMED]
+        cause = "RunTime is left out, as the platform did not say how long the algorithm ran on every case"
+        gathered.notices.append(Finding.general(cause))
+        return reducer
+    gathered.table = replace(gathered.table, seconds=seconds)
+    evidence = replace(reducer.evidence, table=replace(reducer.evidence.table, seconds=seconds))
+    return replace(reducer, evidence=evidence)
 
 
 def _ranking(loaded: LoadedTask, absent: Collection[str]) -> RankingRule | None:

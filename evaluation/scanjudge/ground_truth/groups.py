@@ -1,19 +1,52 @@
 """groups.csv: which centre, scanner or other group each case belongs to."""
 
+import math
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, count, excerpt
-from scanjudge.core.schema import did_you_mean, settings_file
+from scanjudge.core.schema import Number, Settings, did_you_mean, settings_file
 from scanjudge.io.folders import find_file
 from scanjudge.io.ids import UNKNOWN, Ids, tidy
 
 GROUPS_FILE = "groups.csv"
 _PATIENT = re.compile(r"(patient|subject)[\W_]?(id)?", re.IGNORECASE)
 _ONE_ROW = "Give each case one row."
+
+
+class Grouping(Settings):
+    """How the cells of a column become groups: numbers by the bounds `up_to`, which they may equal, or by `rename`."""
+
+    up_to: list[Number] = []
+    rename: dict[str, str] = {}
+    if_empty: str = ""
+
+    def groups(self, column: str, cells: Sequence[str]) -> list[str]:
+        renamed = {tidy(cell).casefold(): group for cell, group in self.rename.items()}
+        names = {cell: renamed.get(cell.casefold(), cell) if cell else self.if_empty for cell in set(cells)}
+        if self.up_to:
+            names |= self._bins(column, sorted(cell for cell in names if cell and cell.casefold() not in renamed))
+        return [names[cell] for cell in cells]
+
+    def _bins(self, column: str, cells: Sequence[str]) -> dict[str, str]:
+        """A column without any number is taken to hold groups already."""
+        from scanjudge.io.arrays import numbers_or_nan
+
+        numbers = dict(zip(cells, numbers_or_nan(cells).tolist(), strict=True))
+        words = [cell for cell, number in numbers.items() if math.isnan(number)]
+        if len(words) == len(cells):
+            return {}
+        if words:
+            fix = "Write a number, or leave the cell empty."
+            raise GroundTruthError(Finding(GROUPS_FILE, f"the column {column} mixes numbers and words", words[0], fix))
+        bounds = sorted(self.up_to)
+        names = [*(f"up to {bound:g}" for bound in bounds), f"over {bounds[-1]:g}"]
+        return {cell: names[bisect_left(bounds, number)] for cell, number in numbers.items()}
 
 
 @dataclass(frozen=True)
@@ -25,6 +58,18 @@ class Groups:
 
     def column(self, name: str) -> str | None:
         return next((column for column in self.columns if column.casefold() == tidy(name).casefold()), None)
+
+    def regrouped(self, groupings: Mapping[str, Grouping]) -> Self:
+        columns = dict(self.columns)
+        if not columns:
+            return self
+        for name, grouping in groupings.items():
+            column = self.column(name)
+            if column is None:
+                hint = did_you_mean(name, columns)
+                raise ChallengeError(f"groupings names {name!r}, which is no column of {GROUPS_FILE}{hint}.")
+            columns[column] = grouping.groups(column, columns[column])
+        return replace(self, columns=columns)
 
     def patient_column(self, stated: str | None) -> str | None:
         """The one that the settings name, or else the one that is called so."""

@@ -16,6 +16,7 @@ from scanjudge.core.schema import (
     Format,
     Lower,
     OneOrMore,
+    Positive,
     Settings,
     did_you_mean,
     merged,
@@ -24,12 +25,15 @@ from scanjudge.core.schema import (
     validated,
 )
 from scanjudge.execution.jobs import Plugin
+from scanjudge.ground_truth.groups import Grouping
 from scanjudge.io.folders import children, find_file, find_files
 from scanjudge.io.text import parse_json, parse_yaml
-from scanjudge.results.keys import RankingRule, WeightedKey
+from scanjudge.results.derived import GroupKey, WeightedKey
+from scanjudge.results.keys import RankingRule
 
 TASK_FILE, SPEC_FILE, MANIFEST_FILE = "task.yaml", "eval_spec.yaml", "manifest_test.json"
 NOT_SCORING = {"format", "extends", "hide_cases", "output_socket", "spread", "per_case", "ranking", "patient_column"}
+_ON_REQUEST = ("group_keys", "groupings", "run_time", "run_time_limit_s")
 Names = Annotated[list[str], OneOrMore]
 MetricNames = Annotated[list[Annotated[str, Lower]], Field(min_length=1), OneOrMore]
 
@@ -76,12 +80,17 @@ class CommonSpec(Settings):
     spread: bool = False
     per_case: bool = False
     weighted_keys: dict[str, WeightedKey] = {}
+    group_keys: dict[str, GroupKey] = {}
+    groupings: dict[str, Grouping] = {}  # by column of groups.csv
+    run_time: bool = False
+    run_time_limit_s: Positive | None = None  # what a failed case counts as
     ranking: RankingRule | None = None
     patient_column: str | None = None  # of groups.csv; by default one that is called patient or subject
 
     def scoring(self) -> dict[str, Any]:
         """The settings that bear on the scores."""
-        return self.model_dump(mode="json", exclude=NOT_SCORING)
+        unused = {name for name in _ON_REQUEST if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=NOT_SCORING | unused)
 
 
 def read_settings(folder: Path, name: str) -> dict[str, Any] | None:

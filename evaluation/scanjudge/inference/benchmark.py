@@ -10,7 +10,7 @@ from scanjudge.ground_truth.layouts import Templates, require_splits
 from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.inference.predictors import Predictor
 from scanjudge.kinds.description import describe
-from scanjudge.results.keys import WEIGHTED
+from scanjudge.results.keys import ACROSS, WEIGHTED
 from scanjudge.results.model import Result
 
 
@@ -36,7 +36,7 @@ class ScoreReport:
         macro: dict[str, dict[str, float]] = {}
         for key in task.keys:
             if key.part is None:
-                headline[key.name if key.metric == WEIGHTED else key.metric] = task.scores[key.name]
+                headline[key.name if key.metric in (WEIGHTED, ACROSS) else key.metric] = task.scores[key.name]
             else:
                 macro.setdefault(key.part, {})[key.metric] = task.scores[key.name]
         return cls(task.id, macro, task.cases.view(), headline, result.metrics, result.notices)

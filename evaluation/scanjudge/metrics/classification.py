@@ -33,6 +33,10 @@ class Counts:
         """TP / (TP + FN); 0 if nothing is positive."""
         return ratio(self.tp, self.tp + self.fn, undefined=0.0)
 
+    def specificity(self) -> Array:
+        """TN / (TN + FP); 0 if nothing is negative."""
+        return ratio(self.tn, self.tn + self.fp, undefined=0.0)
+
     def f1(self) -> Array:
         """2 TP / (2 TP + FP + FN); 0 if nothing is positive on either side."""
         return ratio(2 * self.tp, 2 * self.tp + self.fp + self.fn, undefined=0.0)

@@ -4,10 +4,14 @@ An algorithm runs once for each case. predictions.json lists these jobs. Their o
 is renamed here after the case that the job's inputs name.
 """
 
+import math
 import re
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +20,7 @@ from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationErro
 from scanjudge.contract.rules import Claim, Rules
 from scanjudge.core.errors import BadFileError, Finding, LimitError, count
 from scanjudge.core.limits import Limits
+from scanjudge.engine.run_time import RunTimes
 from scanjudge.io.folders import children, write_json
 from scanjudge.io.ids import case_id
 from scanjudge.io.names import split_name
@@ -68,6 +73,22 @@ class _Job(BaseModel):
     inputs: list[_Value]
     outputs: list[_Value]
     status: str = "Succeeded"
+    exec_duration: object = None
+    invoke_duration: object = None  # of an algorithm that is a server
+
+    @property
+    def seconds(self) -> float:
+        """NaN if it is not known, which must not fail a task that has no use for it."""
+        with suppress(ValidationError):
+            duration = _duration().validate_python(self.exec_duration or self.invoke_duration)
+            if duration >= timedelta():
+                return duration.total_seconds()
+        return math.nan
+
+
+@cache
+def _duration() -> TypeAdapter[timedelta]:
+    return TypeAdapter(timedelta)
 
 
 def _read_jobs(path: Path, limits: Limits) -> list[_Job]:
@@ -105,6 +126,17 @@ def _add_outputs(job: _Job, root: Path, rules: Sequence[Rules], limits: Limits, 
         fix = "Write one image per output. With several outputs, the organiser sets output_socket in eval_spec.yaml."
         raise BadFileError("it is unclear which output of a job belongs to which task", fix=fix)
     found.files += renamed
+
+
+def _add_run_time(job: _Job, outputs: Sequence[Source], rules: Sequence[Rules], found: Submission) -> None:
+    for task in rules:
+        names = [file.name for file in outputs if task.claims(file.name) or task.place.could_take(file.name, task)]
+        if names:
+            parts = {part for name in names for part in name.removeprefix(f"{task.id}/").split("/")}
+            stems = parts | {part.rpartition(".")[0] for part in parts if "." in part}
+            cases = {named[0] for stem in stems if (named := task.names.named(stem))}
+            case = cases.pop() if len(cases) == 1 else None
+            found.run_times.setdefault(task.id, RunTimes()).add(case, job.seconds)
 
 
 def _case_file(job: _Job, output: _Value, task: Rules, suffix: str) -> str | None:
@@ -160,6 +192,7 @@ class _AlgorithmPhase(Platform):
                 before = len(found.files)
                 if job.status.lower() == "succeeded":
                     _add_outputs(job, root, rules, limits, found)
+                    _add_run_time(job, found.files[before:], rules, found)
                 unmatched += len(found.files) == before
                 if len(found.files) > limits.max_files:
                     raise LimitError("the jobs wrote too many files", f"at most {limits.max_files}")
@@ -179,7 +212,7 @@ class _AlgorithmPhase(Platform):
             folder = task.id if len(rules) > 1 else "."
             shutil.make_archive(str(self.input / "job/output" / task.id), "zip", submission, folder)
             outputs.append({"socket": {"slug": task.output_socket or task.id, "relative_path": f"{task.id}.zip"}})
-        write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs}])
+        write_json(self.input / INDEX, [{"pk": "job", "inputs": [], "outputs": outputs, "exec_duration": "PT0S"}])
 
 
 _IMAGE_LIMITS = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from scanjudge.results.keys import FAILED, Key
+from scanjudge.results.keys import FAILED, TIMED, Key
 
 WHOLE = ""  # the part of a case that has no regions
 ITEMISED = (
@@ -27,6 +27,7 @@ class CaseTable:
     values: dict[str, PartValues] = field(default_factory=dict)
     terms: dict[str, PartTerms] = field(default_factory=dict)
     failed: Sequence[str] = ()
+    seconds: Mapping[str, float] = field(default_factory=dict)  # how long the algorithm ran, if that is a key
 
     @classmethod
     def from_view(
@@ -48,6 +49,8 @@ class CaseTable:
             for part, values in parts.items():
                 for metric, value in values.items():
                     yield case, part, metric, value
+        for case, seconds in self.seconds.items():
+            yield case, WHOLE, TIMED, seconds
 
     def named_parts(self, cases: Sequence[str]) -> list[str]:
         parts = dict.fromkeys(part for case in cases for part in self.values.get(case, ()))
@@ -66,6 +69,8 @@ class CaseTable:
         if metric == FAILED:  # a count, as the mean of these
             failed = set(self.failed)
             return [float(len(cases) * (case in failed)) for case in cases]
+        if metric == TIMED:
+            return [self.seconds.get(case) for case in cases]
         of_cases = [self.values.get(case, {}) for case in cases]
         if part is not None:
             return [parts.get(part, {}).get(metric) for parts in of_cases]

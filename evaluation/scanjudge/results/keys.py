@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field
 
 from scanjudge.core.errors import ChallengeError
-from scanjudge.core.schema import Number, OneOrMore, Positive, Settings
+from scanjudge.core.schema import OneOrMore, Positive, Settings
 
-FAILED, WEIGHTED = "failed_cases", "weighted"  # the `metric` of the keys that no metric computes
+# The `metric` of the keys that no metric computes.
+FAILED, WEIGHTED, ACROSS, TIMED = "failed_cases", "weighted", "across groups", "run time"
 Method = Literal[
     "aggregate-then-rank", "rank-then-aggregate", "test-then-rank", "pooled-ranks", "normalised-sum", "learn2reg"
 ]
@@ -41,6 +42,7 @@ class Key:
 
 
 FAILED_CASES = Key("FailedCases", False, FAILED)
+RUN_TIME = Key("RunTime", False, TIMED)
 
 
 @dataclass(frozen=True)
@@ -113,10 +115,3 @@ class RankingRule(Settings):
     method: Annotated[Method, BeforeValidator(method_name)] = "aggregate-then-rank"
     tie_break: Annotated[list[str], OneOrMore] = []
     within: str | None = None
-
-
-class WeightedKey(Settings):
-    """A key that is `offset` plus the weighted sum of other keys."""
-
-    weights: Annotated[dict[str, Number], Field(min_length=1)]
-    offset: Number = 0.0

@@ -10,7 +10,8 @@ from scanjudge.core.errors import UsageError, count
 from scanjudge.core.types import Record
 from scanjudge.core.version import __version__
 from scanjudge.results.cases import CaseTable
-from scanjudge.results.keys import WEIGHTED, Key, MetricFacts, RankingRule, WeightedKey
+from scanjudge.results.derived import GroupKey, WeightedKey
+from scanjudge.results.keys import ACROSS, TIMED, WEIGHTED, Key, MetricFacts, RankingRule
 from scanjudge.results.lesions import Lesion, MatchedRegion
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Group:
 
 @dataclass(frozen=True)
 class ScoredTask:
-    """One task of a result. Keys have their prefix here, also in `weighted` and `ranking`."""
+    """One task of a result. Keys have their prefix here, also in `weighted`, `across` and `ranking`."""
 
     id: str
     kind: str
@@ -72,6 +73,7 @@ class ScoredTask:
     groups: list[Group] = field(default_factory=list)
     patient_column: str | None = None  # the column whose groups are patients
     weighted: dict[str, WeightedKey] = field(default_factory=dict)
+    across: dict[str, GroupKey] = field(default_factory=dict)
     ranking: RankingRule | None = None
     published: dict[str, Any] = field(default_factory=dict)  # what metrics.json holds on request
     provenance: Provenance = field(default_factory=Provenance)
@@ -87,12 +89,18 @@ class ScoredTask:
         return next(key for key in self.keys if key.name == name)
 
     def facts(self, key: Key) -> MetricFacts:
+        if key.metric == ACROSS:
+            return MetricFacts(key.name, self.facts(self.key(self.across[key.name].key)).unit, whole_set=True)
+        if key.metric == TIMED:
+            return MetricFacts(key.name, "s", best=0.0)
         return self.metrics.get(key.metric) or MetricFacts(key.name)
 
     def facts_behind(self, key: Key) -> list[MetricFacts]:
-        """Of the key's metric, or of each one in a weighted key."""
-        keys = map(self.key, self.weighted[key.name].weights) if key.metric == WEIGHTED else [key]
-        return [self.facts(term) for term in keys]
+        """Of the key's metric, or of each one behind a key that is made of others."""
+        if key.metric not in (WEIGHTED, ACROSS):
+            return [self.facts(key)]
+        rule = self.weighted.get(key.name) or self.across[key.name]
+        return [facts for name in rule.terms for facts in self.facts_behind(self.key(name))]
 
     def columns(self) -> dict[Key, dict[str, float | None]]:
         """Each case's value, for the keys that are means over cases."""
@@ -143,6 +151,8 @@ class ScoredTask:
             "groups": [vars(group) for group in self.groups],
             "patient_column": self.patient_column,
             "weighted_keys": {name: key.model_dump() for name, key in self.weighted.items()},
+            "group_keys": {name: key.model_dump() for name, key in self.across.items()},
+            "run_time_s": self.cases.seconds,
             "ranking": self.ranking and self.ranking.model_dump(),
             "published": self.published,
             "penalised": self.penalised,
@@ -165,6 +175,7 @@ class ScoredTask:
     def from_details(cls, task_id: str, details: Mapping[str, Any]) -> Self:
         rest = dict(details)
         ranking = rest.pop("ranking", None)
+        cases = CaseTable.from_view(rest.pop("per_case"), rest.pop("terms", {}), rest.pop("failed_cases", ()))
         return cls(
             id=task_id,
             kind=rest.pop("kind"),
@@ -172,10 +183,11 @@ class ScoredTask:
             keys=[Key(**key) for key in rest.pop("keys")],
             scores=rest.pop("scores"),
             metrics={name: MetricFacts(**facts) for name, facts in rest.pop("metrics", {}).items()},
-            cases=CaseTable.from_view(rest.pop("per_case"), rest.pop("terms", {}), rest.pop("failed_cases", ())),
+            cases=replace(cases, seconds=rest.pop("run_time_s", {})),
             groups=[Group(**group) for group in rest.pop("groups", [])],
             patient_column=rest.pop("patient_column", None),
             weighted={name: WeightedKey(**key) for name, key in rest.pop("weighted_keys", {}).items()},
+            across={name: GroupKey(**key) for name, key in rest.pop("group_keys", {}).items()},
             ranking=RankingRule(**ranking) if ranking else None,
             published=rest.pop("published", {}),
             provenance=Provenance(**rest.pop("provenance")),

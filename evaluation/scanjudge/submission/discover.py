@@ -11,6 +11,7 @@ from typing import Self
 from scanjudge.contract.rules import distinct
 from scanjudge.core.errors import BadFileError, ChallengeError, Finding, LimitError, count, raise_if_machine_fault
 from scanjudge.core.limits import Limits
+from scanjudge.engine.run_time import RunTimes
 from scanjudge.io.ids import tails
 from scanjudge.io.images import with_data_file
 from scanjudge.io.names import DETACHED_SUFFIXES, VOLUME_SUFFIXES, is_image, is_litter, split_name
@@ -25,6 +26,7 @@ class Submission:
     files: list[Source] = field(default_factory=list)
     problems: list[Finding] = field(default_factory=list)
     notices: list[Finding] = field(default_factory=list)
+    run_times: dict[str, RunTimes] = field(default_factory=dict)  # by task
 
 
 def unreadable_folder(folder: Path, error: OSError) -> ChallengeError:

@@ -162,10 +162,10 @@ def statistics_tell_the_truth(trial: Trial) -> None:
         require(is_held, f"{key.name} is {value}, outside its interval {interval}.")
 
     lazy, fair = (list(entries).index(outputs[skill].name) for skill in (LAZY, FAIR))
-    leading = _leading(trial.score(trial.entry, _default_truth(trial))).metric
-    best = scored[0].metrics[leading].best
+    leading = _leading(trial.score(trial.entry, _default_truth(trial)))
+    best = scored[0].facts(leading).best
     for key in keys:
-        if key.metric == leading and key.name in _better(scored[1], scored[0]):
+        if key.metric == leading.metric and key.name in _better(scored[1], scored[0]):
             interval = entries[outputs[LAZY].name][key.name]["interval"]
             reaches_best = interval and best is not None and interval[0] <= best <= interval[1]
             require(not reaches_best, f"A lazy entry's interval for {key.name}, {interval}, reaches the best value.")

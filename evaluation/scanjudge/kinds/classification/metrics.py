@@ -99,6 +99,10 @@ def _positives(answers: Answers) -> list[Array]:
     return [answers.columns.positive]
 
 
+def _negatives(answers: Answers) -> list[Array]:
+    return [~answers.columns.positive]
+
+
 def _both_classes(answers: Answers) -> list[Array]:
     return [answers.columns.positive, ~answers.columns.positive]
 
@@ -172,6 +176,7 @@ _ap = partial(_of_curves, Columns.average_precision, _positives)
 _f1 = partial(_of_counts, Counts.f1, _positives)
 _precision = partial(_of_counts, Counts.precision, _calls)
 _recall = partial(_of_counts, Counts.recall, _positives)
+_specificity = partial(_of_counts, Counts.specificity, _negatives)
 _LOWER = {"higher_is_better": False, "best": 0.0}
 METRICS = (
     _metric("auroc", "AUROC", "Area under the ROC curve", _auroc),
@@ -179,6 +184,7 @@ METRICS = (
     _metric("f1", "F1", "Harmonic mean of precision and recall", _f1),
     _metric("precision", "Precision", "Share of the positive calls that are right", _precision),
     _metric("recall", "Recall", "Share of the positive cases that are called", _recall),
+    _metric("specificity", "Specificity", "Share of the negative cases that are not called", _specificity),
     _metric("accuracy", "Accuracy", "Share of the calls that are right", _accuracy),
     _metric("balanced_accuracy", "BalancedAccuracy", "Mean recall of the classes", _balanced_accuracy),
     _metric("kappa", "Kappa", "Cohen's kappa: agreement beyond chance", _kappa, worst=-1.0, settings=KappaSettings),

@@ -1,0 +1,3 @@
+"""Numbers by case, and survival."""
+
+WHOLE_SETS = True

@@ -1,0 +1,51 @@
+"""What the tables of both sides share: numbers in cells, and rows that have no ids."""
+
+import re
+from collections.abc import Sequence
+
+from scanjudge.core.errors import BadFileError
+from scanjudge.core.types import Array
+from scanjudge.io.arrays import numbers_or_nan
+from scanjudge.io.tables import INDEX_NAMES, MAX_COLUMNS, Columns, named_id_columns, plain, read_sheets
+
+_MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
+
+
+def numbers_in(cells: Sequence[str]) -> Array:
+    """NaN for a cell that is no number. A comma is a decimal mark if some cell shows that."""
+    with_comma = [cell for cell in cells if "," in cell]
+    doubtful = [cell for cell in with_comma if _MAY_BE_THOUSANDS.fullmatch(cell)]
+    if doubtful and not any(re.fullmatch(r"[^,.]*\d,\d[^,.]*", cell) for cell in set(with_comma) - set(doubtful)):
+        fix = "Write a point for decimals, and no mark for thousands."
+        raise BadFileError("a comma could mark decimals or thousands", repr(doubtful[0]), fix)
+    return numbers_or_nan(cells)
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", plain(name))
+
+
+def numbered_rows(data: bytes, targets: Sequence[str], most_columns: int = MAX_COLUMNS) -> Columns:
+    """A table without ids, with a first column that calls its rows row_1, row_2 and so on."""
+    wanted = set(map(plain, targets))
+    tables = []
+    for sheet in read_sheets(data, most_columns=most_columns):
+        table = sheet.under(lambda cells: wanted and wanted <= set(map(plain, cells))) or sheet.under(any)
+        tables += [table] if table else []
+    if len(tables) != 1:
+        raise BadFileError("file should hold one table", f"it has {len(tables)}", "Keep one, with a header.")
+    (table,) = tables
+    rows = range(len(table.row_numbers))
+    kept = []
+    for place, name in enumerate(table.names):
+        if not (named_id_columns([name]) or plain(name) in INDEX_NAMES):
+            kept.append(place)
+        elif any(table.cells[place]) and not _counts_rows(table.cells[place]):
+            cause = "rows are paired by position here, but a column of ids has them in another order"
+            raise BadFileError(cause, repr(name), "Put the rows in the order of the cases, and remove that column.")
+    cells = [[f"row_{row + 1}" for row in rows], *(table.cells[place] for place in kept)]
+    return Columns(["case", *(table.names[place] for place in kept)], table.row_numbers, cells)
+
+
+def _counts_rows(cells: Sequence[str]) -> bool:
+    return any(all(cell.removeprefix("row_") == str(n) for n, cell in enumerate(cells, start)) for start in (0, 1))
