@@ -104,8 +104,10 @@ class ReferenceTable(Reader[References]):
             if "case ids" not in error.cause:
                 raise
             if self.spec.without_ids == "refuse":
-                fix = "Call that column `case`, or set `without_ids: by_position` in eval_spec.yaml."
-                raise BadFileError(error.cause, fix=fix) from None
+                raise ChallengeError(
+                    "The ground truth's table has no column of case ids. Call that column `case` or, to pair rows by "
+                    "their order, set `without_ids: by_position` in eval_spec.yaml."
+                ) from None
         table = numbered_rows(data, self.spec.targets or ())
         return table, len(table.row_numbers)
 
