@@ -38,7 +38,9 @@ def against_lifelines(counts: list[int]) -> None:
         functions = [partial(concordance_index, time, -risk, event), partial(ours, time, event, risk)]
         difference = abs(functions[0]() - functions[1]())
         theirs_s, ours_s = in_turns(functions, 3)
-        rows.append((f"{count:,}", f"{theirs_s:.4f}", f"{ours_s:.5f}", f"{theirs_s / ours_s:.0f}x", f"{difference:.0e}"))
+        rows.append(
+            (f"{count:,}", f"{theirs_s:.4f}", f"{ours_s:.5f}", f"{theirs_s / ours_s:.0f}x", f"{difference:.0e}")
+        )
     print_table(("Patients", "lifelines s", "scanjudge s", "Faster", "Difference"), rows)
 
 

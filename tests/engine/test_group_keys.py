@@ -24,7 +24,10 @@ def score(tmp_path_factory):
     def scored(sites=SITES, scale=1, options=None, **spec):
         root = tmp_path_factory.mktemp("task")
         truth = write_task(root / "truth", "regression", {"id": "t"}, **spec)
-        tables = {truth / "labels.csv": ("y", range(9)), root / "entry.csv": ("y", np.multiply(scale, ERRORS) + range(9))}
+        tables = {
+            truth / "labels.csv": ("y", range(9)),
+            root / "entry.csv": ("y", np.multiply(scale, ERRORS) + range(9)),
+        }
         for path, (name, cells) in (tables | ({truth / "groups.csv": ("Site", sites)} if sites else {})).items():
             path.write_text(f"case,{name}\n" + "".join(f"c{n},{cell}\n" for n, cell in enumerate(cells)))
         return scanjudge.evaluate(root / "entry.csv", truth, workers=1, **options or {})

@@ -26,6 +26,7 @@ from scanjudge.kinds.regression.tables import numbered_rows, numbers_in, words_o
 _PREDICTION_WORDS = {"pred", "predict", "predicted", "prediction", "predictions", "estimate", "estimated"}
 _RISK_WORDS = {"risk", "hazard"}
 _NO_PREDICTION, _HAS_NUMBERS, _VARIES, _IS_MEANT = range(4)
+_PLAIN_NUMBER = "Send a plain number, without a unit or a mark for thousands."
 _MEANINGS = {"later_event": "a later event", "higher_risk": "a higher risk, and so an earlier event"}
 
 
@@ -134,7 +135,7 @@ class NumberTable(Rows[Array]):
         names = sheet.rows.table.names
         fitting = [sheet.named[0] or sheet.varying or list(sheet.numbers)] if len(self.names) == 1 else sheet.named
         if lacking := [target for target, columns in zip(self.names, fitting, strict=True) if not columns]:
-            detail = excerpt(target + did_you_mean(target, names) for target in lacking)
+            detail = excerpt(target + did_you_mean(target, sorted(set(names) - {target})) for target in lacking)
             raise BadFileError("a column of numbers is missing, or its name is misspelt", detail, self._instruction)
         used = [columns[0] for columns in fitting]
 
@@ -168,9 +169,7 @@ class NumberTable(Rows[Array]):
         case, cell = rows.table.cells[rows.id_column][row], rows.table.cells[column][row]
         detail = f"{rows.table.names[column]} is {repr(cell[:40]) if cell else 'empty'}"
         if np.isnan(numbers_or_nan([cell])[0]):
-            return Finding(
-                case, "value is missing, NaN, infinite or no number", detail, "Send a number, without a unit."
-            )
+            return Finding(case, "value is missing, NaN, infinite or no number", detail, _PLAIN_NUMBER)
         low, high = self._limits
         return Finding(case, f"value is not from {low:g} to {high:g}", detail, "Clip the predictions to that range.")
 
