@@ -318,7 +318,7 @@ def test_stopping_the_container(image, tmp_path):
         engine("rm", "--force", name)
 
 
-def test_classification_detection_and_synthesis_need_no_torch(variant, tmp_path):
+def test_classification_regression_detection_and_synthesis_need_no_torch(variant, tmp_path):
     truth, files, rng = tmp_path / "truth", tmp_path / "input", np.random.default_rng(0)
     lesion = np.pad(np.ones((3, 3, 3), np.uint8), 4)
     for case, (has_lesion, confidence) in {"a": (1, 0.9), "b": (0, 0.6), "c": (1, 0.4)}.items():
@@ -331,10 +331,14 @@ def test_classification_detection_and_synthesis_need_no_torch(variant, tmp_path)
     (truth / "classification/labels.csv").write_text("case,ill\na,1\nb,0\nc,1\n")
     (files / "classification").mkdir()
     (files / "classification/predictions.csv").write_text("case,ill\na,0.9\nb,0.6\nc,0.4\n")
+    write_task(truth / "survival", "regression", {"mode": "survival"}, larger_means="higher_risk")
+    (truth / "survival/labels.csv").write_text("case,time,event\na,1,1\nb,2,1\nc,3,0\n")
+    (files / "survival").mkdir()
+    (files / "survival/predictions.csv").write_text("case,risk\na,2\nb,3\nc,1\n")
 
     export(checkout(tmp_path / "checkout", truth), "--check", "--tag", variant)
     assert not has_torch(variant)
     run_image(variant, {"/input": files}, tmp_path / "output")
     expected = scanjudge.evaluate(files, truth, workers=1)
-    assert len(expected.details["tasks"]) == 3
+    assert len(expected.details["tasks"]) == 4
     assert read_json(tmp_path / "output/metrics.json") == expected.metrics
