@@ -43,7 +43,7 @@ def read_curve(rates: Array, sensitivity: Array, wanted: Array, reading: Reading
     above = np.minimum(below + 1, len(rates) - 1)
     if reading == "nearest":
         first_below = np.searchsorted(rates, rates[below])
-        is_nearer = (above > below) & (reach(rates[above] - wanted, inclusive=True) < wanted - rates[below])
+        is_nearer = (above > below) & (rates[above] - wanted < wanted - rates[below])
         nearest = np.where(is_nearer, above, first_below)
         return np.where(wanted >= 2 * rates[-1], sensitivity[-1], sensitivity[nearest])
     values: Array = sensitivity[below]

@@ -53,6 +53,9 @@ def _of_counts(formula: Callable[[Array, Array, Array], Array], found: Found, we
 def curve(found: Found, labels: Sequence[int], weights: Array, settings: FrocSettings) -> tuple[Array, Array]:
     """The rates of false positives and the sensitivities, under one row of weights."""
     hits, false = froc_curve(*found.by_confidence(labels, weights), settings.froc_curve)
+    if settings.froc_reading == "nearest" and false[-1]:
+        # LUNA16's code and UNICORN's go by way of a share. Its rounding decides a rate halfway between two points.
+        false = false / false[-1] * false[-1]
     exposure = weights @ found.area_mm2 if settings.false_positives_per == "mm2" else weights.sum()
     return false / exposure, hits / max(weights @ found.references[:, labels].sum(axis=1), 1)
 
