@@ -1,16 +1,22 @@
 """Pages in a real browser, and what every page must get right there."""
 
+import html
+import json
+import os
+import re
 import shutil
+import subprocess
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
+needs_firefox = pytest.mark.skipif(not FIREFOX, reason="Firefox is not installed")
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 DESKTOP, PHONE = 1280, 390
 
-# An expression, so that any browser's driver can run it.
 LAYOUT_FAULTS = """(() => {
   const faults = [];
   const root = document.documentElement;
@@ -70,3 +76,55 @@ def layout_faults(page):
         page.set_viewport_size({"width": width, "height": 850})
         faults += [f"at {width} px, {fault}" for fault in page.evaluate(LAYOUT_FAULTS)]
     return faults
+
+
+_FIREFOX_SETTINGS = {
+    "browser.dom.window.dump.enabled": True,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+}
+_FIREFOX_PROBE = f"""<script>
+const complaints = [];
+addEventListener("error", (event) => complaints.push(event.message));
+addEventListener("securitypolicyviolation", (event) => complaints.push(`request of ${{event.blockedURI}}`));
+addEventListener("load", () => {{
+  const check = () => complaints.push(...{LAYOUT_FAULTS});
+  check();
+  for (const choice of document.querySelectorAll("select")) {{
+    choice.selectedIndex = choice.length - 1;
+    choice.dispatchEvent(new Event("change"));
+  }}
+  check();
+  dump(`\\nFAULTS ${{JSON.stringify(complaints.map((fault) => `at ${{innerWidth}} px, ${{fault}}`))}}\\n`);
+}});
+</script>"""
+
+
+def faults_in_firefox(files, folder):
+    """Errors, requests and layout faults of these pages at both widths, as they open and with each list's last choice.
+
+    Playwright drives only its own build of Firefox, so each page gets a script that prints what it finds.
+    """
+    probed = [file.read_text("utf-8").replace("<head>", f"<head>{_FIREFOX_PROBE}", 1) for file in files]
+    frames = [
+        f'<iframe width="{width}" height="850" srcdoc="{html.escape(page)}"></iframe>'
+        for page in probed
+        for width in (PHONE, DESKTOP)
+    ]
+    (folder / "frames.html").write_text(f'<!doctype html><meta charset="utf-8">{"".join(frames)}', "utf-8")
+    settings = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in _FIREFOX_SETTINGS.items())
+    (folder / "user.js").write_text("".join(settings))
+    line = [FIREFOX, "--headless", "--no-remote", "--profile", folder, "--screenshot", folder / "frames.png"]
+    done = subprocess.run(
+        [*line, (folder / "frames.html").as_uri()],
+        env=os.environ | {"HOME": str(folder)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=True,
+    )
+    reports = re.findall("^FAULTS (.*)", done.stdout, re.MULTILINE)
+    assert len(reports) == len(frames), done.stdout + done.stderr
+    return [fault for report in reports for fault in json.loads(report)]

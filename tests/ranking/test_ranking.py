@@ -1,16 +1,21 @@
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import scanjudge
+from ranking.boards import entries
 from scanjudge import ChallengeError, UsageError
+from scanjudge.cli.tables import print_ranking, print_scores
 from scanjudge.engine import resample
 from scanjudge.engine.resample import Reducer
 from scanjudge.metrics import frechet_distance
 from scanjudge.results.entries import Entry
+from scanjudge.stats.ranks import ranks
 from support import CHEST_AFFINE, chests, read_json, run, save, write_ct_task, write_result
 
 # "steady" has the best mean, while "bold" wins on every case but one.
@@ -131,3 +136,23 @@ def test_frechet_distances_are_recomputed_from_the_feature_store(tmp_path, monke
     shutil.copy(tmp_path / "poor/features/truth/prediction/3.npz", tmp_path / "good/features/truth/prediction")
     with pytest.raises(ChallengeError, match=r"stored for other files.*--features"):
         scanjudge.rank(folders, "FID_2p5D_XY")
+
+
+def test_ranks_are_scipys():
+    merit = np.random.default_rng(0).integers(0, 5, (40, 7)).astype(float)
+    merit[3, 2], merit[5, :2] = np.nan, (np.inf, -np.inf)
+    np.testing.assert_array_equal(ranks(merit), stats.rankdata(-merit, method="min", axis=-1))
+
+
+def test_printed_scores_keep_their_digits_and_name_what_decides(tmp_path, capsys):
+    results = entries(tmp_path, "ab", centres=2)
+    print_ranking(scanjudge.rank(results, "Dice", method="rank-then-aggregate", resamples=20))
+    assert re.search(r"centre site 1 +mean rank", capsys.readouterr().out)
+    errors = np.linspace(2e-5, 4e-5, 9)
+    small = [write_result(tmp_path / name, errors, errors * times) for name, times in (("a", 1), ("b", 9))]
+    print_ranking(scanjudge.rank(small, "HD95", resamples=20))
+    assert re.search(r"a +3.00e-05 .*\n.* b +0.000270 ", capsys.readouterr().out)
+    print_ranking(scanjudge.rank(small[:1], "HD95", resamples=20))
+    assert re.search(r"HD95 +3.00e-05 +2\.\d\de-05 to \d\.\d\de-05", capsys.readouterr().out)
+    print_scores(scanjudge.Result.of(list(Entry.read(small[0]).tasks.values()), []))
+    assert re.search(r"HD95 +3.00e-05 +lower", capsys.readouterr().out)

@@ -291,7 +291,7 @@ def rank(
         list[str] | None,
         option("metric", "A key, a pattern such as 'Dice_*', or KEY=WEIGHT. Repeat it. Default: the task's `ranking`."),
     ] = None,
-    output: Annotated[Path | None, option("output", "Where ranking.json, .csv and .html go.", readable=False)] = None,
+    output: Annotated[Path | None, option("output", "Where the page, tables and figures go.", readable=False)] = None,
     method: Annotated[
         str | None,
         option(
@@ -313,7 +313,7 @@ def rank(
         list[str] | None, option("exclude-dataset", "Leave a dataset out of the overall means.")
     ] = None,
 ) -> None:
-    """Rank several results, with the uncertainty of the ranking."""
+    """Rank results, say how sure that is, and write the table and figures for a paper."""
     keywords: dict[str, Any] = locals() | {"tie_break": tie_break or (), "exclude_dataset": exclude_dataset or ()}
     del keywords["results"], keywords["metric"]
     print_ranking(scanjudge.rank(results, _weighted(metric) if metric else None, **keywords))

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from scanjudge.core.types import Array
 from scanjudge.stats.intervals import Support
@@ -15,7 +15,9 @@ _VALUES_AT_ONCE = 1 << 21
 def ranks(merit: Array) -> Array:
     """Along the last axis; the highest merit is 1, and ties share the better rank. A row with NaN has no ranks."""
     # Equal entries can differ in the last bits after a matrix product.
-    return np.asarray(stats.rankdata(-np.round(merit, 10), method="min", axis=-1), float)
+    rounded = np.round(merit, 10)
+    higher = (rounded[..., None, :] > rounded[..., None]).sum(axis=-1)  # scipy.stats would take a second to import
+    return np.where(np.isnan(rounded).any(axis=-1, keepdims=True), np.nan, 1.0 + higher)
 
 
 def kendall_tau(observed: Array, resampled: Array) -> Array:
@@ -85,7 +87,7 @@ def rank_sum(merit: Array, cases: Array, counts: Array) -> Array:
 
 def rank_scores(times_beaten: Array) -> Array:
     """Learn2Reg's even steps from 0.1 to 1 along the last axis. Entries beaten equally often share their mean."""
-    places = stats.rankdata(-times_beaten, axis=-1) - 1
+    places = (ranks(times_beaten) + times_beaten.shape[-1] - 1 - ranks(-times_beaten)) / 2
     return np.asarray(0.1 + 0.9 * places / max(times_beaten.shape[-1] - 1, 1))
 
 
