@@ -63,7 +63,20 @@ def test_a_folder_with_pairs_csv_is_recognised_and_scored(root):
     # One pair is undone. The other stays 2 voxels of 2 mm apart, so that half of its cube overlaps.
     assert task.scores == pytest.approx({"TRE": 2, "Dice": 0.75, "HD95": 2, "SDlogJ": 0})
     assert task.cases.view()["b_a"]["dice_1"] == 0.5
-    assert "Label 1, which overlaps least" in (root / "output/report.html").read_text()
+    page = (root / "output/report.html").read_text()
+    assert all(text in page for text in ("landmark 1: 4 mm off", "label 1", "Folded voxels: 0"))
+
+
+def test_indices_refer_to_the_image_and_its_labels_must_fit_it(root):
+    before = score(root).scores
+    for name in "ab":
+        save(root / f"truth/images/{name}.nii.gz", np.ones(SHAPE, np.int16), AFFINE)
+    flipped = nib.load(root / "truth/labels/a.nii.gz").slicer[::-1]
+    flipped.to_filename(root / "truth/labels/a.nii.gz")
+    assert score(root).scores == before
+    save(root / "truth/labels/a.nii.gz", np.ones(SHAPE, np.uint8), np.eye(4))
+    with pytest.raises(ChallengeError, match="spacing differs"):
+        score(root)
 
 
 def test_init_changes_no_score(root):

@@ -2,6 +2,7 @@ format: 1
 # The task's evaluation_config.json gives the pairs, metrics, labels and whether masks are used.
 field_units: voxels
 landmark_units: voxels
+geometry: trust_reference
 moving_edge: voxel_centre
 interpolation: cubic
 hd95_unit: voxels

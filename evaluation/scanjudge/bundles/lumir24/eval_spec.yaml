@@ -2,6 +2,7 @@ format: 1
 # One list has the pairs with labels and another those with landmarks. Each gives its metrics.
 pairs: ["*evaluation_config*.json"]
 field_units: voxels
+geometry: trust_reference
 moving_edge: voxel_centre
 tre_unit: voxels
 hd95_unit: voxels

@@ -12,7 +12,7 @@ from scanjudge.core.errors import ChallengeError
 from scanjudge.kinds.registration.lists import has_list
 from scanjudge.kinds.registration.loading import RegistrationTask, load
 from scanjudge.kinds.registration.metrics import METRICS
-from scanjudge.kinds.registration.report import REPORT
+from scanjudge.kinds.registration.report import REPORT, VIEWER
 from scanjudge.kinds.registration.spec import RegistrationSpec
 from scanjudge.results.cases import ITEMISED, WHOLE
 
@@ -34,7 +34,7 @@ def subjects(case: Case, spec: RegistrationSpec) -> Subjects:
     names = spec.metrics or ()
     if "tre" in names:
         errors = np.full(len(pair.landmark_errors), pair.largest_tre) if case.failed else pair.landmark_errors
-        case.notes.facts["tre"] = (errors.clip(max=pair.largest_tre) if spec.on_missing == "worst" else errors).tolist()
+        case.notes.facts["tre"] = (errors.clip(max=pair.largest_tre) if pair.may_fail else errors).tolist()
     if "dice" in names:
         case.notes.facts["dice"] = [0.0 if case.failed else value for value in pair.dice.values()]
     if "hd95" in names:
@@ -81,5 +81,11 @@ KIND = Kind(
     subjects=subjects,
     metrics=METRICS,
     gather=gather,
-    offers=[Recognition(is_declared=has_list), Starter(starter_lines), Audit(write_perfect=write_zero_fields), REPORT],
+    offers=[
+        Recognition(is_declared=has_list),
+        Starter(starter_lines),
+        Audit(write_perfect=write_zero_fields),
+        REPORT,
+        VIEWER,
+    ],
 )

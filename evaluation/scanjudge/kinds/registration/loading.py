@@ -110,8 +110,8 @@ def _files_of(finder: Finder, pair: Listed, names: Images, spec: RegistrationSpe
         cause = f"a pair lacks its {spec.jacobian_region.replace('_', ' ')}, to which `jacobian_region` refers"
         raise GroundTruthError(Finding(excerpt(names), cause, fix="Add it to the folder masks or images."))
     for side, name in zip(SIDES, names, strict=True):
-        candidates = (found.get(f"{side}_labels"), finder.of_image(pair.cells[side], "images"))
-        candidates += (found.get(f"{side}_landmarks"), finder.of_image(pair.cells[side], "masks"))
+        image, mask = (finder.of_image(pair.cells[side], sort) for sort in ("images", "masks"))
+        candidates = image, found.get(f"{side}_labels"), found.get(f"{side}_landmarks"), mask
         found[side] = next((file for file in candidates if file and not is_table(file.name)), None)
         if found[side] is None:
             fix = "Add it to the folder images, or its label map to the folder labels."

@@ -24,7 +24,7 @@ def _mean(values: Collection[float]) -> float | LeftOut:
 
 def _capped(value: float, worst: float, pair: Registration) -> float:
     """So that leaving a pair out gains nothing."""
-    return min(value, worst) if pair.spec.on_missing == "worst" else value
+    return min(value, worst) if pair.may_fail else value
 
 
 def _by_label(name: str) -> Callable[[Registration], dict[str, float]]:
@@ -80,7 +80,7 @@ def sdlogj(pair: Registration) -> float:
     from scanjudge.metrics import fields
 
     with _needing_voxels(pair):
-        return fields.sdlogj(pair.field.T, None if pair.region is None else pair.region.T, pair.spec.jacobian_offset)
+        return fields.sdlogj(pair.field.T, None if pair.region is None else pair.region.T, pair.jacobian_offset)
 
 
 @metric("registration", key="NDV", higher_is_better=False, unit="%", best=0.0, worst=lambda pair: _LARGEST_NDV)

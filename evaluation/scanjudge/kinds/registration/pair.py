@@ -47,8 +47,13 @@ class Registration:
         return self._case.name
 
     @property
-    def spec(self) -> RegistrationSpec:
-        return self._spec.model_copy(deep=True)
+    def jacobian_offset(self) -> float:
+        return self._spec.jacobian_offset
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether a missing pair gets the worst values."""
+        return self._spec.on_missing == "worst"
 
     @property
     def spacing_mm(self) -> tuple[float, ...]:
@@ -93,7 +98,8 @@ class Registration:
             return None
         with self._blamed("region"):
             if self._spec.jacobian_region == "fixed_mask":
-                inside = Mask(is_region_of_interest=True).read(self._case.files["region"], self._case.expected).value
+                reader = Mask(geometry=self._spec.geometry, is_region_of_interest=True)
+                inside = reader.read(self._case.files["region"], self._case.expected).value
                 return read_only(inside.reshape(self._case.grid.shape))
             if self._case["moving"].shape != self._case.grid.shape:
                 raise BadFileError("the moving image has another shape than the field", fix="Set `jacobian_region`.")
@@ -117,20 +123,29 @@ class Registration:
         return MappingProxyType(distances)
 
     @cached_property
-    def landmark_errors(self) -> Array:
-        """Of each row of the tables, or of each blob. A blob that the warp loses has `largest_tre`."""
+    def landmarks(self) -> tuple[Array, Array]:
+        """(landmark, 3) in fixed voxels: where each lies, and by how much it is missed; NaN for a lost blob."""
         if not self.has_landmarks:
-            return read_only(np.empty(0))
-        if self._points:
-            moved = self._points.fixed + fields.displacements_at(
-                self.field.T, self._points.fixed, self._spec.interpolation
-            )
-            offsets = moved @ self._to_moving[:3, :3].T + self._to_moving[:3, 3] - self._points.moving
-            return read_only(self._lengths(offsets, self._case["moving"]))
-        blobs = self._shared_values("landmarks")
-        fixed = fields.centroids(self._labels("fixed_landmarks"), blobs)
-        warped = fields.centroids(self._warp("moving_landmarks"), blobs)
-        return read_only(np.nan_to_num(self._lengths(warped - fixed, self._case.grid), nan=self.largest_tre))
+            fixed = offsets = np.empty((0, 3))
+        elif self._points:
+            fixed, moving = self._points
+            targets = np.linalg.solve(self._to_moving[:3, :3], (moving - self._to_moving[:3, 3]).T).T
+            offsets = targets - fixed - fields.displacements_at(self.field.T, fixed, self._spec.interpolation)
+        else:
+            blobs = self._shared_values("landmarks")
+            fixed = fields.centroids(self._labels("fixed_landmarks"), blobs)
+            offsets = fields.centroids(self._warp("moving_landmarks"), blobs) - fixed
+        return read_only(fixed), read_only(offsets)
+
+    @cached_property
+    def landmark_errors(self) -> Array:
+        """Points are compared in the moving image, and blobs in the fixed one. A lost blob has `largest_tre`."""
+        offsets, grid = self.landmarks[1], self._case.grid
+        if self.has_landmarks and self._points:
+            offsets, grid = offsets @ self._to_moving[:3, :3].T, self._case["moving"]
+        if self._spec.tre_unit == "mm":
+            offsets = offsets @ grid.affine[:3, :3].T
+        return read_only(np.nan_to_num(np.linalg.norm(offsets, axis=1), nan=self.largest_tre))
 
     @property
     def largest_hd95(self) -> float:
@@ -160,7 +175,9 @@ class Registration:
 
     def _grid_of(self, side: str) -> ReferenceGrid:
         with self._blamed(side):
-            return ReferenceGrid.of(read_header(self._case.files[side][0], self._case.expected.limits))
+            return ReferenceGrid.of(
+                read_header(self._case.files[side][0], self._case.expected.limits), self._spec.geometry
+            )
 
     def _labels(self, role: str) -> Runs:
         if role not in self._runs:
@@ -237,10 +254,6 @@ class Registration:
                 cause = "over a quarter of the landmarks lie outside their image"
                 raise BadFileError(cause, fix="Check `landmark_units`, and the order of the columns.")
         return points
-
-    def _lengths(self, offsets: Array, grid: Grid) -> Array:
-        scaled = offsets @ grid.affine[:3, :3].T if self._spec.tre_unit == "mm" else offsets
-        return np.asarray(np.linalg.norm(scaled, axis=1))
 
 
 def _diagonal(grid: Grid, unit: str) -> float:

@@ -1,5 +1,6 @@
-"""For the report: the worst pairs' labels after the warp, and where their fields stretch or fold space."""
+"""For the report: the worst pairs' landmarks and labels after the warp, and how their fields stretch space."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,32 +8,32 @@ import numpy as np
 
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Case, Gathered, Scoring
+from scanjudge.contract.views import MOST_MARKS, Mark, Outlines, Viewer
 from scanjudge.core.types import Array
 from scanjudge.io.grid import LPS, Plane, Reordering, orthogonal_planes
 from scanjudge.kinds.registration.spec import RegistrationSpec
 from scanjudge.results.cases import ITEMISED
 
+_MOST_LABELS = 3
 _LARGEST_DOUBLINGS = 2.0  # the end of the colour scale
 
 
 @dataclass(frozen=True)
 class WorstPair:
-    """In `outlines`, bit 0 is the fixed image's `label` and bit 1 the warped one. `stretches` hold log2 of J."""
+    """`stretches` are slices of log2 of the Jacobian determinant."""
 
     case: str
-    label: int | None
-    outlines: list[Plane]
     stretches: list[Plane]
     folded_voxels: int
 
 
-def _planes(volume: Array, weights: Array, case: Case) -> list[Plane]:
-    """Through where `weights` are largest in sum."""
+def _planes(volume: Array, case: Case) -> list[Plane]:
+    """Through where it is furthest from 0 in sum."""
     grid = case.grid
     if grid.shape[2] == 1:
         return [("image", volume[:, :, 0].T, grid.spacing_mm[1::-1])]
     order = grid.nearest_order(LPS) if grid.known == "position" else Reordering()
-    weights = order.apply(weights)
+    weights = order.apply(np.abs(volume))
     at = [int(weights.sum(axis=others).argmax()) for others in ((1, 2), (0, 2), (0, 1))]
     return orthogonal_planes(order.apply(volume), grid.reordered(order).spacing_mm, at)
 
@@ -42,18 +43,13 @@ def _worst_pair(case: Case, spec: RegistrationSpec) -> WorstPair:
     from scanjudge.metrics.fields import determinant_plane
 
     pair = Registration(case, spec)
-    label = min(pair.dice, key=pair.dice.__getitem__, default=None)
-    outlines = []
-    if label is not None:
-        code = (pair.fixed_labels == label) + np.uint8(2) * (pair.warped_labels == label)
-        outlines = _planes(code, (code == 1) | (code == 2) if code.max() != 3 or pair.dice[label] < 1 else code, case)
     doublings = np.zeros(case.grid.shape, np.float32, order="F")
     folded_voxels, depth = 0, case.grid.shape[2]
     for k in range(1, depth - 1) if depth > 1 else [0]:
         determinants = determinant_plane(pair.field.T, k)
         folded_voxels += int((determinants <= 0).sum())
         doublings[1:-1, 1:-1, k] = np.log2(determinants.clip(2**-_LARGEST_DOUBLINGS, 2**_LARGEST_DOUBLINGS)).T
-    return WorstPair(case.name, label, outlines, _planes(doublings, np.abs(doublings), case), folded_voxels)
+    return WorstPair(case.name, _planes(doublings, case), folded_voxels)
 
 
 def _pictures(scoring: Scoring[RegistrationSpec, None], gathered: Gathered) -> dict[str, object]:
@@ -68,4 +64,28 @@ def _pictures(scoring: Scoring[RegistrationSpec, None], gathered: Gathered) -> d
     }
 
 
+def _dots(points_ijk: Array, shape: tuple[int, int, int]) -> Array:
+    """Three voxels wide. A point beyond the image is drawn at its edge."""
+    dots = np.zeros(shape, bool, order="F")
+    centres = np.rint(points_ijk[np.isfinite(points_ijk).all(axis=1)])
+    for step in np.ndindex(3, 3, 3):
+        dots[tuple((centres + step - 1).clip(0, np.subtract(shape, 1)).astype(int).T)] = True
+    return dots
+
+
+def _views(case: Case, scoring: Scoring[RegistrationSpec, None], parts: Sequence[str]) -> Iterator[Outlines]:
+    from scanjudge.kinds.registration.pair import Registration
+
+    spec = scoring.task.spec
+    pair = Registration(case, spec)
+    if pair.has_landmarks and "tre" in (spec.metrics or ()):
+        (fixed, offsets), errors = pair.landmarks, pair.landmark_errors
+        worst = np.argsort(-errors, kind="stable")[:MOST_MARKS]
+        marks = [Mark(f"landmark {n + 1}: {errors[n]:.3g} {spec.tre_unit} off", fixed[n].tolist()) for n in worst]
+        yield Outlines(_dots(fixed, case.grid.shape), _dots(fixed + offsets, case.grid.shape), "landmarks", marks)
+    for label in sorted(pair.labels, key=pair.dice.__getitem__)[:_MOST_LABELS]:
+        yield Outlines(pair.fixed_labels == label, pair.warped_labels == label, f"label {label}")
+
+
+VIEWER = Viewer(_views)
 REPORT = Report(Path(__file__).with_name("section.html"), _pictures)

@@ -19,6 +19,7 @@ class RegistrationSpec(CommonSpec):
     landmark_units: Annotated[LandmarkUnits | None, Lower] = None
     landmarks: Annotated[Literal["landmarks", "keypoints"], Lower] = "landmarks"  # the folder's name
     labels: Annotated[list[Label], Field(min_length=1), OneOrMore] | None = None  # by default all
+    geometry: Annotated[Literal["strict", "trust_reference"], Lower] = "strict"  # of labels and masks, to their image
     moving_edge: Annotated[Literal["voxel_face", "voxel_centre"], Lower] = "voxel_face"
     interpolation: Annotated[Literal["linear", "cubic"], Lower] = "linear"
     tre_unit: DistanceUnit = "mm"
