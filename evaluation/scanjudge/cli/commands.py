@@ -296,7 +296,7 @@ def rank(
         str | None,
         option(
             "method",
-            "aggregate-then-rank, rank-then-aggregate, test-then-rank, pooled-ranks or normalised-sum. "
+            "aggregate-then-rank, rank-then-aggregate, test-then-rank, pooled-ranks, normalised-sum or learn2reg. "
             "Default: the task's `ranking`, or else the first.",
         ),
     ] = None,
