@@ -104,6 +104,12 @@ def test_a_bundle_instance_maps_and_slices_score_as_from_files(tmp_path):
         assert_same(scored(*sides, spacing_mm=spacing, **chosen), expected)
 
 
+def test_fewer_metrics_than_a_bundles_ranking_needs():
+    reference, prediction = toy_batch()
+    result = scored(reference[:1], prediction[:1], None, cases=None, extends="kits23", metrics=["dice"])
+    assert result.scores["Dice_tumor"] == metrics.dice(reference[0, 0] == 2, prediction[0, 0] == 2)
+
+
 def test_unscored_voxels_and_a_threshold(tmp_path):
     reference, prediction = toy_batch()
     roi = np.ones_like(reference)

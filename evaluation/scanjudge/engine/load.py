@@ -197,7 +197,8 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
         cause = f"{GROUPS_FILE} was not used: the predictions of task {folder.id} have no cases"
         notices.append(Finding.general(cause))
     keys = [*task.keys, *_requested_keys(task)]
-    if definition.replaced_metrics is not None:
+    replaces_metrics_only = folder.overrides.keys() & {"metrics", "ranking", "weighted_keys"} == {"metrics"}
+    if definition.replaced_metrics is not None or replaces_metrics_only:
         task, dropped = without_broken_rules(task, keys)
         notices += dropped
     if left_out := len(task.rules.left_out):

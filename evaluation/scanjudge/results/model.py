@@ -1,7 +1,7 @@
 """What an evaluation produces, and its form in details.json."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, get_type_hints
@@ -161,8 +161,8 @@ class ScoredTask:
             "kind": self.kind,
             "entered": self.entered,
             "scores": self.scores,
-            "keys": [asdict(key) for key in self.keys],
-            "metrics": {name: asdict(facts) for name, facts in self.metrics.items()},
+            "keys": [dict(vars(key)) for key in self.keys],
+            "metrics": {name: dict(vars(facts)) for name, facts in self.metrics.items()},
             "per_case": self.cases.view(),
             "failed_cases": list(self.cases.failed),
             **{name: value for name, value in optional.items() if value},

@@ -28,7 +28,7 @@ def stated_order(channels: object, spec: SegmentationSpec) -> list[Key]:
     held = set(keys) - {0}
     if len(set(keys)) == len(keys) > 1:
         if held == set(regions):
-            return keys if spec.eval_regions else [key and regions[key][0] for key in keys]
+            return keys if spec.eval_regions else [key and regions[str(key)][0] for key in keys]
         renamed = {spec.label_map.get(key, key) for key in held} - {0, spec.ignore_label}
         if labels <= renamed <= set(spec.label_space or labels):
             return keys
