@@ -28,6 +28,7 @@ class Sheet(NamedTuple):
     row_numbers: Sequence[int]
     fields: Mapping[str, object]  # what a JSON object holds beside its points
     row_word: str = "row"
+    lists_cases: bool = False  # by its form, it also has the cases without points
 
     def where(self, row: int) -> str:
         return f"{self.row_word} {self.row_numbers[row]}"
@@ -61,7 +62,7 @@ def json_sheet(content: object, coordinates: Sequence[str]) -> Sheet:
         cells = [entry.get(key) for entry in objects]
         columns += _spread(cells, coordinates) if plain(key) == "point" else [(key, cells)]
     names = [name for name, _ in columns]
-    return Sheet(names, [cells for _, cells in columns], range(1, len(entries) + 1), fields, "point")
+    return Sheet(names, [cells for _, cells in columns], range(1, len(entries) + 1), fields, "point", bool(cases))
 
 
 def _entries(content: object) -> list[object] | None:

@@ -179,6 +179,7 @@ def starter_lines(task: PointsTask) -> StarterLines:
         "unit:  # State it: mm, um or px, for the coordinates of both sides",
         "# spacing_mm: 0.1  # a pixel's size; or one for each axis; or `reference`, for its column spacing_mm",
         f"coordinates:{stated} what a point in JSON lists",
+        "# columns: {class: name}  # for a column that has none of the usual names",
     ]
     if truth.mode == LANDMARKS:
         lines += [
@@ -189,7 +190,7 @@ def starter_lines(task: PointsTask) -> StarterLines:
     else:
         lines += [
             "radius:  # State it with its unit, as in 7.5 um or 15 px; or `reference`, for its column diameter",
-            f"classes: {quoted(list(truth.labels))}",
+            f"classes: {quoted(list(truth.labels))}" if truth.labels else "# classes: [tumour, immune]",
             "matching: optimal  # or by_distance, by_confidence, by_reference, nearest, any",
             "# threshold: 0.5  # F1, precision and recall then count only points of at least this confidence",
         ]

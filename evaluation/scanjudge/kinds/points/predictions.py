@@ -68,7 +68,8 @@ class PointFiles(OneFile):
         assert isinstance(rules.reader, Predictions)
         cases = count(len(rules.cases), "case")
         if rules.reader.file_per_class:
-            return f"One file for each class of each of the {cases}, named `<case>_<class>.json` or `.csv`."
+            classes = ", ".join(f"`{name}`" for name in rules.reader.labels)
+            return f"One file for each class of each of the {cases}, named `<case>_<class>.json`: {classes}."
         return (
             f"One file for each of the {cases}, named `<case>.json` or `<case>.csv`; or one for all, named "
             f"`predictions.json` or `predictions.csv`, in which each point has its `{rules.reader.column('case')}`."
@@ -103,7 +104,7 @@ class Predictions(Reader[Prediction]):
         names = ", ".join(f"`{name}`" for name in self.labels)
         if self.are_landmarks:
             return [*lines, f"Each case needs each landmark once, with its `{self.column('landmark')}`: {names}."]
-        if len(self.labels) > 1 or self.ignored_classes:
+        if (len(self.labels) > 1 or self.ignored_classes) and not self.file_per_class:
             lines.append(f"Each point has a `{self.column('class')}`, one of: {names}.")
         if self.ignored_classes:
             lines.append(f"Points of these classes are not scored: {', '.join(self.ignored_classes)}.")

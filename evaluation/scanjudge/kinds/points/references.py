@@ -110,6 +110,11 @@ class Reading:
     stated_mode: str | None
     needs_area: bool
 
+    @property
+    def _is_draft(self) -> bool:
+        """`init` is about to write the settings, with gaps for what is unclear."""
+        return self.spec.unit is None
+
     @cached_property
     def reader(self) -> PointList:
         spec = self.spec
@@ -182,7 +187,7 @@ class Reading:
             return AXES[:2]
         if {each.shape[1] for each in points} == {3} and np.ptp(np.concatenate(points)[:, 2]):
             return AXES
-        if self.folder.initialising:
+        if self._is_draft:
             return ()
         raise ChallengeError(
             f"The points of task {self.folder.id} could be 2D or 3D: some lack z, or all have the same. "
@@ -202,7 +207,7 @@ class Reading:
         ignored = set(map(plain, spec.ignored_classes))
         names = [name for name in self._texts("class") if plain(name) not in ignored]
         is_name_free = "class" not in spec.columns and "name" not in map(plain, spec.columns.values())
-        if not names and is_name_free and any(map(_has_telling_names, self._files)):
+        if not names and is_name_free and not self._is_draft and any(map(_has_telling_names, self._files)):
             raise ChallengeError(
                 f"The points of task {self.folder.id} have names, which could be classes. In eval_spec.yaml, state "
                 "`columns: {class: name}` or `classes: []`. For landmarks, set `mode: landmarks` in task.yaml."
@@ -225,7 +230,8 @@ class Reading:
     def _knows_all_cases(self) -> bool:
         def is_whole(file: _File) -> bool:
             is_of_one_case = "case" not in file.rows.texts or len(file.cases.distinct) == 1 < len(self._files)
-            return is_of_one_case or not file.rows.is_point.all() or "num_images" in file.rows.sheet.fields
+            lists_cases = file.rows.sheet.lists_cases or "num_images" in file.rows.sheet.fields
+            return is_of_one_case or lists_cases or not file.rows.is_point.all()
 
         return self.folder.listed_cases is not None or all(map(is_whole, self._files))
 
