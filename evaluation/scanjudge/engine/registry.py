@@ -76,7 +76,7 @@ class Registry:
         if not found:
             known = self.kind_names()
             hint = did_you_mean(name, known)
-            raise ChallengeError(f"task.kind {name!r} is unknown{hint}; there are {excerpt(known)}.")
+            raise ChallengeError(f"task.kind {name!r} is unknown{hint}; there are {excerpt(known, 20)}.")
         if len(found) > 1:
             raise ChallengeError(f"The plug-in {found[0].plugin} defines the kind {name}, which exists; rename it.")
         return found[0]

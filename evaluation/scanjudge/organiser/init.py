@@ -127,7 +127,7 @@ def _assuming(place: TaskFolder, kind: str | None, mode: str | None) -> TaskFold
     options = {name: value.strip().lower() for name, value in (("kind", kind), ("mode", mode)) if value}
     known = Registry.with_files(place.files.plugins).kind_names()
     if kind and options["kind"] not in known:
-        raise UsageError(f"Unknown kind {kind!r}{did_you_mean(kind, known)}; choose from {excerpt(known)}.")
+        raise UsageError(f"Unknown kind {kind!r}{did_you_mean(kind, known)}; choose from {excerpt(known, 20)}.")
     task_file = find_file(place.home, TASK_FILE)
     for name, value in options.items():
         stated = getattr(place.files.info, name)
