@@ -15,7 +15,7 @@ from scanjudge.contract.offers import ModelCase
 from scanjudge.core.console import log
 from scanjudge.core.errors import BadFileError, UsageError
 from scanjudge.inference.hosts import Reads
-from scanjudge.io.folders import replacing, write_json
+from scanjudge.io.folders import remove_unfinished, replacing, write_json
 from scanjudge.io.names import is_litter, split_name
 from scanjudge.io.records import fingerprint
 from scanjudge.io.source import Source
@@ -23,7 +23,6 @@ from scanjudge.results.folder import keep_from_git, writing_to
 
 _NO_PART_OF_A_MODEL = {".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints"}
 _STATE = ".scanjudge-predictions.json"
-_UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
 
 
 class _State(BaseModel):
@@ -114,8 +113,7 @@ class Ledger:
         self.folder, self._previous, self._model = folder, previous, model
         if not (folder / _STATE).exists() and not all(is_litter(path.name) for path in folder.glob("*")):
             raise UsageError(f"{folder} holds files that scanjudge did not write. Use another output.")
-        for path in folder.rglob(_UNFINISHED_WRITE):
-            path.unlink()
+        remove_unfinished(folder)
         keep_from_git(folder)
         self._state = _State.of(folder)
         self._images_keys: dict[str, str] = {}

@@ -59,6 +59,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_unfinished(folder: Path) -> None:
+    """What `replacing` has left in the folder or below it, in a process that was killed."""
+    for path in folder.rglob(f".{'[0-9a-f]' * 16}.part"):
+        path.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode("utf-8", "backslashreplace"))

@@ -4,9 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
+from scanjudge.corruptions.levels import dataset_name
 from scanjudge.metrics.robustness import CLEAN as CLEAN
 from scanjudge.metrics.robustness import SEVERITIES as SEVERITIES
 from scanjudge.metrics.robustness import Truth
@@ -69,9 +68,7 @@ DATASETS = {
 
 
 def find_dataset(name: str) -> Dataset:
-    if name.lower() not in DATASETS:
-        raise UsageError(f"Unknown dataset {name!r}{did_you_mean(name, DATASETS)}; there are {excerpt(DATASETS, 12)}.")
-    return DATASETS[name.lower()]
+    return DATASETS[dataset_name(name)]
 
 
 def list_corruptions(dataset: str | None = None) -> list[str]:

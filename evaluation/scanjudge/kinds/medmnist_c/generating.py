@@ -27,7 +27,7 @@ from scanjudge.kinds.medmnist_c.origin import Recipe
 from scanjudge.kinds.medmnist_c.published import SIDE, ImageFile
 
 _STACK = 8  # images that a thread takes at once. Each stack is compressed by itself, so this decides the files' bytes
-_MOST_THREADS = 32  # each holds about 10 MB, and Python's lock leaves nothing to gain from more
+_MOST_THREADS = 32  # each holds a few MB of scratch arrays
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from contextlib import suppress
 from typing import Literal, Self
 from zipfile import BadZipFile, ZipFile
 
-from pydantic import BaseModel
-
 from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_truth, excerpt
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Record
@@ -28,7 +26,7 @@ class Origin(Settings):
         return f"{made}, {self.digest[:8]}"
 
 
-class Recipe(BaseModel, frozen=True):
+class Recipe(Settings):
     """All that decides the pixels that we make."""
 
     generator: int
@@ -39,7 +37,7 @@ class Recipe(BaseModel, frozen=True):
         return Origin(source=source, seed=self.seed, digest=fingerprint(self.model_dump()))
 
 
-class Mark(BaseModel):
+class Mark(Settings):
     """The zip comment of a file that `scanjudge corrupt` wrote."""
 
     format: Literal[1] = 1

@@ -27,7 +27,7 @@ from scanjudge.core.errors import (
 from scanjudge.core.types import Array
 from scanjudge.corruptions.catalogue import Finish
 from scanjudge.execution.jobs import ahead
-from scanjudge.io.folders import replacing
+from scanjudge.io.folders import remove_unfinished, replacing
 from scanjudge.io.npz_writer import NpzWriter, Piece, npy_start
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, SEVERITIES, find_dataset
@@ -43,7 +43,7 @@ from scanjudge.kinds.medmnist_c.published import (
 from scanjudge.results.folder import locked, writing_to
 
 _LANES_AT_ONCE = 4  # enough for the three streams, and one more that keeps the pool busy
-_UNFINISHED_WRITE = f".{'[0-9a-f]' * 16}.part"
+_MOST_WAITING = 12  # stacks of one lane, of up to 4 MB each
 
 
 def corrupt_datasets(
@@ -124,8 +124,7 @@ class _Job:
 
     def write(self, corruptions: Sequence[str], threads: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        for path in self.folder.glob(_UNFINISHED_WRITE):
-            path.unlink()
+        remove_unfinished(self.folder)
         total = len(corruptions) * SEVERITIES * len(self.corrupter.clean)
         with closing(self._steps(corruptions, threads)) as steps:
             for _ in track(steps, total, f"Corrupting {self.corrupter.dataset}"):
@@ -139,8 +138,9 @@ class _Job:
             corrupted = self.corrupter.corrupted(clean)
 
             def write_lane(lane: Sequence[str]) -> None:
-                for name in filter(corruptions.__contains__, lane):
-                    self._write_file(name, corrupted.stacks(name), pool, threads, news.put)
+                for name in lane:
+                    if name in corruptions:
+                        self._write_file(name, corrupted.stacks(name), pool, min(threads, _MOST_WAITING), news.put)
 
             with ThreadPoolExecutor(min(threads, _LANES_AT_ONCE)) as drivers:
                 try:
