@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 DETACHED_SUFFIXES = (".mhd", ".nhdr", ".hdr", ".hdr.gz")  # headers whose voxels lie in another file
 VOLUME_SUFFIXES = (".nii.gz", ".nii", ".mha", ".mha.gz", ".seg.nrrd", ".nrrd", ".mgz", ".mgh", *DETACHED_SUFFIXES)
@@ -38,6 +39,7 @@ def _suffix(name: str, known: tuple[str, ...]) -> str:
     return next((suffix for suffix in known if lower.endswith(suffix) and len(name) > len(suffix)), "")
 
 
+@lru_cache(maxsize=1024)  # a name is split dozens of times
 def split_name(name: str) -> tuple[str, str]:
     """The identifier and the lower-case known suffix of a path's last part.
 

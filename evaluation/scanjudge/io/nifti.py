@@ -60,17 +60,28 @@ def recognises(start: bytes) -> bool:
 
 def parse(reader: Reader, name: str) -> Header:
     """`name` is the file's own. The voxels of a header called `x.hdr` lie in `x.img`."""
-    fields, endian = _read_fields(reader)
+    data, endian = _read_header(reader)
+    fields = _fields(data, endian)
     if fields["magic"][0] == b"n+":
-        return _header(fields, endian)
+        return _attached_header(data, endian)
     stem = re.fullmatch(r"(?is)(?:.*/)?(.+)\.hdr(?:\.gz)?", name)
     if fields["magic"][0] != b"ni":
         if not stem:
             raise bad_header("the NIfTI signature is missing")
         # Analyze keeps other things in these fields, and its readers disagree on the orientation.
-        fields |= {"codes": (0, 0), "units": (0,), "quaternion": (0.0,) * 6}
+        fields = fields | {"codes": (0, 0), "units": (0,), "quaternion": (0.0,) * 6}
     data_files = (f"{stem[1]}.img", f"{stem[1]}.img.gz") if stem else ("an .img file",)
     return stored_as(replace(_header(fields, endian), data_files=data_files), skip_bytes=int(fields["offset"][0]))
+
+
+@lru_cache(maxsize=256)  # each file is opened twice
+def _fields(data: bytes, endian: str) -> Fields:
+    return {name: struct.unpack_from(endian + code, data, at) for name, (at, code) in _LAYOUTS[len(data)].items()}
+
+
+@lru_cache(maxsize=256)
+def _attached_header(data: bytes, endian: str) -> Header:
+    return _header(_fields(data, endian), endian)
 
 
 def _header(fields: Fields, endian: str) -> Header:
@@ -125,23 +136,23 @@ def _ask_simpleitk(geometry: Fields, shape: tuple[int, int, int], ndim: int) -> 
     return simpleitk.nifti_grid(bytes(header), shape, ndim)
 
 
-def _read_fields(reader: Reader) -> tuple[Fields, str]:
+def _read_header(reader: Reader) -> tuple[bytes, str]:
     endian = "<" if int.from_bytes(reader.peek(4), "little") in _LAYOUTS else ">"
     (size,) = struct.unpack(endian + "i", reader.peek(4).ljust(4, b"\0"))
     data = reader.read(size)
     if size not in _LAYOUTS or len(data) < size:
         raise truncated("it ends inside the header")
-    fields = {name: struct.unpack_from(endian + code, data, at) for name, (at, code) in _LAYOUTS[size].items()}
+    fields = _fields(data, endian)
     is_attached = fields["magic"][0] == b"n+"
     offset = fields["offset"][0] or (size + 4 if is_attached else 0)
     if not (size if is_attached else 0) <= offset <= _MAX_EXTENSION_BYTES or offset != int(offset):
         raise bad_header(f"its voxels are said to start at byte {offset:g}")
     if is_attached:
         reader.read(int(offset) - size)
-    return fields, endian
+    return data, endian
 
 
-@lru_cache(maxsize=256)  # a case's two files are each opened twice, and nearly always state the same grid
+@lru_cache(maxsize=256)  # a case's two files nearly always state the same grid
 def _placed(geometry: tuple[tuple[str, tuple[Any, ...]], ...], shape: tuple[int, int, int], ndim: int) -> Header:
     """Where the voxels lie. The caller adds what they hold."""
     fields = dict(geometry)

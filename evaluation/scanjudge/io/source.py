@@ -94,7 +94,7 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[Reader]:
         with _readable():
-            file = self.path.open("rb")
+            file = self.path.open("rb", buffering=0)
         with file:
             yield Reader(_member_chunks(file, self.member) if self.member else _chunks(file))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from scanjudge.metrics import fields
 from scanjudge.metrics.concordance import Concordance
+from scanjudge.metrics.geometry.bricks import every_nth
 from scanjudge.metrics.geometry.packed import PackedMask
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.intensity import ssim
@@ -17,6 +18,7 @@ def compile_kernels() -> None:
     reference[1:6, 1:6, 1:6] = 1
     prediction = np.roll(reference, 1, 0)
     score_regions(reference, prediction, (1, 1, 1), {"cube": [1]}, metrics=REGION_METRICS)
+    every_nth(np.ones(1, np.int64), 2)
     PackedMask.where(reference, lambda slab: slab == 1).whole()
     ssim(reference, prediction, (0, 1))
     field = np.zeros((3, *reference.shape), np.float32)

@@ -150,7 +150,7 @@ class _Direction:
             )
             patterns = None if bricks.patterns is None else bricks.patterns[batch]
             weights = np.ones(points.size) if patterns is None or areas is None else areas[patterns.take(points)]
-            yield _Band(distances, weights, _weight(above, patterns, areas))
+            yield _Band(distances, weights, _weight(above, patterns, areas) if ceiling < math.inf else 0.0)
 
     def batches(self, floor: float = 0.0, ceiling: float = math.inf) -> Iterator[_Band]:
         return self._search(self._apart, float(floor), float(ceiling))
@@ -169,6 +169,8 @@ class _Direction:
     @cached_property
     def sample(self) -> _Band:
         """Tallied. Each of its points weighs for `step` points."""
+        if self.step == 1:
+            return _tally(self.batches())
         band = _tally(self._search(every_nth(self._apart, self.step), 0.0, math.inf))
         return _Band(band.distances, band.weights * self.step, 0.0)
 
@@ -243,7 +245,8 @@ class SurfaceDistances:
             value = self._percentile(bands, below=0.0, beyond=min(ceiling, _FAR))
             if value == self._percentile(bands, below=floor, beyond=2 * _FAR):
                 return value
-        return self._percentile([direction.band() for direction in self._directions], below=0.0, beyond=0.0)
+        bands = [direction.sample if direction.step == 1 else direction.band() for direction in self._directions]
+        return self._percentile(bands, below=0.0, beyond=0.0)
 
     def hd(self) -> float:
         largest = max(direction.sample.distances.max(initial=0.0) for direction in self._directions)

@@ -250,6 +250,8 @@ class Mask:
 
     def cuts(self) -> list[int]:
         """Addresses of row starts that divide the mask into slabs of a size that is safe to work on."""
+        if self.bounds.size <= 2 * _SLAB_INTERVALS:
+            return [0, END]
         layer = 4 * self.steps[0]  # so that slabs do not cut through a surface's bricks
         inner = self.bounds[2 * _SLAB_INTERVALS :: 2 * _SLAB_INTERVALS].tolist()
         return [0, *sorted({address // layer * layer for address in inner}), END]
