@@ -156,7 +156,7 @@ def test_the_figure_of_methods_has_each_methods_own_ranks(options, tmp_path, mon
     results, views = entries(tmp_path, "abcdefgh", centres=2, step=0.004), []
     monkeypatch.setattr("scanjudge.ranking.leaderboard.write_ranking", lambda *arguments: views.extend(arguments[2]))
     scanjudge.rank(results, {"Dice": 2, "HD95": 1}, resamples=5, output=tmp_path, **options)
-    for method in METHODS:
+    for method in set(METHODS) - {"learn2reg"}:
         ranking = scanjudge.rank(results, {"Dice": 2, "HD95": 1}, resamples=5, method=method, **options)
         for view, expected in zip(views, [ranking, *ranking["groups"]], strict=True):
             drawn = dict(zip(view.names, view.ranks_by_method[method], strict=True))

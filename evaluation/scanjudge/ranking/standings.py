@@ -19,6 +19,7 @@ from scanjudge.results.keys import FAILED, METHODS, Key, RankingRule, matching, 
 from scanjudge.results.model import Group
 
 Metrics = str | Sequence[str] | Mapping[str, float] | None
+_MOST_METHODS = 5  # that a figure has room for
 _OF_SCORES_ALONE = ("aggregate-then-rank", "normalised-sum")
 _OF_CASE_RANKS = ("rank-then-aggregate", "pooled-ranks")
 _ALIKE_ON_ONE_KEY = dict([_OF_SCORES_ALONE, _OF_SCORES_ALONE[::-1], _OF_CASE_RANKS, _OF_CASE_RANKS[::-1]])
@@ -165,7 +166,7 @@ class Standings:
         tests = [self.significance(ranked, cases) if has_cases else ("", None) for ranked, cases, _ in terms]
         by_method: dict[str, Array] = {}
         others = [method for method in METHODS if method != "learn2reg"]  # its unpaired test is no general choice
-        for method in dict.fromkeys([self.judge.method, *others]):
+        for method in list(dict.fromkeys([self.judge.method, *others]))[:_MOST_METHODS]:
             if alike.get(method) not in by_method and (has_cases or method in _OF_SCORES_ALONE):
                 judge = replace(self.judge, method=method)
                 of_terms = [

@@ -162,7 +162,7 @@ def _decimals(column: Column) -> int:
     sizes = [size for size in (max(map(abs, column.scores)), abs(column.scores[column.best[0]])) if size]
     if column.is_count or not sizes:
         return 0
-    of_highest, of_best = (max(0, 2 - math.floor(math.log10(size))) for size in (sizes[0], sizes[-1]))
+    of_highest, of_best = (max(1, 2 - math.floor(math.log10(size))) for size in (sizes[0], sizes[-1]))
     fewest = min(of_best, of_highest + 3)
     for decimals in range(fewest, fewest + 3):
         shown = [round(score, decimals) for score in column.scores]
