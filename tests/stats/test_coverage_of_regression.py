@@ -50,7 +50,7 @@ def coverage(keys, rules, events=1.0, gap=0.0):
     for trial in range(TRIALS):
         drawn = resampling(numbers(rng, CASES, events, gap), keys, rules, trial)
         intervals = {key.name: drawn.resample(key).interval(0) for key in keys}
-        hits.append([not ends or ends[0] <= truth[name] <= ends[1] for name, ends in intervals.items()])
+        hits.append([bool(ends) and ends[0] <= truth[name] <= ends[1] for name, ends in intervals.items()])
     shares = dict(zip((key.name for key in keys), np.mean(hits, axis=0).tolist(), strict=True))
     print(f"\nevents {events}, gap {gap}: {shares}")
     return shares

@@ -105,6 +105,8 @@ class Recognition(Offer):
     is_case_file: Callable[[str], bool] = lambda name: False  # beside images, which always are
     # Whether a file in the folder declares all of it to be one task of this kind, whatever its images suggest.
     is_declared: Callable[[Path], bool] = lambda folder: False
+    # Whether it could read files that alone suggest another kind. `--metric` then chooses it, by naming its metrics.
+    could_read: Callable[[TaskFolder], bool] = lambda folder: False
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,8 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
     if metrics and not (len(fitting) == 1 and has_metrics(fitting[0], metrics)):
         having = [kind for kind in registry.kinds() if has_metrics(kind, metrics)]
         of_files = [kind for kind in having if kind.sharing is None and folder.references]
-        fitting = [kind for kind in having if kind in fitting] or of_files or fitting
+        able = [kind for kind in having if kind.offer(Recognition).could_read(folder)]
+        fitting = [kind for kind in having if kind in fitting] or of_files or able or fitting
     if is_pair:
         fitting = [kind for kind in fitting if kind.sharing is None]  # the others score whole sets
     if len(fitting) == 1:

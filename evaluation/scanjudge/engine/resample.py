@@ -277,7 +277,7 @@ def _weighted_sum(key: Key, terms: Sequence[Resampled], rule: WeightedKey) -> Re
     if len(cases) == len(terms) and all(np.array_equal(np.isnan(c.values), np.isnan(cases[0].values)) for c in cases):
         by_case = replace(cases[0], values=total([each.values for each in cases]))
     ends = [sorted(weight * end for end in term.bounds) for term, weight in zip(terms, weights, strict=True) if weight]
-    low, high = rule.limited(rule.offset + np.sum(ends, axis=0))
+    low, high = rule.limited(rule.offset + np.sum(ends, axis=0)).tolist()
     of_entries = zip(*(term.supports for term in terms), strict=True)
     supports = [min(of_terms, key=lambda support: (support.freedom, support.cases)) for of_terms in of_entries]
     observed = total([term.observed for term in terms])

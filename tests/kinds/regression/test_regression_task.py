@@ -138,6 +138,12 @@ def test_from_init_to_the_report(tmp_path, truth, mode):
     assert ("Kaplan-Meier" if mode else "prediction against reference") in (tmp_path / "out/report.html").read_text()
 
 
+def test_a_metric_chooses_the_kind_for_two_files(tmp_path):
+    (tmp_path / "measured.csv").write_text(TRUTH)
+    (tmp_path / "entry.csv").write_text(GOOD)
+    assert scanjudge.evaluate(tmp_path / "entry.csv", tmp_path / "measured.csv", metric="mae").scores == {"MAE": 1.75}
+
+
 def write_jobs(folder, durations):
     jobs = []
     for n, (case, duration) in enumerate(durations.items(), 1):

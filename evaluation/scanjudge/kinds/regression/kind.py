@@ -17,6 +17,7 @@ from scanjudge.contract.task import PREDICTION, Context, Gathered, Input, Scorin
 from scanjudge.core.errors import ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.io.folders import children
 from scanjudge.kinds.regression.metrics import C_INDEX, MAE, METRICS, OF_ERRORS, RMSE, Numbers, restore, stored
 from scanjudge.kinds.regression.predictions import NumberTable
 from scanjudge.kinds.regression.references import ReferenceFile, References, ReferenceTable
@@ -166,7 +167,11 @@ def write_perfect(task: RegressionTask, target: Path) -> None:
 
 def fits(folder: TaskFolder) -> bool:
     """A table alone does not tell numbers from classes, so the settings must."""
-    return bool({"targets", "value_range", *OF_SURVIVAL} & folder.raw_spec.keys())
+    return folder.info.mode == SURVIVAL or bool({"targets", "value_range", *OF_SURVIVAL} & folder.raw_spec.keys())
+
+
+def has_table(folder: TaskFolder) -> bool:
+    return any(ReferenceFile().fits(path.name) for path in children(folder.data))
 
 
 def starter_lines(task: RegressionTask) -> StarterLines:
@@ -190,7 +195,7 @@ KIND = Kind(
     gather=gather,
     sharing=Sharing(restore, keep=lambda case, spec: {PREDICTION: case[PREDICTION]}),
     offers=[
-        Recognition(fits),
+        Recognition(fits, could_read=has_table),
         Starter(starter_lines),
         Audit(stand_ins=(), of_references=audit, write_perfect=write_perfect),
         REPORT,
