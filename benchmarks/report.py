@@ -1,4 +1,4 @@
-"""The size of report.html for 300 full-size CT cases with scans, and what writing it adds to the scoring.
+"""The size of report.html for 300 full-size CT cases with scans.
 
 The cases are links to three distinct ones of 512x512x300 voxels, with 13 organs and a noisy scan.
 """
@@ -47,11 +47,10 @@ def main() -> None:
         folder = Path(scratch)
         write_cases(folder, cases)
         command = ("evaluate", "--ground-truth", folder / "truth", "--input", folder / "input", "--workers", 1)
-        plain = command_usage(*command, "--output", folder / "plain")
-        with_report = command_usage(*command, "--output", folder / "report", "--report")
+        usage = command_usage(*command, "--output", folder / "report", "--report")
         size_mb = (folder / "report/report.html").stat().st_size / 1e6
-    row = (cases, f"{size_mb:.1f}", f"{with_report.cpu_s / plain.cpu_s:.2f}", f"{with_report.peak_mb:.0f}")
-    print_table(("Cases", "report.html, MB", "CPU time over that without a report", "Peak MB"), [row])
+    row = (cases, f"{size_mb:.1f}", f"{usage.peak_mb:.0f}")
+    print_table(("Cases", "report.html, MB", "Peak MB"), [row])
 
 
 if __name__ == "__main__":

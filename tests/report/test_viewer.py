@@ -263,3 +263,42 @@ def test_the_worst_case_by_another_metric_is_held_too(page, tmp_path):
     opened(page, tmp_path)
     names = page.locator(".viewer td button").all_inner_texts()
     assert (len(names), names[-1]) == (10, "blob")
+
+
+@pytest.mark.parametrize("shape", [(40, 36), (40, 36, 1), (40, 1, 36), (1, 40, 36)])
+def test_one_slice_with_an_empty_reference(page, tmp_path, shape):
+    write_task(tmp_path / "truth", "segmentation", label_space={1: "lesion"})
+    prediction = box(30, 8, shape=(40, 36)).reshape(shape)
+    write_pair(tmp_path, 0 * prediction, prediction)
+    save(tmp_path / "truth/images/a.nii", np.zeros(shape, np.int16), RAS)
+    opened(page, tmp_path)
+    assert prediction[cross(page)]
+    assert re.fullmatch(r"False object: [\d.]+ mm² \(25 pixels\)", *places(page))
+    ((red, _, blue),) = under_cross(page)
+    assert red > blue + 100
+
+
+PLUGIN = """
+from scanjudge.plugins import Input, Kind, Mark, Mask, Metric, Outlines, Viewer
+
+def wrong(case):
+    return int((case["reference"] != case["prediction"]).sum())
+
+def views(case, scoring, parts):
+    return [Outlines(case["reference"], case["prediction"], marks=[Mark("<b>here</b>", (5, 6, 3))])]
+
+KIND = Kind(
+    name="masks",
+    inputs={"reference": Input(Mask()), "prediction": Input(Mask())},
+    metrics=[Metric(name="wrong", key="Wrong", higher_is_better=False, measure=wrong)],
+    offers=[Viewer(views)],
+)
+"""
+
+
+def test_a_plug_in_offers_it(page, tmp_path):
+    write_task(tmp_path / "truth", "masks", {"plugins": ["masks.py"]})
+    (tmp_path / "truth/masks.py").write_text(PLUGIN)
+    write_pair(tmp_path)
+    opened(page, tmp_path)
+    assert (places(page), under_cross(page)) == (["<b>here</b>"], [BLUE] * 3)

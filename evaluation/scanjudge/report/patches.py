@@ -31,11 +31,11 @@ class Patch:
     data: str  # in base 64
 
 
-def pooled(array: Array, steps: Sequence[int], combine: np.ufunc) -> Array:
+def pooled(array: Array, steps: Sequence[int], combine: np.ufunc, dtype: type | None = None) -> Array:
     """Each block of `steps` voxels as one. The last block of an axis may be smaller."""
     for axis in np.argsort(-np.abs(array.strides)).tolist():
         along = np.moveaxis(array, axis, 0)
-        blocks = along[:: steps[axis]].copy(order="K")
+        blocks = along[:: steps[axis]].astype(dtype or array.dtype, order="K")
         for offset in range(1, steps[axis]):
             further = along[offset :: steps[axis]]
             combine(blocks[: len(further)], further, out=blocks[: len(further)])
@@ -44,7 +44,7 @@ def pooled(array: Array, steps: Sequence[int], combine: np.ufunc) -> Array:
 
 
 def means(values: Array, steps: Sequence[int]) -> Array:
-    sums = pooled(np.asarray(values, np.float32), steps, np.add)
+    sums = pooled(values, steps, np.add, np.float32)
     for sizes in np.ix_(*(np.bincount(np.arange(n) // step) for n, step in zip(values.shape, steps, strict=True))):
         sums /= sizes
     return sums
@@ -56,10 +56,14 @@ def extremes(values: Array, steps: Sequence[int]) -> Array:
     return np.where(high >= -low, high, low)
 
 
-def box_around(flags: Array) -> Box:
-    """Of the voxels that are not 0, or of the first if all are."""
-    found = [np.flatnonzero(flags.any(axis=tuple({0, 1, 2} - {axis}))) for axis in range(3)]
-    return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 1) for at in found)
+def box_around(*masks: Array) -> Box:
+    """Of the voxels that are not 0 in any of them, or of the first voxel if there are none."""
+    box = list(WHOLE_BOX)
+    for axis in np.argsort(-np.abs(masks[0].strides)).tolist():
+        others = tuple({0, 1, 2} - {axis})
+        found = np.flatnonzero(np.any([mask[tuple(box)].any(axis=others) for mask in masks], axis=0))
+        box[axis] = slice(int(found[0]), int(found[-1]) + 1) if found.size else slice(0, 1)
+    return tuple(box)
 
 
 def _coarser(shape: Sequence[int], spacing: Sequence[float]) -> Iterator[tuple[list[int], list[int]]]:
@@ -80,12 +84,10 @@ def _patch(box: Box, steps: Sequence[int], shape: Sequence[int], form: str, data
     return Patch([int(side.start) for side in box], steps, shape, form, base64.b64encode(data).decode())
 
 
-def of_codes(codes: Array, spacing: Sequence[float], most_bytes: int) -> Patch:
-    """Each bit of a code is a flag. Where voxels must be joined, a cell has the flags of them all."""
-    box = box_around(codes)
-    inside = codes[box]
+def of_codes(inside: Array, box: Box, spacing: Sequence[float], most_bytes: int) -> Patch:
+    """`inside` has a code of flags for each voxel of the box. A larger cell has the flags of all its voxels."""
     for steps, shape in _coarser(inside.shape, spacing):
-        if math.prod(shape) * codes.itemsize <= _MOST_CODES:
+        if math.prod(shape) * inside.itemsize <= _MOST_CODES:
             data = zlib_ng.compress(pooled(inside, steps, np.bitwise_or).T.tobytes(), 6)
             if len(data) <= most_bytes:
                 break
@@ -103,7 +105,7 @@ def of_values(
     """As levels from 0 to 255 across the window: as a PNG if that fits, or else as a JPEG. `extremes` are never one."""
     inside = values[box]
     for steps, shape in _coarser(inside.shape, spacing):
-        if math.prod(shape) > min(_MOST_PIXELS, _PIXELS_PER_BYTE * most_bytes) or max(shape) > _LONGEST_SIDE:
+        if math.prod(shape) > min(_MOST_PIXELS, _PIXELS_PER_BYTE * max(most_bytes, 1)) or max(shape) > _LONGEST_SIDE:
             continue
         shares = (join(inside, steps) - window[0]) / (window[1] - window[0])
         tiles = _tiled((255 * np.clip(np.nan_to_num(shares), 0, 1)).round().astype(np.uint8))

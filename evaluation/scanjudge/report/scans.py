@@ -1,5 +1,6 @@
 """The scans that the viewer draws beneath the outlines. No score depends on them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from scanjudge.ground_truth.layouts import IMAGES
 from scanjudge.io.images import open_image
 from scanjudge.io.placement import place
 from scanjudge.io.source import Source
+
+_SAMPLE_VOXELS = 500_000
 
 
 def find_scans(folder: TaskFolder) -> dict[str, Source]:
@@ -48,7 +51,8 @@ def window_for(outlined: Array, around: Array) -> tuple[float, float]:
 
 
 def _ends(values: Array, percent: float) -> tuple[float, float]:
-    sample = values.ravel(order="K")[:: 1 + values.size // 500_000].astype(float)
+    stride = math.ceil((values.size / _SAMPLE_VOXELS) ** (1 / values.ndim)) or 1
+    sample = values[(slice(None, None, stride),) * values.ndim].astype(float)
     finite = sample[np.isfinite(sample)]
     low, high = np.percentile(finite, (percent, 100 - percent)) if finite.size else (0, 0)
     return float(low), float(high)

@@ -1,9 +1,8 @@
 """The worst cases as viewer.js takes them, within a budget of bytes that no number or size of cases changes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from scanjudge.contract.task import AnyScoring, Case
 from scanjudge.contract.views import Difference, Mark, Outlines, View, Viewer
 from scanjudge.core.digits import digits
 from scanjudge.core.errors import BadFileError
-from scanjudge.core.types import Array, spanned_axes
-from scanjudge.io.grid import LPS, Grid, Reordering, size_text
+from scanjudge.core.types import Array
 from scanjudge.io.source import Source
 from scanjudge.report import marks, patches
 from scanjudge.report.patches import WHOLE_BOX, Box, Patch
 from scanjudge.report.scans import find_scans, read_scan, window_for
+from scanjudge.report.space import Space
 from scanjudge.report.worst import WorstCase
 
 BUDGET_BYTES = 8_000_000  # for all tasks of a report; base 64 adds a third
@@ -27,71 +26,6 @@ SHARED, MISSED, FALSE = (
     2,
     4,
 )  # the next three bits are the reference's borders along x, y and z, then the prediction's
-
-
-@dataclass(frozen=True)
-class Space:
-    """The viewer's axes x, y and z. With `is_oriented`, they run towards the patient's left, back and head."""
-
-    grid: Grid
-    order: Reordering
-    shape: Sequence[int]
-    spacing: Sequence[float]
-    has_spacing: bool
-    is_oriented: bool
-
-    @classmethod
-    def of(cls, grid: Grid, spacing_mm: Sequence[float] | None) -> Self:
-        is_oriented = grid.known == "position" and grid.ndim == 3 and not grid.is_placeholder
-        order = grid.nearest_order(LPS) if is_oriented else Reordering()
-        spacing = np.array(grid.spacing_mm)
-        if spacing_mm:
-            spacing[list(spanned_axes(grid.shape[: grid.ndim]))] = spacing_mm
-        shape = [int(grid.shape[axis]) for axis in order.axes]
-        return cls(
-            grid, order, shape, spacing[list(order.axes)].tolist(), grid.has_spacing or bool(spacing_mm), is_oriented
-        )
-
-    def turned(self, array: Array) -> Array:
-        return self.order.apply(array.reshape(self.grid.shape))
-
-    def place(self, index: Sequence[int], shape: Sequence[int]) -> list[int]:
-        """Of an index into an array of that shape, which may lack the grid's axes of length 1."""
-        ijk = np.unravel_index(np.ravel_multi_index(tuple(map(round, index)), shape, mode="clip"), self.grid.shape)
-        sides = zip(self.order.axes, self.order.flips, self.shape, strict=True)
-        return [int(size - 1 - ijk[axis] if flip else ijk[axis]) for axis, flip, size in sides]
-
-    def size(self, voxels: int) -> str:
-        is_flat = 1 in self.shape
-        counted = f"{voxels:,} {'pixel' if is_flat else 'voxel'}{'s' * (voxels != 1)}"
-        if not self.has_spacing:
-            return counted
-        amount = voxels * math.prod(step for step, size in zip(self.spacing, self.shape, strict=True) if size > 1)
-        amount, unit = (amount, "mm²") if is_flat else (amount / 1000, "mL")
-        return f"{float(f'{amount:.3g}'):g} {unit} ({counted})"
-
-    def resolution(self, patch: Patch) -> str:
-        spanned = [axis for axis in range(3) if self.shape[axis] > 1]
-        if max(patch.steps) == 1:
-            return "at full resolution"
-        if self.has_spacing:
-            return f"reduced to {' x '.join(f'{patch.steps[n] * self.spacing[n]:.3g}' for n in spanned)} mm"
-        return f"reduced by {size_text(patch.steps[n] for n in spanned)}"
-
-    def around(self, centre: Sequence[int], voxels: float) -> Box:
-        """About a cube in millimetres, of at most so many voxels."""
-        sizes, edge = np.array(self.shape), float(max(np.multiply(self.shape, self.spacing)))
-        while sizes.prod() > max(voxels, 1):
-            edge *= 0.95
-            sizes = np.minimum(np.ceil(edge / np.array(self.spacing)), self.shape).astype(int)
-        first = np.clip(centre - sizes // 2, 0, self.shape - sizes)
-        return tuple(map(slice, first.tolist(), (first + sizes).tolist()))
-
-    def notes(self) -> list[str]:
-        if not self.is_oriented:
-            return ["The file states no orientation, so left and right are not marked."]
-        tilt = math.degrees(math.acos(min(np.abs(self.grid.directions).max(axis=1).min(), 1)))
-        return [f"The planes follow the voxels, which are tilted by up to {tilt:.0f}°."] if tilt >= 1 else []
 
 
 @dataclass(frozen=True)
@@ -114,29 +48,37 @@ class PackedCase:
     images: dict[str, list[Patch]] = field(default_factory=dict)  # the whole, then perhaps a finer part of it
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def size_bytes(self) -> int:
+        held = [layer.codes for layer in self.layers if layer.codes]
+        held += [patch for image in self.images.values() for patch in image]
+        return sum(len(patch.data) * 3 // 4 for patch in held)
+
     def placed(self, found: Sequence[Mark], shape: Sequence[int]) -> list[tuple[str, Sequence[int]]]:
         texts = [f"{mark.text}: {self.space.size(mark.voxels)}" if mark.voxels else mark.text for mark in found]
         return [(text, self.space.place(mark.index, shape)) for text, mark in zip(texts, found, strict=True)]
 
-    def add_outlines(self, view: Outlines, values: Mapping[str, float], most_bytes: int) -> Array:
-        codes = _codes(self.space.turned(view.reference), self.space.turned(view.prediction), view.has_objects)
-        patch = patches.of_codes(codes, self.space.spacing, most_bytes)
+    def add_outlines(self, view: Outlines, values: Mapping[str, float], most_bytes: int) -> tuple[Box, Array]:
+        """Returns the box around both masks, and its codes."""
+        reference, prediction = self.space.turned(view.reference), self.space.turned(view.prediction)
+        box = patches.box_around(reference, prediction)
+        codes = _codes(reference[box], prediction[box], view.has_objects)
+        patch = patches.of_codes(codes, box, self.space.spacing, most_bytes)
         missed, false = (self.space.size(int(np.count_nonzero(codes & bit))) for bit in (MISSED, FALSE))
         facts = [*(f"{key} {digits(value)}" for key, value in values.items()), f"missed {missed}", f"false {false}"]
         found = self.placed(marks.of_outlines(view) if view.marks is None else view.marks, view.reference.shape)
         self.layers.append(Layer(view.part, found, " · ".join(facts), patch, view.has_objects, grey="scan"))
         if max(patch.steps) > 1:
             self.notes.append(f"{view.part or 'The masks'}: {self.space.resolution(patch)}, with every error kept.")
-        return codes
+        return box, codes
 
-    def add_scan(self, file: Source, case: Case, codes: Array, most_bytes: int) -> None:
+    def add_scan(self, file: Source, case: Case, box: Box, codes: Array, most_bytes: int) -> None:
         try:
             scan = self.space.turned(read_scan(file, case))
         except BadFileError as error:
             self.notes.append(f"Not drawn over {error.about(file.name)}")
             return
-        box = patches.box_around(codes)
-        window = window_for(scan[box][codes[box] != 0], scan[::2, ::2, ::2])
+        window = window_for(scan[box][codes != 0], scan)
         how = self._add_image("scan", scan, window, most_bytes)
         self.notes.append(f"Drawn over {file.name}, {how}. Grey runs from {window[0]:.4g} to {window[1]:.4g}.")
 
@@ -175,7 +117,7 @@ class PackedCase:
             detail = patches.of_values(values, box, window, space.spacing, most_bytes // 3, join)
             if math.prod(detail.steps) < math.prod(held[0].steps):
                 held.append(detail)
-                how = f"{space.resolution(detail)} around the first error, and elsewhere {how}"
+                how = f"{space.resolution(detail)} in the dashed box, and elsewhere {how}"
         self.images[name] = held
         return how + (" (compressed as JPEG)" if any(patch.form == "jpeg" for patch in held) else "")
 
@@ -195,25 +137,27 @@ def _codes(reference: Array, prediction: Array, has_objects: bool) -> Array:
     return codes
 
 
-def _packed(case: Case, views: Sequence[View], worst: WorstCase, scan: Source | None, most_bytes: int) -> PackedCase:
-    first = views[0]
-    space = Space.of(case.grid, first.spacing_mm if isinstance(first, Outlines) else None)
-    packed = PackedCase(space, notes=space.notes())
-    share = most_bytes // len(views)
-    outlined = None
+def _packed(
+    case: Case, views: Iterable[View], worst: WorstCase, scan: Source | None, most_bytes: int
+) -> PackedCase | None:
+    """Each view is packed before the next is made, as a region's masks may take as much memory as the scan."""
+    share = most_bytes // max(len(worst.parts), 1)
+    packed, first_outlined = None, None
     for view in views:
+        if packed is None:
+            space = Space.of(case.grid, view.spacing_mm if isinstance(view, Outlines) else None)
+            packed = PackedCase(space, notes=space.notes())
+        share = min(share, (most_bytes - packed.size_bytes) // (2 if scan and isinstance(view, Outlines) else 1))
         if isinstance(view, Difference):
             packed.add_difference(view, share)
         else:
-            codes = packed.add_outlines(view, worst.parts.get(view.part, {}), share // 2 if scan else share)
-            outlined = codes if outlined is None else outlined
-    if scan and outlined is not None:
-        held = [*(layer.codes for layer in packed.layers), *(p for image in packed.images.values() for p in image)]
-        packed.add_scan(scan, case, outlined, most_bytes - sum(len(patch.data) * 3 // 4 for patch in held if patch))
-    elif outlined is not None:
-        packed.notes.append(
-            "No scan was found. One in the ground truth's images/, named after the case, is drawn beneath."
-        )
+            outlined = packed.add_outlines(view, worst.parts.get(view.part, {}), share)
+            first_outlined = first_outlined or outlined
+    if packed and first_outlined:
+        if scan:
+            packed.add_scan(scan, case, *first_outlined, most_bytes - packed.size_bytes)
+        else:
+            packed.notes.append("No scan was found. In a ground-truth folder, images/<case> is drawn beneath.")
     return packed
 
 
@@ -223,10 +167,11 @@ def packed_cases(
     """By name, for the cases of which the kind draws anything."""
     assert viewer.views
     scans = find_scans(scoring.task.folder) if cases else {}
-    packed = {}
+    by_name = {}
     for worst in cases:
         case = scoring.case(worst.name)
-        if views := list(viewer.views(case, scoring, list(worst.parts))):
-            share = min(most_bytes // len(cases), _MOST_BYTES_OF_A_CASE)
-            packed[worst.name] = _packed(case, views, worst, scans.get(worst.name), share)
-    return packed
+        views = viewer.views(case, scoring, list(worst.parts))
+        share = min(most_bytes // len(cases), _MOST_BYTES_OF_A_CASE)
+        if packed := _packed(case, views, worst, scans.get(worst.name), share):
+            by_name[worst.name] = packed
+    return by_name

@@ -59,6 +59,11 @@ function paintImage(context, toScreen, patches, plane, slice, colourOf) {
     whole.imageSmoothingEnabled = placement.a < 1 || (colourOf === grey && Math.max(...patch.steps) > 1);
     whole.clearRect(0, 0, section.width, section.height);
     whole.drawImage(source, 0, 0);
+    if (patch === patches[0]) continue;
+    whole.resetTransform();
+    whole.setLineDash([4, 4]);
+    whole.strokeStyle = "#a0aec0"; // so that nobody takes the finer patch's edge for anatomy
+    whole.strokeRect(placement.e, placement.f, placement.a * section.width, placement.d * section.height);
   }
   context.drawImage(whole.canvas, 0, 0);
 }
