@@ -297,8 +297,8 @@ KIND = Kind(
 
 
 def test_a_plug_in_offers_it(page, tmp_path):
-    write_task(tmp_path / "truth", "masks", {"plugins": ["masks.py"]})
-    (tmp_path / "truth/masks.py").write_text(PLUGIN)
     write_pair(tmp_path)
+    (tmp_path / "truth/task.yaml").write_text("task: {kind: masks}\nplugins: [masks.py]")
+    (tmp_path / "truth/masks.py").write_text(PLUGIN)
     opened(page, tmp_path)
     assert (places(page), under_cross(page)) == (["<b>here</b>"], [BLUE] * 3)
