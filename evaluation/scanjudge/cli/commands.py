@@ -249,7 +249,8 @@ def predict(
     ] = None,
     seed: Annotated[int | None, option("seed", "Names a classifier's run; runs add up in one output.", min=0)] = None,
     corruption_seed: Annotated[
-        int | None, option("corruption-seed", "Seeds corrupted images that are made during the run. Default: 0.", min=0)
+        int | None,
+        option("corruption-seed", "For those made in the run. Default: 0.", min=0, rich_help_panel="Corrupted images"),
     ] = None,
     weights: shared.Weights = None,
     offline: shared.Offline = False,
