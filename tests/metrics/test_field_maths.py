@@ -65,6 +65,10 @@ def test_ndv_is_that_of_each_tetrahedron(rng):
     assert fields.non_diffeomorphic_percent(packed(field), mask.T) == pytest.approx(100 * folded / 12 / len(voxels))
 
 
+def test_the_zero_field_has_an_sdlogj_of_exactly_zero():
+    assert fields.sdlogj(packed(np.zeros((3, 26, 24, 22))), offset=3) == 0
+
+
 def test_a_mirror_folds_everything():
     field = np.zeros((3, 6, 5, 7))
     field[0] = -2 * np.arange(6)[:, None, None]

@@ -218,11 +218,14 @@ def sdlogj(field: Array, mask_kji: Array | None = None, offset: float = 0.0) -> 
     J is det(I + grad u) by central differences, without two voxels at each face. Learn2Reg's offset is 3.
     """
     moments = []
+    origin = None  # values are taken from the first, so that a constant gives exactly 0
     for k, plane, mask in _inner_planes(field, SDLOGJ_BORDER, mask_kji):
         _determinants(field, k, SDLOGJ_BORDER, plane)
         values = plane.ravel() if mask is None else plane[mask]
         values += offset
         np.log(values.clip(SMALLEST_DETERMINANT, LARGEST_DETERMINANT, out=values), out=values)
+        origin = values[0] if origin is None else origin
+        values -= origin
         mean = values.mean()
         values -= mean
         moments.append((values.size, mean, np.einsum("n,n", values, values)))

@@ -6,6 +6,7 @@ import math
 import nibabel as nib
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 
 import challenge_fixtures
 import challenge_layouts
@@ -185,6 +186,15 @@ def test_some_pairs_can_be_chosen(root):
     assert score(root, cases="submitted").scores["TRE"] == 4
 
 
+def test_dask_changes_no_score_and_the_cache_sees_a_changed_moving_image(root):
+    options = {"n_workers": 1, "processes": False, "dashboard_address": None, "local_directory": str(root)}
+    with LocalCluster(host="127.0.0.1", protocol="tcp://", **options) as cluster, Client(cluster) as client:
+        on_dask = scanjudge.evaluate(root / "entry", root / "truth", scheduler=client, cache=root / "cache")
+    assert on_dask.scores == score(root).scores
+    (root / "truth/landmarks/b.csv").write_text("3,4,5\n4.5,2,3\n")
+    assert score(root, cache=root / "cache").cases.view()["b_a"]["tre"] == 0
+
+
 def test_a_jobs_two_inputs_name_its_pair(root):
     jobs = []
     for fixed, moving in ("ab", "ba"):
@@ -238,6 +248,14 @@ def test_another_pairs_field_never_stands_in(learn2reg):
     (learn2reg / "entry/disp_0001_0001.nii.gz").rename(learn2reg / "entry/disp_0001_0000.nii.gz")
     with pytest.raises(SubmissionError, match="disp_0001_0001: prediction is missing"):
         score(learn2reg)
+
+
+def test_init_takes_learn2regs_folder_for_a_registration(learn2reg):
+    before, done = score(learn2reg), init(learn2reg / "truth", workers=1)
+    assert any("give --benchmark learn2reg" in warning for warning in done.warnings)
+    assert not (learn2reg / "truth/manifest_test.json").exists()
+    assert (before.kind, before.scores) == ("registration", score(learn2reg).scores)
+    assert before.cases.view()["disp_0000_0000"]["sdlogj"] == 0
 
 
 def test_learn2regs_masks_long_names_and_single_values(learn2reg):

@@ -19,6 +19,10 @@ from scanjudge.kinds.registration.spec import RegistrationSpec
 RegistrationTask = Task[RegistrationSpec, None]
 Roles = dict[str, Source]
 NEEDS = {"tre": "landmarks", "dice": "labels", "hd95": "labels"}  # metric -> what both images must have
+_UNOFFICIAL = Finding.general(
+    "the list of pairs is Learn2Reg's, but these scores do not follow its conventions",
+    fix="For the official numbers, give --benchmark learn2reg or lumir24.",
+)
 
 
 def load(definition: Definition) -> RegistrationTask:
@@ -28,8 +32,8 @@ def load(definition: Definition) -> RegistrationTask:
     listed = [pair for pair_list in lists for pair in pair_list.pairs]
     asked = {metric for pair in listed for metric in pair.metrics}
     images, files = _find_pairs(Finder(folder), listed, spec, asked)
-    images = dict(sorted(images.items()))
-    files = {case: files[case] for case in images}
+    cases = sorted(images) if folder.listed_cases is None else folder.select_cases(images)
+    files = {case: files[case] for case in cases}
     if spec.metrics is None:
         spec = spec.model_copy(update={"metrics": _usual_metrics(definition.kind_metrics, asked, files.values())})
     _require_landmark_units(spec, files.values())
@@ -39,16 +43,21 @@ def load(definition: Definition) -> RegistrationTask:
         for role, file in roles.items():
             by_role.setdefault(role, {})[case] = file
     readers = {role: ImageGrid() if role in SIDES else Unread() for role in by_role}
-    prediction = {PREDICTION: Input(DisplacementField(units=spec.field_units), PerPair(pairs=images))}
+    prediction = {
+        PREDICTION: Input(
+            DisplacementField(units=spec.field_units), PerPair(pairs={case: images[case] for case in cases})
+        )
+    }
     references = {role: Input(readers[role], Found(files=found)) for role, found in by_role.items()}
     task = definition.task(spec, references | prediction, None)
     if any(grid.known == "shape" for grid in task.rules.grids.values()):
         raise ChallengeError(f"Task {folder.id} has pictures, whose axes a field cannot name. Save them as .nii.gz.")
+    is_unofficial = any(pair_list.settings for pair_list in lists) and "moving_edge" not in spec.model_fields_set
     linked = linked_cases({case: images[case] for case in task.references})
     return replace(
         task,
         inputs={role: Input(reader, Found()) for role, reader in readers.items()} | prediction,  # each job has a copy
-        notices=[*task.notices, *_coverage(task), *_about_links(linked)],
+        notices=[*task.notices, *_coverage(task), *_about_links(linked), *([_UNOFFICIAL] if is_unofficial else [])],
         linked=linked,
     )
 

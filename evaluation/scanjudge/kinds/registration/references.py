@@ -9,11 +9,11 @@ from typing import ClassVar
 import numpy as np
 from pydantic import SkipValidation
 
-from scanjudge.contract.places import PerCase
 from scanjudge.contract.readers.fields import components_of
 from scanjudge.contract.readers.label_maps import LabelRuns
-from scanjudge.contract.rules import Expected, Files, Read, Reader
+from scanjudge.contract.rules import Assignment, Claim, Expected, Files, Place, Read, Reader, Rules
 from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, excerpt
+from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.arrays import numeric_table
@@ -81,17 +81,22 @@ class Finder:
         return self._one(paths, cell, tables=sort.startswith(("landmarks", "keypoints")))
 
 
-class Found(PerCase):
+class Found(Place):
     """The files that the list of pairs led to."""
 
     files: SkipValidation[dict[str, Source]] = {}
 
-    @property
-    def holds_images(self) -> bool:
-        return False  # the folder's images are not its cases
-
     def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
         return {case: (file,) for case, file in self.files.items()}
+
+    def claims(self, name: str, rules: Rules) -> Claim:
+        return Claim.NONE
+
+    def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
+        return Assignment()
+
+    def instruction(self, rules: Rules) -> str:
+        return "Only the ground truth has these files."
 
 
 class ImageGrid(Reader[Grid]):
