@@ -176,6 +176,8 @@ def test_a_faulty_submission_is_refused(score, found, message):
         ({"radius": "reference"}, "needs one column"),
         ({"marked": "case,x,y,z\na,1,2,0\nb,3,4,0\n"}, "could be 2D or 3D"),
         ({"marked": "case,x,y,name\na,1,2,tumour\nb,3,4,immune\n"}, "could be classes"),
+        ({"marked": MARKED + "Marked in May\n"}, "could be a note"),
+        ({"marked": MARKED + "```\n"}, "could be a note"),
         ({"marked": "case,x,y\na,,\n"}, "no marked point"),
         ({"marked": {"a.csv": MARKED, "b.csv": MARKED}}, "in several files"),
         (OF_LANDMARKS | {"marked": LANDMARKS, "on_missing": "worst"}, "must state `worst_error`"),

@@ -159,6 +159,8 @@ class Reading:
         cases = list(map(case_id, column.distinct))
         if "" in cases:
             raise BadFileError("a point has no case", rows.sheet.where(int(np.argmax(column.codes == cases.index("")))))
+        if not rows.sheet.lists_cases and self.folder.listed_cases is None:
+            _require_no_notes(cases, set(column.codes[rows.is_point].tolist()))
         if "num_images" in rows.sheet.fields:
             cases += _unnamed_images(cases, rows.sheet.fields["num_images"])
         return _File(name, rows, Labels(cases or [case_id(case)], column.codes), label)
@@ -297,6 +299,15 @@ def _note(by_case: Array, what: str, values: Array, case: Array, cases_of_file: 
     by_case[case[is_new]] = values[is_new]
     if (by_case[case] != values).any():
         raise BadFileError(f"a case has more than one {what}", fix="Give it one.")
+
+
+def _require_no_notes(cases: Sequence[str], with_points: set[int]) -> None:
+    """A note under a table would pass for a case without points, and lower the false positives per case."""
+    most_words = max((len(cases[place].split()) for place in with_points), default=None)
+    for case in cases:
+        if not re.search(r"\w", case) or (most_words and len(case.split()) > most_words):
+            fix = f"Remove it, or list all cases in {MANIFEST_FILE}."
+            raise BadFileError("a row could be a note, or a case without points", repr(case[:40]), fix)
 
 
 def _is_neutral(rows: PointRows) -> Array:
