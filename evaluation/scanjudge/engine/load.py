@@ -131,7 +131,7 @@ def kind_name(folder: TaskFolder, registry: Registry | None = None, metrics: Seq
     doubt = f", which fit {' and '.join(choices)}" if choices else ""
     raise ChallengeError(
         f"The kind of task {folder.id} is unclear from its files{doubt}. Run `scanjudge init DIR --kind KIND`, "
-        f"or set `kind` in {TASK_FILE}, to one of: {excerpt(registry.kind_names())}."
+        f"or set `kind` in {TASK_FILE}, to one of: {excerpt(registry.kind_names(), 20)}."
     )
 
 
