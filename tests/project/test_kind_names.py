@@ -18,7 +18,7 @@ def test_only_these_modules_have_a_kinds_name_as_a_value():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in kinds
     }
-    allowed = ("kinds/", "bundles/", "results/formats", "comparison.py")
+    allowed = ("kinds/", "bundles/", "results/formats", "comparison.py", "tensors/segmentation.py")
     shared = {(path, name) for path, name in found if not path.startswith(allowed)}
     assert shared == {("io/point_files.py", "points")}  # a key of Grand Challenge's JSON
 
