@@ -167,6 +167,7 @@ def test_units_are_never_guessed(root):
         ("pairs.csv", "fixed,moving\na,b\na,b", "listed twice"),
         ("pairs.csv", "fixed,moving\na,c", "has no labels"),
         ("landmarks/a.csv", "1,2,3", "differ in length"),
+        ("landmarks/a.csv", "NaN,2,3\n1,2,3\n1,2,3", "neither a header nor numbers"),
         ("landmarks/a.csv", "z,y,x\n1,2,3\n1,2,3", "axes in another order"),
         ("landmarks/a.csv", "0,1,2,3\n1,1,2,3", "another number of columns"),
         ("landmarks/a.csv", "-40,2,3\n-41,2,3", "lie outside their image"),
@@ -178,6 +179,13 @@ def test_units_are_never_guessed(root):
 def test_a_faulty_ground_truth_is_named(root, name, content, message):
     (root / "truth" / name).write_text(content)
     with pytest.raises(ChallengeError, match=message):
+        score(root)
+
+
+def test_the_header_of_pandas_is_no_landmark(root):
+    for path in (root / "truth/landmarks").iterdir():
+        path.write_text("0,1,2\n" + path.read_text())
+    with pytest.raises(ChallengeError, match="the header that pandas writes"):
         score(root)
 
 

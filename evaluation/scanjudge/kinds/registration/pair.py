@@ -237,6 +237,9 @@ class Registration:
             points = _Landmarks(self._indices("fixed"), self._indices("moving"))
             if len(points.fixed) != len(points.moving):
                 raise BadFileError("a pair's tables of landmarks differ in length", fix="Pair them row by row.")
+            if self._spec.landmark_units == "voxels" and all(side[0].tolist() == [0, 1, 2] for side in points):
+                cause = "a pair's tables of landmarks both start with 0,1,2, the header that pandas writes"
+                raise BadFileError(cause, fix="Call the columns x, y and z.")
         return points
 
     def _indices(self, side: str) -> Array:

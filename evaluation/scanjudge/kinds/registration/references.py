@@ -16,7 +16,7 @@ from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, excer
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.arrays import numeric_table
+from scanjudge.io.arrays import numbers_or_nan, numeric_table
 from scanjudge.io.grid import Grid
 from scanjudge.io.ids import case_id
 from scanjudge.io.images import read_header
@@ -26,6 +26,7 @@ from scanjudge.metrics.geometry.runs import Runs
 
 _TABLE_ENDING = re.compile(r"(?i)\.(csv|tsv|txt|xlsx)$")
 _SORT = re.compile(r"(?i)^(images|labels|landmarks|keypoints|masks)")
+_MISSING = {"nan", "na", "n/a"}
 _MAX_TABLE_BYTES = 1 << 27
 
 
@@ -136,6 +137,9 @@ def read_points(file: Source, grid: Grid) -> Array:
     fix = f"Give each landmark a row of {axes} numbers, in the order x, y, z, and nothing else."
     if table.numbers.shape[1] != axes:
         raise BadFileError("a table of landmarks has another number of columns than the image has axes", fix=fix)
+    has_missing_mark = not _MISSING.isdisjoint(name.lower() for name in table.names)
+    if len(table.names) <= axes and (has_missing_mark or np.isfinite(numbers_or_nan(table.names)).any()):
+        raise BadFileError("a table of landmarks starts with a row that is neither a header nor numbers", fix=fix)
     letters = "".join(re.findall(r"(?<![a-z])[xyzijk](?![a-z])", " ".join(table.names).lower()))
     if len(letters) == axes and letters not in ("xyz"[:axes], "ijk"[:axes]):
         raise BadFileError("a table of landmarks has its axes in another order", letters, fix)
