@@ -64,7 +64,7 @@ class Viewer(Offer):
 
 
 def object_marks(objects: LabelMap, numbers: Iterable[int], text: Callable[[int], str]) -> list[Mark]:
-    """For the first of these objects, a voxel inside, whatever their shape: the middle of a long, central row."""
+    """For the first of these objects, a voxel inside, whatever their shape: the middle of a long row in large slices."""
     marks = []
     for number in list(numbers)[:MOST_MARKS]:
         runs = objects.look_up([number])
@@ -72,9 +72,9 @@ def object_marks(objects: LabelMap, numbers: Iterable[int], text: Callable[[int]
         middles = runs.starts + lengths // 2
         indices = np.stack([middles // step % ROW - MARGIN for step in (1, ROW, PLANE)[: objects.ndim]], axis=1)
         centre = np.average(indices, axis=0, weights=lengths)
-        is_long = lengths >= 0.75 * lengths.max()
-        nearest = np.square(indices[is_long] - centre).sum(axis=1).argmin()
-        marks.append(Mark(text(number), indices[is_long][nearest].tolist(), int(lengths.sum())))
+        bulk = lengths * np.prod([np.bincount(along, lengths)[along] for along in indices.T[1:]], axis=0)
+        nearest = np.lexsort([np.square(indices - centre).sum(axis=1), -bulk])[0]
+        marks.append(Mark(text(number), indices[nearest].tolist(), int(lengths.sum())))
     return marks
 
 

@@ -103,6 +103,11 @@ class TaskSection:
     distributions: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # key -> part -> case -> value
     of_kind: str = ""
 
+    @property
+    def group_keys(self) -> list[Key]:
+        """Those that some group has."""
+        return [key for key in self.task.keys if any(key.name in rows for _, rows in self.groups)]
+
 
 def write_report(
     path: Path, tasks: Sequence[ScoredTask], uncertainties: Mapping[str, Uncertainty], notices: Sequence[str]

@@ -192,10 +192,12 @@ class Viewer {
     const cross = toScreen.transformPoint({ x: this.at[plane.u] + 0.5, y: this.at[plane.v] + 0.5 });
     const [x, y] = [cross.x / devicePixelRatio, cross.y / devicePixelRatio];
     context.scale(devicePixelRatio, devicePixelRatio);
-    Object.assign(context, { fillStyle: "#7dffb0", shadowColor: "#000", shadowBlur: 2, font: "600 12px sans-serif", textBaseline: "middle" });
+    Object.assign(context, { fillStyle: "#3dff8b", strokeStyle: "#000", lineWidth: 2, shadowColor: "#000", shadowBlur: 2, font: "600 12px sans-serif", textBaseline: "middle" });
     for (const offset of [-22, 10]) {
-      context.fillRect(x + offset, y - 0.5, 12, 1);
-      context.fillRect(x - 0.5, y + offset, 1, 12);
+      for (const arm of [[x + offset, y - 1, 12, 2], [x - 1, y + offset, 2, 12]]) {
+        context.strokeRect(...arm);
+        context.fillRect(...arm);
+      }
     }
     context.fillStyle = "#fff";
     const power = 10 ** Math.floor(Math.log10(this.field / 4));
