@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
+from scanjudge.contract.offers import Recognition
 from scanjudge.core import console
 from scanjudge.engine.registry import Registry, built_in_kinds
 
@@ -35,9 +36,13 @@ def test_one_pair_is_scored_without_the_slow_imports(tmp_path):
 
 
 @pytest.mark.parametrize("name", built_in_kinds())
-def test_a_package_says_whole_sets_if_its_kind_shares_arrays(name):
-    package = importlib.import_module(f"scanjudge.kinds.{name}")
-    assert hasattr(package, "WHOLE_SETS") == (Registry(()).kind(name).sharing is not None)
+def test_a_package_says_whole_sets_only_if_its_kind_cannot_score_a_pair(name):
+    package, kind = importlib.import_module(f"scanjudge.kinds.{name}"), Registry(()).kind(name)
+    if kind.sharing:
+        assert hasattr(package, "WHOLE_SETS")
+    elif hasattr(package, "WHOLE_SETS"):
+        offered, default = kind.offer(Recognition), Recognition()
+        assert (offered.fits, offered.is_case_file) == (default.fits, default.is_case_file)
 
 
 @pytest.mark.parametrize("name", ["a", "a longer name", "[red]", "肝臓", "x" * 300, ""])
