@@ -31,6 +31,12 @@ def test_the_ranking_and_the_table_are_those_of_the_folders(trial, tmp_path):
     assert scanjudge.rank({"good": unwritten, "fair": written}, keys, resamples=20) == expected
     assert scanjudge.rank({"good": unwritten, "fair": str(folders["fair"])}, keys, resamples=20) == expected
 
+    scanjudge.rank(folders.values(), keys[0], resamples=20, output=tmp_path / "board")
+    with (tmp_path / "board/summary.csv").open() as file:
+        means = {row["entry"]: float(row["mean"]) for row in csv.DictReader(file)}
+    assert means == {"fair": written.scores[keys[0]], "good": unwritten.scores[keys[0]]}
+    assert (tmp_path / f"board/figures/scores-{keys[0]}.pdf").is_file()
+
     with (folders["good"] / "cases.csv").open() as file:
         header, *rows = csv.reader(file)
     table = unwritten.to_pandas()
