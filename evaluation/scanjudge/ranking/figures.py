@@ -83,7 +83,7 @@ def significance(column: Column) -> Chart | None:
             xs, ys = rivals[cells] + 1, rows[cells]
             segments(axes, (xs - half, ys), (xs + half, ys), colour, row_height - 2)
         if entries <= _MOST_WITH_P_VALUES:
-            for row, rival, is_blue in zip(rows, rivals, beats, strict=True):
+            for row, rival, is_blue in zip(rows.tolist(), rivals.tolist(), beats, strict=True):
                 text = "<.001" if p[row, rival] < 0.001 else f"{p[row, rival]:.3f}".removeprefix("0")
                 axes.text(rival + 1, row + 4 / row_height, text, ha="center", color="white" if is_blue else INK)
 

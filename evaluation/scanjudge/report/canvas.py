@@ -58,7 +58,7 @@ class Chart:
         with styled():
             from matplotlib.backends.backend_svg import FigureCanvasSVG
 
-            FigureCanvasSVG(self.figure()).print_svg(file)
+            FigureCanvasSVG(self.figure()).print_svg(file)  # type: ignore[no-untyped-call]
         shapes = file.getvalue().partition("</defs>")[2]  # what comes before would style the whole page
         shapes = re.sub(r'<g id="\w+"', "<g", shapes)
         shapes = re.sub(rf"(<text [^>]*?)font-family: '{FONT}'; ?", r"\1", shapes)

@@ -59,8 +59,8 @@ def segments(
     """Lines from each (x, y) to each (x, y), as one path: an artist for each would take a hundred times as long."""
     x1, y1, x2, y2, gap = np.broadcast_arrays(*start, *end, np.nan)
     xs, ys = np.stack([x1, x2, gap], axis=-1).ravel(), np.stack([y1, y2, gap], axis=-1).ravel()
-    style = {"solid_capstyle": "butt", "snap": False, "scalex": False, "scaley": False} | style
-    axes.plot(xs, ys, color=colour, linewidth=width, **style)
+    style.setdefault("solid_capstyle", "butt")
+    axes.plot(xs, ys, color=colour, linewidth=width, snap=False, scalex=False, scaley=False, **style)
 
 
 def dots(axes: "Axes", xs: Array, ys: Array, colour: str, size: float, alpha: float = 1) -> None:
@@ -190,7 +190,8 @@ def curves(
             axes.set_xscale("symlog", base=2, linthresh=log_from)
         for style, xs, ys in series:
             is_one_point = len(set(zip(xs, ys, strict=True))) == 1
-            axes.plot(xs, ys, **_STYLES[style] | ({"marker": "o"} if is_one_point else {}))
+            look: dict[str, Any] = {"marker": "o" if is_one_point else "", **_STYLES[style]}
+            axes.plot(xs, ys, **look)
         axes.set_xticks(list(x_ticks), list(x_ticks.values()))
         axes.set_yticks(list(y_ticks), list(y_ticks.values()))
         axes.tick_params(pad=5)

@@ -29,7 +29,8 @@ def write_pdfs(folder: Path, charts: Mapping[str, Chart]) -> None:
                 if label.get_text() in texts:
                     label.set_fontproperties(FontProperties(fname=small))
         for name, figure in figures.items():
-            FigureCanvasPdf(figure).print_pdf(folder / f"{name}.pdf", metadata={"CreationDate": None})
+            canvas = FigureCanvasPdf(figure)
+            canvas.print_pdf(folder / f"{name}.pdf", metadata={"CreationDate": None})  # type: ignore[no-untyped-call]
         if lacking:
             log.warning(
                 "Notice: the PDFs show boxes in %s, as no font has all their characters. Install one, such as "
@@ -69,7 +70,7 @@ def _fonts_for(texts: set[str]) -> tuple[dict[str, set[str]], set[str]]:
 
 def _cut_down(font: str, characters: str, target: Path) -> None:
     """matplotlib does this for each PDF, which on a whole font takes longer than all the drawing."""
-    from fontTools import subset
+    from fontTools import subset  # type: ignore[import-untyped]
 
     options = subset.Options(font_number=0, notdef_outline=True, layout_features=[], hinting=False)
     options.drop_tables += ["FFTM", "GPOS", "GSUB", "MATH"]
