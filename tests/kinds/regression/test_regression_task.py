@@ -59,6 +59,7 @@ def test_forms_of_one_entry(score, files):
         *((GOOD.replace("40", cell), "NaN, infinite or no number") for cell in ("", "NaN", "inf", "40 mL")),
         (GOOD.replace("40", "1e200"), "value is not from"),
         (GOOD.replace("40", '"1,234"'), "decimals or thousands"),
+        ("case;volume\na;12,5\nb;18\nc;33\nd;2.000\n", "both commas and points"),
     ],
 )
 def test_refusals(score, files, message):

@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
 def _prediction(sheet: Sheet, tolerant: bool) -> Read[Prediction]:
     scheme, rows = sheet.scheme, sheet.rows
     values = sheet.values()
-    sound = ~np.isnan(values.probability).any(axis=0)
+    sound = np.asarray(~np.isnan(values.probability).any(axis=0))
     if len(values.probability) == len(scheme.classes):
         sound &= np.abs(values.probability.sum(axis=0) - 1) <= min(ROUNDING * len(scheme.classes), 0.1)
     failures = rows.failures(sound, partial(_row_fault, sheet, values), tolerant)

@@ -85,7 +85,7 @@ def _r2(numbers: Numbers, weights: Array, _: None) -> Scores:
     def of_target(target: int) -> Array:
         pair = numbers.reference[:, target], numbers.prediction[:, target]
         if numbers.is_constant[target]:  # as scikit-learn has it
-            return (mean_absolute_error(*pair, weights) == 0).astype(float)
+            return np.asarray(mean_absolute_error(*pair, weights) == 0, float)
         return r_squared(*pair, weights)
 
     return _by_target(numbers, of_target)

@@ -124,7 +124,7 @@ class NumberTable(Rows[Array]):
             numbers = np.array([numbers_in(rows.table.cells[column]) for column in used], ndmin=2)
         low, high = self._limits
         is_usable = (numbers >= low) & (numbers <= high)
-        sound = is_usable.all(axis=0)
+        sound = np.asarray(is_usable.all(axis=0))
         failures = rows.failures(sound, partial(self._row_fault, rows, used, is_usable), tolerant)
         values = np.full((len(used), len(rows.cases)), np.nan)
         values[:, rows.places[sound]] = numbers[:, sound]
@@ -165,7 +165,7 @@ class NumberTable(Rows[Array]):
         return self.value_range or (-largest, largest)
 
     def _row_fault(self, rows: CaseRows, used: Sequence[int], is_usable: Array, row: int) -> Finding:
-        column = used[is_usable[:, row].argmin()]
+        column = used[int(is_usable[:, row].argmin())]
         case, cell = rows.table.cells[rows.id_column][row], rows.table.cells[column][row]
         detail = f"{rows.table.names[column]} is {repr(cell[:40]) if cell else 'empty'}"
         if np.isnan(numbers_or_nan([cell])[0]):
