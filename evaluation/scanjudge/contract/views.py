@@ -64,7 +64,7 @@ class Viewer(Offer):
 
 
 def object_marks(objects: LabelMap, numbers: Iterable[int], text: Callable[[int], str]) -> list[Mark]:
-    """For the first of these objects, a voxel inside, whatever their shape: the middle of a long row in large slices."""
+    """For the first of these objects, a voxel that is surely inside: the middle of a long row in large slices."""
     marks = []
     for number in list(numbers)[:MOST_MARKS]:
         runs = objects.look_up([number])
