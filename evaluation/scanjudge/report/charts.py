@@ -1,9 +1,9 @@
-"""The charts that pages share. Each function gives a `Chart`, which a template shows and which can be a PDF."""
+"""What pages draw: each `Chart`, which can also be a PDF, and slices of volumes as images."""
 
 import base64
 import io
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ WIDTH = 420  # a phone shows this at three quarters of its size, so that text ke
 _NAME_WIDTH, _SHORTEST_AXIS = 165, 240
 _LINE_HEIGHT = 16
 _MOST_DOTS, _MOST_DOTS_IN_A_ROW = 1800, 300
+_BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])
 _STYLES: dict[str, dict[str, Any]] = {
     "reference": {"color": BLUE, "linewidth": 2},
     "prediction": {"color": ORANGE, "linewidth": 2},
@@ -208,41 +209,6 @@ def heat(percent: float) -> str:
     return f"rgba({'43,108,176' if percent < 100 else '221,107,32'},{0.7 * strength:.2f})"
 
 
-def _runs(flags: Array) -> Iterable[tuple[int, int, int]]:
-    """(row, start, length) of each run of true values."""
-    rows, edges = np.nonzero(np.diff(flags, axis=1, prepend=False, append=False))
-    return zip(rows[::2], edges[::2], edges[1::2] - edges[::2], strict=True)
-
-
-def _outline(mask: Array) -> str:
-    across = (f"M{x} {y}h{n}" for y, x, n in _runs(np.diff(mask, axis=0, prepend=False, append=False)))
-    down = (f"M{x} {y}v{n}" for x, y, n in _runs(np.diff(mask.T, axis=0, prepend=False, append=False)))
-    return "".join(across) + "".join(down)
-
-
-def contours(plane: Plane, scan: Array | None = None) -> Markup:
-    """Both outlines along the voxel edges, over the same slice of the `scan`, scaled to [0, 1], if there is one.
-
-    Bit 0 of a pixel is the reference, bit 1 the prediction.
-    """
-    name, code, (row_mm, column_mm) = plane
-    paths = [
-        ("overlap", "".join(f"M{x} {y}h{n}v1h{-n}z" for y, x, n in _runs(code == 3))),
-        ("outline reference", _outline(code & 1 > 0)),
-        ("outline prediction", _outline(code & 2 > 0)),
-    ]
-    rows, columns = np.nonzero(code if code.any() else np.ones_like(code))
-    ends = np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]]) * (column_mm, row_mm)
-    side = 1.25 * float((ends[1] - ends[0]).max())
-    left, top = ends.mean(axis=0) - side / 2
-    drawn = Markup().join(Markup('<path class="{}" d="{}"/>').format(kind, path) for kind, path in paths)
-    if scan is not None:
-        drawn = _image(_levels(scan, (0, 1)), *scan.shape[::-1]) + drawn
-    group = Markup('<g transform="translate({:.5g} {:.5g}) scale({:.5g} {:.5g})">{}</g>')
-    moved = group.format(-left, -top, column_mm, row_mm, drawn)
-    return svg(side, side, name, [moved], "slice" if scan is None else "slice scan")
-
-
 def grey(plane: Plane, window: Sequence[float]) -> Markup:
     """Black at the window's lower end and white at its upper."""
     return _whole(plane, _levels(plane[1], window))
@@ -262,7 +228,8 @@ def _levels(values: Array, window: Sequence[float]) -> Array:
 def _whole(plane: Plane, pixels: Array) -> Markup:
     name, _, (row_mm, column_mm) = plane
     width, height = pixels.shape[1] * column_mm, pixels.shape[0] * row_mm
-    return svg(width, height, name, [_image(pixels, width, height)], "slice")
+    frame = Markup('<svg class="slice" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
+    return frame.format(width, height, name, _image(pixels, width, height))
 
 
 def _image(pixels: Array, width: float, height: float) -> Markup:
@@ -272,11 +239,3 @@ def _image(pixels: Array, width: float, height: float) -> Markup:
     Image.fromarray(pixels).save(file, "PNG")
     image = Markup('<image width="{:.5g}" height="{:.5g}" preserveAspectRatio="none" href="data:image/png;base64,{}"/>')
     return image.format(width, height, base64.b64encode(file.getvalue()).decode())
-
-
-_BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])
-
-
-def svg(width: float, height: float, title: str, shapes: Iterable[Markup], kind: str = "chart") -> Markup:
-    frame = Markup('<svg class="{}" viewBox="0 0 {:.5g} {:.5g}" role="img" aria-label="{}">{}</svg>')
-    return frame.format(kind, width, height, title, Markup().join(shapes))
