@@ -2,7 +2,10 @@
 
 import base64
 import io
+import json
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +13,16 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import scanjudge
-from browser import DESKTOP, PHONE, layout_faults, needs_chromium, watched_page
+from browser import (
+    _FIREFOX_SETTINGS,
+    DESKTOP,
+    FIREFOX,
+    PHONE,
+    layout_faults,
+    needs_chromium,
+    needs_firefox,
+    watched_page,
+)
 from dicom_writers import write_rtstruct, write_seg, write_series
 from support import TOY_AFFINE, save, write_task
 
@@ -302,3 +314,43 @@ def test_a_plug_in_offers_it(page, tmp_path):
     (tmp_path / "truth/masks.py").write_text(PLUGIN)
     opened(page, tmp_path)
     assert (places(page), under_cross(page)) == (["<b>here</b>"], [BLUE] * 3)
+
+
+# Playwright cannot drive Firefox, so the page itself prints the colours that it drew.
+FIREFOX_PROBE = """<script>
+addEventListener("error", (event) => dump(`\\nDRAWN ${event.message}\\n`));
+addEventListener("unhandledrejection", (event) => dump(`\\nDRAWN ${event.reason}\\n`));
+const waiting = setInterval(() => {
+  if (!document.querySelector('.stage[aria-busy="false"]')) return;
+  clearInterval(waiting);
+  const { viewer } = document.querySelector(".viewer");
+  const colours = () => viewer.panes.map((pane) => {
+    const voxel = { x: viewer.at[pane.plane.u] + 0.5, y: viewer.at[pane.plane.v] + 0.5 };
+    const { x, y } = viewer.toScreen(pane).transformPoint(voxel);
+    return [...pane.canvas.getContext("2d").getImageData(x, y, 1, 1).data.slice(0, 3)];
+  });
+  const coloured = colours();
+  document.querySelector(".overlay").click();
+  dump(`\\nDRAWN ${JSON.stringify([coloured, colours()])}\\n`);
+}, 50);
+</script>"""
+
+
+@needs_firefox
+def test_firefox_draws_the_same(page, tmp_path):
+    write_pair(tmp_path)
+    save(tmp_path / "truth/images/a.nii", 300 * FALSE.astype(np.int16), RAS)
+    opened(page, tmp_path)
+    probed = tmp_path / "probed.html"
+    probed.write_text(
+        (tmp_path / "out/report.html").read_text("utf-8").replace("<head>", f"<head>{FIREFOX_PROBE}"), "utf-8"
+    )
+    (tmp_path / "user.js").write_text(
+        "".join(f'user_pref("{name}", {json.dumps(value)});\n' for name, value in _FIREFOX_SETTINGS.items())
+    )
+    line = ["timeout", "120", FIREFOX, "--headless", "--no-remote", "--profile", tmp_path, probed.as_uri()]
+    with subprocess.Popen(line, env=os.environ | {"HOME": str(tmp_path)}, stdout=subprocess.PIPE, text=True) as firefox:
+        drawn = next((text for text in firefox.stdout if text.startswith("DRAWN ")), "")
+        firefox.terminate()
+    assert drawn.startswith("DRAWN ["), drawn
+    assert np.allclose(json.loads(drawn.removeprefix("DRAWN ")), [under_cross(page), [WHITE] * 3], atol=3)
