@@ -18,7 +18,7 @@ from scanjudge.io.images import open_image
 from scanjudge.io.source import Source
 from scanjudge.kinds.synthesis.metrics import METRICS, image_pair
 from scanjudge.kinds.synthesis.report import VIEWER
-from scanjudge.kinds.synthesis.spec import SynthesisSpec
+from scanjudge.kinds.synthesis.spec import ROI_FOLDER, SynthesisSpec
 from scanjudge.results.cases import WHOLE
 
 _ERROR_POWERS = {"mae": 1, "mse": 2}  # the metrics that have the images' unit, and to which power
@@ -56,7 +56,7 @@ def _span(references: Iterable[Source], limits: Limits, enough: float) -> float:
 def unfit_range(scoring: Scoring[SynthesisSpec, None]) -> list[Finding]:
     """In a range that is far too wide, any prediction has an SSIM near 1."""
     task = scoring.task
-    if task.spec.value_range is None or not any(metric.name in ("psnr", "ssim") for metric in task.metrics):
+    if task.spec.value_range is None or not any(metric.name in ("psnr", "ssim", "ms_ssim") for metric in task.metrics):
         return []
     low, high = task.spec.value_range
     spans = {name: np.ptp(np.clip(case.facts["extremes"], low, high)) for name, case in scoring.measured.items()}
@@ -73,9 +73,9 @@ def unfit_range(scoring: Scoring[SynthesisSpec, None]) -> list[Finding]:
 def load(definition: Definition) -> Task[SynthesisSpec, None]:
     spec = definition.spec(SynthesisSpec)
     if spec.roi is None:
-        spec = spec.model_copy(update={"roi": definition.folder.has_rois})
+        spec = spec.model_copy(update={"roi": definition.folder.has_rois or spec.roi_layout != ROI_FOLDER})
     image = Input(Volume(geometry=spec.geometry))
-    roi = Input(Mask(geometry=spec.geometry, is_region_of_interest=True), PerCase("roi/{case}"))
+    roi = Input(Mask(geometry=spec.geometry, is_region_of_interest=True), PerCase(spec.roi_layout))
     return definition.task(spec, {"reference": image, **({"roi": roi} if spec.roi else {}), PREDICTION: image}, None)
 
 
@@ -84,6 +84,7 @@ def starter_lines(task: Task[SynthesisSpec, None]) -> StarterLines:
         "# PSNR and SSIM clip to this range. Without it, each case has its reference's lowest and highest value.",
         "# value_range: [-1024, 3000]  # as usual for Hounsfield units",
         f"roi: {quoted(task.folder.has_rois)}  # whether each case is scored within its mask roi/<case>",
+        "# roi_layout: '{case}/mask'  # if the masks lie elsewhere",
     ]
     return StarterLines(lines)
 

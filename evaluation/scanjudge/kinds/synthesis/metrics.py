@@ -91,7 +91,7 @@ class SsimSettings(Settings):
 
 
 @contextmanager
-def _settings_blamed(case: str) -> Iterator[None]:
+def _settings_blamed(case: str, scale: str = "") -> Iterator[None]:
     from scanjudge.metrics.intensity import NoWindowError, OutOfRangeError  # late, since it brings the compiler
 
     try:
@@ -100,7 +100,7 @@ def _settings_blamed(case: str) -> Iterator[None]:
         cause = "the reference lies almost wholly outside value_range"
         raise GroundTruthError(Finding(case, cause, fix="Give the range in the references' unit.")) from None
     except NoWindowError:
-        cause = "SSIM's window fits around no voxel of the image or its region of interest"
+        cause = f"SSIM's window fits around no voxel of the image or its region of interest{scale}"
         raise GroundTruthError(Finding(case, cause, fix="Lower ssim_window.")) from None
 
 
@@ -134,4 +134,15 @@ def ssim(pair: ImagePair, settings: SsimSettings) -> float:
         )
 
 
-METRICS = (mae, mse, psnr, ssim)
+@metric("synthesis", key="MS_SSIM", higher_is_better=True, best=1.0, worst=0.0, settings=SsimSettings)
+def ms_ssim(pair: ImagePair, settings: SsimSettings) -> float:
+    """Structural similarity over five scales, as in SynthRAD2025"""
+    from scanjudge.metrics.intensity import multiscale_ssim  # late, since it brings the compiler
+
+    with _settings_blamed(pair.case, " at a sixteenth of its size"):
+        return multiscale_ssim(
+            pair.reference, pair.prediction, pair.value_range, roi=pair.roi, window=settings.ssim_window
+        )
+
+
+METRICS = (mae, mse, psnr, ssim, ms_ssim)
