@@ -112,7 +112,7 @@ def gaussian_distance(reference: Gaussian, prediction: Gaussian, ridge: float = 
 
 
 def frechet_distance(reference: ArrayLike, prediction: ArrayLike, *, ridge: float = 0.0) -> float:
-    """|mean_R - mean_P|² + tr(C_R + C_P - 2 sqrt(C_R C_P)) for (samples, dimensions) arrays; lower is better.
+    """`|mean_R - mean_P|² + tr(C_R + C_P - 2 sqrt(C_R C_P))` for (samples, dimensions) arrays; lower is better.
 
     Covariances divide by N - 1. `ridge` adds that share of the mean variance (summed over both sides) to
     both diagonals, as VLM3D 2026 does with 1e-6. Identical sets give 0; fewer than two samples raise.

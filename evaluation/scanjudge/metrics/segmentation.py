@@ -86,22 +86,22 @@ def _tolerance(tolerance_mm: float) -> float:
 
 
 def dice(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """2 |R and P| / (|R| + |P|), from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
+    """`2 |R and P| / (|R| + |P|)`, from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _in_voxels(reference, prediction).overlap.dice
 
 
 def iou(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |R or P|, from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
+    """`|R and P| / |R or P|`, from 0 to 1; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _in_voxels(reference, prediction).overlap.iou
 
 
 def sensitivity(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |R|, also called recall; higher is better. Two empty masks score 1, and one empty mask 0."""
+    """`|R and P| / |R|`, also called recall; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _in_voxels(reference, prediction).overlap.sensitivity
 
 
 def precision(reference: ArrayLike, prediction: ArrayLike) -> float:
-    """|R and P| / |P|; higher is better. Two empty masks score 1, and one empty mask 0."""
+    """`|R and P| / |P|`; higher is better. Two empty masks score 1, and one empty mask 0."""
     return _in_voxels(reference, prediction).overlap.precision
 
 
@@ -147,7 +147,7 @@ def volume_rmse_ml(
 def pooled_dice(
     references: Sequence[ArrayLike], predictions: Sequence[ArrayLike], spacings_mm: Sequence[Sequence[float]]
 ) -> float:
-    """2 sum |R and P| / sum (|R| + |P|) over cases, as in HECKTOR 2022; higher is better.
+    """`2 sum |R and P| / sum (|R| + |P|)` over cases, as in HECKTOR 2022; higher is better.
 
     Sizes are volumes, so a case with larger voxels weighs more. If every mask is empty, the result is 1.
     """

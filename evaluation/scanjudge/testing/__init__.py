@@ -5,9 +5,11 @@ references that depend on `rng` alone into the folder `truth`, and one acceptabl
 constant at skill 0, fair at 0.5, and as good as can be at 1. The cases' names and grids must not depend on `rng`.
 `settings` are the task's, with its `mode`. It may return settings that its files need, and write plug-ins to `truth`.
 
+To run every check::
+
     scanjudge.testing.check_kind("my_kind.py")
 
-Or, with a test for each rule:
+Or, with a test for each rule::
 
     @pytest.mark.parametrize("task", testing.kind_tasks("my_kind.py"), ids=str)
     @pytest.mark.parametrize("check", testing.CHECKS)
