@@ -34,9 +34,13 @@ def with_groups(task):
     return replace(task, sample=partial(sample_with_groups, task.sample)) if has_group_keys else task
 
 
+_OF_RATERS = ["dice", "hd95", "rater_dice", "level_dice", "confidence", "brier", "ece", "volume_crps"]
+RATERS = variant("segmentation", "raters", extends="curvas24", consensus="majority", metrics=_OF_RATERS, ranking=None)
+RATERS = replace(RATERS, inherited=testing.bundle_task("curvas24").inherited, variants=1)
 GRADES = ["none", "mild", "severe"]
 MODES = [
     variant("segmentation", "2d", "2d"),
+    RATERS,
     variant("classification", "multi_class", "multi_class", classes=GRADES),
     variant("classification", "ordinal", "ordinal", classes=GRADES),
     variant("classification", "multi_label", "multi_label", labels=[f"finding_{letter}" for letter in "abcdefghijkl"]),

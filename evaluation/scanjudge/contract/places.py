@@ -62,6 +62,8 @@ class PerCase(Place):
         else:
             if self.holds_images and folder.structures:
                 raise ChallengeError(f"Task {folder.id} has named structures, which this kind cannot read. Set `kind`.")
+            if self.holds_images and folder.has_raters:
+                raise ChallengeError(f"Task {folder.id} has several raters, which this kind cannot read. Name one.")
             found = folder.references
         return {case: (file,) for case, file in found.items()}
 

@@ -1,6 +1,6 @@
 """A task as its kind has loaded it: its named inputs, one case as it is read, and what is gathered from all."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Generator, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -55,7 +55,7 @@ class Notes:
 
     notices: list[Finding] = field(default_factory=list)  # for the participant
     facts: Record = field(default_factory=dict)  # JSON values and arrays, for the kind's `gather`
-    left_out: dict[str, Collection[str]] = field(default_factory=dict)  # part -> the metrics that do not count there
+    left_out: dict[str, Container[str]] = field(default_factory=dict)  # part -> the metrics that do not count there
     digest: str | None = None  # of the ground truth, if not that of its readers
 
 

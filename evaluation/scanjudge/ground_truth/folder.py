@@ -14,6 +14,7 @@ from scanjudge.ground_truth.groups import GROUPS_FILE
 from scanjudge.ground_truth.layouts import (
     CHOOSE_LAYOUT,
     IMAGES,
+    RATER,
     ROI,
     TRAINING,
     DataRoot,
@@ -21,10 +22,12 @@ from scanjudge.ground_truth.layouts import (
     as_layout,
     find_case_list,
     in_split,
+    matcher,
     read_splits,
     require_splits,
     side_folder_of,
     splits_by_folder,
+    without_suffix,
 )
 from scanjudge.ground_truth.structures import Structures, find_structures
 from scanjudge.ground_truth.task_files import (
@@ -187,13 +190,32 @@ class TaskFolder:
             names = files.get(case) or training[case]
             if self.layout_in_use:
                 names = in_split(names, self.split) or names
-            if len(names) > 1:
+            if len(names) > 1 and not self.has_raters:
                 cause = f"a case has several reference files, {CHOOSE_LAYOUT}"
                 if template := self.root.series_template():
                     raise GroundTruthError(Finding(case, f"{cause}: here, '{template}'", excerpt(names)))
                 raise GroundTruthError(Finding(case, cause, excerpt(names), "Or keep one."))
             references[case] = self.root.source(names[0])
         return references
+
+    @property
+    def has_raters(self) -> bool:
+        """`references` then has the first rater's file of each case."""
+        return self.stated_layout is not None and RATER in self.stated_layout.label
+
+    @cached_property
+    def raters(self) -> dict[str, tuple[Source, ...]]:
+        """Case id -> each rater's reference. Without raters in the layout, that is the case's one."""
+        if not (self.stated_layout and self.has_raters):
+            return {case: (file,) for case, file in self.references.items()}
+        fits = matcher(self.stated_layout.label)
+        found = {}
+        for case in self.references:
+            names = in_split(self._files_by_case[case], self.split) or self._files_by_case[case]
+            if len({hit["rater"] for name in names if (hit := fits(without_suffix(name)))}) < len(names):
+                raise GroundTruthError(Finding(case, "a rater has several files", excerpt(names), "Keep one."))
+            found[case] = tuple(map(self.root.source, names))
+        return found
 
     @cached_property
     def _unread(self) -> list[str]:
@@ -202,6 +224,8 @@ class TaskFolder:
     def _is_meant_as_reference(self, unread: str) -> bool:
         """A JPEG among volumes is a figure, and among a classification's labels one of its inputs."""
         stem = split_unread(unread)[0]
+        if self.has_raters and not is_picture(unread):
+            return True
         if not self.root.candidates:
             return False
         if stem in (self.listed_cases or ()):

@@ -24,7 +24,8 @@ class Layout:
     """Paths below the data root, in which `{case}` stands for the case id and `?` for any one character.
 
     `*` stands for any part of one name. The file ending may be left out. A channel template with `{channel}`
-    stands for every numbered file, and a label template with `{structure}` for a mask of each structure.
+    stands for every numbered file, a label template with `{structure}` for a mask of each structure, and one with
+    `{rater}` for a reference by each rater.
     """
 
     channels: tuple[str, ...]
@@ -46,6 +47,7 @@ LAYOUTS = {
 }
 ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
 SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
+RATER = "{rater}"
 CHOOSE_LAYOUT = "so --layout, or `layout` in task.yaml, must say which is the reference"
 _EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None
@@ -69,12 +71,16 @@ def as_layout(templates: Templates) -> Layout | None:
     layout = Layout((given,) if isinstance(given, str) else tuple(given), templates["label"])
     if not all("{case}" in template for template in (*layout.channels, layout.label)):
         raise UsageError("Every template must contain {case}.")
+    if RATER in layout.label and "{structure}" in layout.label:
+        raise UsageError("A template cannot have both {rater} and {structure}. Give each rater one label map.")
     return layout
 
 
 def matcher(template: str) -> Callable[[str], re.Match[str] | None]:
     pattern = re.escape(without_suffix(template)).replace(r"\?", "[^/]").replace(r"\{channel\}", r"\d{4}")
     pattern = pattern.replace(r"\*", "[^/]*")
+    rater = f"(?P<rater>(?!(?i:{'|'.join(SIDE_FOLDERS)})/)[^/]+)"
+    pattern = pattern.replace(r"\{rater\}", rater, 1).replace(r"\{rater\}", "(?P=rater)")
     # Where one name has both, as `case_01_kidney_left` does, the structure starts at its first word.
     case = "(?P<case>[^/]+?)" if "{structure}" in template else "(?P<case>[^/]+)"
     start = "" if "/{structure}" in template else r"(?!\d)"

@@ -114,7 +114,8 @@ def _require_tasks_not_cases(data: DataRoot, folders: list[str]) -> None:
             f"The ground truth's {len(folders)} sub-folders could be tasks, or cases with several files each. If they "
             "are cases, name each one's reference with --layout, or in a task.yaml beside them: "
             f"`task: {{layout: '{template}'}}`, or '{BESIDE_EACH_OTHER}' for a mask of each structure, "
-            "which names with numbers do not show by themselves. If they are tasks, give each a task.yaml."
+            "which names with numbers do not show by themselves, or '{case}/{rater}' for a label map by each rater. "
+            "If they are tasks, give each a task.yaml."
         )
 
 

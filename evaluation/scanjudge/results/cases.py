@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from scanjudge.results.keys import FAILED, TIMED, Key
 
-WHOLE = ""  # the part of a case that has no regions
+WHOLE = ""  # the part of a case that has no regions, or of what is measured on all of them at once
 ITEMISED = (
     "itemised"  # an extra: metric -> case -> the values, such as of its landmarks, that the case's is the mean of
 )
@@ -42,7 +42,7 @@ class CaseTable:
 
     def view(self) -> dict[str, Any]:
         """The reverse of `from_view`: `per_case` of details.json."""
-        return {case: parts.get(WHOLE, parts) for case, parts in self.values.items()}
+        return {case: parts[WHOLE] if list(parts) == [WHOLE] else parts for case, parts in self.values.items()}
 
     def rows(self) -> Iterator[tuple[str, str, str, float]]:
         for case, parts in self.values.items():

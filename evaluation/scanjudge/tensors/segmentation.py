@@ -91,6 +91,8 @@ class SegmentationMetrics:
         are_numbered = isinstance(labels, Mapping) and all(str(label).isdecimal() for label in labels)
         if not (are_numbered or labels is None) or "label_space" in settings:
             raise UsageError('labels must give each label its name, as in {1: "liver", 2: "tumour"}.')
+        if {"probabilities", "consensus"} & settings.keys():
+            raise UsageError("Several raters and probability maps are scored from files, by scanjudge.evaluate.")
         if isinstance(ignored := settings.get("ignore_label"), int) and ignored < 0:
             raise UsageError(f"A label cannot be negative, so give label_map={{{ignored}: 255}}, ignore_label=255.")
         given = {"label_space": labels, "metrics": metrics, "channels": channels}

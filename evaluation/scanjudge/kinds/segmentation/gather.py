@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from scanjudge.contract.metric import Metric
@@ -10,6 +11,7 @@ from scanjudge.contract.task import EMPTY, Context, Gathered, MeasuredCase, Scor
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
 from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
 from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
+from scanjudge.kinds.segmentation.rated_task import write_consensus
 from scanjudge.kinds.segmentation.references import write_perfect
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.results.cases import CaseTable
@@ -203,9 +205,14 @@ def _small_regions(task: SegmentationTask, context: Context) -> list[str]:
     return [region for region, volumes in volumes_mm3.items() if sum(volumes) < _SMALLEST_REGION_MM3 * len(volumes)]
 
 
+def _write_perfect(task: SegmentationTask, target: Path) -> None:
+    write = write_consensus if task.folder.has_raters or task.spec.probabilities else write_perfect
+    write(task, target)
+
+
 AUDIT = Audit(
     stand_ins=(EMPTY, ALL_FOREGROUND),
     of_stand_in=_review_references,
     require_publishable=_require_publishable,
-    write_perfect=write_perfect,
+    write_perfect=_write_perfect,
 )

@@ -6,8 +6,9 @@ from scanjudge.contract.kind import Kind
 from scanjudge.contract.offers import Predicting, Recognition, Starter, StarterLines, quoted
 from scanjudge.kinds.segmentation.gather import AUDIT, gather
 from scanjudge.kinds.segmentation.loading import SegmentationTask, load, recognises
-from scanjudge.kinds.segmentation.measure import regions
 from scanjudge.kinds.segmentation.metrics import METRICS
+from scanjudge.kinds.segmentation.rater_metrics import RATER_METRICS
+from scanjudge.kinds.segmentation.ratings import subjects
 from scanjudge.kinds.segmentation.report import REPORT, VIEWER
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 
@@ -43,6 +44,9 @@ def starter_lines(task: SegmentationTask) -> StarterLines:
     ]
     if len(spec.regions()) == 1:
         lines.append("# threshold: 0.5  # also accept probability maps, and cut them there")
+    lines.append("# probabilities: with_labels  # or alone: a map for each label, which ece and the like score")
+    if task.folder.has_raters:
+        lines.append("consensus: majority  # or union, intersection, or unanimous, which leaves disputed voxels out")
     return StarterLines(lines, task_lines)
 
 
@@ -51,8 +55,8 @@ KIND = Kind(
     title="Segmentation",
     spec=SegmentationSpec,
     load=load,
-    subjects=regions,
-    metrics=METRICS,
+    subjects=subjects,
+    metrics=(*METRICS, *RATER_METRICS),
     gather=gather,
     offers=[
         Recognition(fits=recognises),

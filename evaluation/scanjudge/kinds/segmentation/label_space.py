@@ -158,7 +158,7 @@ def _number_objects(references: Sequence[_Census]) -> bool:
 def _labels_present(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
     """The classes of a task whose settings name none. Refuses values that are unlikely to be classes."""
     labels, counted = set[int](), []
-    for file in folder.references.values():
+    for file in (file for files in folder.raters.values() for file in files):
         with blame_ground_truth(file.name):
             counted.append(_Census.of(LabelRuns(label_map=spec.label_map).runs(file, None, folder.limits).value))
             labels.update(counted[-1].labels.tolist())
@@ -178,7 +178,7 @@ def _labels_present(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
 
 def _labels_predicted(folder: TaskFolder, spec: SegmentationSpec) -> set[int]:
     """One reference need not hold every class. What is no label map adds none, and is refused when it is scored."""
-    if folder.lone_prediction is None or spec.threshold:
+    if folder.lone_prediction is None or spec.threshold or spec.probabilities:
         return set()
     try:
         census = _Census.of(LabelRuns(label_map=spec.label_map).runs(folder.lone_prediction, None, folder.limits).value)

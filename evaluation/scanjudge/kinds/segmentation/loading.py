@@ -23,6 +23,7 @@ from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.label_space import completed_spec
+from scanjudge.kinds.segmentation.rated_task import rated_inputs, with_ratings
 from scanjudge.kinds.segmentation.references import Names, named_task
 from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, SurfaceSettings, has_instance_maps
 from scanjudge.kinds.segmentation.structures import Segmentation
@@ -69,14 +70,14 @@ def load(definition: Definition) -> SegmentationTask:
         raise ChallengeError(f"Task {folder.id} has no label to score. {fix}")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
     may_overlap = not any(is_shipped(plugin.name) for plugin in definition.plugins)  # those read whole label maps
-    declared = inputs(spec, label_space, may_overlap=may_overlap)
+    declared = rated_inputs(inputs(spec, label_space, may_overlap=may_overlap), spec, folder)
     if names:
         task = named_task(definition, spec, declared, names)
     else:
         task = definition.task(spec, declared, None, parts=list(spec.regions()))
     as_stated = definition.replaced_metrics is None  # or settings may be left over from other metrics
     grids = {case: _scored_grid(folder.references[case], grid, task) for case, grid in task.rules.grids.items()}
-    return on_grids(task, grids, as_stated)
+    return on_grids(with_ratings(task), grids, as_stated)
 
 
 def on_grids(task: SegmentationTask, grids: dict[str, Grid], as_stated: bool = True) -> SegmentationTask:

@@ -61,21 +61,30 @@ def _spanned(along_kji: Sequence[Step], grid: Grid) -> tuple[Step, ...]:
 
 def regions(case: Case, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
     maps = case_maps(case, spec)
+    note_case(case, maps)
+    for region, pair in pairs(maps, spec):
+        if note_region(case, pair, spec):
+            yield region, pair
+
+
+def note_case(case: Case, maps: CaseMaps) -> None:
     facts = case.notes.facts
     facts |= {"in_reference": [], "one_side_empty": [], "read_as": _readings(maps, case.grid)}
     if maps.unscored.voxels:
         facts["unscored"] = asdict(maps.unscored)
-    for region, pair in pairs(maps, spec):
-        in_reference = bool(pair.overlap.reference)
-        is_predicted = bool(pair.overlap.prediction)
-        if in_reference:
-            facts["in_reference"].append(region)
-        else:
-            case.notes.left_out[region] = spec.skip_empty_reference
-        if in_reference != is_predicted and not case.failed:
-            facts["one_side_empty"].append(region)
-        if in_reference or is_predicted or case.failed or not maps.skips_empty:
-            yield region, pair
+
+
+def note_region(case: Case, pair: Pair, spec: SegmentationSpec) -> bool:
+    """Notes which sides have it, and returns whether it counts."""
+    in_reference = bool(pair.overlap.reference)
+    is_predicted = bool(pair.overlap.prediction)
+    if in_reference:
+        case.notes.facts["in_reference"].append(pair.region)
+    else:
+        case.notes.left_out[pair.region] = spec.skip_empty_reference
+    if in_reference != is_predicted and not case.failed:
+        case.notes.facts["one_side_empty"].append(pair.region)
+    return in_reference or is_predicted or case.failed or not pair.maps.skips_empty
 
 
 def pairs(maps: MixedMaps, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
@@ -90,7 +99,7 @@ def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
     if case.stand_in == ALL_FOREGROUND:
         sides[1] = _all_foreground(sides[1], spec)
     unscored = Unscored()
-    if scored := _scored(case, sides[0], spec):
+    if scored := scored_in(case, sides[0], spec):
         before = [_labelled(side, spec) for side in sides]
         sides = [side.only_where(scored) for side in sides]
         dropped = [labelled - _labelled(side, spec) for labelled, side in zip(before, sides, strict=True)]
@@ -116,7 +125,7 @@ def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
     )
 
 
-def _scored(case: Case, reference: Runs, spec: SegmentationSpec) -> Runs | None:
+def scored_in(case: Case, reference: Runs, spec: SegmentationSpec) -> Runs | None:
     """True at the voxels that count, or None if all do."""
     scored = replace(reference, values=reference.values != spec.ignore_label) if spec.ignore_label else None
     if "roi" in case:

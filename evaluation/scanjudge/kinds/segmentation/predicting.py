@@ -35,6 +35,8 @@ _NIFTI_GEOMETRY = (
 def schedule(definition: Definition, request: Request) -> Schedule:
     folder, spec = definition.folder, definition.spec(SegmentationSpec)
     require_scorable(folder)
+    if spec.probabilities:
+        raise UsageError("This task needs probability maps, and `predict` saves label maps only.")
     if request.datasets or request.seed is not None or request.corruption_seed is not None:
         raise UsageError("dataset and seeds are options for classifiers, and this is a segmentation benchmark.")
     names = require_splits(folder.home, folder.data)[folder.split]

@@ -7,7 +7,7 @@ from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Case, Gathered
 from scanjudge.contract.views import Outlines, Viewer
 from scanjudge.kinds.segmentation.gather import SegmentationScoring
-from scanjudge.kinds.segmentation.measure import case_maps, pairs
+from scanjudge.kinds.segmentation.ratings import scored_pairs
 
 
 def _pictures(scoring: SegmentationScoring, gathered: Gathered) -> dict[str, object]:
@@ -18,10 +18,10 @@ def _pictures(scoring: SegmentationScoring, gathered: Gathered) -> dict[str, obj
 def _views(case: Case, scoring: SegmentationScoring, regions: Sequence[str]) -> Iterator[Outlines]:
     """Each region as it was scored."""
     spec = scoring.task.spec
-    maps = case_maps(case, spec)
-    pair_of = dict(pairs(maps, spec))
+    pair_of = dict(scored_pairs(case, spec))
     for region in regions:
         pair = pair_of.pop(region)
+        maps = pair.maps
         if maps.instance_maps:
             sides = pair.reference_labels, pair.prediction_labels
         else:

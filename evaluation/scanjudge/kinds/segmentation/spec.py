@@ -1,6 +1,6 @@
 """eval_spec.yaml of a segmentation task: the kind's settings, then those of its metrics."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,6 +16,7 @@ Region = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(min_length
 Spacing = Annotated[list[Positive], BeforeValidator(lambda mm: [mm] if isinstance(mm, str | int | float) else mm)]
 # A task file's values arrive as text, which a Literal does not convert.
 Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if n in ("6", "18", "26") else n)]
+Consensus = Literal["majority", "unanimous", "union", "intersection"]
 _Iou = Annotated[Number, Field(ge=0, le=1)]
 
 
@@ -30,6 +31,8 @@ class SegmentationSpec(CommonSpec):
     ignore_label: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     roi: bool | None = None  # None: if there is such a folder
     threshold: Annotated[Number, Field(gt=0, le=1)] | None = None
+    probabilities: Annotated[Literal["with_labels", "alone"] | None, Lower] = None
+    consensus: Annotated[Consensus, Lower] = "majority"
     metrics: MetricNames = ["dice", "hd95"]
     both_empty: Annotated[Literal["perfect", "skip"], Lower] = "skip"
     skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
@@ -53,6 +56,11 @@ class SegmentationSpec(CommonSpec):
             if foreign := used - {0, self.ignore_label or 0, *self.label_space}:
                 raise ValueError(f"eval_regions or label_map uses label {min(foreign)}, which label_space lacks")
         return self
+
+    def scoring(self) -> dict[str, Any]:
+        """Without `probabilities` and `consensus` at their defaults, as most tasks have no use for them."""
+        defaults = ("probabilities", None), ("consensus", "majority")
+        return {name: value for name, value in super().scoring().items() if (name, value) not in defaults}
 
     def spacing_of(self, ndim: int) -> tuple[float, ...]:
         """`spacing_mm`, in which a single value stands for every axis."""

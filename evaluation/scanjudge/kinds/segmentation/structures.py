@@ -54,7 +54,7 @@ class _BadMaskError(BadFileError):
 
 
 @contextmanager
-def _naming(file: Source) -> Iterator[None]:
+def naming(file: Source) -> Iterator[None]:
     try:
         yield
     except LimitError:
@@ -229,7 +229,7 @@ class Segmentation(LabelRuns):
         expected = self.expected_with(files, expected)
         if isinstance(files[0], MaskFile):
             for file in files:
-                with _naming(file):
+                with naming(file):
                     self._of_one_mask.inspect((file,), expected)
         elif _is_dicom(files[0]):
             found = read_structures(files[0], expected.limits)
@@ -253,7 +253,7 @@ class Segmentation(LabelRuns):
         labels = merged(self.empty(expected), masks, self.ignore_label)
         if isinstance(labels, Overlapping) and not self.may_overlap:
             cause = "the challenge's metrics need one label for each voxel, and these masks overlap or are of regions"
-            with _naming(files[0]):
+            with naming(files[0]):
                 raise BadFileError(cause, fix="Send a label map.")
         return Read(labels, list(dict.fromkeys(notices)))
 
@@ -272,7 +272,7 @@ class Segmentation(LabelRuns):
             assert isinstance(file, MaskFile)
             if not file.key:
                 continue
-            with _naming(file):
+            with naming(file):
                 mask, about_file = self._of_one_mask.read((file,), expected)
                 inside = mask.values != 0
                 if not np.all(mask.values[inside] == mask.values.max()):

@@ -53,7 +53,7 @@ def _reader(rules: Rules) -> Segmentation:
     return rules.reader
 
 
-def _case_folder(name: str, rules: Rules) -> tuple[str, str] | None:
+def case_folder(name: str, rules: Rules) -> tuple[str, str] | None:
     """The innermost folder or zip that is named after a case: that case, and the path up to there."""
     folders = name.split("/")[:-1]
     for depth in range(len(folders), 0, -1):
@@ -70,7 +70,7 @@ def _as_mask(name: str, rules: Rules) -> _Mask | None:
     if not is_image(name):
         return None
     stem, reader = split_name(name)[0], _reader(rules)
-    folder = _case_folder(name, rules)
+    folder = case_folder(name, rules)
     if folder and (key := reader.key_of(stem)):
         is_certain = not (stem.isdecimal() or stem in rules.cases or names_output(stem))
         return _Mask(folder[0], key, folder[1], is_certain)
@@ -92,7 +92,7 @@ class PerStructure(PerCase):
             found = super().match(name if split_unread(name)[1] else name + ".dcm", rules)
             is_by_folder = found.spelling.added[1].startswith("/")  # its own name is then any UID
             claim = found.claim if split_unread(name)[1] else Claim.NONE
-            if not found.case and split_unread(name)[1] and (folder := _case_folder(name, rules)):
+            if not found.case and split_unread(name)[1] and (folder := case_folder(name, rules)):
                 return Match(folder[0], Claim.LOOSE, spelling=_AS_DICOM)
             return found._replace(claim=claim, spelling=_AS_DICOM if is_by_folder else found.spelling)
         found = super().match(name, rules)
@@ -102,7 +102,7 @@ class PerStructure(PerCase):
         """Any image in a case's folder, as it may be a structure under another name."""
         if super().could_take(name, rules):
             return True
-        folder = _case_folder(name, rules) if is_image(name) else None
+        folder = case_folder(name, rules) if is_image(name) else None
         return bool(folder and folder[1])
 
     def submitted(self, files: Sequence[Source], rules: Rules) -> set[str]:
@@ -167,7 +167,7 @@ def _add_other_structures(
         stem = split_name(file.name)[0]
         is_named_as_map = names_output(stem) or rules.names.named(stem) or rules.names.has_usual_ending(stem)
         if is_image(file.name) and not is_named_as_map:
-            around[_case_folder(file.name, rules) or (found.case, file.name.rpartition("/")[0])].append(file)
+            around[case_folder(file.name, rules) or (found.case, file.name.rpartition("/")[0])].append(file)
     for folder in folders:
         folder.others = around[folder.case, folder.home]
         if len(folder.others) <= _FEW:
