@@ -35,7 +35,8 @@ def with_groups(task):
 
 
 _OF_RATERS = ["dice", "hd95", "rater_dice", "level_dice", "confidence", "brier", "ece", "volume_crps"]
-RATERS = variant("segmentation", "raters", extends="curvas24", consensus="majority", metrics=_OF_RATERS, ranking=None)
+_NOT_CURVAS = {"consensus": "majority", "skip_empty_reference": [], "ranking": None}
+RATERS = variant("segmentation", "raters", extends="curvas24", metrics=_OF_RATERS, **_NOT_CURVAS)
 RATERS = replace(RATERS, inherited=testing.bundle_task("curvas24").inherited, variants=1)
 GRADES = ["none", "mild", "severe"]
 MODES = [

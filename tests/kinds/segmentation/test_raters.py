@@ -11,9 +11,10 @@ import challenge_layouts
 import scanjudge
 from scanjudge.core.errors import ChallengeError, SubmissionError
 from scanjudge.engine.load import load_tasks, task_folders
+from scanjudge.kinds.segmentation.rater_metrics import RATER_METRICS
 from scanjudge.metrics import calibration
 from scanjudge.organiser.prepare import write_perfect_submission
-from support import golden, read_json, save, write_task
+from support import ROOT, golden, read_json, save, write_task
 
 SHAPE = (6, 5, 4)
 AFFINE = np.diag([2, 3, 5, 1.0])
@@ -151,6 +152,7 @@ def test_probability_where_nothing_is_marked_or_predicted_costs(tmp_path):
     assert [both[key] for key in ("Dice", "Confidence")] == [one[key] for key in ("Dice", "Confidence")]
     assert both["Brier"] == pytest.approx((one["Brier"] + 0.25**2) / 2)
     assert both["ECE"] == pytest.approx((one["ECE"] + 0.5) / 2)
+    assert "Confidence" not in scores(*write(tmp_path / "c", cases[1:]))
 
 
 @pytest.mark.parametrize(
@@ -221,6 +223,11 @@ def test_an_algorithms_job_has_an_output_for_each_map(tmp_path):
     }
     (tmp_path / "jobs/predictions.json").write_text(json.dumps([job]))
     assert scores(tmp_path / "jobs", truth, platform="grand-challenge-algorithm") == scores(entry, truth)
+
+
+def test_the_docs_have_each_metrics_description():
+    page = (ROOT / "docs/segmentation.md").read_text()
+    assert [metric.name for metric in RATER_METRICS if metric.description not in page] == []
 
 
 def test_curvas_is_as_its_code_in_each_case(tmp_path):

@@ -4,7 +4,6 @@ from statistics import NormalDist, fmean, pstdev
 
 import numpy as np
 
-from scanjudge.contract.metric import LEFT_OUT, LeftOut
 from scanjudge.kinds.segmentation.metrics import volume
 from scanjudge.kinds.segmentation.ratings import RatedPair
 
@@ -12,10 +11,8 @@ REACH = 3.0  # standard deviations
 
 
 @volume(key="CRPS")
-def curvas_crps(pair: RatedPair) -> float | LeftOut:
+def curvas_crps(pair: RatedPair) -> float:
     """The CRPS of the summed probabilities' volume, within three standard deviations of the raters' mean volume."""
-    if pair.maps.skips_empty and not pair.overlap.reference:
-        return LEFT_OUT
     volumes_ml = pair.rater_volumes_ml
     error_ml, deviation_ml = pair.expected_volume_ml - fmean(volumes_ml), pstdev(volumes_ml)
     return deviation_ml * _standard_crps(error_ml / deviation_ml) if deviation_ml else abs(error_ml)

@@ -12,6 +12,7 @@ from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
 from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
 from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
 from scanjudge.kinds.segmentation.rated_task import write_consensus
+from scanjudge.kinds.segmentation.rater_metrics import confidence
 from scanjudge.kinds.segmentation.references import write_perfect
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
 from scanjudge.results.cases import CaseTable
@@ -105,6 +106,7 @@ def _drop_untested_keys(scoring: SegmentationScoring, gathered: Gathered) -> Non
     for metric in selection.metrics:
         regions = [region for region in spec.regions() if selection.applies(metric, region)]
         needs_reference = metric.name in spec.skip_empty_reference
+        needs_reference |= metric.name == confidence.name and spec.both_empty == "skip"
         if present.isdisjoint(regions):
             if needs_reference:
                 gathered.left_out = [*gathered.left_out, metric.name]
