@@ -284,6 +284,10 @@ def test_the_papers_table_for_entries_with_different_seeds(results):
         "AUC_corrupted": auc,
         "AUC gain": auc - of_one["tasks"]["medmnist_c"]["scores"]["AUC_corrupted"],
     }
+    per_case = read_json(results / "three/details.json")["tasks"]["medmnist_c"]["per_case"]
+    for key in ("BE", "rBE", "AUC_corrupted"):
+        by_seed = [fmean(per_case[f"{name}_seed{seed}"]["all"][key.lower()] for name in RANKED) for seed in range(3)]
+        expected[f"{key} SD over seeds"] = np.std(by_seed, ddof=1)
     assert {column: float(cell) for column, cell in rows["three"].items()} == pytest.approx(expected, abs=1e-9)
     assert [rows["labels"][column] for column in ("seeds", "AUC_corrupted", "AUC gain")] == ["1", "", ""]
     assert f"{expected['BE noise']:.4f}" in printed
