@@ -65,7 +65,8 @@ class Reducer:
 
     def draws(self, metric: str, counts: Array) -> dict[Part, Array]:
         """Each part's score under each row of counts. A row that counts no case has none."""
-        if not (is_drawn := counts.any(axis=1)).all():
+        is_drawn = np.asarray(counts.any(axis=1))
+        if not is_drawn.all():
             drawn = self.draws(metric, np.where(is_drawn[:, None], counts, 1))
             return {part: np.where(is_drawn, values, np.nan) for part, values in drawn.items()}
         of_blocks = [(len(block), self._reduced(metric, block.astype(float))) for block in blocks(counts)]

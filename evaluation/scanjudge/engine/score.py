@@ -172,7 +172,7 @@ def _scored_group(group: Group, keys: Sequence[Key], reducer: Reducer, loaded: L
 def _timed(loaded: LoadedTask, gathered: Gathered, reducer: Reducer, times: RunTimes | None) -> Reducer:
     """With each case's run time, or else without that key."""
     task = loaded.task
-    seconds = times and times.by_case(task.rules.cases, gathered.table.failed, task.spec.run_time_limit_s)
+    seconds = times and times.by_case(list(task.rules.cases), gathered.table.failed, task.spec.run_time_limit_s)
     if not seconds:
         gathered.left_out = [*gathered.left_out, TIMED]
         cause = "RunTime is left out, as the platform did not say how long the algorithm ran on every case"

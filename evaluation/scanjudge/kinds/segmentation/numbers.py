@@ -43,18 +43,18 @@ def _of_label_maps(files: Iterable[Source], reader: Segmentation, limits: Limits
 
 def _of_dicom(files: Iterable[Source], reader: Segmentation, limits: Limits) -> list[Finding]:
     met = set[Key]()
-    names, numbers = defaultdict[int, set[str]](set), defaultdict[str, set[int]](set)
+    names, numbers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for file in filter(holds_structures, files):
         with suppress(BadFileError):
             structures = read_structures(file, limits).structures
             met.update(reader.keys_in(structures))
             uses = Counter(name for name, _ in structures)
             for (name, number), _ in reader.matched_by_number(structures):
-                names[number].add(plain(name))
+                names[str(number)].add(plain(name))
                 if uses[name] == 1 and name:
-                    numbers[plain(name)].add(number)
+                    numbers[plain(name)].add(str(number))
     twofold = [
-        f"{one} is {' and '.join(sorted(map(str, others)))}"
+        f"{one} is {' and '.join(sorted(others))}"
         for one, others in (*names.items(), *numbers.items())
         if len(others) > 1
     ]
