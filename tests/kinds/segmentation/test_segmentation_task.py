@@ -135,7 +135,7 @@ def test_task_files_as_people_type_them(encoding, toy):
         ("eval_spec.yaml", "penalty_mm: 1,000", "decimal or thousands"),
         ("eval_spec.yaml", "format: 2", "format"),
         ("evalspec.yaml", "surface: pooled", "not a task file"),
-        ("task.yaml", "task: {kind: registration}", "task.kind"),
+        ("task.yaml", "task: {kind: captioning}", "task.kind"),
         ("manifest_test.json", '{"test": ["c1", "c2"]}', "1 case without a reference"),
         ("manifest_test.json", '{"test": ["c1", "c1.mha"]}', "lists a case twice"),
         ("c1.mha", "", "several reference files"),
