@@ -23,9 +23,10 @@ PLAIN_KINDS = ("ct_generation", "medmnist_c")
 
 
 def groups_table(trial):
-    """Two centres. The cases are named in the references' paths, or in their tables."""
+    """Two centres. The cases are named in the references' paths, or in their tables, or are the rows of an array."""
     text = b" ".join(data if name.endswith(".csv") else name.encode() for name, data in trial.references.items())
     cases = sorted(set(re.findall(r"case_\d+", text.decode())))
+    cases = cases or sorted(trial.score(trial.entry).cases.values)
     return "".join(["case,centre\n", *(f"{case},{'AB'[n % 2]}\n" for n, case in enumerate(cases))]).encode()
 
 
@@ -43,7 +44,8 @@ def record(task, scratch):
     groups = {} if is_plain else {"groups.csv": groups_table(trial)}
     fair = trial.score(trial.entry, trial.ground_truth(groups | trial.references, trial.spec))
     runs = {"fair": fair, "lazy": trial.score(trial.entry_of(LAZY))}
-    if not is_plain and trial.most_lenient == "worst":
+    is_one_array = any(name.endswith(".npy") for name in trial.entry)  # which cannot lack a case
+    if not (is_plain or is_one_array) and trial.most_lenient == "worst":
         *_, (_, without_a_case) = incomplete(trial.entry)
         runs["failed"] = trial.score(without_a_case, on_missing="worst")
     keys = sorted({key for scored in runs.values() for key in scored.scores})

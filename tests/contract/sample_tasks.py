@@ -38,10 +38,13 @@ _OF_RATERS = ["dice", "hd95", "rater_dice", "level_dice", "confidence", "brier",
 _NOT_CURVAS = {"consensus": "majority", "skip_empty_reference": [], "ranking": None}
 RATERS = variant("segmentation", "raters", extends="curvas24", metrics=_OF_RATERS, **_NOT_CURVAS)
 RATERS = replace(RATERS, inherited=testing.bundle_task("curvas24").inherited, variants=1)
+TYPED = variant("segmentation", "typed", "2d_instance", metrics=["mpq", "class_pq", "dice"], array_file="labels.npy")
+TYPED = replace(TYPED, settings=TYPED.settings | {"instance_types": {1: "tumour", 2: "immune"}}, variants=1)
 GRADES = ["none", "mild", "severe"]
 MODES = [
     variant("segmentation", "2d", "2d"),
     RATERS,
+    TYPED,
     variant("classification", "multi_class", "multi_class", classes=GRADES),
     variant("classification", "ordinal", "ordinal", classes=GRADES),
     variant("classification", "multi_label", "multi_label", labels=[f"finding_{letter}" for letter in "abcdefghijkl"]),
@@ -49,6 +52,7 @@ MODES = [
     variant("classification", "specificity", metrics=["auroc", "specificity"]),
     variant("regression", "survival", "survival", metrics=["c_index"], larger_means="higher_risk"),
     variant("regression", "worst_site", group_keys={"Worst": {"key": "MAE", "over": "site", "take": "worst"}}),
+    replace(variant("synthesis", "ms_ssim", metrics=["ms_ssim"], ssim_window=3), variants=1),
     variant("medmnist_c", "multi_label", datasets=["chestmnist"]),
 ]
 # The bundles of CT generation are scored on the sample's backbone and without CLIP, as their weights cannot be had.

@@ -218,8 +218,10 @@ def list_zip(path: Path, limits: Limits) -> Listing:
     return listing
 
 
-def list_inner_zip(member: Source, limits: Limits) -> Listing:
-    """A zip is read from its end and at many places, so one inside another is first copied to a temporary file."""
+def on_disk(member: Source, what: str) -> Source:
+    """For a file that is read at many places. If it lies in a zip, it is copied to a temporary file."""
+    if member.member is None:
+        return member
     try:
         scratch = _ScratchFile()
         if member.size > shutil.disk_usage(tempfile.gettempdir()).free // 2:
@@ -228,11 +230,16 @@ def list_inner_zip(member: Source, limits: Limits) -> Listing:
             copy.writelines(reader)
     except OSError as error:
         raise MachineError(
-            f"A zip inside the zip cannot be copied to the temporary folder: {error.strerror}. "
+            f"{what} inside the zip cannot be copied to the temporary folder: {error.strerror}. "
             "Give TMPDIR more room, or put the files themselves in one zip."
         ) from None
-    listing = list_zip(scratch.path, limits)
-    return replace(listing, files=[replace(file, scratch=scratch) for file in listing.files])
+    return Source(member.name, scratch.path, scratch=scratch)
+
+
+def list_inner_zip(member: Source, limits: Limits) -> Listing:
+    inner = on_disk(member, "A zip")
+    listing = list_zip(inner.path, limits)
+    return replace(listing, files=[replace(file, scratch=inner.scratch) for file in listing.files])
 
 
 def _name(member: zipfile.ZipInfo) -> str:

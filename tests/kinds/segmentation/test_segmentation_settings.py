@@ -10,6 +10,7 @@ import scanjudge
 from scanjudge import ChallengeError, ScanjudgeError
 from scanjudge.core.errors import GroundTruthError
 from scanjudge.kinds.segmentation.metrics import METRICS
+from scanjudge.kinds.segmentation.type_metrics import TYPE_METRICS
 from support import ROOT, save, write_task
 
 SHAPE, VOXEL_ML = (24, 20, 12), 0.5 * 1.0 * 2.5 / 1000
@@ -255,8 +256,8 @@ def docs_row(metric):
 def test_the_docs_table_is_that_of_the_records():
     """`PYTHONPATH=tests python tests/kinds/segmentation/test_segmentation_settings.py` prints its rows."""
     table = (ROOT / "docs/segmentation.md").read_text().partition("| Name | Key |")[2].partition("\n\n")[0]
-    assert table.splitlines()[2:] == [docs_row(metric) for metric in METRICS]
+    assert table.splitlines()[2:] == [docs_row(metric) for metric in (*METRICS, *TYPE_METRICS)]
 
 
 if __name__ == "__main__":
-    print(*map(docs_row, METRICS), sep="\n")
+    print(*map(docs_row, (*METRICS, *TYPE_METRICS)), sep="\n")

@@ -9,12 +9,15 @@ from scanjudge.contract.metric import Metric
 from scanjudge.contract.offers import Audit
 from scanjudge.contract.task import EMPTY, Context, Gathered, MeasuredCase, Scoring
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
+from scanjudge.kinds.segmentation.array_task import write_array
 from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
 from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
+from scanjudge.kinds.segmentation.metrics import METRICS, specificity
 from scanjudge.kinds.segmentation.rated_task import write_consensus
 from scanjudge.kinds.segmentation.rater_metrics import confidence
 from scanjudge.kinds.segmentation.references import write_perfect
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
+from scanjudge.kinds.segmentation.type_metrics import ABSENT_AS_ZERO, class_pq, mpq
 from scanjudge.results.cases import CaseTable
 
 SegmentationScoring = Scoring[SegmentationSpec, None]
@@ -30,6 +33,8 @@ def gather(scoring: SegmentationScoring, gathered: Gathered) -> None:
     task = scoring.task
     gathered.settings |= {"eval_regions": task.spec.regions(), "instance_maps": has_instance_maps(task.folder)}
     readings = {reading for of_case in _facts(scoring, "read_as").values() for reading in of_case}
+    if task.spec.instance_types:
+        readings.discard("binary mask")
     if readings and any(metric.name not in _SHARES_OF_VOXELS for metric in task.metrics):
         gathered.settings["references_read_as"] = sorted(readings)
     gathered.extras = {"convention": gathered.settings["surface"], "one_side_empty": _facts(scoring, "one_side_empty")}
@@ -38,6 +43,8 @@ def gather(scoring: SegmentationScoring, gathered: Gathered) -> None:
     gathered.private_notices += _not_counted(scoring)
     if gathered.table.failed and task.spec.both_empty == "skip":
         _worsen_absent_regions(scoring, gathered.table)
+    if task.spec.both_empty == "zero":
+        _zero_absent_regions(scoring, gathered.table)
     if scoring.files:  # a lazy stand-in has none, and may be tried on a few cases only
         _drop_untested_keys(scoring, gathered)
 
@@ -93,6 +100,18 @@ def _worsen_absent_regions(scoring: SegmentationScoring, table: CaseTable) -> No
             for region, row in by_case.get(case, {}).items():
                 if metric.name in row and region not in scoring.measured[case].facts["in_reference"]:
                     row[metric.name] = worst
+
+
+def _zero_absent_regions(scoring: SegmentationScoring, table: CaseTable) -> None:
+    """A region on neither side was measured as under `perfect`. It gets 0 wherever a false prediction would."""
+    shares = [metric.name for metric in (*METRICS, class_pq) if metric.worst == 0 and metric is not specificity]
+    for case, measured in scoring.measured.items():
+        present = {*measured.facts["in_reference"], *measured.facts["one_side_empty"]}
+        for region in scoring.task.spec.regions().keys() - present:
+            row = table.values[case].get(region, {})
+            row |= {name: 0.0 for name in shares if name in row}
+            if mpq.name in (terms := table.terms.get(case, {}).get(region, {})) and case not in table.failed:
+                terms[mpq.name] = ABSENT_AS_ZERO
 
 
 def _drop_untested_keys(scoring: SegmentationScoring, gathered: Gathered) -> None:
@@ -208,8 +227,12 @@ def _small_regions(task: SegmentationTask, context: Context) -> list[str]:
 
 
 def _write_perfect(task: SegmentationTask, target: Path) -> None:
-    write = write_consensus if task.folder.has_raters or task.spec.probabilities else write_perfect
-    write(task, target)
+    if task.spec.array_file:
+        write_array(task, target)
+    elif task.folder.has_raters or task.spec.probabilities:
+        write_consensus(task, target)
+    else:
+        write_perfect(task, target)
 
 
 AUDIT = Audit(

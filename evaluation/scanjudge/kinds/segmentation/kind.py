@@ -11,6 +11,7 @@ from scanjudge.kinds.segmentation.rater_metrics import RATER_METRICS
 from scanjudge.kinds.segmentation.ratings import subjects
 from scanjudge.kinds.segmentation.report import REPORT, VIEWER
 from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
+from scanjudge.kinds.segmentation.type_metrics import TYPE_METRICS
 
 
 def starter_lines(task: SegmentationTask) -> StarterLines:
@@ -23,6 +24,7 @@ def starter_lines(task: SegmentationTask) -> StarterLines:
     ignore += "  # the voxels that a reference marks so are left out of both sides"
     if has_instance_maps(task.folder):
         lines = ["# Instance maps: 0 is background, and every other value one object.", empty, ignore]
+        lines.append("# instance_types: {1: tumour, 2: immune}  # if a second channel has each object's type, for mpq")
         if task.folder.files.info.mode:  # it was stated before, so the task already has scores, whose keys must stay
             return StarterLines(lines, task_lines)
         return StarterLines([*lines, "metrics: [pq, dice]"], task_lines, has_metrics=True)
@@ -56,7 +58,7 @@ KIND = Kind(
     spec=SegmentationSpec,
     load=load,
     subjects=subjects,
-    metrics=(*METRICS, *RATER_METRICS),
+    metrics=(*METRICS, *TYPE_METRICS, *RATER_METRICS),
     gather=gather,
     offers=[
         Recognition(fits=recognises),

@@ -16,7 +16,7 @@ from scanjudge.ground_truth.task_files import IGNORE, Dataset
 from scanjudge.io.names import without_ending
 from scanjudge.io.structures import holds_structures, read_structures
 from scanjudge.kinds.segmentation.references import Names
-from scanjudge.kinds.segmentation.spec import SegmentationSpec, has_instance_maps
+from scanjudge.kinds.segmentation.spec import FOREGROUND, SegmentationSpec, has_instance_maps
 from scanjudge.metrics.geometry.runs import Runs
 
 _WHITES = (1, 255, 65535)  # what a binary mask holds in 1, 8 and 16 bits
@@ -28,12 +28,14 @@ _MOST_ALIKE_CLASSES = 32  # teeth
 def completed_spec(definition: Definition, names: Names | None = None) -> SegmentationSpec:
     """The settings, with what they leave to the ground truth: labels, regions, and regions of interest."""
     folder, spec = definition.folder, definition.spec(SegmentationSpec)
+    if spec.instance_types and not has_instance_maps(folder):
+        raise ChallengeError(f"Task {folder.id} has instance_types, so its mode must be 2d_instance or 3d_instance.")
     if has_instance_maps(folder):
-        if len(spec.regions()) > 1:
+        if len(spec.regions()) > 1 and not spec.instance_types:
             raise ChallengeError(
                 f"Task {folder.id} scores instance maps, which have one region; its settings name several."
             )
-        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {"foreground": [1]}}
+        defaults: dict[str, object] = {} if spec.regions() else {"eval_regions": {FOREGROUND: [1]}}
         if folder.dataset:
             defaults["ignore_label"] = _declared_ignore_label(folder.dataset, spec)
     elif folder.dataset:

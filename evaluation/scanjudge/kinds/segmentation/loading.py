@@ -22,6 +22,8 @@ from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.names import split_name
 from scanjudge.io.source import Source
+from scanjudge.kinds.segmentation.array_task import array_inputs, with_types
+from scanjudge.kinds.segmentation.arrays import ArrayLabels
 from scanjudge.kinds.segmentation.label_space import completed_spec
 from scanjudge.kinds.segmentation.rated_task import rated_inputs, with_ratings
 from scanjudge.kinds.segmentation.references import Names, named_task
@@ -47,7 +49,7 @@ def require_scorable(folder: TaskFolder) -> None:
 
 
 def recognises(folder: TaskFolder) -> bool:
-    if {"eval_regions", "label_space"} & set(folder.raw_spec) or folder.structures:
+    if {"eval_regions", "label_space", "instance_types", "array_file"} & set(folder.raw_spec) or folder.structures:
         return True
     if not folder.references:
         return False
@@ -74,9 +76,10 @@ def load(definition: Definition) -> SegmentationTask:
     if names:
         task = named_task(definition, spec, declared, names)
     else:
-        task = definition.task(spec, declared, None, parts=list(spec.regions()))
+        task = definition.task(spec, array_inputs(declared, spec, folder), None, parts=list(spec.regions()))
+        task = with_types(task, definition)
     as_stated = definition.replaced_metrics is None  # or settings may be left over from other metrics
-    grids = {case: _scored_grid(folder.references[case], grid, task) for case, grid in task.rules.grids.items()}
+    grids = {case: _scored_grid(_reference_file(task, case), grid, task) for case, grid in task.rules.grids.items()}
     return on_grids(with_ratings(task), grids, as_stated)
 
 
@@ -111,6 +114,10 @@ def prediction_reader(spec: SegmentationSpec, label_space: dict[int, str] | None
         label_map = {old: 0 if new == spec.ignore_label else new for old, new in label_map.items()}
         label_map[spec.ignore_label] = 0
     return LabelRuns(geometry=spec.geometry, label_space=label_space, label_map=label_map, threshold=spec.threshold)
+
+
+def _reference_file(task: SegmentationTask, case: str) -> Source:
+    return task.references[case]["reference"][0] if task.spec.array_file else task.folder.references[case]
 
 
 def _scored_grid(file: Source, grid: Grid, task: SegmentationTask) -> Grid:
@@ -148,7 +155,7 @@ def _grid_notices(task: SegmentationTask, in_voxels: bool) -> list[Finding]:
     needs_spacing = any(_needs_spacing(metric, in_voxels) for metric in task.metrics)
     notices = []
     for case, grid in task.rules.grids.items():
-        name = task.folder.references[case].name if task.references[case] else case
+        name = _reference_file(task, case).name if task.references[case] else case
         if grid.is_sheared:
             notices.append(Finding(name, "the grid is sheared, and distances ignore the shear"))
         if needs_spacing and not (grid.has_spacing or task.spec.spacing_mm):
@@ -166,6 +173,8 @@ def _contradiction(task: SegmentationTask, as_stated: bool) -> str | None:
     tolerance, unit = settings["nsd_tolerance_mm"], settings["distance_unit"]
     if task.references and isinstance(tolerance, dict) and set(tolerance) != set(spec.regions()):
         return "nsd_tolerance_mm must give one value, or one for each region by name"
+    if (spec.instance_types or spec.array_file) and not isinstance(task.rules.reader, ArrayLabels):
+        return "instance_types and array_file are for files, and not for named structures or arrays in memory"
     has_one_label = not has_instance_maps(task.folder) and len(set(spec.label_space or ()) - {0}) == 1
     if task.references and spec.threshold and not has_one_label:
         return "threshold turns a probability map into one label, so the task must have exactly one"

@@ -16,6 +16,7 @@ from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.segmentation.overlaps import Mixture, described, values_of, with_shared_values
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.kinds.segmentation.typed import typed_pairs
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.pair import CaseMaps, Pair, Unscored
 
@@ -88,6 +89,9 @@ def note_region(case: Case, pair: Pair, spec: SegmentationSpec) -> bool:
 
 
 def pairs(maps: MixedMaps, spec: SegmentationSpec) -> Iterator[tuple[str, Pair]]:
+    if spec.instance_types:
+        yield from typed_pairs(maps, spec.instance_types)
+        return
     for region, labels in spec.regions().items():
         yield region, Pair(maps, region, values_of(region, labels, maps.mixtures))
 

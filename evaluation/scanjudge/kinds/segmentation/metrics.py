@@ -50,7 +50,7 @@ def _volumes(pair: Pair) -> dict[str, float]:
     return {"reference_ml": pair.volume_ml(overlap.reference), "prediction_ml": pair.volume_ml(overlap.prediction)}
 
 
-def _columns(measurements: Measurements, width: int) -> dict[Part, Array]:
+def term_columns(measurements: Measurements, width: int) -> dict[Part, Array]:
     """Each region's terms as [place in the term, case], with NaN for a case that is left out."""
     return {
         region: np.array([term or [np.nan] * width for term in terms], float).T
@@ -61,7 +61,7 @@ def _columns(measurements: Measurements, width: int) -> dict[Part, Array]:
 def _pool_dice(measurements: Measurements, weights: Array, settings: None) -> Scores:
     """A region that no case has on either side is perfect. A resample that merely misses it has no score."""
     scores = {}
-    for region, (shared, total) in _columns(measurements, 2).items():
+    for region, (shared, total) in term_columns(measurements, 2).items():
         holds_region = total > 0
         draws = ratio(2 * weighted_mean(shared, weights).draws, weighted_mean(total, weights).draws)
         scores[region] = Score(draws if holds_region.any() else np.ones(len(weights)), [holds_region])
@@ -69,7 +69,7 @@ def _pool_dice(measurements: Measurements, weights: Array, settings: None) -> Sc
 
 
 def _root_mean_square(measurements: Measurements, weights: Array, settings: None) -> Scores:
-    squares = {region: weighted_mean(errors**2, weights) for region, (errors,) in _columns(measurements, 1).items()}
+    squares = {region: weighted_mean(errors**2, weights) for region, (errors,) in term_columns(measurements, 1).items()}
     return with_overall({region: Score(np.sqrt(mean.draws), mean.rests_on) for region, mean in squares.items()})
 
 

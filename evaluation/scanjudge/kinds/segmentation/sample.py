@@ -10,11 +10,12 @@ import numpy as np
 from scanjudge.core.types import Array
 from scanjudge.kinds.segmentation import metrics
 
-METRICS = [metric.name for metric in metrics.METRICS]  # the others need raters or probabilities
+METRICS = [metric.name for metric in metrics.METRICS]  # the others are for raters, probabilities or types
 
 
 def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, settings: Mapping[str, Any]) -> None:
-    labels = [int(label) for label in settings.get("label_space", (1, 2)) if int(label)]
+    classes = settings.get("instance_types") or settings.get("label_space", (1, 2))
+    labels = [int(label) for label in classes if int(label)]
     references = np.zeros((9, 10 * len(labels), 8, 8), np.uint8)
     predictions = np.zeros_like(references)
     for place, label in enumerate(labels):
@@ -28,6 +29,10 @@ def sample(truth: Path, entry: Path, rng: np.random.Generator, skill: float, set
                 references[case, start : start + width, 1:height, 1:depth] = label
             if skill and (turn < holders or is_invented):
                 predictions[case, start + shift : start + shift + width, 1:height, 1:depth] = label
+    if settings.get("instance_types"):  # in one array, as in the one bundle that has them
+        for folder, maps in ((truth, references), (entry, predictions)):
+            np.save(folder / settings["array_file"], np.stack([3 * maps[..., 2], maps[..., 2]], axis=-1))
+        return
     if settings.get("probabilities"):  # and raters, as in the one bundle that has them
         for case, (reference, prediction) in enumerate(zip(references, predictions, strict=True)):
             _save_rated(truth / f"case_{case:02}", entry / f"case_{case:02}", reference, prediction, labels)

@@ -11,12 +11,14 @@ from scanjudge.ground_truth.task_files import CommonSpec, MetricNames
 from scanjudge.io.placement import Geometry
 
 MODES = ("3d_volumetric", "2d", "2d_instance", "3d_instance")
+FOREGROUND = "foreground"  # the region of all objects in an instance map
 Label = Annotated[int, Field(ge=0, lt=2**31)]
 Region = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], Field(min_length=1), OneOrMore]
 Spacing = Annotated[list[Positive], BeforeValidator(lambda mm: [mm] if isinstance(mm, str | int | float) else mm)]
 # A task file's values arrive as text, which a Literal does not convert.
 Connectivity = Annotated[Literal[6, 18, 26], BeforeValidator(lambda n: int(n) if n in ("6", "18", "26") else n)]
 Consensus = Literal["majority", "unanimous", "union", "intersection"]
+_Types = Annotated[dict[Annotated[int, Field(ge=1, le=255)], str], Field(min_length=1)]
 _Iou = Annotated[Number, Field(ge=0, le=1)]
 
 
@@ -27,6 +29,8 @@ def has_instance_maps(folder: TaskFolder) -> bool:
 class SegmentationSpec(CommonSpec):
     label_space: dict[Label, str] | None = None
     eval_regions: Annotated[dict[str, Region], Field(min_length=1)] | None = None
+    instance_types: _Types | None = Field(None, exclude=True)  # a result has them among its regions
+    array_file: Annotated[str, Field(pattern=r"(?i)^[^/\\]+\.npy$")] | None = Field(None, exclude=True)
     label_map: dict[int, Label] = {}
     ignore_label: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     roi: bool | None = None  # None: if there is such a folder
@@ -34,11 +38,22 @@ class SegmentationSpec(CommonSpec):
     probabilities: Annotated[Literal["with_labels", "alone"] | None, Lower] = None
     consensus: Annotated[Consensus, Lower] = "majority"
     metrics: MetricNames = ["dice", "hd95"]
-    both_empty: Annotated[Literal["perfect", "skip"], Lower] = "skip"
+    both_empty: Annotated[Literal["perfect", "skip", "zero"], Lower] = "skip"
     skip_empty_reference: Annotated[list[Annotated[str, Lower]], OneOrMore] = []
     missing_structures: Annotated[Literal["reject", "empty"] | None, Lower] = None
     geometry: Annotated[Geometry, Lower] = "strict"
     spacing_mm: Spacing | None = None
+
+    @model_validator(mode="after")
+    def _has_plain_types(self) -> Self:
+        if not self.instance_types:
+            return self
+        if len(self.regions()) <= len(self.instance_types):
+            raise ValueError(f"instance_types needs another name for each type, and none may be {FOREGROUND}")
+        for name in ("label_space", "eval_regions", "label_map", "ignore_label", "threshold"):
+            if getattr(self, name):
+                raise ValueError(f"{name} is for label maps, and cannot be used with instance_types")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -68,6 +83,8 @@ class SegmentationSpec(CommonSpec):
         return steps * ndim if len(steps) == 1 else steps
 
     def regions(self) -> dict[str, list[int]]:
+        if self.instance_types:
+            return {FOREGROUND: list(self.instance_types)} | {name: [n] for n, name in self.instance_types.items()}
         return self.eval_regions or {name: [label] for label, name in (self.label_space or {}).items() if label}
 
 
