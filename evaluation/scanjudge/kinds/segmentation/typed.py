@@ -28,7 +28,7 @@ def typed_map(ids: Array, types: Array) -> Runs:
 
 def typed_pairs(maps: CaseMaps, types: Mapping[int, str]) -> Iterator[tuple[str, Pair]]:
     """All objects whatever their type, and then those of each type. An object of two types is one of each."""
-    for label, region in {None: FOREGROUND, **types}.items():
+    for label, region in [(None, FOREGROUND), *types.items()]:
         reference, prediction = (_ids(side, label) for side in maps.runs)
         yield region, TypedPair(replace(maps, runs=(reference, prediction)), region)
 
