@@ -32,7 +32,8 @@ def test_every_public_name_is_on_the_page():
 
 @pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"demo", "benchmarks"}))
 def test_every_option_is_a_keyword_of_the_commands_function(command):
-    keywords = inspect.signature(getattr(scanjudge, command)).parameters.keys()
+    function = scanjudge.corrupt_datasets if command == "corrupt" else getattr(scanjudge, command)
+    keywords = inspect.signature(function).parameters.keys()
     if command == "compare":  # it hands the rest on
         keywords |= inspect.signature(scanjudge.evaluate).parameters.keys()
     options = [flag[2:].replace("-", "_") for flag in COMMANDS[command] if re.match("--(?!no-)", flag)]
