@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.io.ids import UNKNOWN, Ids
-from scanjudge.io.tables import Columns, most_cells, named_id_columns, plain, too_wide
+from scanjudge.io.tables import Columns, most_cells, named_id_columns, patient_columns, plain, too_wide
 
 Rows = list[tuple[str, object]]  # each case's id and value
 _SINGLE_VALUE = "prediction"  # the column of a case's bare number or class
@@ -60,6 +60,8 @@ def _rows_of_object(document: dict[str, object], ids: Ids) -> Rows:
         return json_rows(columns["predictions"], ids)
     if any(isinstance(column, dict) and _name_cases(column, ids) for column in columns.values()):
         return list(_transposed(columns).items())
+    if patient_columns(list(columns)):
+        return json_rows(list(_transposed(columns).values()), ids)
     return list(document.items())
 
 
@@ -92,6 +94,7 @@ def _row(entry: object, number: int) -> tuple[str, object]:
         id_names = [names[column] for column in named_id_columns(names)]
         if not id_names:  # row names, as pandas and jsonlite call them, unless they merely number the rows
             id_names = [name for name in ("index", "_row") if not str(entry.get(name, 0)).isdigit()]
+        id_names = id_names or [names[column] for column in patient_columns(names)]
         if id_names:
             return str(entry[id_names[0]]).strip(), {name: entry[name] for name in names if name != id_names[0]}
     raise BadFileError("an entry of the JSON list names no case", f"entry {number}", _FORMS)

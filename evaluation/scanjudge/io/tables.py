@@ -24,6 +24,7 @@ _MAX_WORKBOOK_BYTES = 1 << 29  # unpacked: about a million rows of ten cells
 _QUOTES = "Close each quote, and double one that is part of the text."
 _QUOTE_SEPARATORS = "Put quotes around a cell that contains the separator, and write no row names or index."
 _ID_NAMES = ("case", "case id", "accessionno", "input image name", "volumename", "image", "image id", "filename", "id")
+_PATIENT_NAMES = ("patientid", "subjectid", "patient", "subject")
 INDEX_NAMES = ("", "index", "unnamed: 0")  # what R and pandas call their row names
 
 
@@ -142,10 +143,15 @@ def read_table(data: bytes, *, spaces: bool = False) -> Table:
     return next(read_sheets(data, spaces=spaces))
 
 
-def read_sheets(data: bytes, *, spaces: bool = False, most_columns: int = MAX_COLUMNS) -> Iterator[Table]:
-    """Each sheet of a workbook, or the one table of a text file."""
+def read_sheets(
+    data: bytes, *, spaces: bool = False, most_columns: int = MAX_COLUMNS, percent_signs: bool = False
+) -> Iterator[Table]:
+    """Each sheet of a workbook, or the one table of a text file.
+
+    A workbook holds 0.55 where it shows 55%. With `percent_signs`, that cell is read as it is shown.
+    """
     if data.startswith(b"PK\x03\x04"):
-        for content in _sheets_as_csv(data, most_columns):
+        for content in _sheets_as_csv(data, most_columns, percent_signs):
             yield Table(Text(content, "utf-8"), ",", is_workbook=True)
         return
     text = read_text(data)
@@ -173,7 +179,7 @@ def _separator(content: str, candidates: str) -> str:
     return str(max(dialects, key=lambda dialect: (whole[dialect].Q or 0) + 2 * (lower[dialect].Q or 0)).delimiter)
 
 
-def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
+def _sheets_as_csv(data: bytes, most_columns: int, percent_signs: bool) -> Iterator[str]:
     import openpyxl
 
     with refusing(BadFileError("file is not a readable .xlsx workbook", fix="Save it again, or use CSV.")):
@@ -186,7 +192,8 @@ def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
             sheet.reset_dimensions()  # some writers state a size that would hide rows
             text = io.StringIO()
             writer = csv.writer(text, lineterminator="\n")
-            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            shown = ([_as_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
+            for number, row in enumerate(shown if percent_signs else sheet.iter_rows(values_only=True), 1):
                 width = filled_width([cell is not None for cell in row])
                 if width > most_columns:
                     raise too_wide(f"row {number} has {width}, at most {most_columns}")
@@ -195,6 +202,13 @@ def _sheets_as_csv(data: bytes, most_columns: int) -> Iterator[str]:
                 if number > 1 << 20 or spare_cells < 0 or text.tell() > _MAX_WORKBOOK_BYTES:
                     raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
             yield text.getvalue()
+
+
+def _as_shown(value: object, number_format: str | None) -> object:
+    """A per cent sign in quotes, or after a backslash, does not scale the number."""
+    if isinstance(value, int | float) and "%" in re.sub(r'"[^"]*"|\\.', "", number_format or ""):
+        return f"{100 * value:g}%"
+    return value
 
 
 def _unescaped(cell: str) -> str:
@@ -223,12 +237,18 @@ def named_id_columns(names: Sequence[str]) -> list[int]:
     return [found.index(name) for name in _ID_NAMES if name in found]
 
 
+def patient_columns(names: Sequence[str]) -> list[int]:
+    """They name the cases only where nothing else does, since a patient may have several."""
+    found = [plain(name).replace(" ", "").replace(".", "") for name in names]
+    return [found.index(name) for name in _PATIENT_NAMES if name in found]
+
+
 def id_columns(table: Columns) -> list[int]:
     """Without a named one, the row names count, unless they may just number the rows."""
     if named := named_id_columns(table.names):
         return named
     has_row_names = plain(table.names[0]) in INDEX_NAMES and not all(map(str.isdigit, table.cells[0]))
-    return [0] if has_row_names else []
+    return [0] if has_row_names else patient_columns(table.names)
 
 
 def distinct_ids(cells: list[str]) -> list[str]:
@@ -238,17 +258,19 @@ def distinct_ids(cells: list[str]) -> list[str]:
     return cells
 
 
-def read_case_tables(data: bytes, most_columns: int = MAX_COLUMNS) -> dict[int, Columns]:
+def read_case_tables(
+    data: bytes, most_columns: int = MAX_COLUMNS, *, percent_signs: bool = False
+) -> dict[int, Columns]:
     """By sheet, from 1: the tables that have ids, and something beside them."""
-    sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns)), 1)
+    sheets = enumerate(map(_case_columns, read_sheets(data, most_columns=most_columns, percent_signs=percent_signs)), 1)
     found = {number: columns for number, columns in sheets if columns}
     if not found:
         raise BadFileError("table has no header with a column of case ids", fix="Call that column `case`.")
     return found
 
 
-def read_case_table(data: bytes) -> Columns:
-    found = read_case_tables(data)
+def read_case_table(data: bytes, *, percent_signs: bool = False) -> Columns:
+    found = read_case_tables(data, percent_signs=percent_signs)
     first, *others = found
     if rivals := [number for number in others if found[number] != found[first]]:
         raise BadFileError("workbook has several sheets of cases", f"sheets {first} and {rivals[0]}", "Keep one.")
@@ -272,6 +294,8 @@ def _under_header(table: Table) -> Columns | None:
     columns = table.under(lambda cells: sum(map(bool, cells)) > 1 and named_id_columns(cells))
     if columns is None and table.starts_with_row_names():
         columns = table.under(any)
+    if columns is None or not id_columns(columns):
+        columns = table.under(lambda cells: sum(map(bool, cells)) > 1 and patient_columns(cells))
     return columns if columns and id_columns(columns) else None
 
 

@@ -207,7 +207,11 @@ def test_grand_challenges_jobs_each_give_one_value(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "predictions", "message"),
     [
-        (BINARY, SOUND.replace("007", "07"), r"007: prediction is missing \(no case is called '07'\)"),
+        (
+            BINARY,
+            SOUND.replace("007", "07"),
+            r"007: prediction is missing \(a row is called '07', but leading zeros count\)",
+        ),
         (BINARY, SOUND + "d.mha,0.2\n", "d: case is given more than once"),
         (BINARY, SOUND.replace("0.4", "NaN"), r"1.2.3: probability is missing, NaN .* \(probability is 'NaN'\)"),
         (BINARY, SOUND.replace("0.9", "2.2"), "007: .* not logits"),

@@ -2,6 +2,7 @@
 
 import json
 
+import openpyxl
 import pytest
 
 import scanjudge
@@ -36,7 +37,11 @@ def score(tmp_path_factory):
         "ID;Volume_pred\nD;40,0\nc;33\nb;18\na;12\n",
         ",case,age,output,fold,note\n0,a,61,12,1,x\n1,b,45,18,1,y\n2,c,70,33,1,\n3,d,52,40,1,\n",
         "case,volume,prediction\na,12,12\nb,18,18\nc,33,33\nd,40,40\n",
+        "PatientID,volume,male,file\na,12,0,1.png\nb,18,1,2.png\nc,33,1,3.png\nd,40,0,4.png\n",
+        "case,volume,y_pred,date\na,,12,2020-01-01\nb,,18,2020-01-02\nc,,33,2020-01-03\nd,,40,2020-01-04\n",
+        {"mine.json": '{"patient_id": ["a", "b", "c", "d"], "volume": [12, 18, 33, 40]}'},
         {"mine.json": '{"a": 12, "b": 18, "c": 33, "d": 40}'},
+        {"test.csv": GOOD, "train.csv": "case,prediction,fold\nx,1,1\ny,2,1\n"},
         {"a.json": "12", "b.json": "18.0", "c.json": "33", "d.json": "4e1"},
         {"predictions.csv": GOOD, "sample.csv": "case,volume\na,0\nb,0\nc,0\nd,0\n", "copy.csv": GOOD},
     ],
@@ -48,10 +53,14 @@ def test_forms_of_one_entry(score, files):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ("case,volume,output\na,10,12\nb,20,18\nc,30,33\nd,40,40\n", "'volume' against 'output'"),
+        ("case,volume,output\na,10,12\nb,20,18\nc,30,33\nd,40,40\n", "'output' against 'volume'"),
         ("case,volume,prediction\na,10,0\nb,20,0\nc,30,0\nd,40,0\n", "could be the prediction too"),
         ({"predictions.csv": TRUTH, "mine.csv": GOOD}, "several tables"),
         (GOOD.replace("d,40\n", ""), "prediction is missing"),
+        ({"labels.csv": TRUTH, "mine.csv": "case,prediction\na,\nb,\nc,\nd,\n"}, "several tables"),
+        ({"predictions.csv": TRUTH, "mine.csv": "case,net\na,[12]\nb,[18]\nc,[33]\nd,[40]\n"}, "several tables"),
+        (",case,volume\n0,a,\n1,b,\n2,c,\n3,d,\n", "volume is empty"),
+        *((GOOD.replace("volume", name), "another name") for name in ("true_volume", "mass", "pred_mass")),
         (GOOD + "a,10\n", "more than once"),
         ("case,volume\nx,1\n", "no case is called 'x'"),
         ("case,volume\n", "prediction is missing"),
@@ -65,6 +74,44 @@ def test_forms_of_one_entry(score, files):
 def test_refusals(score, files, message):
     with pytest.raises(SubmissionError, match=message):
         score(files)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("pred_volume", ""), ("prediction", "failed"), *(("net", cell) for cell in ("", "nan", "tensor(1.5)", "25", "0"))],
+)
+def test_the_references_do_not_replace_a_faulty_prediction(score, name, cell):
+    entry = TRUTH.replace("volume", f"volume,{name}").replace("0\n", f"0,{cell}\n")
+    with pytest.raises(SubmissionError, match="could be the prediction too"):
+        score(entry, on_missing="worst", value_range=[0, 100])
+
+
+def test_a_unit_may_be_added_or_left_out_but_not_replaced(score):
+    with_unit = TRUTH.replace("volume", "volume (mL)")
+    assert score(GOOD, with_unit) == pytest.approx(SCORES)
+    assert score(GOOD.replace("volume", "pred_volume_ml"), unit="mL") == pytest.approx(SCORES)
+    with pytest.raises(SubmissionError, match=r"the table has 'volume \(L\)'"):
+        score(GOOD.replace("volume", "volume (L)"), with_unit, unit="mL")
+
+
+def test_a_workbooks_percentage_is_no_plain_number(tmp_path):
+    for name, value, number_format in (("plain.xlsx", 55, '0"%"'), ("shown.xlsx", 0.55, "0%")):
+        book = openpyxl.Workbook()
+        for row in (["case", "EF"], ["a", value], ["b", 60]):
+            book.active.append(row)
+        book.active["B2"].number_format = number_format
+        book.save(tmp_path / name)
+    plain, shown = tmp_path / "plain.xlsx", tmp_path / "shown.xlsx"
+    assert scanjudge.evaluate(plain, plain, metric="mae").scores == {"MAE": 0}
+    with pytest.raises(SubmissionError, match="55%"):
+        scanjudge.evaluate(shown, plain, metric="mae")
+    with pytest.raises(ChallengeError, match="55%"):
+        scanjudge.evaluate(plain, shown, metric="mae")
+
+
+def test_lost_zeros_are_named(score):
+    with pytest.raises(SubmissionError, match="'2', but leading zeros count"):
+        score("case,volume\n10,1\n2,5\n", "case,volume\n10,1\n002,5\n")
 
 
 def test_a_failed_case_takes_the_farther_end_of_the_range(score):
@@ -96,6 +143,22 @@ def test_the_direction_decides(score):
         score(entry.replace("prediction", "risk_score"), larger_means="later_event", **SURVIVAL)
 
 
+@pytest.mark.parametrize(
+    ("name", "fitting"),
+    [("RFS", "later_event"), ("predicted_RFS", "later_event"), ("relapse_probability", "higher_risk"), ("OS", None)],
+)
+def test_a_columns_name_must_fit_the_direction(score, name, fitting):
+    truth = "PatientID,Relapse,RFS,pack_years\na,1,100,9\nb,1,200,0\nc,0,300,5\n"
+    settings = {"truth": truth, "mode": "survival", "time_column": "RFS", "event_column": "Relapse"}
+    for direction, sign in (("later_event", 1), ("higher_risk", -1)):
+        entry = f"case,{name}\na,{sign}\nb,{2 * sign}\nc,{3 * sign}\n"
+        if direction == fitting:
+            assert score(entry, larger_means=direction, **settings) == {"CIndex": 1}
+        else:
+            with pytest.raises(SubmissionError, match="call the column `prediction`" if fitting else "another name"):
+                score(entry, larger_means=direction, **settings)
+
+
 def test_every_pair_with_a_failed_case_is_wrong(score):
     scores = score("case,years\na,1\nb,5\nc,3\n", larger_means="later_event", on_missing="worst", **SURVIVAL)
     assert scores == {"CIndex": 3 / 5, "FailedCases": 1}
@@ -115,6 +178,8 @@ LATER = {"mode": "survival", "larger_means": "later_event"}
         ({"truth": TRUTH.replace("40", "NA")}, "empty or no number"),
         (LATER | {"truth": FOLLOW_UP, "metrics": ["mae"]}, "censored"),
         (LATER | {"truth": FOLLOW_UP.replace(",event", ",censored")}, "event_column"),
+        (LATER | {"truth": "case,pack_years,RFS,event\na,70,1,1\nb,60,2,0\n"}, "time_column"),
+        (LATER | {"truth": "case,OS_months,OS_status,recurrence\na,1,dead,1\nb,2,alive,0\n"}, "event_column"),
         (LATER | {"truth": FOLLOW_UP.replace("4,0", "4,2")}, "not 0 or 1"),
         (LATER | {"truth": FOLLOW_UP.replace("4,0", "-4,0")}, "not from 0"),
         (LATER | {"truth": FOLLOW_UP.replace(",1\n", ",0\n")}, "no case has an event"),
@@ -131,7 +196,7 @@ def test_from_init_to_the_report(tmp_path, truth, mode):
     (tmp_path / "truth/labels.csv").write_text(truth)
     if mode:
         (tmp_path / "truth/eval_spec.yaml").write_text("larger_means: later_event\n")
-    (tmp_path / "entry.csv").write_text(GOOD)
+    (tmp_path / "entry.csv").write_text(GOOD.replace("volume", "prediction"))
     scanjudge.init(tmp_path / "truth", kind="regression", mode=mode, workers=1)
     assert scanjudge.check(tmp_path / "entry.csv", tmp_path / "truth", workers=1) == {"truth": 4}
     assert ("a later event" in (tmp_path / "truth/participants/README.md").read_text()) == bool(mode)

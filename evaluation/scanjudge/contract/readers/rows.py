@@ -3,6 +3,7 @@
 This finds the tables and their rows. Which columns are the prediction is the kind's to say.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from scanjudge.contract.places import OneFile
 from scanjudge.contract.rules import Claim, Expected, Reader, Rules, Value
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, count, excerpt
 from scanjudge.core.types import Array
+from scanjudge.io.arrays import numbers_or_nan
 from scanjudge.io.ids import UNKNOWN, Ids, folded
 from scanjudge.io.json_rows import as_columns, json_rows
 from scanjudge.io.source import Source
@@ -28,6 +30,21 @@ _NAMED_FAULTS = 1000
 _TABLE_NAMES = ("predictions", "prediction", "submission", "results")
 _ALSO_OF_NOTES = (".json", ".txt")
 _SAMPLE_ROWS = 20
+# A number that starts a cell or follows a bracket, and is no part of a date or a file's name.
+_SHOWN_NUMBER = re.compile(r"(?:^|[(\[{])\W{0,4}\d++(?![-/:_]|\.[^\W\d])")
+_BLANKS = {"", "nan", "na", "n/a", "<na>", "#n/a", "none", "null", "inf", "-inf"}
+
+
+def shows_numbers(cells: Sequence[str]) -> bool:
+    """Whether most filled cells do, if only as `tensor(12.5)`, `[12.5]` or `12.5 mL`."""
+    filled = [cell for cell in cells if cell.lower() not in _BLANKS]
+    others = [filled[row] for row in np.flatnonzero(np.isnan(numbers_or_nan(filled)))]
+    return 2 * sum(not _SHOWN_NUMBER.search(cell) for cell in others) < len(filled)
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    """As a model leaves its column when it fails on every case."""
+    return all(cell.lower() in _BLANKS for cell in cells)
 
 
 class CaseRows:
@@ -53,10 +70,13 @@ class CaseRows:
         missing = np.flatnonzero(times == 0)
         unusable = np.flatnonzero(~sound)
         hint = f"no case is called {self.strays[0]!r}" if self.strays else ""
+        without_zeros = {stray.lstrip("0"): stray for stray in self.strays}
         for n in repeated[:_NAMED_FAULTS]:
             faults.append(Finding(self.cases[n], "case is given more than once", fix="Keep one row."))
         for case in (self.cases[n] for n in missing[:_NAMED_FAULTS] if self.cases[n] not in named):
-            faults.append(Finding(case, "prediction is missing", hint, "Send one row per case, with its id as text."))
+            alike = without_zeros.get(case.lstrip("0"))
+            detail = f"a row is called {alike!r}, but leading zeros count" if alike else hint
+            faults.append(Finding(case, "prediction is missing", detail, "Send one row per case, with its id as text."))
         faults += map(fault_of, unusable[:_NAMED_FAULTS].tolist())
         if unnamed := sum(max(each.size - _NAMED_FAULTS, 0) for each in (repeated, missing, unusable)):
             faults.append(Finding.general(f"{count(unnamed, 'more case')} failed in the same ways"))

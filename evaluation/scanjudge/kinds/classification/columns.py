@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanjudge.contract.readers.rows import CaseRows
+from scanjudge.contract.readers.rows import CaseRows, is_blank, shows_numbers
 from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
@@ -78,7 +78,7 @@ def _could_be_output(cells: Sequence[str], marks: Array, classes: int) -> bool:
     numbers = numbers_or_nan([cell.removesuffix("%") for cell in cells])
     known = ~np.isnan(numbers) & ~np.isnan(marks[0])
     if 2 * known.sum() <= len(cells):
-        return False
+        return not np.isfinite(numbers).any() and shows_numbers(cells)  # such as tensor(0.3)
     numbers = numbers[known]
     positive = marks[:, known] == 1
     if classes <= 2 and any(0 < each.mean() < 1 and numbers[~each].max() < numbers[each].min() for each in positive):
@@ -225,13 +225,18 @@ class Sheet:
     def _rivals(self, values: Values) -> list[int]:
         """The unused columns that could be the prediction, or part of it, and say something else."""
         scored = values.probability[-len(self.scheme.columns) :]
+        has_their_names = {self.names[n] for n in values.used} <= set(map(_words, self.scheme.labels))
+        may_be_references = has_their_names and not _is_soft(values.probability)
         rivals = []
         spare = []
         for n in self.names:
             is_named = n in self.general or n in self.target_of
-            if n in values.used or not any(self.table.cells[n]) or not (is_named or self._varies(n)):
+            if n in values.used:
                 continue
-            if n not in self.target_of and self._holds_classes(n):
+            if not (is_named or self._varies(n)):
+                if may_be_references and self._could_be_idle_output(n):
+                    rivals.append(n)
+            elif n not in self.target_of and self._holds_classes(n):
                 if not self._classes_agree(scored, self._single(n).probability):
                     rivals.append(n)
             elif self._holds_probabilities(n):
@@ -246,6 +251,13 @@ class Sheet:
             targets = [f" {_words(name)} " for name in self.scheme.targets]
             spare = [n for n in spare if any(target in f" {self.names[n]} " for target in targets)]
         return sorted(rivals + spare)
+
+    def _could_be_idle_output(self, column: int) -> bool:
+        """A constant or a blank, as a lazy or a broken model gives."""
+        cells = self.table.cells[column]
+        if len(cells) < 2 or not self.names[column] or _AGE.search(self.names[column]):
+            return False
+        return is_blank(cells) or shows_numbers(cells) or self._holds_classes(column)
 
     def _classes_agree(self, scored: Array, marks: Array) -> bool:
         if len(scored) == 1:

@@ -84,12 +84,15 @@ class _Table:
     def is_rival_of(self, chosen: Self) -> bool:
         try:
             probability, classes_only = chosen.read.value
-            if self.is_template and (chosen.candidate.is_meant or not classes_only):
-                return False
-            if self.predicts:
-                return not np.array_equal(probability, self.read.value.probability, equal_nan=True)
         except SubmissionError:
             return self.predicts and not self.is_template
+        if self.is_template and (chosen.candidate.is_meant or not classes_only):
+            return False
+        if self.predicts:
+            try:
+                return not np.array_equal(probability, self.read.value.probability, equal_nan=True)
+            except SubmissionError:
+                return True
         sheet = self.sheet
         return isinstance(sheet, Sheet) and sheet.rivals_in_other_units(probability[:, sheet.rows.places])
 

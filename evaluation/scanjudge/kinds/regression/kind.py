@@ -39,6 +39,7 @@ def load(definition: Definition) -> RegressionTask:
     predictions = NumberTable(
         task=folder.id,
         names=("prediction",) if is_survival else truth.targets,
+        time_column=truth.targets[0] if is_survival else "",
         row_count=truth.row_count,
         **spec.model_dump(include={"unit", "value_range", "larger_means"}),
     )

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from scanjudge.contract.places import OneFile
-from scanjudge.contract.readers.rows import TABLE_SUFFIXES
+from scanjudge.contract.readers.rows import TABLE_SUFFIXES, shows_numbers
 from scanjudge.contract.rules import ALL_CASES, Expected, Files, Read, Reader
 from scanjudge.core.errors import BadFileError, ChallengeError, excerpt
 from scanjudge.core.schema import did_you_mean
@@ -23,8 +23,8 @@ from scanjudge.kinds.regression.spec import LARGEST, RegressionSpec
 from scanjudge.kinds.regression.tables import numbered_rows, numbers_in, words_of
 
 TIME_WORDS = {"time", "duration", "follow", "followup", "survival", "years", "months", "weeks", "days"}
-_EVENT_WORDS = {"event", "observed", "death", "died", "recurrence", "relapse"}
-_OPPOSITE_WORDS = {"no", "not", "free", "censor", "censored", "censoring", "censorship"}
+EVENT_WORDS = {"event", "observed", "death", "died", "recurrence", "relapse"}
+OPPOSITE_WORDS = {"no", "not", "free", "censor", "censored", "censoring", "censorship"}
 _EVENTS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _Cells = Mapping[str, Sequence[str]]  # by column
 
@@ -84,8 +84,8 @@ class ReferenceTable(Reader[References]):
             if place != id_column and plain(name) not in INDEX_NAMES
         }
         if self.is_survival:
-            time_column = self.spec.time_column or _only("time_column", cells, list(filter(_names_a_time, cells)))
-            event_column = self.spec.event_column or _only("event_column", cells, list(filter(_names_an_event, cells)))
+            event_column = self.spec.event_column or _event_column(cells)
+            time_column = self.spec.time_column or _time_column(cells, event_column)
             targets, limits = [time_column], (0.0, LARGEST)
             event = _events(cases, event_column, _column(cells, event_column))
         else:
@@ -99,14 +99,14 @@ class ReferenceTable(Reader[References]):
 
     def _table(self, data: bytes) -> tuple[Columns, int | None]:
         try:
-            return read_case_table(data), None
+            return read_case_table(data, percent_signs=True), None
         except BadFileError as error:
             if "case ids" not in error.cause:
                 raise
             if self.spec.without_ids == "refuse":
                 raise ChallengeError(
-                    "The ground truth's table has no column of case ids. Call that column `case` or, to pair rows by "
-                    "their order, set `without_ids: by_position` in eval_spec.yaml."
+                    "The ground truth's table has no column of case ids. Call that column `case`. Only if there is "
+                    "none, set `without_ids: by_position` in eval_spec.yaml to pair the rows by their order."
                 ) from None
         table = numbered_rows(data, self.spec.targets or ())
         return table, len(table.row_numbers)
@@ -124,14 +124,27 @@ def _names_a_time(name: str) -> bool:
 
 def _names_an_event(name: str) -> bool:
     words = set(words_of(name))
-    return bool(words & _EVENT_WORDS) and not words & (TIME_WORDS | _OPPOSITE_WORDS)
+    return bool(words & EVENT_WORDS) and not words & (TIME_WORDS | OPPOSITE_WORDS)
 
 
-def _only(setting: str, cells: _Cells, fitting: Sequence[str]) -> str:
+def _event_column(cells: _Cells) -> str:
+    """Beside a third column, `recurrence` may be a covariate, or the end of another time."""
+    fitting = [name for name in cells if plain(name) == "event" or (len(cells) == 2 and _names_an_event(name))]
+    return _only(fitting, cells)
+
+
+def _time_column(cells: _Cells, event_column: str) -> str:
+    """Beside other numbers, `pack_years` may be a covariate."""
+    numeric = [name for name in cells if plain(name) != plain(event_column) and shows_numbers(cells[name])]
+    fitting = [name for name in numeric if plain(name) == "time" or (len(numeric) == 1 and _names_a_time(name))]
+    return _only(fitting, cells)
+
+
+def _only(fitting: Sequence[str], cells: _Cells) -> str:
     if len(fitting) == 1:
         return fitting[0]
     raise ChallengeError(
-        f"Set `{setting}` in eval_spec.yaml, as the names of the ground truth's columns leave it open: "
+        "Set `time_column` and `event_column` in eval_spec.yaml, as the ground truth's columns leave them open: "
         f"{excerpt(cells, 12)}. The event's column must have 1 for an event, and 0 for a censored case."
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan
-from scanjudge.io.tables import INDEX_NAMES, MAX_COLUMNS, Columns, named_id_columns, plain, read_sheets
+from scanjudge.io.tables import INDEX_NAMES, MAX_COLUMNS, Columns, named_id_columns, patient_columns, plain, read_sheets
 
 _MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
 
@@ -32,7 +32,7 @@ def numbered_rows(data: bytes, targets: Sequence[str], most_columns: int = MAX_C
     """A table without ids, with a first column that calls its rows row_1, row_2 and so on."""
     wanted = set(map(plain, targets))
     tables = []
-    for sheet in read_sheets(data, most_columns=most_columns):
+    for sheet in read_sheets(data, most_columns=most_columns, percent_signs=True):
         table = sheet.under(lambda cells: wanted and wanted <= set(map(plain, cells))) or sheet.under(any)
         tables += [table] if table else []
     if len(tables) != 1:
@@ -41,7 +41,7 @@ def numbered_rows(data: bytes, targets: Sequence[str], most_columns: int = MAX_C
     rows = range(len(table.row_numbers))
     kept = []
     for place, name in enumerate(table.names):
-        if not (named_id_columns([name]) or plain(name) in INDEX_NAMES):
+        if not (named_id_columns([name]) or patient_columns([name]) or plain(name) in INDEX_NAMES):
             kept.append(place)
         elif any(table.cells[place]) and not _counts_rows(table.cells[place]):
             cause = "rows are paired by position here, but a column of ids has them in another order"
