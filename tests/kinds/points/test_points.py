@@ -241,3 +241,78 @@ def test_an_algorithms_jobs_score_as_its_files_do(bundle, tmp_path):
     options = {"ground_truth": tmp_path / "truth", "benchmark": bundle, "workers": 1}
     of_jobs = scanjudge.evaluate(tmp_path / "jobs", platform="grand-challenge-algorithm", **options)
     assert of_jobs.scores == scanjudge.evaluate(files, **options).scores
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("predictions.csv", "slide_1,1,1\n"),
+        ("predictions.csv", "case,x,y\n"),
+        ("team.csv", "case,x,y\n"),
+        ("team.csv", "case,cx,cy\nslide_1,1,1\n"),
+        ("team.json", [{"image": "slide_1", "cx": 1, "cy": 1}]),
+        ("team.txt", "slide_1 1 1\n"),
+        ("my_predictions.xls", ""),
+        ("slide_1.geojson", {}),
+        ("slide_1_found.csv", "1,1\n"),
+    ],
+)
+def test_a_copy_of_the_truth_never_stands_in_for_a_faulty_prediction(score, name, content):
+    copies = {"slide_1.json": [[10, 10], [50, 50]], "slide_2.json": [[30, 30]], "slide_3.json": []}
+    for copy in ({"cells.csv": MARKED}, copies):
+        with pytest.raises(SubmissionError, match=f"several sets of points.*{name}"):
+            score(copy | {name: content}, metrics=["f1"])
+
+
+def test_nor_do_its_columns_but_notes_are_harmless(score):
+    with pytest.raises(SubmissionError, match=r"could hold the coordinates \(cx, cy"):
+        score("case,x,y,cx,cy\nslide_1,10,10,1,1\n", metrics=["f1"])
+    notes = {"README.txt": "Run 2 of 3", "times.csv": "case,seconds\nslide_1,3\nslide_2,4\n"}
+    assert score({"predictions.csv": FOUND, **notes}) == THIRDS
+
+
+PER_MM2 = {"metrics": ["froc"], "false_positives_per": "mm2"}
+SLICES, TYPES = "case,x,y,slice\na,1,1,3\na,50,50,90\n", "case,x,y,lineage\na,1,1,tumour\na,50,50,immune\n"
+OF_VOXELS = {"marked": {"a.json": [{"name": "L", "point": [1, 1, 1]}]}, "coordinates": ["z", "y", "x"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"marked": TYPES}, "`lineage`, which could be classes"),
+        ({"marked": "case,x,y,type\na,1,1,1\nb,1,1,2\n"}, "`type`, which could be classes"),
+        ({"marked": SLICES}, "`slice`, which could be a third axis"),
+        ({"marked": {"nodules.csv": MARKED, "excluded.csv": "case,x,y\nc,1,1\n"}}, "in several files.*`neutral`"),
+        ({"marked": {"001.txt": "1,1\n5,5\n"}}, "001.txt: points are not read"),
+        (PER_MM2 | {"marked": "case,x,y,area_um\na,1,1,9\n", "area_unit": "mm"}, "another unit than `area_unit`"),
+        (OF_LANDMARKS | {"marked": LANDMARKS, "spacing_mm": 0.5}, "another pixel size than `spacing_mm`"),
+        (OF_LANDMARKS | {"marked": LANDMARKS.replace("spacing_mm", "pixel_size")}, "pixel size has no unit"),
+        (OF_LANDMARKS | {"marked": {"a.json": {"spacing": [3, 1], "points": [[1, 1]]}}}, "spacing_x_mm"),
+        (OF_LANDMARKS | OF_VOXELS | {"spacing_mm": [3, 1, 0.5]}, "{z: 3, y: 1, x: 0.5}"),
+    ],
+)
+def test_what_the_ground_truth_says_is_never_dropped(score, settings, message):
+    with pytest.raises(ChallengeError, match=re.escape(message) if "{" in message else message):
+        score(**settings)
+
+
+def test_the_settings_that_those_refusals_name(score):
+    assert score(SLICES.replace("90", "7"), SLICES, metrics=["f1"], columns={"z": "slice"}) == {"F1": 0.5}
+    assert score(TYPES, TYPES, metrics=["f1"], classes=[]) == {"F1": 1}
+    by_axis = OF_LANDMARKS | OF_VOXELS | {"spacing_mm": {"z": 3, "y": 1, "x": 0.5}}
+    assert score({"a.json": [{"name": "L", "point": [2, 1, 1]}]}, **by_axis)["MRE"] == 3
+    in_um = LANDMARKS.replace("spacing_mm", "pixel size (µm/px)").replace("0.5", "500").replace("0.25", "250")
+    assert score(PLACED, in_um, **OF_LANDMARKS)["MRE"] == 2
+
+
+@pytest.mark.parametrize("column", ["area_um2", "Area (µm²)", "area [um^2]"])
+def test_an_areas_unit_may_be_squared(score, column):
+    marked, found = f"case,x,y,{column}\na,10,10,1000000\n", "case,x,y,score\na,10,10,.1\na,90,90,.5\n"
+    assert score(found, marked, **PER_MM2, area_unit="um") == {"FROC": pytest.approx(4 / 7)}
+
+
+def test_a_landmark_without_coordinates_costs_only_where_it_is_marked(score, tmp_path):
+    found, settings = PLACED.replace("sella,6,8", "sella,,"), OF_LANDMARKS | {"worst_error": "10 mm"}
+    assert score(found, LANDMARKS.replace("a,sella,0,0", "a,sella,,"), **settings)["MRE"] == (2 + 0.5) / 2
+    scores = score(found, LANDMARKS, {"output": tmp_path, "report": True}, **settings)
+    assert (scores["MRE"], scores["SDR"]) == ((6 + 0.5) / 2, 0.75)

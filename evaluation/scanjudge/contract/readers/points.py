@@ -24,6 +24,12 @@ UNITS: dict[str, Unit] = {
     **dict.fromkeys(("px", "pixel", "pixels", "vox", "voxel", "voxels"), "px"),
 }
 SUFFIXES = (".json", ".csv", ".tsv", ".xlsx")
+# Points come in these too. They are known so that such a file is refused instead of being passed over.
+UNREAD_SUFFIXES = (
+    ".txt", ".xls", ".ods", ".xml", ".geojson", ".jsonl", ".fcsv", ".pts", ".npy", ".npz", ".mat", ".pkl", ".parquet",
+    ".csv.gz", ".json.gz",
+)  # fmt: skip
+UNREAD_FIX = "Save it as .csv under a header with the columns x and y, or as .json."
 MAX_BYTES = 1 << 29
 NO_COLUMN = "none"
 AXES = ("x", "y", "z")
@@ -42,7 +48,8 @@ USUAL_NAMES = {
     "area": ("area",),
 }
 _TEXT_ROLES = ("case", "class", "landmark", "neutral")
-_OF_WHOLE_FILES = ("spacing", "area")  # may stand beside a JSON object's points
+SPACINGS = ("spacing", *(f"spacing_{axis}" for axis in AXES))
+_OF_WHOLE_FILES = (*SPACINGS, "area")  # may stand beside a JSON object's points
 _FARTHEST = 1e12
 _HEADER = "Start with a header that has the columns x and y."
 
@@ -65,6 +72,11 @@ class PointRows:
 
 
 def _words_and_unit(name: str) -> tuple[list[str], Unit | None]:
+    """An area's unit may be written squared, and a pixel's size as so much per pixel."""
+    bare = re.sub(r"(?<=[mx])\^?[2\u00b2]\W*$|(/|[ _]per[ _])(px|pixel)\W*$", "", name.casefold())
+    words = re.findall(r"[^\W_]+", bare)
+    if bare != name.casefold() and words and words[-1] in UNITS:
+        return words[:-1], UNITS[words[-1]]
     words = re.findall(r"[^\W_]+", name.casefold())
     return (words[:-1], UNITS[words[-1]]) if len(words) > 1 and words[-1] in UNITS else (words, None)
 
@@ -102,6 +114,8 @@ class PointList(Reader[PointRows]):
         ]
 
     def rows(self, file: Source) -> PointRows:
+        if file.name.lower().endswith(UNREAD_SUFFIXES):
+            raise NoPointsError("points are not read from files with this ending", fix=UNREAD_FIX)
         if file.size > MAX_BYTES:
             raise LimitError("file is too large", f"{file.size} bytes, at most {MAX_BYTES}", "Keep the surest points.")
         data = file.read_bytes(MAX_BYTES)
@@ -147,6 +161,9 @@ class PointList(Reader[PointRows]):
             beside = Sheet(list(sheet.fields), [[value] for value in sheet.fields.values()], [1], {}, "field")
             if (column := self._column(beside.names, role)) is not None:
                 names[role] = beside.names[column]
+                if role == "spacing" and isinstance(beside.cells[column][0], list):
+                    fix = "Give `spacing_x_mm`, `spacing_y_mm` and, in 3D, `spacing_z_mm`."
+                    raise BadFileError("a list of pixel sizes has no clear order, as `spacing_x_mm` has", fix=fix)
                 values[role] = numbers(beside, column)
         units = {role: unit for role, name in names.items() if (unit := _words_and_unit(name)[1])}
         self._require_unit(sheet, units)

@@ -109,6 +109,7 @@ def _predictions(task: str, spec: PointsSpec, truth: References, has_froc: bool)
         form=PointList(unit=spec.unit, coordinates=truth.coordinates or None, roles=tuple(roles), columns=spec.columns),
         labels=dict(truth.labels),
         are_landmarks=truth.mode == LANDMARKS,
+        may_lack_landmarks=spec.worst_error is not None,
         ignored_classes=tuple(spec.ignored_classes),
         file_per_class=spec.file_per_class,
         needs_confidence=has_froc or spec.threshold is not None or spec.matching == "by_confidence",
@@ -177,7 +178,7 @@ def starter_lines(task: PointsTask) -> StarterLines:
     )
     lines = [
         "unit:  # State it: mm, um or px, for the coordinates of both sides",
-        "# spacing_mm: 0.1  # a pixel's size; or one for each axis; or `reference`, for its column spacing_mm",
+        "# spacing_mm: 0.1  # a pixel's size; or {x: 0.1, y: 0.2}; or `reference`, for its column spacing_mm",
         f"coordinates:{stated} what a point in JSON lists",
         "# columns: {class: name}  # for a column that has none of the usual names",
     ]

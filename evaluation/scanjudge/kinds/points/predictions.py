@@ -11,16 +11,18 @@ import numpy as np
 from pydantic import Field
 
 from scanjudge.contract.places import OneFile, PerCase
-from scanjudge.contract.readers.points import SUFFIXES, PointList, PointRows
+from scanjudge.contract.readers.points import SUFFIXES, UNREAD_SUFFIXES, PointList, PointRows
 from scanjudge.contract.rules import Claim, Expected, Files, Read, Reader, Rules, distinct
 from scanjudge.core.errors import BadFileError, Finding, SubmissionError, blame_submission, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS
 from scanjudge.core.types import Array
 from scanjudge.io.grid import Grid
 from scanjudge.io.ids import UNKNOWN, Ids
+from scanjudge.io.names import names_output, words
 from scanjudge.io.point_files import NoPointsError
 from scanjudge.io.source import Source
 from scanjudge.kinds.points.cloud import IGNORED, Cloud, label_of_rows, split_class
+from scanjudge.kinds.points.rivals import further_coordinates, sheets_with_points
 
 _NAMED_FAULTS = 1000
 _EMPTY_ROW = "Give a case without points a row with its id and no coordinates."
@@ -33,6 +35,12 @@ class CaseFiles(PerCase):
 
     def _stem(self, name: str) -> str:
         return PurePosixPath(name).stem if name.lower().endswith(SUFFIXES) else ""
+
+
+def _as_if_read(name: str) -> str:
+    """The name that a file in an unread format would have as JSON."""
+    ending = next((suffix for suffix in UNREAD_SUFFIXES if name.lower().endswith(suffix)), None)
+    return f"{name[: -len(ending)]}.json" if ending else name
 
 
 _CASE_FILES = CaseFiles(template="{case}.json")
@@ -52,6 +60,10 @@ class PointFiles(OneFile):
         if claim and "case" in (*form.columns, *(form.coordinates or ())):  # the task expects one file for all
             return max(claim, Claim.IGNORING_CASE)
         return Claim.NONE if claim == Claim.LOOSE and not rules.required else claim
+
+    def could_take(self, name: str, rules: Rules) -> bool:
+        """A file in an unread format may be the real prediction, but must not enter a task that may be left out."""
+        return rules.required and name.lower().endswith(UNREAD_SUFFIXES)
 
     def name_of_output(self, stem: str, output: str, suffix: str, rules: Rules) -> str:
         assert isinstance(rules.reader, Predictions)
@@ -86,6 +98,7 @@ class Predictions(Reader[Prediction]):
     form: PointList
     labels: dict[str, str]  # the classes or landmarks: from a value in the files to its name
     are_landmarks: bool = False
+    may_lack_landmarks: bool = False  # a row without coordinates then says that its landmark is not there
     ignored_classes: tuple[str, ...] = ()
     file_per_class: bool = False
     needs_confidence: bool = False
@@ -103,7 +116,8 @@ class Predictions(Reader[Prediction]):
         lines = self.form.instructions(grids)
         names = ", ".join(f"`{name}`" for name in self.labels)
         if self.are_landmarks:
-            return [*lines, f"Each case needs each landmark once, with its `{self.column('landmark')}`: {names}."]
+            lines.append(f"Each case needs each landmark once, with its `{self.column('landmark')}`: {names}.")
+            return lines + (["Give one that is not in the image no coordinates."] if self.may_lack_landmarks else [])
         if (len(self.labels) > 1 or self.ignored_classes) and not self.file_per_class:
             lines.append(f"Each point has a `{self.column('class')}`, one of: {names}.")
         if self.ignored_classes:
@@ -186,6 +200,11 @@ class Sent:
         used = {*self.tables, *self.case_files}
         others = [file for file in self.files if file not in used]
         self._require_no_lost_points(others)
+        if used:
+            self._require_one(
+                [min(file.name for file in used), *(file.name for file in others if self._is_rival(file))]
+            )
+        others = [file for file in others if file.name.lower().endswith(SUFFIXES)]
         if self.case_files:
             of_cases = [f"{self.case_files[0].name} and the other cases' files"]
             self._require_one([*(file.name for file in self.tables), *of_cases])
@@ -202,6 +221,7 @@ class Sent:
         cloud = Cloud.joined(clouds, 3 if "z" in (self.reader.form.coordinates or ()) else 2)
         if self.reader.are_landmarks:
             self._check_landmarks(cloud)
+            cloud = cloud[~np.isnan(cloud.coordinates[:, 0])]
         failed = np.zeros(len(self.cases), bool)
         failed[[self._places[fault.subject] for fault in self.faults]] = True
         faults = self.faults[:_NAMED_FAULTS]
@@ -215,10 +235,24 @@ class Sent:
             cause = f"task {self.reader.task} got several sets of points"
             raise SubmissionError([Finding.general(cause, excerpt(readings), "Keep one.")])
 
+    def _is_named(self, file: Source) -> bool:
+        """As a prediction, or after the task."""
+        name = _as_if_read(file.name)
+        stem = PurePosixPath(name).stem.casefold()
+        has_word = any(word.startswith(("pred", "submission")) for word in words(stem))
+        return has_word or names_output(stem) or PointFiles().fits(name) or stem == self.reader.task.casefold()
+
+    def _is_rival(self, file: Source) -> bool:
+        """Whether an unscored file may be the real prediction, beside a copy of the truth."""
+        rows, found = self._content[file], _CASE_FILES.match(_as_if_read(file.name), self._rules)
+        if isinstance(rows, PointRows):  # beside the cases' files, it is an unknown case's
+            return self._is_named(file) or not self.case_files or "case" in rows.texts
+        return self._is_named(file) or bool(found.claim or sheets_with_points(file, self._ids, bool(found.case)))
+
     def _require_no_lost_points(self, others: Sequence[Source]) -> None:
         """A file that cannot be read may be the prediction, and so may one whose points have no case."""
         for file in others:
-            rows, is_named = self._content[file], PointFiles().fits(file.name)
+            rows, is_named = self._content[file], self._is_named(file)
             if isinstance(rows, BadFileError):
                 if not isinstance(rows, NoPointsError) or (is_named and not self.case_files and not self.tables):
                     raise SubmissionError([rows.about(file.name)])
@@ -238,6 +272,8 @@ class Sent:
 
     def _of_table(self, file: Source) -> Cloud:
         rows, named = self._rows(file), self.named_in(file)
+        if file.name.lower().endswith(".xlsx") and sheets_with_points(file, self._ids) > rows.is_point.any():
+            raise BadFileError("workbook has several sheets of points", fix="Keep one.")
         places = self._ids.places(named)
         unnamed = sorted(set(self.cases).difference(self._ids.cases[place] for place in places if place != UNKNOWN))
         if "" in named:
@@ -297,12 +333,14 @@ class Sent:
 
     def _cloud(self, rows: PointRows, case: Array, class_of_file: int | None = None) -> Cloud:
         reader = self.reader
+        if "x" not in reader.form.columns and (further := further_coordinates(rows.unused)):
+            raise BadFileError("further columns could hold the coordinates", excerpt(further), "Keep one x and one y.")
         if class_of_file is None:
             role = "landmark" if reader.are_landmarks else "class"
             label = label_of_rows(rows, role, reader.labels, reader.ignored_classes)
         else:
             label = np.full(len(case), class_of_file)
-        kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
+        kept = (rows.is_point | reader.may_lack_landmarks) & (case != IGNORED) & (label >= 0)
         confidence = rows.values.get("confidence", np.full(len(case), np.nan))
         if reader.needs_confidence and (faulty := np.flatnonzero(kept & np.isnan(confidence))).size:
             fix = f"Give each point a `{reader.form.columns.get('confidence', 'probability')}`."
@@ -326,11 +364,12 @@ class Sent:
                 [Finding(self.cases[n], cause, excerpt(names[times[n] > 1]), "Keep one.") for n in doubled]
             )
         failed = {fault.subject for fault in self.faults}
+        fix = "Give every landmark of every case. If the task has a `worst_error`, one may have empty coordinates."
         for n in np.flatnonzero((times == 0).any(axis=1)).tolist():
             if self.cases[n] not in failed:
                 cause = "a landmark is missing" if times[n].any() else "prediction is missing"
                 detail = excerpt(names[times[n] == 0]) if times[n].any() else ""
-                self.faults.append(Finding(self.cases[n], cause, detail, "Give every landmark of every case."))
+                self.faults.append(Finding(self.cases[n], cause, detail, fix))
 
 
 def _unknown_cases(names: Sequence[str]) -> BadFileError:

@@ -11,7 +11,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from scanjudge.contract.readers.points import AXES, SUFFIXES, PointList, PointRows
+from scanjudge.contract.readers.points import (
+    AXES,
+    SPACINGS,
+    SUFFIXES,
+    UNREAD_FIX,
+    UNREAD_SUFFIXES,
+    PointList,
+    PointRows,
+)
 from scanjudge.contract.rules import ALL_CASES, Files
 from scanjudge.core.errors import (
     BadFileError,
@@ -28,13 +36,15 @@ from scanjudge.ground_truth.places import may_be_table
 from scanjudge.ground_truth.task_files import MANIFEST_FILE
 from scanjudge.io.folders import list_files
 from scanjudge.io.ids import Ids, case_id
-from scanjudge.io.point_files import Labels, NoPointsError, labels
+from scanjudge.io.point_files import Labels, NoPointsError
 from scanjudge.io.source import Source
 from scanjudge.io.tables import plain
 from scanjudge.kinds.points.cloud import IGNORED, Cloud, label_of_rows, split_class
+from scanjudge.kinds.points.doubts import possible_axes, possible_classes
 from scanjudge.kinds.points.predictions import PointFiles
+from scanjudge.kinds.points.rivals import sheets_with_points
 from scanjudge.kinds.points.spec import DETECTION, LABEL_ROLES, LANDMARKS, REFERENCE, PointsSpec
-from scanjudge.kinds.points.units import Scale, area_mm2, radii, spacing_mm
+from scanjudge.kinds.points.units import Scale, area_mm2, areas, radii, spacing_mm, stated_spacing_mm
 
 _TRUTHS = {"": 0, "0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _EMPTY_CASES = f"List all cases in {MANIFEST_FILE}, or give each such case a row without coordinates."
@@ -121,7 +131,7 @@ class Reading:
         roles = ["case", "neutral"]
         roles += [role for mode, role in LABEL_ROLES.items() if self.stated_mode in (None, mode)]
         roles += ["radius", "diameter"] if spec.radius == REFERENCE else []
-        roles += ["spacing", *(f"spacing_{axis}" for axis in AXES)] if spec.spacing_mm == REFERENCE else []
+        roles += SPACINGS if spec.spacing_mm else ()
         roles += ["area"] if self.needs_area else []
         places = tuple(spec.coordinates) if spec.coordinates else None
         return PointList(unit=spec.unit, coordinates=places, roles=tuple(roles), columns=spec.columns)
@@ -140,12 +150,26 @@ class Reading:
         for name, fault in others.items():
             if not files or PurePosixPath(name).suffix in suffixes:
                 raise GroundTruthError(fault.about(name))
+        if not files:
+            self._require_no_unread_points()
+        tables = [file.name for file in files if len(file.cases.distinct) > 1]
+        if tables and len(files) > 1 and not (self.spec.file_per_class or self.folder.stated_layout):
+            raise ChallengeError(
+                f"Task {self.folder.id} has points in several files, though {excerpt(tables, 3)} has several cases. "
+                "Keep one, or merge them. Give findings that need not be found a 1 in a column `neutral`."
+            )
         times = Counter((case, file.label) for file in files for case in set(file.cases.distinct))
         if twice := [case for (case, _), number in times.items() if number > 1]:
             names = excerpt(file.name for file in files if twice[0] in file.cases.distinct)
             fix = "Keep one, or name each case's file with `layout` in task.yaml, as in '{case}/cells.json'."
             raise GroundTruthError(Finding(twice[0], "a case has its points in several files", names, fix))
         return files
+
+    def _require_no_unread_points(self) -> None:
+        for name in list_files(self.folder.data):
+            file = Source(name, self.folder.data / name)
+            if name.lower().endswith(UNREAD_SUFFIXES) and sheets_with_points(file, Ids([]), is_of_a_case=True):
+                raise GroundTruthError(Finding(name, "points are not read from files with this ending", fix=UNREAD_FIX))
 
     def _file(self, name: str, case: str) -> _File:
         rows, label = self.reader.rows(Source(name, self.folder.data / name)), IGNORED
@@ -186,7 +210,13 @@ class Reading:
             return tuple(self.spec.coordinates)
         points = [file.rows.coordinates[file.rows.is_point] for file in self._files if file.rows.is_point.any()]
         if {each.shape[1] for each in points} <= {2}:
-            return AXES[:2]
+            column = next((name for file in self._files for name in possible_axes(file.rows)), None)
+            if column and not self._is_draft:
+                raise ChallengeError(
+                    f"The points of task {self.folder.id} have the column `{column}`, which could be a third axis. "
+                    f"In eval_spec.yaml, state `columns: {{z: {column}}}` or `coordinates: [x, y]`."
+                )
+            return () if column else AXES[:2]
         if {each.shape[1] for each in points} == {3} and np.ptp(np.concatenate(points)[:, 2]):
             return AXES
         if self._is_draft:
@@ -208,12 +238,14 @@ class Reading:
             return spec.classes
         ignored = set(map(plain, spec.ignored_classes))
         names = [name for name in self._texts("class") if plain(name) not in ignored]
-        is_name_free = "class" not in spec.columns and "name" not in map(plain, spec.columns.values())
-        if not names and is_name_free and not self._is_draft and any(map(_has_telling_names, self._files)):
-            raise ChallengeError(
-                f"The points of task {self.folder.id} have names, which could be classes. In eval_spec.yaml, state "
-                "`columns: {class: name}` or `classes: []`. For landmarks, set `mode: landmarks` in task.yaml."
-            )
+        if not names and "class" not in spec.columns and not self._is_draft:
+            column = next((name for file in self._files for name in possible_classes(file.rows, file.cases)), None)
+            if column:
+                raise ChallengeError(
+                    f"The points of task {self.folder.id} have the column `{column}`, which could be classes. In "
+                    f"eval_spec.yaml, state `columns: {{class: {column}}}` or `classes: []`. For landmarks, set "
+                    "`mode: landmarks` in task.yaml."
+                )
         return dict(zip(names, names, strict=True))
 
     def _cases(self) -> tuple[list[str], list[Finding]]:
@@ -244,7 +276,7 @@ class Reading:
         scale = Scale.of(self.spec, mode, self.folder)
         cases, notices = self._cases()
         places = {case: place for place, case in enumerate(cases)}
-        spacing, areas = np.full((len(cases), axes), np.nan), np.full((len(cases), 1), np.nan)
+        spacing, stated_areas = np.full((len(cases), axes), np.nan), np.full((len(cases), 1), np.nan)
         clouds, neutrals = [], []
         for file in self._files:
             with blame_ground_truth(file.name):
@@ -257,22 +289,22 @@ class Reading:
                     label = label_of_rows(rows, LABEL_ROLES[mode], names, self.spec.ignored_classes)
                 _note(spacing, "pixel size", spacing_mm(rows, self.spec, axes), case, of_file)
                 if self.needs_area:
-                    _note(areas, "area", rows.values.get("area", np.array([np.nan]))[:, None], case, of_file)
+                    _note(stated_areas, "area", areas(rows, self.spec), case, of_file)
                 kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
                 radius = radii(rows, kept, label, self.spec, names, scale) if mode == DETECTION else np.zeros(len(case))
                 points, is_neutral = Cloud(case, label, radius, rows.coordinates[:, :axes]), _is_neutral(rows)
                 clouds.append(points[kept & ~is_neutral])
                 neutrals.append(points[kept & is_neutral])
         cloud, neutral = Cloud.joined(clouds, axes), Cloud.joined(neutrals, axes)
-        if isinstance(self.spec.spacing_mm, list):
-            spacing[:] = self.spec.spacing_mm
+        if (stated := stated_spacing_mm(self.spec, axes)) is not None:
+            spacing[:] = stated
         self._require_whole(mode, cases, cloud, names)
         knows_all_cases = mode == LANDMARKS or self._knows_all_cases()
         if not knows_all_cases:
             cause = f"the table of task {self.folder.id} names no case without points, so it is taken to have none"
             notices.append(Finding.general(cause, fix=_EMPTY_CASES))
         steps = scale.steps(spacing, cases)
-        area = area_mm2(areas[:, 0], spacing, self.spec, cases) if self.needs_area else areas[:, 0]
+        area = area_mm2(stated_areas[:, 0], spacing, self.spec, cases) if self.needs_area else stated_areas[:, 0]
         return References(mode, coordinates, names, scale, cases, cloud, neutral, steps, area, knows_all_cases, notices)
 
     def _require_whole(self, mode: str, cases: Sequence[str], cloud: Cloud, names: Mapping[str, str]) -> None:
@@ -324,15 +356,3 @@ def _unnamed_images(named: Sequence[str], number: object) -> list[str]:
     if len(set(named)) != number and not set(named) <= set(images):
         raise BadFileError("num_images does not fit the cases that are named", fix=f"Remove it. {_EMPTY_CASES}")
     return [] if len(set(named)) == number else sorted(set(images).difference(named))
-
-
-def _has_telling_names(file: _File) -> bool:
-    """Names that are neither all alike, nor a numbering such as `Point 1`."""
-    rows = file.rows
-    columns = [cells for name, cells in zip(rows.sheet.names, rows.sheet.cells, strict=True) if plain(name) == "name"]
-    if not columns:
-        return False
-    names = labels(columns[0])
-    stems = {re.sub(r"\d+", "", name) for name in names.distinct if name}
-    repeats = len(np.unique(file.cases.codes * len(names.distinct) + names.codes)) < len(names.codes)
-    return len(stems) > 1 or (repeats and len(set(names.distinct) - {""}) > 1)

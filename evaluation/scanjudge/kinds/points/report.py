@@ -73,7 +73,8 @@ def _of_landmarks(sides: Sides) -> dict[str, object]:
     maps = []
     for case in np.argsort(-means, kind="stable")[:_SHOWN_CASES]:
         if means[case]:
-            marked = sides.reference.among(np.array([case]))[:_SHOWN_POINTS]
+            marked = sides.reference.among(np.array([case]))
+            marked = marked[is_known[case, marked.label]][:_SHOWN_POINTS]
             ends = marked.coordinates, marked.coordinates + offsets[case, marked.label]
             starts, tips = (_on_map(points, np.concatenate(ends)) for points in ends)
             names = [sides.labels[label] for label in marked.label]

@@ -26,6 +26,7 @@ def sample(
         needed |= {"radius": settings.get("radius", "3 mm"), "classes": settings.get("classes", ["a", "b"])}
     names = LANDMARK_NAMES if are_landmarks else list(settings.get("classes", ["a", "b"]))
     step = _step(needed.get("radius", REFERENCE))
+    spacing = {"spacing_mm": 0.5} if settings.get("spacing_mm") == REFERENCE else {}
     for case in range(CASES):
         marked, found = [], []
         for place, name in enumerate(names if are_landmarks else names * 3):
@@ -35,7 +36,7 @@ def sample(
             is_marked = are_landmarks or (case > 0 and place < len(names) + case)
             confidence = round(skill * is_marked + (1 - skill) * rng.uniform(), 6)
             if is_marked:
-                marked.append({"point": point.tolist(), "diameter": 2 * step, "spacing_mm": 0.5, **label})
+                marked.append({"point": point.tolist(), "diameter": 2 * step, **spacing, **label})
             if are_landmarks:
                 found.append({"point": (guess * (skill > 0)).tolist(), **label})
             elif skill and confidence > 0.3:

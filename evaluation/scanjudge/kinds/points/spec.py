@@ -48,7 +48,7 @@ def _unit(value: object) -> object:
 
 
 def _spacing(value: object) -> object:
-    if value is None or isinstance(value, list):
+    if value is None or isinstance(value, list | dict):
         return value
     return REFERENCE if str(value).casefold() == REFERENCE else [value]
 
@@ -81,7 +81,9 @@ Matching = Literal["optimal", "by_distance", "by_confidence", "by_reference", "n
 
 class PointsSpec(CommonSpec):
     unit: Annotated[Unit | None, BeforeValidator(_unit)] = None
-    spacing_mm: Annotated[list[Positive] | Literal["reference"] | None, BeforeValidator(_spacing)] = None
+    spacing_mm: Annotated[
+        list[Positive] | dict[str, Positive] | Literal["reference"] | None, BeforeValidator(_spacing)
+    ] = None
     coordinates: Annotated[list[Coordinate], AfterValidator(_coordinates)] | None = None
     columns: Annotated[dict[Annotated[str, Lower], str], AfterValidator(_columns)] = {}
     at_radius: Annotated[Literal["hit", "miss"], Lower] = "hit"

@@ -63,22 +63,61 @@ def _require_positive(values: Array, cases: Sequence[str], what: str, fix: str) 
         raise GroundTruthError(Finding(excerpt(lacking), f"a case has no {what} above 0", fix=fix))
 
 
-def spacing_mm(rows: PointRows, spec: PointsSpec, axes: int) -> Array:
-    """What a file says, as (row, axis), with NaN where it says nothing."""
-    if isinstance(spec.spacing_mm, list) and len(spec.spacing_mm) not in (1, axes):
+def stated_spacing_mm(spec: PointsSpec, axes: int) -> Array | None:
+    """Along x, y and z, if the settings have it."""
+    stated = spec.spacing_mm
+    if isinstance(stated, dict):
+        if sorted(stated) != list(AXES[:axes]):
+            raise ChallengeError(f"`spacing_mm` needs a size for each of the axes {excerpt(AXES[:axes])}.")
+        return np.array([stated[axis] for axis in AXES[:axes]])
+    if not isinstance(stated, list):
+        return None
+    if len(stated) not in (1, axes):
         raise ChallengeError(f"`spacing_mm` needs one size, or one for each of the {axes} axes.")
+    order = [place for place in spec.coordinates or () if place in AXES]
+    if len(set(stated)) > 1 and order != sorted(order):
+        named = ", ".join(f"{axis}: {size:g}" for axis, size in zip(order, stated, strict=True))
+        raise ChallengeError(
+            f"`spacing_mm` could be in the order of `coordinates` or of x, y, z. Name its axes, as in `{{{named}}}`."
+        )
+    return np.broadcast_to(stated, axes)
+
+
+def spacing_mm(rows: PointRows, spec: PointsSpec, axes: int) -> Array:
+    """What a file says, as (row, axis), with NaN where it says nothing or only repeats the setting."""
+    nothing = np.full((1, axes), np.nan)
     roles = [f"spacing_{axis}" for axis in AXES[:axes]]
     roles = [role if role in rows.values else "spacing" for role in roles]
     if not rows.values.keys() >= set(roles):
-        return np.full((1, axes), np.nan)
-    sizes = [rows.values[role] / PER_MM.get(rows.units.get(role, "mm"), 1) for role in roles]
-    return np.column_stack(np.broadcast_arrays(*sizes))
+        return nothing
+    by_axis = [rows.values[role] / PER_MM.get(rows.units.get(role, "mm"), 1) for role in roles]
+    sizes = np.column_stack(np.broadcast_arrays(*by_axis))
+    unclear = [role for role in roles if rows.units.get(role) not in PER_MM and role not in spec.columns]
+    if (stated := stated_spacing_mm(spec, axes)) is not None:
+        readings = [stated, stated * PER_MM["um"]] if unclear else [stated]
+        if not any((np.isclose(sizes, each, rtol=1e-3, atol=0) | np.isnan(sizes)).all() for each in readings):
+            fix = f"State `spacing_mm: reference` to use the file's, or `columns: {{{roles[0]}: none}}`."
+            raise BadFileError("the file has another pixel size than `spacing_mm`", fix=fix)
+        return nothing
+    if unclear:
+        role = unclear[0]
+        fix = f"Call it `{role}_mm` or `{role}_um`. If it is in mm, `columns: {{{role}: <its name>}}` also says so."
+        raise BadFileError("the pixel size has no unit in its name", fix=fix)
+    return sizes
 
 
-def area_mm2(areas: Array, spacing_mm: Array, spec: PointsSpec, cases: Sequence[str]) -> Array:
+def areas(rows: PointRows, spec: PointsSpec) -> Array:
+    """What a file says, as (row, 1), in `area_unit`."""
+    unit = rows.units.get("area", spec.area_unit)
+    if spec.area_unit and unit != spec.area_unit:
+        raise BadFileError("the area is in another unit than `area_unit`", f"the file says {unit}", "Correct one.")
+    return rows.values.get("area", np.array([np.nan]))[:, None]
+
+
+def area_mm2(by_case: Array, spacing_mm: Array, spec: PointsSpec, cases: Sequence[str]) -> Array:
     if spec.area_unit is None or (spec.area_unit == "px" and spec.spacing_mm is None):
         raise ChallengeError("False positives per mm2 need `area_unit`: mm, um, or px with `spacing_mm`.")
-    scaled: Array = areas * (
+    scaled: Array = by_case * (
         spacing_mm[:, :2].prod(axis=1) if spec.area_unit == "px" else PER_MM[spec.area_unit] ** -2.0
     )
     _require_positive(scaled, cases, "area", "Add `area` to its file, or name that field in `columns`.")
