@@ -180,6 +180,8 @@ def align(reference: Grid, prediction: Grid) -> Reordering:
     placed = reference.known == prediction.known == "position"
     order = prediction.nearest_order(reference.directions) if placed else Reordering()
     if cause := _difference(reference, prediction.reordered(order)):
+        if prediction.shape == reference.shape != prediction.reordered(order).shape:
+            cause = "axis directions differ from the reference's grid"
         raise BadFileError(cause, f"found {prediction}; expected {reference}", ON_GRID)
     return order
 

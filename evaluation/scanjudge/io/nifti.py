@@ -47,6 +47,7 @@ _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 7
 _GEOMETRY = ("units", "pixdim", "codes", "quaternion", "sform")
 _RGB = 128
 _VECTOR_INTENTS: dict[int, VectorAxes] = {1006: "ras", 1007: "lps"}  # as ITK reads them
+_FSL_INTENTS = range(2006, 2019)  # its fields, and the coefficients of fields
 _UNITS = {1: "metres", 3: "micron"}
 _MAX_EXTENSION_BYTES = 1 << 26
 Fields = dict[str, tuple[Any, ...]]
@@ -115,10 +116,12 @@ def _header(fields: Fields, endian: str) -> Header:
 
 
 def _vector_axes(fields: Fields) -> VectorAxes | None:
-    """A vector lies along the fifth axis. NiftyReg has ITK's intent for other axes, and often for positions."""
-    if fields["dim"][0] != 5 or fields["dim"][4] != 1:
-        return None
-    return "unclear" if fields["intent_name"][0].startswith(b"NREG") else _VECTOR_INTENTS.get(fields["intent_code"][0])
+    """ITK's plain vector lies along the fifth axis. FSL and NiftyReg have other axes, and often positions."""
+    intent = fields["intent_code"][0]
+    if intent in _FSL_INTENTS or fields["intent_name"][0].startswith(b"NREG"):
+        return "unclear"
+    axes = _VECTOR_INTENTS.get(intent)
+    return axes if axes == "ras" or (fields["dim"][0] == 5 and fields["dim"][4] == 1) else None
 
 
 def _ask_simpleitk(geometry: Fields, shape: tuple[int, int, int], ndim: int) -> Grid | None:

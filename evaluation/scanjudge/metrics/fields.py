@@ -60,6 +60,17 @@ def warp_labels(field: Array, labels_kji: Runs, to_moving: Array, margin: float)
     return warped
 
 
+def in_fixed_voxels(field: Array, to_fixed: Array) -> Array:
+    """From a field whose p + u(p) is an index into the moving image. The 4x4 `to_fixed` takes that to a fixed one."""
+    converted = np.empty_like(field)
+    indices = np.indices((1, *field.shape[2:]), np.float64)[::-1, 0]
+    for k in range(field.shape[1]):
+        indices[2] = k
+        targets = np.tensordot(to_fixed[:3, :3], indices + field[:, k], axes=1) + to_fixed[:3, 3, None, None]
+        converted[:, k] = targets - indices
+    return converted
+
+
 def centroids(labels_kji: Runs, labels: Sequence[int]) -> Array:
     """The mean (i, j, k) of each label's voxels, or NaN if it has none. `labels` rise."""
     flat = labels_kji.to_array().ravel()

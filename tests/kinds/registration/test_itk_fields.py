@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import scanjudge
-from scanjudge.core.errors import SubmissionError
+from scanjudge.core.errors import ChallengeError, SubmissionError
 from support import write_task
 
 
@@ -112,6 +112,11 @@ def test_the_intent_for_displacements_has_ras_vectors(tmp_path):
     assert sitk.GetArrayFromImage(sitk.ReadImage(path)) == pytest.approx(sitk.GetArrayFromImage(field))
     assert scores(tmp_path, expected) == pytest.approx(expected, abs=1e-5)
 
+    in_4d = nib.Nifti1Image(ras.get_fdata()[:, :, :, 0], lps.affine)
+    in_4d.header.set_intent("displacement vector")
+    in_4d.to_filename(path)
+    assert scores(tmp_path, expected) == pytest.approx(expected, abs=1e-5)
+
     ras.header.set_intent("vector", name="NREG_TRANS")
     ras.to_filename(path)
     with pytest.raises(SubmissionError, match="do not follow ITK's convention"):
@@ -132,4 +137,41 @@ def test_a_warp_of_ants_without_its_affine_step_is_refused(tmp_path):
     sitk.WriteImage(field, tmp_path / "entry/a_b_1InverseWarp.nii.gz")
     sitk.WriteTransform(sitk.AffineTransform(3), tmp_path / "entry/a_b_0GenericAffine.mat")
     with pytest.raises(SubmissionError, match="lacks the affine step"):
+        scores(tmp_path)
+
+
+def test_one_map_has_one_score_in_voxels_and_in_millimetres(tmp_path):
+    field, _ = write_pair(tmp_path, 4)
+    spec = tmp_path / "truth/eval_spec.yaml"
+    write_task(
+        spec.parent,
+        "registration",
+        landmark_units="lps_mm",
+        field_units="by_file",
+        jacobian_offset=3,
+        metrics=["dice", "sdlogj", "ndv"],
+    )
+    sitk.WriteImage(field, tmp_path / "entry/a_b.mha")
+    expected = scores(tmp_path, ["Dice", "SDlogJ", "NDV"])
+    (tmp_path / "entry/a_b.mha").unlink()
+    moving, in_voxels = sitk.ReadImage(tmp_path / "truth/labels/b.mha"), np.zeros((*field.GetSize(), 3))
+    for index in np.ndindex(*field.GetSize()):
+        target = np.add(field.TransformIndexToPhysicalPoint(index), field[index])
+        in_voxels[index] = np.subtract(moving.TransformPhysicalPointToContinuousIndex(target), index)
+    np.save(tmp_path / "entry/a_b.npy", in_voxels)
+    assert scores(tmp_path, expected) == pytest.approx(expected, abs=1e-5)
+    spec.write_text(spec.read_text() + "\njacobian_frame: indices\n")
+    assert scores(tmp_path, ["NDV"])["NDV"] > 50
+
+
+@pytest.mark.parametrize("header", ["i j k", "R A S", "x_vox y_vox z_vox"])
+def test_a_header_may_not_contradict_the_landmarks_unit(header, tmp_path):
+    field, expected = write_pair(tmp_path, 2)
+    sitk.WriteImage(field, tmp_path / "entry/a_b.mha")
+    table = tmp_path / "truth/landmarks/a.txt"
+    rows = table.read_text()
+    table.write_text(f"L P S\n{rows}")
+    assert scores(tmp_path, expected) == pytest.approx(expected, abs=1e-5)
+    table.write_text(f"{header}\n{rows}")
+    with pytest.raises(ChallengeError, match="contradicts `landmark_units: lps_mm`"):
         scores(tmp_path)

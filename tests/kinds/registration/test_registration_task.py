@@ -82,7 +82,7 @@ def test_indices_refer_to_the_image_and_its_labels_must_fit_it(root):
 
 def test_init_changes_no_score(root):
     before = score(root).scores
-    init(root / "truth", workers=1)
+    assert any("an all-zero submission would score TRE 4" in each for each in init(root / "truth", workers=1).warnings)
     assert "kind: registration" in (root / "truth/task.yaml").read_text()
     assert score(root).scores == before
     assert scanjudge.check(root / "entry", root / "truth", workers=1) == {"truth": 2}
@@ -135,6 +135,8 @@ def test_a_lost_label_costs_the_diagonal_and_a_missing_pair_no_less(root):
     ("field", "intent", "message"),
     [
         (shift(0, np.nan, 0), "none", "NaN or infinite"),
+        (shift(0, 1e30, 0), "none", "far outside any image"),
+        (shift(0, 0, 0), 2006, "do not follow ITK's convention"),
         (shift(0, 0, 0)[1:], "none", "found 11x10x9x3; expected 12x10x9x3"),
         (shift(0, 0, 0)[..., 0], "none", "does not have a vector for each voxel"),
         (shift(0, 0, 0)[:, :, :, None], "vector", "the task takes voxels"),
@@ -170,6 +172,8 @@ def test_units_are_never_guessed(root):
         ("landmarks/a.csv", "NaN,2,3\n1,2,3\n1,2,3", "neither a header nor numbers"),
         ("landmarks/a.csv", "z,y,x\n1,2,3\n1,2,3", "axes in another order"),
         ("landmarks/a.csv", "0,1,2,3\n1,1,2,3", "another number of columns"),
+        ("landmarks/a.csv", "x_mm,y_mm,z_mm\n1,2,3\n1,2,3", "contradicts `landmark_units: voxels`"),
+        ("landmarks/a.csv", "R,A,S\n1,2,3\n1,2,3", "contradicts `landmark_units: voxels`"),
         ("landmarks/a.csv", "-40,2,3\n-41,2,3", "lie outside their image"),
         ("eval_spec.yaml", UNITS + "labels: [7]", "there is no Dice"),
         ("eval_spec.yaml", UNITS + "jacobian_region: fixed_mask", "lacks its fixed mask"),
@@ -180,6 +184,13 @@ def test_a_faulty_ground_truth_is_named(root, name, content, message):
     (root / "truth" / name).write_text(content)
     with pytest.raises(ChallengeError, match=message):
         score(root)
+
+
+def test_a_further_column_of_landmarks_is_named(root):
+    (root / "truth/landmarks/a.csv").write_text("name,x,y,z\nA,1,2,3\nB,1,2,3")
+    with pytest.raises(ChallengeError, match="another number of columns") as raised:
+        score(root)
+    assert raised.value.finding.detail == "name"
 
 
 def test_the_header_of_pandas_is_no_landmark(root):

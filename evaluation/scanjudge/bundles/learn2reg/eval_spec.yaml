@@ -8,4 +8,5 @@ interpolation: cubic
 hd95_unit: voxels
 surface: area_weighted
 jacobian_offset: 3
+jacobian_frame: indices
 ranking: {metrics: ["*"], method: learn2reg}

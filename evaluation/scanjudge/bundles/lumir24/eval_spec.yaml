@@ -7,4 +7,5 @@ moving_edge: voxel_centre
 tre_unit: voxels
 hd95_unit: voxels
 surface: area_weighted
+jacobian_frame: indices
 jacobian_region: moving_image

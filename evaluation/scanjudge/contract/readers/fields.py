@@ -83,6 +83,8 @@ class DisplacementField(Reader[Displacements]):
                 components = _components_first(np.moveaxis(stored, 0, -1).reshape(_array_shape(header)), grid)
         field = _packed(components, placement)
         if not (field.min() >= -_FARTHEST and field.max() <= _FARTHEST):
+            if np.isfinite(components).all():
+                raise BadFileError("a displacement leads far outside any image", f"above {_FARTHEST:g}", self._fix)
             raise BadFileError("field has NaN or infinite values", fix="Give every voxel a finite displacement.")
         if axes:
             _to_voxels(field, grid, LPS_TO_RAS if axes == "lps" else np.eye(3))
@@ -128,11 +130,11 @@ class DisplacementField(Reader[Displacements]):
             if not self._plain_axes or header.channels != components_of(grid):
                 self._check_array(_array_shape(header), grid)
                 return None
+        elif header.vector_axes == "unclear":
+            raise BadFileError("the header's vectors do not follow ITK's convention", fix=self._fix)
         elif self.units == "voxels":
             cause = "file is a vector image, which by convention holds millimetres, but the task takes voxels"
             raise BadFileError(cause, fix=self._fix)
-        elif header.vector_axes == "unclear":
-            raise BadFileError("the header's vectors do not follow ITK's convention", fix=self._fix)
         if header.channels != components_of(grid):
             raise BadFileError("field's vectors have the wrong length", f"{header.channels} components", self._fix)
         self._require_position(grid)

@@ -84,7 +84,7 @@ KIND = Kind(
     offers=[
         Recognition(is_declared=has_list),
         Starter(starter_lines),
-        Audit(write_perfect=write_zero_fields),
+        Audit(stand_ins=["all-zero"], write_perfect=write_zero_fields),
         REPORT,
         VIEWER,
     ],

@@ -15,7 +15,7 @@ from scanjudge.contract.readers.images import Mask
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.core.types import Array
-from scanjudge.io.grid import LPS_TO_RAS, Grid, size_text
+from scanjudge.io.grid import LPS_TO_RAS, Grid, same_grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
 from scanjudge.kinds.registration.references import is_table, read_labels, read_points
@@ -60,11 +60,23 @@ class Registration:
         """Of the fixed image."""
         return self._case.grid.spacing_mm
 
-    @property
+    @cached_property
     def field(self) -> Array:
         """(i, j, k, 3), in voxels of the fixed image."""
+        fixed, moving = self._case.grid, self._case["moving"]
+        if self._case[PREDICTION].is_physical or self._spec.jacobian_frame == "indices" or same_grid(fixed, moving):
+            return self._sent.T
+        if fixed.known == moving.known == "position":
+            to_fixed = np.linalg.solve(steps_of(fixed), steps_of(moving))
+        else:
+            to_fixed = np.diag([*np.divide(moving.spacing_mm, fixed.spacing_mm), 1])
+        return read_only(fields.in_fixed_voxels(self._sent, to_fixed).T)
+
+    @property
+    def _sent(self) -> Array:
+        """(3, k, j, i). `_to_moving` takes a voxel that it displaces to the moving image."""
         voxels_ijk: Array = self._case[PREDICTION].voxels_ijk
-        return voxels_ijk
+        return voxels_ijk.T
 
     @property
     def has_labels(self) -> bool:
@@ -130,7 +142,7 @@ class Registration:
         elif self._points:
             fixed, moving = self._points
             targets = np.linalg.solve(self._to_moving[:3, :3], (moving - self._to_moving[:3, 3]).T).T
-            offsets = targets - fixed - fields.displacements_at(self.field.T, fixed, self._spec.interpolation)
+            offsets = targets - fixed - fields.displacements_at(self._sent, fixed, self._spec.interpolation)
         else:
             blobs = self._shared_values("landmarks")
             fixed = fields.centroids(self._labels("fixed_landmarks"), blobs)
@@ -209,7 +221,7 @@ class Registration:
 
     def _warp(self, role: str) -> Runs:
         margin = 0.5 if self._spec.moving_edge == "voxel_face" else 0.0
-        return Runs.from_array(fields.warp_labels(self.field.T, self._labels(role), self._to_moving, margin))
+        return Runs.from_array(fields.warp_labels(self._sent, self._labels(role), self._to_moving, margin))
 
     @cached_property
     def _warped(self) -> Runs:
@@ -245,7 +257,7 @@ class Registration:
     def _indices(self, side: str) -> Array:
         grid, units = self._case[side], self._spec.landmark_units
         with self._blamed(f"{side}_landmarks"):
-            points = read_points(self._case[f"{side}_landmarks"], grid)
+            points = read_points(self._case[f"{side}_landmarks"], grid, units)
             if units == "voxels_from_1":
                 points[:, : components_of(grid)] -= 1
             elif units != "voxels":

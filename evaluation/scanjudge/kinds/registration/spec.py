@@ -26,4 +26,5 @@ class RegistrationSpec(CommonSpec):
     hd95_unit: DistanceUnit = "mm"
     surface: Annotated[Literal["directed", "pooled", "area_weighted"], Lower] = "directed"
     jacobian_offset: NonNegative = 0.0
+    jacobian_frame: Annotated[Literal["space", "indices"], Lower] = "space"  # of a field in voxels
     jacobian_region: Annotated[Literal["whole", "fixed_mask", "moving_image"], Lower] = "whole"
