@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -13,11 +14,12 @@ from scipy import stats
 import scanjudge
 from ranking.boards import CHINESE, CYRILLIC, MARKUP, NNUNET, entries
 from scanjudge import UsageError
+from scanjudge.ranking import figures, latex
 from scanjudge.ranking.files import _file_names
 from scanjudge.results.keys import METHODS
 from support import GLIOMA, save, toy_pair, write_result, write_task
 
-AWKWARD = ["u_net & 50%", r"[a]{b}#$x^2$~\relax", 'a|b--c **d** `e` "f"', MARKUP, "=1+1", *NNUNET]
+AWKWARD = ["u_net & 50%", r"[a]{b}#$x^2$~\relax", 'a|b--c **d** `e` "f"', MARKUP, "=1+1 β-VAE Ω é", *NNUNET]
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="Poppler is not installed")
 
 
@@ -103,10 +105,60 @@ def test_the_latex_table_compiles_alone_and_in_a_paper(document, board, tmp_path
     line = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", document]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout
     text = re.sub(r"[\s_]", "", text_of(tmp_path / f"{document}.pdf"))  # LaTeX draws an underscore as a rule
-    for name in ("unet&50%", "[a]{b}#", r"\relax", "a|b--c**d**", "<imgsrc=x", "3dlowres"):
+    for name in ("unet&50%", "[a]{b}#", r"\relax", "a|b--c**d**", "<imgsrc=x", "3dlowres", "β-VAE"):
         assert text.count(name) == 2  # four keys take two tables
     assert ("Theend." in text) == (document == "paper")
+
+
+@pytest.fixture(scope="module")
+def regression(tmp_path_factory):
+    """Two entries that are all but equal, and a very bad one."""
+    folder, rng = tmp_path_factory.mktemp("regression"), np.random.default_rng(0)
+    truth, noise = rng.uniform(100, 900, 30), rng.normal(0, 40, 30)
+    scales = {"truth": 0, "ResNet-50 (ImageNet)": 1, "ViT-B16 + augmentation": 1 + 1e-9, "ours": 300}
+    for name, scale in scales.items():
+        (folder / name).mkdir()
+        table = pandas.DataFrame({"case": [f"c{n}" for n in range(30)], "area": truth + scale * noise})
+        table.to_csv(folder / name / "labels.csv", index=False)
+    write_task(folder / "truth", "regression", metrics=["mae", "rmse", "r2"])
+    results = {name: scanjudge.evaluate(folder / name, folder / "truth") for name in list(scales)[1:]}
+    scanjudge.rank(results, ["MAE", "RMSE", "R2"], resamples=100, output=folder / "board")
+    return folder / "board"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@pytest.mark.parametrize("columns", ["onecolumn", "twocolumn"])
+def test_a_table_with_intervals_fits_the_page(columns, regression, tmp_path):
+    table = (regression / "table.tex").read_text()
+    assert r"\centering" in table  # without it, LaTeX might not warn
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass[{columns}]{{article}}\begin{{document}}{table}\end{{document}}"
+    )
+    line = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper"]
+    assert "Overfull" not in subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+
+def test_digits_go_by_each_cells_size(regression):
+    *_, best, _, worst, _, caption = (regression / "table.md").read_text().splitlines()
+    assert re.search(r"\*\*\d\d\.\d\*\* .* \*\*0\.\d{3}\*\* ", best)
+    assert "." not in worst
+    assert "by digits beyond those shown" in caption
+
+
+@pytest.mark.parametrize(("name", "foreign"), [("β-VAE Łódź", ""), ("Ян", "Я, н"), ("Nguyễn Dąb", "ễ, ą")])
+def test_a_notice_names_what_pdflatex_cannot_set(name, foreign, caplog):
+    text = latex.document([latex.escaped(name)])
+    assert re.findall("cannot set (.*) in table.tex", caplog.text) == [foreign] * bool(foreign)
+    assert ("It needs no package" in text) == (not foreign)
+
+
+def test_tied_entries_share_a_place_on_the_axis_of_ranks():
+    by_method = {"aggregate-then-rank": np.array([1, 2, 2]), "test-then-rank": np.array([1, 2, 2])}
+    svg = figures.methods(SimpleNamespace(entries="abc", names=list("abc"), ranks_by_method=by_method)).__html__()
+    assert re.findall(r">([^<]+)</text>", svg)[:3] == list("abc")
+    assert re.findall(r">(\d)</text>", svg) == list("123")
 
 
 @needs_poppler

@@ -62,3 +62,17 @@ def test_the_augmentation_table(robustness, tmp_path):
     assert all(0 < row["interval"][0] < row["gain"] < row["interval"][1] for row in rows.values())
     with pytest.raises(UsageError, match="whole set"):
         scanjudge.rank(folders, "BE", method="test-then-rank")
+
+
+def test_the_papers_table_shows_the_seeds(robustness, tmp_path):
+    fixtures.write(tmp_path / "truth", tmp_path / "input", DATASETS, (0,))
+    results = {"one": scanjudge.evaluate(tmp_path / "input", tmp_path / "truth"), "two": robustness / "plain"}
+    scanjudge.rank(results, "BE", exclude_dataset=["chestmnist"], resamples=20, output=tmp_path / "board")
+    scores = read_json(robustness / "plain/details.json")["tasks"]["truth"]["over_seeds"]["scores"]
+    by_seed = [row["by_seed"] for row in scores if row["metric"] == "be" and row["part"] in DATASETS[:2]]
+    header, _, *rows, _, caption = (tmp_path / "board/table.md").read_text().splitlines()
+    shown = {row.split(" | ")[1]: row.split()[-2] for row in rows}
+    assert header.endswith("| BE ↓ | Seed SD |")
+    assert shown["one"] == "n/a"
+    assert float(shown["two"]) == pytest.approx(np.mean(by_seed, axis=0).std(ddof=1), abs=0.05)
+    assert all(words in caption for words in ("1 seed for one", "2 seeds for two", "variation between seeds"))

@@ -201,6 +201,8 @@ class Additions:
     tables: Sequence[Table] = ()
     values: Mapping[str, Sequence[object]] = field(default_factory=dict)  # lists for ranking.json
     notices: Sequence[str] = ()
+    caption: str = ""  # for the paper's table
+    seed_sd: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # for it too: key -> entry -> SD
 
 
 @dataclass(frozen=True)

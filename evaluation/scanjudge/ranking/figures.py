@@ -100,21 +100,26 @@ def significance(column: Column) -> Chart | None:
 
 
 def methods(view: View) -> Chart | None:
-    """A line for each entry through its rank under each method. It is orange if the rank changes."""
+    """A line for each entry through its rank under each method. It is orange if the rank changes.
+
+    Tied entries share a place, so a dotted line leads there from each name.
+    """
     by_method = view.ranks_by_method if len(view.entries) > 1 else {}
     if len(by_method) < 2:
         return None
-    places = np.transpose([np.arange(len(view.entries)), *(ranks - 1 for ranks in by_method.values())])
-    xs = np.array([-0.5, *range(len(by_method))])
-    moves = np.ptp(places[:, 1:], axis=1) > 0
+    places = np.transpose([ranks - 1 for ranks in by_method.values()])
+    rows, xs = np.arange(len(view.entries)), np.arange(len(by_method))
+    moves = np.ptp(places, axis=1) > 0
+    x_range = (-0.5, len(by_method) - 0.5)
 
     def draw(axes: "Axes", length: float, row_height: float) -> None:
+        segments(axes, (x_range[0], rows), (0, places[:, 0]), SOFT, 1, linestyle=":")
         for ys, colour in ((places[~moves], SOFT), (places[moves], ORANGE)):
             segments(axes, (xs[:-1], ys[:, :-1]), (xs[1:], ys[:, 1:]), colour, 1.5)
-            dots(axes, xs[1:], ys[:, 1:], colour, 6)
+            dots(axes, xs, ys, colour, 6)
+        for row in rows.tolist():
+            axes.text(x_range[1], row + 4 / row_height, str(row + 1), ha="right", color=SOFT)
 
     ticks: Ticks = {n: METHOD_LABELS[method] for n, method in enumerate(by_method)}
-    x_range = (-0.5, len(by_method) - 0.5)
-    return by_row(
-        "Ranks by method", view.names, lambda _: ticks, draw, x_title="ranked by", x_range=x_range, numbered=True
-    )
+    x_title = "ranked by; the ranks are at the right"
+    return by_row("Ranks by method", view.names, lambda _: ticks, draw, x_title=x_title, x_range=x_range)

@@ -146,6 +146,8 @@ def _ranking(standings: Standings, resamples: int, seed: int, notices: Sequence[
         significance={name: Significance(test, p[np.ix_(order, order)].tolist()) for name, (test, p) in tests.items()},
         tables=[table for addition in additions for table in addition.tables],
         of_kinds=of_kinds,
+        captions=[addition.caption for addition in additions if addition.caption],
+        seed_sd={key: by_entry for addition in additions for key, by_entry in addition.seed_sd.items()},
         notices=[
             *choice.notices,
             *notices,

@@ -76,6 +76,8 @@ class Ranking:
     tables: list[Table]
     of_kinds: Mapping[str, Sequence[object]]  # what kinds add to ranking.json
     notices: list[str]
+    captions: list[str]  # this and the next are what kinds add to the paper's table, and are not in ranking.json
+    seed_sd: dict[str, Mapping[str, float]]
 
     @property
     def rule(self) -> str:
@@ -87,6 +89,7 @@ class Ranking:
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self, dict_factory=_without_absent)
+        del fields["captions"], fields["seed_sd"]
         of_kinds = fields.pop("of_kinds")
         return {"format": FORMAT, "version": __version__, **fields, **of_kinds}
 

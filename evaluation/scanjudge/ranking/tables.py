@@ -4,38 +4,18 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from scanjudge.contract.offers import Cell
 from scanjudge.core.errors import count
+from scanjudge.ranking import latex as tex
 from scanjudge.ranking.model import Ranking, ends
 from scanjudge.ranking.views import Column, View
 
-_KEYS_ACROSS_A_PAGE = 3
-_LONG_NAME = 22
-_OF_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#{}"},
-    "_": r"\_\allowbreak{}",
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": "{}`{}",
-    "[": "{[}",
-    "]": "{]}",
-}
-# LaTeX turns \@nodocument into \relax when a document begins.
-_LATEX_OPENING = r"""% Use \input{table} in a paper, or compile this file alone. It needs no package.
-\def\scanjudgeend{}
-\expandafter\ifx\csname @nodocument\endcsname\relax\else
-  \documentclass{article}\begin{document}\def\scanjudgeend{\end{document}}
-\fi
-"""
+_MOST_ENTRIES_ON_TWO_LINES = 18  # that a page has room for
+_ENTRY = "Entry"
 
 
 def summary(view: View) -> Iterator[Sequence[Cell]]:
@@ -75,6 +55,7 @@ class Notation:
     plus_minus: str
     mark: str
     arrows: dict[str, str]
+    with_interval: Callable[[str, str, str], str] = "{} {}{}".format  # from the score, the interval and the mark
 
 
 def _one_line(text: str) -> str:
@@ -86,89 +67,100 @@ def _markdown_text(text: str) -> str:
 
 
 def _latex_text(text: str) -> str:
-    escaped = _one_line(text).translate(str.maketrans(_OF_LATEX))
-    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, they would join into another sign
+    return tex.escaped(_one_line(text))
 
 
 _MARKDOWN = Notation(_markdown_text, "-", "**{}**", "±", r"\*", {"higher": "↑", "lower": "↓"})
 _LATEX = Notation(
     _latex_text, "$-$", r"\textbf{{{}}}", r"$\pm$", "$^{*}$", {"higher": r"$\uparrow$", "lower": r"$\downarrow$"}
 )
+_LATEX_ON_TWO_LINES = replace(_LATEX, with_interval=lambda score, interval, mark: tex.stacked(score + mark, interval))
 
 
 def markdown(ranking: Ranking, view: View) -> str:
-    header, *rows = _rows(view, view.columns, _MARKDOWN)
-    alignments = [":--" if heading == "Entry" else "--:" for heading in header]
+    header, *rows = _rows(ranking, view, view.columns, _MARKDOWN)
+    alignments = [":--" if heading == _ENTRY else "--:" for heading in header]
     lines = [f"| {' | '.join(cells)} |\n" for cells in (header, alignments, *rows)]
     return f"{''.join(lines)}\n{_caption(ranking, view, view.columns, _MARKDOWN)}\n"
 
 
 def latex(ranking: Ranking, view: View) -> str:
-    """More keys than fit across a page go into further tables."""
-    tables = []
-    for start in range(0, len(view.columns), _KEYS_ACROSS_A_PAGE):
-        columns = view.columns[start : start + _KEYS_ACROSS_A_PAGE]
-        header, *rows = _rows(view, columns, _LATEX)
-        of_names = "p{11em}" if len(columns) > 1 and max(map(len, view.names)) > _LONG_NAME else "l"
-        alignments = "".join(of_names if heading == "Entry" else "l" for heading in header)
-        lines = [
-            r"\begin{table}[htbp]",
-            rf"\caption{{{_caption(ranking, view, columns, _LATEX)}}}",
-            r"\smallskip\footnotesize",
-            rf"\centerline{{\begin{{tabular}}{{{alignments}}}",
-            r"\hline",
-            rf"{' & '.join(header)} \\",
-            r"\hline",
-            *(rf"{' & '.join(cells)} \\" for cells in rows),
-            r"\hline",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-        tables.append("\n".join(lines))
-    return "\n".join([_LATEX_OPENING, *tables, "\\scanjudgeend\n"])
+    """If the keys do not fit across a page, intervals go below their scores, and further keys into further tables."""
+    names = _rows(ranking, view, [], _LATEX)[0].index(_ENTRY)
+
+    def fit(columns: Sequence[Column], notation: Notation) -> bool:
+        return tex.least_width_pt(_rows(ranking, view, columns, notation), names) <= tex.PAGE_WIDTH_PT
+
+    is_long = len(view.entries) > _MOST_ENTRIES_ON_TWO_LINES
+    notation = _LATEX if is_long or fit(view.columns, _LATEX) else _LATEX_ON_TWO_LINES
+    by_table: list[list[Column]] = []
+    for column in view.columns:
+        if not by_table or not fit([*by_table[-1], column], notation):
+            by_table.append([])
+        by_table[-1].append(column)
+    tables = [
+        tex.table(_rows(ranking, view, columns, notation), names, _caption(ranking, view, columns, notation))
+        for columns in by_table
+    ]
+    return tex.document(tables)
 
 
-def _rows(view: View, columns: Sequence[Column], notation: Notation) -> list[tuple[str, ...]]:
+def _rows(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> list[tuple[str, ...]]:
     """The header first. A lone entry has no rank."""
-    table = [["Entry", *map(notation.text, view.names)]]
+    table = [[_ENTRY, *map(notation.text, view.names)]]
     if len(view.entries) > 1:
         table.insert(0, ["Rank", *(str(entry.rank) for entry in view.entries)])
         if view.score not in view.entries[0].metrics:
             table.append([view.score.capitalize(), *(f"{entry.score:.4g}" for entry in view.entries)])
     for column in columns:
         table.append([f"{notation.text(column.heading)} {notation.arrows[column.better]}", *_cells(column, notation)])
+        if by_entry := ranking.seed_sd.get(column.name):
+            decimals = dict(zip(view.names, _decimals(column), strict=True))
+            cells = [f"{by_entry[name]:.{decimals[name]}f}" if name in by_entry else "n/a" for name in view.names]
+            table.append(["Seed SD", *cells])
     return list(zip(*table, strict=True))
 
 
 def _cells(column: Column, notation: Notation) -> Iterator[str]:
     decimals = _decimals(column)
 
-    def number(value: float) -> str:
-        return f"{value:z.{decimals}f}".replace("-", notation.minus)
+    def number(value: float, row: int) -> str:
+        return f"{value:z.{decimals[row]}f}".replace("-", notation.minus)
 
     for row, (score, interval) in enumerate(zip(column.scores, column.intervals, strict=True)):
         is_bold = row in column.best and len(column.scores) > 1
-        cell = notation.bold.format(number(score)) if is_bold else number(score)
+        cell = notation.bold.format(number(score, row)) if is_bold else number(score, row)
+        mark = notation.mark * (row not in column.best and column.beats(column.best[0], row))
         if (deviation := _standard_deviation(column, row)) is not None:
-            cell += f" {notation.plus_minus} {number(deviation)}"
+            yield f"{cell} {notation.plus_minus} {number(deviation, row)}{mark}"
         elif interval:
-            cell += f" ({number(interval[0])}, {number(interval[1])})"
-        is_behind = row not in column.best and column.beats(column.best[0], row)
-        yield cell + notation.mark * is_behind
+            yield notation.with_interval(cell, f"({number(interval[0], row)}, {number(interval[1], row)})", mark)
+        else:
+            yield cell + mark
 
 
-def _decimals(column: Column) -> int:
-    """For three digits of the highest and of the best score, and up to two more if only those set the best apart."""
-    sizes = [size for size in (max(map(abs, column.scores)), abs(column.scores[column.best[0]])) if size]
-    if column.is_count or not sizes:
-        return 0
-    of_highest, of_best = (max(1, 2 - math.floor(math.log10(size))) for size in (sizes[0], sizes[-1]))
-    fewest = min(of_best, of_highest + 3)
-    for decimals in range(fewest, fewest + 3):
-        shown = [round(score, decimals) for score in column.scores]
-        if shown.count(shown[column.best[0]]) <= len(column.best):
-            break
-    return decimals
+def _power(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+def _decimals(column: Column) -> list[int]:
+    """For each row: three digits of the best score, and up to two more if those set it apart.
+
+    A far larger score has fewer decimals, and so at most one digit more.
+    """
+    highest, best = max(map(abs, column.scores)), column.scores[column.best[0]]
+    if column.is_count or not highest:
+        return [0] * len(column.scores)
+    power = max(_power(best or highest), min(_power(highest), 1) - 3)
+    fewest = max(1, 2 - power)
+    decimals = next((n for n in range(fewest, fewest + 3) if _sets_best_apart(column, n)), fewest)
+    excess = [max(_power(score) - power - 1, 0) if score else 0 for score in column.scores]
+    return [max(decimals - digits, 0) for digits in excess]
+
+
+def _sets_best_apart(column: Column, decimals: int) -> bool:
+    shown = [round(score, decimals) for score in column.scores]
+    return shown.count(shown[column.best[0]]) <= len(column.best)
 
 
 def _caption(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> str:
@@ -183,6 +175,9 @@ def _caption(ranking: Ranking, view: View, columns: Sequence[Column], notation: 
     if others := [column for column in columns if not column.case_values and not column.is_count]:
         interval = notation.text("95% bootstrap interval")
         sentences.append(f"Score of the whole set, with its {interval} where the cases allow one{of(others)}.")
+    sentences += map(notation.text, ranking.captions)
+    if any(ranking.seed_sd.get(column.name) for column in columns):
+        sentences.append("Seed SD is the standard deviation over seeds of the score to its left.")
     if ranking.excluded_datasets:
         sentences.append(f"Overall means leave out {notation.text(', '.join(ranking.excluded_datasets))}.")
     directions = dict.fromkeys(column.better for column in columns)
@@ -195,8 +190,9 @@ def _caption(ranking: Ranking, view: View, columns: Sequence[Column], notation: 
         correction = (
             "Holm's correction over each key's ordered pairs" if ranking.holm else "no correction for multiple tests"
         )
+        is_apart = all(_sets_best_apart(column, _decimals(column)[column.best[0]]) for column in columns)
         sentences += [
-            "The best is in bold.",
+            "The best is in bold." if is_apart else "The best is in bold, by digits beyond those shown.",
             f"{notation.mark} Significantly worse than the best: {' or '.join(tests)} "
             f"at level {ranking.alpha:g}, with {correction}.",
             f"Ranks: {notation.text(ranking.rule)}.",

@@ -1,13 +1,13 @@
 """The paper's figures and tables: a report's heat map and curves, and a ranking's robustness and gains in AUC."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean, stdev
 
 from scanjudge.contract.offers import Additions, Cell, Ranked, Report, Table
 from scanjudge.contract.task import AnyScoring, Gathered
-from scanjudge.core.errors import excerpt
+from scanjudge.core.errors import count, excerpt
 from scanjudge.kinds.medmnist_c.datasets import CATEGORIES, DATASETS
 from scanjudge.kinds.medmnist_c.origin import require_same_images
 from scanjudge.results.entries import Entry
@@ -40,7 +40,30 @@ def additions(ranked: Ranked) -> Additions:
             "images, and do not show how much another seed would change."
         )
     gains = _auc_gains(ranked, ranked.baseline) if ranked.baseline else Additions()
-    return Additions([_main_table(ranked), *gains.tables], gains.values, [*notices, *gains.notices])
+    tables = [_main_table(ranked), *gains.tables]
+    return Additions(tables, gains.values, [*notices, *gains.notices], _caption(seeds), _seed_sds(ranked))
+
+
+def _caption(seeds: Mapping[str, int]) -> str:
+    if len(set(seeds.values())) > 1:
+        numbers = ", ".join(f"{count(number, 'seed')} for {name}" for name, number in seeds.items())
+    else:
+        numbers = count(max(seeds.values()), "seed")
+    return (
+        f"Scores are means over training seeds: {numbers}. Intervals and tests leave out the variation between seeds."
+    )
+
+
+def _seed_sds(ranked: Ranked) -> dict[str, dict[str, float]]:
+    """By key, for the entries that have several seeds."""
+    by_key: dict[str, dict[str, float]] = {}
+    for entry in ranked.entries:
+        task = entry.tasks[ranked.task]
+        datasets = sorted(set(task.provenance.references).difference(ranked.excluded))
+        for key in task.keys:
+            if (deviation := _seed_sd(task, key.metric, [key.part] if key.part else datasets)) is not None:
+                by_key.setdefault(key.name, {})[entry.name] = deviation
+    return by_key
 
 
 def _seeds(task: ScoredTask) -> int:
