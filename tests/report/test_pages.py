@@ -1,6 +1,7 @@
 """The report's tables in a real browser."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import medmnist_fixtures
 import scanjudge
 from browser import layout_faults, needs_chromium, watched_page
 from scanjudge.core.digits import digits
+from scanjudge.testing import Trial, kind_tasks
 from support import GLIOMA, save, toy_pair, write_ct_task, write_task
 
 pytestmark = needs_chromium
@@ -115,3 +117,31 @@ def test_many_regions_with_long_names_in_any_script(page, tmp_path):
     assert layout_faults(page) == []
     key = page.locator(".scores td", has_text=f"Dice_{names[23]}")
     assert key.evaluate("cell => getComputedStyle(cell).overflowWrap") == "normal"
+
+
+def test_a_key_across_groups_has_no_column_among_the_groups(page, tmp_path):
+    group_keys = {"WorstDice": {"key": "Dice", "over": "centre", "take": "worst"}}
+    write_task(tmp_path / "truth", "segmentation", **GLIOMA | {"metrics": ["dice"], "group_keys": group_keys})
+    write_pairs(tmp_path, "ab", *toy_pair())
+    (tmp_path / "truth/groups.csv").write_text("case,centre\na,north\nb,south\n")
+    opened(page, tmp_path)
+    assert "WorstDice" in page.locator(".scores").first.inner_text()
+    assert page.locator("section", has_text="Groups").locator("th").all_inner_texts() == ["group", "cases", "Dice"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "texts"),
+    [
+        ("registration", None, ["Drawn over images/fixed", "mm. Each blue box is a fixed landmark"]),
+        ("points", "landmarks", ["The largest errors: nasion 4.792 mm", "the points span"]),
+        ("regression", None, ["a perfect one lies on the dotted line", "+12.11"]),
+    ],
+)
+def test_a_kinds_pictures_say_what_they_show(page, tmp_path, kind, mode, texts):
+    task = next(task for task in kind_tasks() if task.kind == kind)
+    trial = Trial(replace(task, mode=mode, settings={}) if mode else task, tmp_path)
+    scanjudge.evaluate(trial.folder(trial.entry), trial.truth, output=tmp_path / "out", report=True, workers=1)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    for text in texts:
+        page.get_by_text(text).first.wait_for()
+    assert layout_faults(page) == []

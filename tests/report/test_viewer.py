@@ -170,7 +170,9 @@ def test_a_scan_that_lies_elsewhere_costs_no_score(page, tmp_path):
     write_pair(tmp_path)
     save(tmp_path / "truth/images/a.nii", MATCH, RAS + 500 * np.eye(4, k=3))
     opened(page, tmp_path)
-    assert "Not drawn over images/a.nii" in page.locator(".about").inner_text()
+    about = page.locator(".about").inner_text()
+    assert re.search("Not drawn over images/a.nii.*Check that this is the scan", about)
+    assert "prediction" not in about
 
 
 def test_a_small_budget_is_kept_and_loses_no_error(page, tmp_path, monkeypatch):
@@ -249,9 +251,38 @@ def test_synthesis_shows_the_difference(page, tmp_path):
     assert places(page) == ["Too high by 1000", "Too low by 50"]
     assert cross(page) == (32, 28, 15)
     assert np.allclose(under_cross(page), [ORANGE] * 3, atol=3)
-    for layer, colour in (("prediction", WHITE), ("reference", BLACK)):
+    assert "Grey runs from -50 to 1000" in page.locator(".about").inner_text()
+    for layer, colour in (("prediction", WHITE), ("reference", [12] * 3)):
         page.get_by_label("Show").select_option(layer)
         assert under_cross(page) == [colour] * 3
+
+
+@pytest.mark.parametrize("error", [905, 10**6])
+def test_an_error_in_a_bright_lesion_shows_in_both_images_and_is_listed_once(page, tmp_path, error):
+    write_task(tmp_path / "truth", "synthesis", metrics=["mae"])
+    image = np.random.default_rng(0).normal(200, 20, SHAPE).astype(np.float32)
+    image[8:26, 10, 10] = 700
+    write_pair(tmp_path, image, image + 5 + np.float32(error) * (image == 700))
+    opened(page, tmp_path)
+    assert places(page) == [f"Too high by {error + 5:.4g}", "Too high by 5"]
+    page.get_by_label("Show").select_option("prediction")
+    assert under_cross(page) == [WHITE] * 3
+    page.get_by_label("Show").select_option("reference")
+    assert np.allclose(under_cross(page), 128, atol=1)
+
+
+def test_detection_is_coloured_by_outcome(page, tmp_path):
+    write_task(tmp_path / "truth", "detection", metrics=["ap"])
+    prediction = 0.9 * box(19, 17, 9) + 0.6 * box(34, 30, 17, reach=1)
+    write_pair(tmp_path, MATCH | FALSE, prediction.astype(np.float32))
+    opened(page, tmp_path)
+    assert page.locator(".summary").inner_text() == "1 of 2 lesions missed, 1 false positive"
+    assert places(page)[1].startswith(f"False positive at confidence 0.6 (IoU {27 / 343:.3g}, under 0.1)")
+    for colour in (BLUE, ORANGE):
+        assert under_cross(page) == [colour] * 3
+        page.get_by_role("button", name="Next").click()
+    assert under_cross(page) == [SHARED] * 3
+    assert [where(pictures(page)[0], colour)[0].size for colour in (BLUE, ORANGE)] == [0, 0]
 
 
 def test_detection_shows_hits_and_misses(page, tmp_path):

@@ -27,6 +27,8 @@ class Outlines:
     """Two masks, in which all but 0 is inside. With `has_objects`, each value is outlined apart.
 
     The viewer opens on the first of `marks`. By default they are the missed and the false pieces, the largest first.
+    A kind that judges whole objects gives masks of the missed and the false ones as `wrong`. Those are then coloured,
+    in place of the voxels on which the two masks differ. `summary` replaces the count of those voxels.
     """
 
     reference: Array
@@ -35,6 +37,8 @@ class Outlines:
     marks: Sequence[Mark] | None = None
     has_objects: bool = False
     spacing_mm: Sequence[float] | None = None  # if it is not the grid's
+    wrong: tuple[Array, Array] | None = None
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,14 @@ class Viewer(Offer):
     """`views(case, scoring, parts)` gives what is drawn of a case: one view, or one for each of its worst `parts`.
 
     `worst` lists the cases that hold an error, the worst first, each with the values for its row of the table, and
-    `worst_by` says what that order is. By default the first metric decides.
+    `worst_by` says what that order is. By default the first metric decides. `scan` names the input that is drawn
+    beneath the outlines. By default that is the file in `images/` with the case's name.
     """
 
     views: Callable[[Case, AnyScoring, Sequence[str]], Iterable[View]] | None = None
     worst: Callable[[AnyScoring, Gathered], Mapping[str, Mapping[str, float]]] | None = None
     worst_by: str = ""
+    scan: str = ""
 
 
 def object_marks(objects: LabelMap, numbers: Iterable[int], text: Callable[[int], str]) -> list[Mark]:

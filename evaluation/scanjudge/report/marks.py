@@ -7,7 +7,7 @@ from scanjudge.core.types import Array
 from scanjudge.metrics.geometry.masks import LabelMap, components
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.instances import ObjectPairs
-from scanjudge.report.patches import pooled
+from scanjudge.report.patches import extremes, pooled
 
 _BLOCKS_ON_AN_AXIS = 24
 _LEAST_BLOCK_VOXELS = 3  # along an axis
@@ -37,9 +37,15 @@ def of_outlines(view: Outlines) -> list[Mark]:
 
 
 def of_difference(difference: Array) -> list[Mark]:
-    """The most wrong voxel in each of the blocks with the most squared error, of which no two are neighbours."""
+    """The most wrong voxel in each of the blocks with the most squared error, of which no two are neighbours.
+
+    Blocks that touch and are wrong alike, within a factor of two, are one place.
+    """
+    from scipy.ndimage import label
+
     steps = np.maximum(np.array(difference.shape) // _BLOCKS_ON_AN_AXIS, _LEAST_BLOCK_VOXELS)
     errors = pooled(np.square(difference), steps.tolist(), np.add)
+    peaks = extremes(difference, steps.tolist())
     marks: list[Mark] = []
     while len(marks) < MOST_MARKS and errors.any():
         block = np.array(np.unravel_index(errors.argmax(), errors.shape))
@@ -48,4 +54,7 @@ def of_difference(difference: Array) -> list[Mark]:
         value = difference[tuple(index)]
         marks.append(Mark(f"Too {'high' if value > 0 else 'low'} by {abs(value):.4g}", index.tolist()))
         errors[tuple(map(slice, np.maximum(block - 2, 0), block + 3))] = 0
+        shares = peaks / peaks[tuple(block)]
+        regions = label((shares >= 0.5) & (shares <= 2))[0]
+        errors[regions == regions[tuple(block)]] = 0
     return marks

@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from scanjudge.contract.task import Case
-from scanjudge.core.errors import GroundTruthError
+from scanjudge.core.errors import BadFileError, GroundTruthError
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import IMAGES
+from scanjudge.io.grid import ON_GRID
 from scanjudge.io.images import open_image
 from scanjudge.io.placement import place
 from scanjudge.io.source import Source
 
 _SAMPLE_VOXELS = 500_000
+_ON_THE_REFERENCE = "Check that this is the scan on which the reference was drawn, and that it has kept its header."
 
 
 def find_scans(folder: TaskFolder) -> dict[str, Source]:
@@ -34,9 +36,14 @@ def find_scans(folder: TaskFolder) -> dict[str, Source]:
 def read_scan(file: Source, case: Case) -> Array:
     """Its first channel. A scan on another grid, such as the CT of a PET, is resampled."""
     assert case.expected.grid
-    with open_image(file, case.expected.limits) as image:
-        placement = place(image.header, replace(case.expected.grid, geometry="resample"))
-        return placement.apply(image.scaled(image.stored()[0]))
+    try:
+        with open_image(file, case.expected.limits) as image:
+            placement = place(image.header, replace(case.expected.grid, geometry="resample"))
+            return placement.apply(image.scaled(image.stored()[0]))
+    except BadFileError as error:
+        if error.fix == ON_GRID:
+            error.fix = _ON_THE_REFERENCE
+        raise
 
 
 def window_for(outlined: Array, around: Array) -> tuple[float, float]:
@@ -48,6 +55,14 @@ def window_for(outlined: Array, around: Array) -> tuple[float, float]:
         return min(low, max(lowest, low - room)), max(high, min(highest, high + room))
     lowest, highest = min(lowest, low), max(highest, high)
     return lowest, highest if lowest < highest else lowest + 1
+
+
+def widened(window: tuple[float, float], reference: Array, prediction: Array) -> tuple[float, float]:
+    """So that these values of two images look different. A wild prediction adds at most the window's width each way."""
+    covered = np.append(window, reference[np.isfinite(reference)])
+    low, high = covered.min(), covered.max()
+    covered = np.append(covered, prediction[np.isfinite(prediction)].astype(float).clip(2 * low - high, 2 * high - low))
+    return float(covered.min()), float(covered.max())
 
 
 def _ends(values: Array, percent: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.source import Source
 from scanjudge.report import marks, patches
 from scanjudge.report.patches import WHOLE_BOX, Box, Patch
-from scanjudge.report.scans import find_scans, read_scan, window_for
+from scanjudge.report.scans import find_scans, read_scan, widened, window_for
 from scanjudge.report.space import Space
 from scanjudge.report.worst import WorstCase
 
@@ -26,6 +26,7 @@ SHARED, MISSED, FALSE = (
     2,
     4,
 )  # the next three bits are the reference's borders along x, y and z, then the prediction's
+_OUTCOME_SHIFT = 9  # where whole objects are judged, the first three bits come again here, for the colours
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Layer:
     marks: Sequence[tuple[str, Sequence[int]]]
     summary: str = ""
     codes: Patch | None = None
-    has_objects: bool = False
+    has_wide_cells: bool = False
+    colour_shift: int = 0
     grey: str = ""
     difference: str = ""
 
@@ -63,11 +65,15 @@ class PackedCase:
         reference, prediction = self.space.turned(view.reference), self.space.turned(view.prediction)
         box = patches.box_around(reference, prediction)
         codes = _codes(reference[box], prediction[box], view.has_objects)
+        if view.wrong:
+            codes = _with_outcomes(codes, *(self.space.turned(mask)[box] != 0 for mask in view.wrong))
         patch = patches.of_codes(codes, box, self.space.spacing, most_bytes)
         missed, false = (self.space.size(int(np.count_nonzero(codes & bit))) for bit in (MISSED, FALSE))
-        facts = [*(f"{key} {digits(value)}" for key, value in values.items()), f"missed {missed}", f"false {false}"]
+        facts = [f"{key} {digits(value)}" for key, value in values.items()]
+        facts.append(view.summary or f"missed {missed} · false {false}")
         found = self.placed(marks.of_outlines(view) if view.marks is None else view.marks, view.reference.shape)
-        self.layers.append(Layer(view.part, found, " · ".join(facts), patch, view.has_objects, grey="scan"))
+        shift = _OUTCOME_SHIFT if view.wrong else 0
+        self.layers.append(Layer(view.part, found, " · ".join(facts), patch, codes.itemsize > 1, shift, grey="scan"))
         if max(patch.steps) > 1:
             self.notes.append(f"{view.part or 'The masks'}: {self.space.resolution(patch)}, with every error kept.")
         return box, codes
@@ -96,7 +102,9 @@ class PackedCase:
             Layer("prediction", found, grey="prediction"),
         ]
         inside = view.reference if view.roi is None else view.reference[view.roi != 0]
-        window = window_for(inside, view.reference)
+        places = tuple(np.array([place for _, place in found], int).reshape(-1, 3).T)
+        at_marks = [self.space.turned(image)[places] for image in (view.reference, view.prediction)]
+        window = widened(window_for(inside, view.reference), *at_marks)
         for name, image in (("reference", view.reference), ("prediction", view.prediction)):
             how = self._add_image(name, self.space.turned(image), window, most_bytes // 4)
             self.notes.append(f"The {name} is {how}.")
@@ -137,6 +145,13 @@ def _codes(reference: Array, prediction: Array, has_objects: bool) -> Array:
     return codes
 
 
+def _with_outcomes(codes: Array, is_missed: Array, is_false: Array) -> Array:
+    """A false object is drawn over a missed one."""
+    outcomes = np.select([is_false, is_missed, codes != 0], np.array([FALSE, MISSED, SHARED], "<u2"), np.uint16(0))
+    wide: Array = codes | outcomes << _OUTCOME_SHIFT
+    return wide
+
+
 def _packed(
     case: Case, views: Iterable[View], worst: WorstCase, scan: Source | None, most_bytes: int
 ) -> PackedCase | None:
@@ -166,12 +181,13 @@ def packed_cases(
 ) -> dict[str, PackedCase]:
     """By name, for the cases of which the kind draws anything."""
     assert viewer.views
-    scans = find_scans(scoring.task.folder) if cases else {}
+    scans = find_scans(scoring.task.folder) if cases and not viewer.scan else {}
     by_name = {}
     for worst in cases:
         case = scoring.case(worst.name)
         views = viewer.views(case, scoring, list(worst.parts))
         share = min(most_bytes // len(cases), _MOST_BYTES_OF_A_CASE)
-        if packed := _packed(case, views, worst, scans.get(worst.name), share):
+        scan = case.files[viewer.scan][0] if viewer.scan in case.files else scans.get(worst.name)
+        if packed := _packed(case, views, worst, scan, share):
             by_name[worst.name] = packed
     return by_name

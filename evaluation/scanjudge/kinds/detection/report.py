@@ -8,6 +8,7 @@ import numpy as np
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import PREDICTION, Case, Gathered, Scoring
 from scanjudge.contract.views import Outlines, Viewer, largest_marks, object_marks
+from scanjudge.core.errors import count
 from scanjudge.kinds.detection.spec import DetectionSpec
 from scanjudge.metrics.curves import thinned
 from scanjudge.metrics.detection import Detections, DetectionSet
@@ -55,12 +56,22 @@ def _views(case: Case, scoring: Scoring[DetectionSpec, None], parts: Sequence[st
     is_missed = ~np.isin(np.arange(lesions.sizes().size), found.pairs.reference[found.matches])
     false = sorted(np.flatnonzero(~found.ignored[1]).tolist(), key=lambda number: -confidence[number])
     hits = sorted(found.pairs.prediction[found.matches].tolist(), key=lambda number: confidence[number])
+
+    def of_false(number: int) -> str:
+        iou = found.pairs.iou[found.pairs.prediction == number].max(initial=0)
+        why = f" (IoU {iou:.3g}, under {spec.min_iou:g})" if iou else ""
+        return f"False positive at confidence {confidence[number]:.3g}{why}"
+
     marks = [
         *largest_marks(lesions, is_missed, "Missed lesion"),
-        *object_marks(candidates.pieces, false, lambda n: f"False positive at confidence {confidence[n]:.3g}"),
+        *object_marks(candidates.pieces, false, of_false),
         *object_marks(candidates.pieces, hits, lambda n: f"Hit at confidence {confidence[n]:.3g}"),
     ]
-    return [Outlines(reference, confidence_ijk.reshape(case.grid.shape), marks=marks)]
+    missed_ijk = lesions.mask(np.flatnonzero(is_missed)).to_array(reference.T.shape).T
+    false_ijk = candidates.pieces.mask(np.array(false, int)).to_array(reference.T.shape).T
+    summary = f"{is_missed.sum()} of {count(is_missed.size, 'lesion')} missed, {count(len(false), 'false positive')}"
+    prediction = confidence_ijk.reshape(case.grid.shape)
+    return [Outlines(reference, prediction, marks=marks, wrong=(missed_ijk, false_ijk), summary=summary)]
 
 
 VIEWER = Viewer(_views, _worst, worst_by="missed lesions, then the most confident false positive")

@@ -14,6 +14,7 @@ from scanjudge.metrics.curves import thinned
 from scanjudge.results.cases import WHOLE
 
 _SHOWN_CASES, _SHOWN_CURVES, _SHOWN_POINTS = 3, 8, 1500
+_NAMED_LANDMARKS = 3
 _SIDE = 1000  # of a map, as section.html draws it
 
 
@@ -23,6 +24,11 @@ def _on_map(points: Array, among: Array) -> list[list[int]]:
     scaled = (points[:, :2] - (low + high) / 2) / ((high - low).max() or 1) + 0.5
     places: list[list[int]] = np.rint(_SIDE * scaled).astype(int).tolist()
     return places
+
+
+def _width(points: Array) -> float:
+    """Of the square that holds them all, in the unit of distances."""
+    return float(np.ptp(points[:, :2], axis=0).max())
 
 
 def _map_of_case(case: Sides, scoring: PointsScoring) -> dict[str, object]:
@@ -38,7 +44,8 @@ def _map_of_case(case: Sides, scoring: PointsScoring) -> dict[str, object]:
     sorts = np.concatenate([np.where(found_at >= lowest, "found", "missed"), np.full(len(false), "false")])
     shown = np.argsort(np.abs(points - np.median(points, axis=0))[:, :2].max(axis=1))[:_SHOWN_POINTS]
     places = _on_map(points[shown], points[shown])
-    return {"case": case.cases[0], "marks": list(zip(sorts[shown].tolist(), places, strict=True)), "all": len(points)}
+    marks = list(zip(sorts[shown].tolist(), places, strict=True))
+    return {"case": case.cases[0], "marks": marks, "all": len(points), "width": _width(points[shown])}
 
 
 def _of_found(found: Found, scoring: PointsScoring) -> dict[str, object]:
@@ -78,14 +85,19 @@ def _of_landmarks(sides: Sides) -> dict[str, object]:
             ends = marked.coordinates, marked.coordinates + offsets[case, marked.label]
             starts, tips = (_on_map(points, np.concatenate(ends)) for points in ends)
             names = [sides.labels[label] for label in marked.label]
-            maps.append({"case": sides.cases[case], "arrows": list(zip(names, starts, tips, strict=True))})
+            arrows = list(zip(names, starts, tips, strict=True))
+            by_error = np.argsort(-errors[case, marked.label], kind="stable")[:_NAMED_LANDMARKS]
+            largest = [(names[n], errors[case, marked.label[n]]) for n in by_error]
+            width = _width(np.concatenate(ends))
+            maps.append({"case": sides.cases[case], "arrows": arrows, "largest": largest, "width": width})
     return {"maps": maps}
 
 
 def _pictures(scoring: PointsScoring, gathered: Gathered) -> dict[str, object]:
     shared = gathered.evidence and gathered.evidence.shared
     assert isinstance(shared, Found | Sides)
-    return _of_found(shared, scoring) if isinstance(shared, Found) else _of_landmarks(shared)
+    pictures = _of_found(shared, scoring) if isinstance(shared, Found) else _of_landmarks(shared)
+    return pictures | {"unit": scoring.task.truth.scale.of_distances}
 
 
 REPORT = Report(Path(__file__).with_name("section.html"), _pictures, part_title="class or landmark")

@@ -9,6 +9,7 @@ import numpy as np
 from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Case, Gathered, Scoring
 from scanjudge.contract.views import MOST_MARKS, Mark, Outlines, Viewer
+from scanjudge.core.digits import digits
 from scanjudge.core.types import Array
 from scanjudge.io.grid import LPS, Plane, Reordering, orthogonal_planes
 from scanjudge.kinds.registration.spec import RegistrationSpec
@@ -16,6 +17,7 @@ from scanjudge.results.cases import ITEMISED
 
 _MOST_LABELS = 3
 _LARGEST_DOUBLINGS = 2.0  # the end of the colour scale
+_OF_LANDMARKS = "Each blue box is a fixed landmark, and each orange one a moving landmark after the warp."
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,15 @@ def _views(case: Case, scoring: Scoring[RegistrationSpec, None], parts: Sequence
         (fixed, offsets), errors = pair.landmarks, pair.landmark_errors
         worst = np.argsort(-errors, kind="stable")[:MOST_MARKS]
         marks = [Mark(f"landmark {n + 1}: {errors[n]:.3g} {spec.tre_unit} off", fixed[n].tolist()) for n in worst]
-        yield Outlines(_dots(fixed, case.grid.shape), _dots(fixed + offsets, case.grid.shape), "landmarks", marks)
+        marked, found = (_dots(points, case.grid.shape) for points in (fixed, fixed + offsets))
+        summary = f"TRE {digits(float(errors.mean()))} {spec.tre_unit}. {_OF_LANDMARKS}"
+        yield Outlines(marked, found, "landmarks", marks, summary=summary)
     for label in sorted(pair.labels, key=pair.dice.__getitem__)[:_MOST_LABELS]:
-        yield Outlines(pair.fixed_labels == label, pair.warped_labels == label, f"label {label}")
+        summary = (
+            f"Dice {digits(pair.dice[label])}. The reference is the fixed label, and the prediction the warped one."
+        )
+        yield Outlines(pair.fixed_labels == label, pair.warped_labels == label, f"label {label}", summary=summary)
 
 
-VIEWER = Viewer(_views)
+VIEWER = Viewer(_views, scan="fixed")
 REPORT = Report(Path(__file__).with_name("section.html"), _pictures)

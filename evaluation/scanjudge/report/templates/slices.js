@@ -68,7 +68,7 @@ function paintImage(context, toScreen, patches, plane, slice, colourOf) {
   context.drawImage(whole.canvas, 0, 0);
 }
 
-function paintMasks(context, toScreen, patch, plane, slice, hasScan) {
+function paintMasks(context, toScreen, patch, plane, slice, hasScan, colourShift) {
   const section = cut(patch, plane, slice);
   if (!section) return;
   const { a: across, d: down, e: left, f: top } = toScreen.multiply(section.toVoxels);
@@ -78,7 +78,7 @@ function paintMasks(context, toScreen, patch, plane, slice, hasScan) {
     for (let v = 0; v < section.height; v++) {
       for (let u = 0; u < section.width; u++) {
         const first = u;
-        while (section.cell(u, v) & flag) u++;
+        while (section.cell(u, v) & (flag << colourShift)) u++;
         if (u === first) continue;
         context.rect(left + first * across, top + v * down, Math.max((u - first) * across, least), Math.sign(down) * Math.max(Math.abs(down), least));
       }

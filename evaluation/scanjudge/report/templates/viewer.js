@@ -83,7 +83,7 @@ class Viewer {
   async show(number) {
     const isCurrent = this.begin();
     const layer = this.layers[number];
-    const codes = layer.codes && (await unpacked(layer.codes, layer.has_objects));
+    const codes = layer.codes && (await unpacked(layer.codes, layer.has_wide_cells));
     if (!isCurrent()) return;
     const staysInPlace = this.layer && !codes;
     Object.assign(this, { layer, codes });
@@ -180,7 +180,7 @@ class Viewer {
           context.fillRect(0, 0, canvas.width, canvas.height);
           paintImage(context, toScreen, difference, plane, slice, signed);
         }
-        if (this.codes) paintMasks(context, toScreen, this.codes, plane, slice, Boolean(scan));
+        if (this.codes) paintMasks(context, toScreen, this.codes, plane, slice, Boolean(scan), this.layer.colour_shift);
       }
       this.annotate(context, toScreen, plane);
     }
