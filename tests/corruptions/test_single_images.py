@@ -164,3 +164,11 @@ def test_the_examples_in_the_docs():
         exec(program, names)
     assert names["noisy"].std() == pytest.approx(128 * 0.2 * 0.669, rel=0.02)
     assert names["tensor"].shape == (1, 224, 224)
+
+
+def test_the_augmentation_hands_on_further_inputs():
+    image, mask = np.full((224, 224), 128, np.uint8), np.zeros((224, 224), np.uint8)
+    augmented, label, same_mask = sj.Augmentation("breastmnist", seed=0)(image, 1, mask)
+    assert np.array_equal(augmented, sj.Augmentation("breastmnist", seed=0)(image))
+    assert label == 1
+    assert same_mask is mask

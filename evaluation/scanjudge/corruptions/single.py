@@ -4,7 +4,7 @@ import os
 import sys
 from numbers import Integral
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, overload
 
 import numpy as np
 from PIL import Image
@@ -68,7 +68,18 @@ class Augmentation:
     def __repr__(self) -> str:
         return f"Augmentation({self.dataset!r})"
 
-    def __call__(self, image: Picture) -> Picture:
+    @overload
+    def __call__(self, image: Picture) -> Picture: ...
+
+    @overload
+    def __call__(self, image: Picture, label: object, /, *others: object) -> tuple[object, ...]: ...
+
+    def __call__(self, image: Picture, *others: object) -> Picture | tuple[object, ...]:
+        """Further inputs, such as the label that torchvision's `v2.Compose` hands on, come back as they are."""
+        augmented = self._augmented(image)
+        return (augmented, *others) if others else augmented
+
+    def _augmented(self, image: Picture) -> Picture:
         pixels = _pixels(image)
         if self._process != os.getpid():  # this is a copy, which would repeat the draws of every other copy
             self._process = os.getpid()
