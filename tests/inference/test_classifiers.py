@@ -146,7 +146,9 @@ def test_a_model_for_each_dataset_resumes_and_adds_up_its_seeds(model, data, wri
     assert predict(model, "medmnist_c", data, out, seed=0, workers=1).scores == first
     assert (model / "loads.log").read_text() == "breastmnist 0;" + 2 * "breastmnist 0;retinamnist 0;"
 
-    shutil.copy(data / "breastmnist/pixelate.npz", data / "breastmnist/motion_blur.npz")
+    blurred = dict(np.load(data / "breastmnist/pixelate.npz"))
+    blurred["test_images"][:, -1] = 1
+    np.savez(data / "breastmnist/motion_blur.npz", **blurred)
     changed = predict(model, "medmnist_c", data, out, seed=0, workers=1)
     assert images_run() == wasted + rows + 5 * repeated + 5 * IMAGES
     assert changed.scores["BE_breastmnist"] != first["BE_breastmnist"]

@@ -103,16 +103,19 @@ def _files_below(top: Path, seen: set[Path]) -> Iterator[Path]:
         yield from filter(os.path.isfile, (Path(folder, name) for name in set(files) - _NO_PART_OF_A_MODEL))
 
 
+def require_ours(folder: Path) -> None:
+    if not (folder / _STATE).exists() and not all(is_litter(path.name) for path in folder.glob("*")):
+        raise UsageError(f"{folder} holds files that scanjudge did not write. Use another output.")
+
+
 class Ledger:
-    """The predictions in `folder`. Another model's move to `previous`.
+    """The predictions in `folder`, which has passed `require_ours`. Another model's move to `previous`.
 
     `model` is None for a predictor object, which cannot be recognised again.
     """
 
     def __init__(self, folder: Path, previous: Path, model: ModelFiles | None) -> None:
         self.folder, self._previous, self._model = folder, previous, model
-        if not (folder / _STATE).exists() and not all(is_litter(path.name) for path in folder.glob("*")):
-            raise UsageError(f"{folder} holds files that scanjudge did not write. Use another output.")
         remove_unfinished(folder)
         keep_from_git(folder)
         self._state = _State.of(folder)

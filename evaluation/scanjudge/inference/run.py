@@ -1,7 +1,8 @@
 """Runs a predictor over a benchmark's cases, saves its results as a submission and hands that to `evaluate`."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,12 @@ from scanjudge.ground_truth.task_files import find_bundle
 from scanjudge.inference.hosts import Host, InChild, InProcess, OutOfMemoryError
 from scanjudge.inference.loading import ENTRY_POINT, can_predict, model_folder
 from scanjudge.inference.predictors import Predictor, PredictorError
-from scanjudge.inference.resume import Ledger, ModelFiles
+from scanjudge.inference.resume import Ledger, ModelFiles, require_ours
 from scanjudge.kinds.description import DEFAULT_KIND
 from scanjudge.pipeline import check_choices, evaluate
-from scanjudge.results.folder import CASES, DETAILS, claimed, require_free, writing_to
+from scanjudge.results.folder import CASES, DETAILS, claimed, locked, require_free, writing_to
 from scanjudge.results.model import Result
+from scanjudge.results.model_note import ModelNote
 
 PREDICTIONS, PREVIOUS = "predictions", "predictions.previous"
 _ROUNDING = 1e-4  # relative; another batch size or machine moves a score by less
@@ -64,17 +66,21 @@ def predict(
         TaskFolder(root, bundle, as_layout(layout), split, reveal=True, assumed={"kind": DEFAULT_KIND})
     )
     datasets = [dataset] if isinstance(dataset, str) else dataset
-    with claimed(output), for_the_organiser():
+    with locked(output), for_the_organiser():
         request = Request(
             output / PREDICTIONS, score, on_missing, datasets, seed, corruption_seed, weights, offline, workers
         )
-        schedule = _schedule(kind, definition, request)
-        if score:
-            require_free(output, ["metrics.json", DETAILS, CASES])
-        files = None
-        if isinstance(model, str | Path):
-            model = model_folder(model, revision)
-            files = ModelFiles(model, excluded=(root, output, output / PREDICTIONS, output / PREVIOUS))
+        with _then_claiming(output):
+            schedule = _schedule(kind, definition, request)
+            if score:
+                require_free(output, ["metrics.json", DETAILS, CASES])
+            with writing_to(output):
+                for series in schedule.series:
+                    require_ours(output / PREDICTIONS / series.folder)
+            files = None
+            if isinstance(model, str | Path):
+                model = model_folder(model, revision)
+                files = ModelFiles(model, excluded=(root, output, output / PREDICTIONS, output / PREVIOUS))
         with writing_to(output):
             ledgers = [
                 Ledger(output / PREDICTIONS / series.folder, output / PREVIOUS / series.folder, files)
@@ -89,6 +95,10 @@ def predict(
                     host = InProcess(model, batch_size)
                 with closing(host):
                     predict_series(host, series, ledger, schedule.go_on_after_failure)
+                    if series.folder:  # it is one of several runs that add up
+                        note = _model_note(host)
+                        with writing_to(output):
+                            note.save(ledger.folder, output / PREDICTIONS)
         finally:
             with writing_to(output):
                 for ledger in ledgers:  # each takes note of what the model has written in the meantime
@@ -108,6 +118,32 @@ def predict(
             report=report,
             settings=schedule.scoring_settings(),
         )
+
+
+@contextmanager
+def _then_claiming(output: Path) -> Iterator[None]:
+    """Earlier results step aside after the block, even if it fails. Only a mistake in the options leaves them."""
+    is_misused = False
+    try:
+        yield
+    except UsageError:
+        is_misused = True
+        raise
+    finally:
+        if not is_misused:
+            with claimed(output):
+                pass
+
+
+def _model_note(host: Host) -> ModelNote:
+    """What the model has read, named from its folder so that copies agree. An object is known only by its class."""
+    if isinstance(host, InProcess):
+        return ModelNote(code={"class": type(host.predictor).__qualname__})
+    reads = host.reads()
+    for folder in (host.folder, host.folder.resolve()):
+        reads = {name.removeprefix(f"{folder}{os.sep}"): digest for name, digest in reads.items()}
+    code = {name: digest for name, digest in reads.items() if name.endswith(".py")}
+    return ModelNote(code=code, data={name: digest for name, digest in reads.items() if name not in code})
 
 
 def _schedule(kind: Kind, definition: Definition, request: Request) -> Schedule:

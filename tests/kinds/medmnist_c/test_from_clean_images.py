@@ -137,6 +137,7 @@ def test_predicting_as_it_goes_equals_the_files_and_ranks_only_with_the_same_ima
     stated = [(images_of(result)["source"], images_of(result)["seed"]) for result in results.values()]
     assert stated == [("generated", 0), ("written", 0), ("generated", 1), ("files", None)]
     assert [path.name for path in clean.iterdir()] == ["breastmnist_224.npz"]
+    (tmp_path / "written/predictions/breastmnist/.scanjudge-images.json").unlink()
     sj.evaluate(tmp_path / "written/predictions", clean, benchmark="medmnist_c", output=tmp_path / "silent", workers=1)
 
     def notices(*names):
@@ -157,12 +158,109 @@ def test_files_of_other_clean_images_are_refused(written, tmp_path):
         predict(root, tmp_path / "out")
 
 
-def test_training_seeds_add_up_only_on_the_same_images(clean, written, tmp_path, caplog):
+def test_training_seeds_add_up_only_on_the_same_images(clean, written, tmp_path):
     predict(clean, tmp_path, seed=0, corruption_seed=5, score=False)
     predict(clean, tmp_path, seed=1, score=False)
     result = predict(written, tmp_path, seed=2)
     assert result.details["tasks"]["medmnist_c"]["over_seeds"]["seeds"] == [1, 2]
-    assert "on other images were left out (seed 0)" in caplog.text
+    assert "on other images were left out (seed 0)" in " ".join(result.notices)
+    assert "not asked for" not in " ".join(result.notices)
+    archive = shutil.make_archive(tmp_path / "entry", "zip", tmp_path / "predictions")
+    for entry in (tmp_path / "predictions", archive):
+        with pytest.raises(sj.SubmissionError, match="a seed was predicted on other images"):
+            sj.evaluate(entry, clean, benchmark="medmnist_c", workers=1)
+    alone = sj.evaluate(archive, clean, benchmark="medmnist_c", workers=1, settings={"seeds": 0})
+    assert images_of(alone)["seed"] == 5
+
+
+PREDICTOR = """
+from pathlib import Path
+class Model:
+    def __init__(self, seed):
+        self.scale = float(Path("shared.txt").read_text()) + float(Path(f"seed{seed}.txt").read_text())
+    def predict_batch(self, images):
+        return images.mean(axis=(1, 2, 3)) / self.scale
+load = Model
+"""
+
+
+@pytest.mark.parametrize("changed", ["predictor.py", "shared.txt"])
+def test_seeds_add_up_with_their_own_weights_but_not_with_an_earlier_model(changed, written, tmp_path):
+    def scored(seed):
+        return sj.predict(model, "medmnist_c", written, tmp_path / "out", seed=seed, workers=1)
+
+    def runs(result):
+        return [name.removeprefix("breastmnist_") for name in result.tasks["medmnist_c"].cases.values]
+
+    model = tmp_path / "model"
+    model.mkdir()
+    for name, text in {"predictor.py": PREDICTOR, "shared.txt": "255", "seed0.txt": "1"}.items():
+        (model / name).write_text(text)
+    scored(0)
+    (model / "seed1.txt").write_text("2")
+    assert runs(scored(1)) == ["seed0", "seed1"]
+    (model / changed).write_text((model / changed).read_text() + "0")
+    result = scored(0)
+    assert runs(result) == ["seed0"]
+    assert "by another model were left out (seed 1)" in " ".join(result.notices)
+    with pytest.raises(sj.SubmissionError, match="by another model"):
+        sj.evaluate(tmp_path / "out/predictions", written, benchmark="medmnist_c", workers=1)
+    assert runs(scored(1)) == ["seed0", "seed1"]
+
+
+def test_a_new_seed_of_other_code_is_scored_alone(written, tmp_path):
+    class Blind:
+        def predict(self, image):
+            return 0.3
+
+    predict(written, tmp_path, seed=0, score=False)
+    result = sj.predict(Blind(), "medmnist_c", written, tmp_path, seed=1, workers=1)
+    assert result.scores["AUC"] == 0.5
+    notices = " ".join(result.notices)
+    assert "by another model were left out (seed 0)" in notices
+    assert "repeats the clean one" in notices
+    assert "Run the model on" not in notices
+
+
+def test_a_refused_run_leaves_the_result(written, tmp_path):
+    predict(written, tmp_path, seed=0)
+    before = sorted(tmp_path.iterdir())
+    (tmp_path / "predictions/seed1/breastmnist").mkdir(parents=True)
+    (tmp_path / "predictions/seed1/breastmnist/mine.txt").touch()
+    for options in ({}, {"seed": 1}, {"seed": 0, "corruption_seed": 1}):
+        with pytest.raises(sj.UsageError):
+            predict(written, tmp_path, **options)
+        assert sorted(tmp_path.iterdir()) == before
+
+
+def test_files_that_are_not_one_set_are_refused(clean, written, tmp_path):
+    root = shutil.copytree(written, tmp_path / "data")
+    file, other = root / BREAST / "pixelate.npz", root / BREAST / "speckle_noise.npz"
+    shutil.copy(other, file)
+    with pytest.raises(sj.ChallengeError, match=r"pixelate.npz: .*another corruption than its name says"):
+        predict(root, tmp_path / "out")
+    np.savez(file, **np.load(other))
+    with pytest.raises(sj.ChallengeError, match=r"pixelate.npz: .*same images as another corruption's .speckle_noise"):
+        predict(root, tmp_path / "out")
+    sj.corrupt_datasets(clean, tmp_path / "reseeded", seed=1)
+    shutil.copy(tmp_path / "reseeded" / BREAST / file.name, file)
+    with pytest.raises(sj.ChallengeError, match=r"pixelate.npz: .*another seed than the others .1, not 0"):
+        predict(root, tmp_path / "out")
+
+
+def test_a_damaged_file_is_written_again(written, tmp_path):
+    root = shutil.copytree(written, tmp_path / "data")
+    file = root / BREAST / "speckle_noise.npz"
+    content = bytearray(file.read_bytes())
+    content[-3000] ^= 255
+    file.write_bytes(content)
+    with pytest.raises(sj.ChallengeError, match="if `scanjudge corrupt` wrote it, run that again"):
+        predict(root, tmp_path / "out")
+    sj.corrupt_datasets(root, root)
+    assert contents(root) == contents(written)
+    file.write_bytes(content[:3000])
+    with pytest.raises(sj.UsageError, match=r"speckle_noise.npz is damaged, truncated"):
+        sj.corrupt_datasets(root, root)
 
 
 def test_the_mean_and_sd_over_training_seeds(tmp_path, capsys):

@@ -16,6 +16,7 @@ from scanjudge.io.folders import list_files
 from scanjudge.io.records import fingerprint
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, dataset_of, run_name, seed_of
 from scanjudge.kinds.medmnist_c.metrics import METRICS, POSITIVE, DatasetTerms, evidence_of, fitted, restore
+from scanjudge.kinds.medmnist_c.notes import AGAIN, PREDICTED, noted_images, notes_of
 from scanjudge.kinds.medmnist_c.origin import IMAGES
 from scanjudge.kinds.medmnist_c.place import RunFiles
 from scanjudge.kinds.medmnist_c.published import LABELS, Labels, is_label_file, read_labels
@@ -58,13 +59,22 @@ def load(definition: Definition) -> Task[MedMnistSpec, ByDataset]:
         require_auc=spec.needs_auc,
         check_corruptions=spec.check_corruptions,
     )
-    place = RunFiles(seeds=sorted(set(spec.seeds)) if spec.seeds else None)
+    left_out_seeds = [run for runs in spec.left_out.values() for run in runs if isinstance(run, int)]
+    place = RunFiles(seeds=sorted(set(spec.seeds)) if spec.seeds else None, left_out_seeds=left_out_seeds)
     inputs = {LABELS: Input(Labels(), label_files), PREDICTION: Input(reader, place)}
     task = definition.task(spec, inputs, labels, narrow=lambda every, chosen: {name: every[name] for name in chosen})
     labels = task.truth
     images = {name: reader.images[name] for name in labels}
     selection = replace(task.selection, metrics=tuple(fitted(metric, images) for metric in task.metrics))
-    return replace(task, selection=selection, keys=selection.keys(list(labels)), notices=list(_label_notices(labels)))
+    notices = [*_left_out_notices(spec), *_label_notices(labels)]
+    return replace(task, selection=selection, keys=selection.keys(list(labels)), notices=notices)
+
+
+def _left_out_notices(spec: MedMnistSpec) -> Iterator[Finding]:
+    for difference, runs in spec.left_out.items():
+        names = [f"seed {run}" if isinstance(run, int) else run for run in runs]
+        cause = f"runs that were predicted {PREDICTED[difference]} were left out"
+        yield Finding.general(cause, excerpt(names, 12), AGAIN[difference])
 
 
 def _label_notices(labels: ByDataset) -> Iterator[Finding]:
@@ -96,7 +106,8 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
     gathered.evidence = evidence_of(datasets)
     gathered.table = CaseTable({name: run_rows(run) for name, run in runs.items()})
     gathered.extras = {"datasets": breakdowns, "runs": runs}
-    if origins := {name: origin.model_dump() for name, origin in task.spec.images.items() if name in task.truth}:
+    known = task.spec.images | noted_images(notes_of(scoring.files))
+    if origins := {name: origin.model_dump() for name, origin in known.items() if name in task.truth}:
         gathered.extras[IMAGES] = origins
     if len(runs) > len(task.truth):
         gathered.extras[OVER_SEEDS] = over_seeds(runs)

@@ -1,5 +1,6 @@
 """Where a dataset's corrupted images came from. Scores are comparable only on the same images."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal, Self
@@ -46,33 +47,49 @@ class Mark(Settings):
     checksum: int  # of test_images.npy
 
     @classmethod
-    def of(cls, images: ImageFile, corruption: str) -> Self | None:
-        """None also for a file that has been changed or renamed."""
+    def of(cls, images: ImageFile) -> Self | None:
+        """None also for a file whose images have been replaced."""
         with suppress(OSError, BadZipFile, ValueError), ZipFile(images.source.path) as archive:
             mark = cls.model_validate_json(archive.comment)
-            if (mark.corruption, mark.checksum) == (corruption, images.checksum):
+            if mark.checksum == images.checksum:
                 return mark
         return None
 
 
 def origin_of_files(clean: ImageFile, corrupted: Mapping[str, ImageFile]) -> Origin:
-    recipes = set()
+    """Refuses files that cannot be one set."""
+    marks = {corruption: mark for corruption, images in corrupted.items() if (mark := Mark.of(images))}
+    recipes = Counter(mark.recipe for mark in marks.values())
     for corruption, images in corrupted.items():
-        mark = Mark.of(images, corruption)
-        recipes.add(mark.recipe if mark else None)
-        if mark and mark.recipe.clean != clean.key:
-            with blame_ground_truth(images.source.name):
-                fix = "Delete the dataset's folder, or write it again with `scanjudge corrupt`."
-                raise BadFileError("file was made from other clean images", f"not {clean.source.name}", fix)
-    if len(recipes) == 1 and (recipe := recipes.pop()):
-        return recipe.origin("written")
+        with blame_ground_truth(images.source.name):
+            if corruption in marks:
+                _require_fitting(marks[corruption], corruption, clean, recipes.most_common(1)[0][0])
+            elif twins := [name for name, other in corrupted.items() if name != corruption and other.key == images.key]:
+                fix = "Get each corruption's own file, or remove the folder to have the images made during the run."
+                raise BadFileError("file holds the same images as another corruption's", excerpt(twins), fix)
+    if len(marks) == len(corrupted):
+        return next(iter(recipes)).origin("written")
     return Origin(source="files", digest=fingerprint(clean.key, [images.key for images in corrupted.values()]))
+
+
+def _require_fitting(mark: Mark, corruption: str, clean: ImageFile, usual: Recipe) -> None:
+    fix = "Delete the file, and run `scanjudge corrupt` again."
+    if mark.recipe.clean != clean.key:
+        fix = "Delete the dataset's folder, or write it again with `scanjudge corrupt`."
+        raise BadFileError("file was made from other clean images", f"not {clean.source.name}", fix)
+    if mark.corruption != corruption:
+        raise BadFileError("file holds another corruption than its name says", mark.corruption, fix)
+    if mark.recipe.seed != usual.seed:
+        detail = f"{mark.recipe.seed}, not {usual.seed}"
+        raise BadFileError("file was made with another seed than the others", detail, fix)
+    if mark.recipe != usual:
+        raise BadFileError("file was made by another version of scanjudge than the others", fix=fix)
 
 
 def require_same_images(extras_by_entry: Mapping[str, Record]) -> list[str]:
     """Refuses a ranking of entries that saw other images. Returns a notice if only some say which they saw.
 
-    Predictions that were scored with `evaluate` say nothing. They are taken to be of the official seed, 0.
+    Predictions that `predict` did not save say nothing. They are taken to be of the official seed, 0.
     """
     stated = {entry: extras.get(IMAGES, {}) for entry, extras in extras_by_entry.items()}
     silent: set[str] = set()

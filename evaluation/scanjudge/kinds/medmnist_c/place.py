@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pydantic import Field
+
 from scanjudge.contract.rules import Assignment, Claim, Files, Place, Rules, distinct, duplicate
 from scanjudge.core.errors import Finding, excerpt
 from scanjudge.core.limits import Limits
@@ -12,6 +14,7 @@ from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.names import ARRAY_SUFFIXES, names_labels, split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, dataset_of, list_corruptions, run_name
+from scanjudge.kinds.medmnist_c.notes import mixtures, notes_of
 from scanjudge.kinds.medmnist_c.published import find_labels
 from scanjudge.kinds.medmnist_c.scores import ScoreArrays, could_be_scored, mentions
 
@@ -33,6 +36,7 @@ class RunFiles(Place):
 
     datasets: list[str] | None = None  # whose labels are looked for
     seeds: list[int] | None = None
+    left_out_seeds: list[int] = Field(default=[], exclude=True)  # the task has its own notice of these
 
     def find(self, folder: TaskFolder, cases: Sequence[str] | None) -> dict[str, Files]:
         return find_labels(folder.data, self.datasets)
@@ -89,12 +93,13 @@ class RunFiles(Place):
             fix = "Give every file a seed, or remove these."
             return Assignment(problems=[Finding.general(cause, excerpt(names), fix)])
         assignment = Assignment()
-        if unasked := [seed for seed in brought if seed not in seeds]:
+        if unasked := [seed for seed in brought if seed not in (*seeds, *self.left_out_seeds)]:
             cause = "files of seeds that were not asked for went unscored"
             assignment.notices.append(Finding.general(cause, excerpt(unasked)))
         for dataset in rules.cases:
             for seed in seeds:
                 _assign_run(dataset, seed, found, assignment)
+        assignment.problems += mixtures(notes_of(assignment.cases))
         assert isinstance(rules.reader, ScoreArrays)
         for slot, unscored in found.items():
             if not slot.exact:

@@ -28,6 +28,7 @@ from scanjudge.kinds.medmnist_c.generating import Corrupter, GeneratedImages
 from scanjudge.kinds.medmnist_c.origin import Origin, origin_of_files
 from scanjudge.kinds.medmnist_c.published import (
     ImageFile,
+    blame_published,
     clean_name,
     datasets_in,
     label_source,
@@ -98,9 +99,8 @@ def schedule(definition: Definition, request: Request) -> Schedule:
     datasets = _chosen_datasets(root, request.datasets, spec)
     _require_files(root, datasets)
     series = []
-    origins = {}
     for dataset in datasets:
-        conditions, origins[dataset] = _conditions(root, dataset, spec, request)
+        conditions, origin = _conditions(root, dataset, spec, request)
         folder = run_folder(dataset, request.seed)
         series.append(
             Series(
@@ -108,10 +108,11 @@ def schedule(definition: Definition, request: Request) -> Schedule:
                 folder=folder,
                 title=f"Predicting {dataset}",
                 load_arguments={"dataset": dataset} | ({} if request.seed is None else {"seed": request.seed}),
-                on_start=partial(note_origin, request.predictions / folder, origins[dataset]),
+                on_start=partial(note_origin, request.predictions / folder, origin),
             )
         )
-    return Schedule(series, scoring_settings=partial(scoring_settings, root, request.predictions, origins, spec))
+    settings = partial(scoring_settings, root, request.predictions, datasets, request.seed, spec)
+    return Schedule(series, scoring_settings=settings)
 
 
 def _chosen_datasets(root: Path, asked: Sequence[str], spec: MedMnistSpec) -> list[str]:
@@ -161,7 +162,7 @@ def _conditions(root: Path, dataset: str, spec: MedMnistSpec, request: Request) 
 
 
 def _read_header(file: Source, dataset: str, needs_labels: bool) -> tuple[ImageFile, Array | None]:
-    with blame_ground_truth(file.name):
+    with blame_published(file.name):
         images = ImageFile.read_header(file)
         labels = read_labels(label_source(file), dataset) if needs_labels or images.has_labels else None
         if labels is not None and len(labels) != len(images):

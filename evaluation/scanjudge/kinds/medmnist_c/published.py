@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -25,7 +26,18 @@ from scanjudge.io.source import Source, list_zip
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, dataset_of
 
 LABELS = "labels"  # their role among the inputs
-_AGAIN = "Download or generate the file again."
+_AGAIN = "Delete the file. Then download it again or, if `scanjudge corrupt` wrote it, run that again."
+
+
+@contextmanager
+def blame_published(name: str) -> Iterator[None]:
+    """Nobody uploads these files, so a damaged one gets other advice than a submission's."""
+    with blame_ground_truth(name):
+        try:
+            yield
+        except BadFileError as error:
+            error.fix = error.fix.replace(streams.AGAIN, _AGAIN)
+            raise
 
 
 class Labels(Reader[Array]):
@@ -83,7 +95,7 @@ def read_labels(file: Source, name: str) -> Array:
         if not shape or not shape[0] or shape[1:] not in ([(dataset.classes,)] if dataset.multi_label else [(), (1,)]):
             raise BadFileError("labels have the wrong shape", str(shape))
 
-    with blame_ground_truth(file.name), file.open() as reader:
+    with blame_published(file.name), file.open() as reader:
         labels = read_npy(reader, check_shape)
         try:
             truth = dataset.truth(labels)
@@ -186,7 +198,7 @@ class ImageFile:
 
         The next stack is read while the caller works on this one.
         """
-        with blame_ground_truth(self.source.name), self.source.open() as reader, ThreadPoolExecutor(1) as thread:
+        with blame_published(self.source.name), self.source.open() as reader, ThreadPoolExecutor(1) as thread:
             npy_header(reader)
             pixels = math.prod(self.shape[1:])
             lengths = [min(size, len(self) - start) * pixels for start in range(0, len(self), size)]
@@ -198,6 +210,18 @@ class ImageFile:
                 elif reader.peek(1):  # reaching the end is what verifies the checksum
                     raise BadFileError("file holds more data than its header declares", fix=_AGAIN)
                 yield np.moveaxis(values.reshape(len(values) // pixels, SIDE, SIDE, -1), -1, 1)
+
+
+def is_intact(file: Source) -> bool:
+    """Reads every array to its end, which verifies its checksum."""
+    try:
+        for array in _npz_arrays(file).values():
+            with array.open() as reader:
+                for _ in reader:
+                    pass
+    except BadFileError:
+        return False
+    return True
 
 
 def _npz_arrays(file: Source) -> dict[str, Source]:

@@ -1,22 +1,21 @@
 """The runs that `predict` has saved in one output, each a dataset under a training seed, and which of them add up."""
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from scanjudge.contract.offers import Request
-from scanjudge.core.console import announce, log
-from scanjudge.core.errors import Finding, UsageError, excerpt
+from scanjudge.core.console import log
+from scanjudge.core.errors import UsageError, excerpt
 from scanjudge.io.folders import write_json
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
-from scanjudge.kinds.medmnist_c.origin import IMAGES, Origin
+from scanjudge.kinds.medmnist_c.notes import AGAIN, IMAGES_NOTE, PREDICTED, Difference, Notes, difference
+from scanjudge.kinds.medmnist_c.origin import Origin
 from scanjudge.kinds.medmnist_c.published import clean_name
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.results.folder import writing_to
-
-_ORIGIN = ".scanjudge-images.json"
 
 
 def run_folder(dataset: str, seed: int | None) -> str:
@@ -43,62 +42,67 @@ def check_seed(request: Request, spec: MedMnistSpec) -> None:
 
 def note_origin(folder: Path, origin: Origin) -> None:
     with writing_to(folder):
-        write_json(folder / _ORIGIN, origin.model_dump())
+        write_json(folder / IMAGES_NOTE, origin.model_dump())
 
 
-def _origin(folder: Path) -> Origin | None:
-    """None for a run that has no note, which can only have read files."""
-    with suppress(OSError, ValueError):
-        return Origin.model_validate_json((folder / _ORIGIN).read_bytes())
-    return None
+def _difference_among(seeds: Sequence[Notes]) -> Difference | None:
+    """A run that `predict` saved without a note of its images can only have read files."""
+    origins = [notes.images for notes in seeds if notes.images]
+    if len(origins) < len(seeds) and any(origin.source != "files" for origin in origins):
+        return "images"
+    if any(notes.model and notes.model.outdated for notes in seeds):
+        return "model"
+    return _first(difference(*pair) for pair in combinations(seeds, 2))
 
 
-def _are_same_images(origins: list[Origin | None]) -> bool:
-    known = [origin for origin in origins if origin]
-    if len(known) < len(origins) and any(origin.source != "files" for origin in known):
-        return False
-    return len({origin.digest for origin in known}) <= 1
+def _first(differences: Iterable[Difference | None]) -> Difference | None:
+    return next(filter(None, differences), None)
 
 
 def scoring_settings(
-    root: Path, predictions: Path, current: Mapping[str, Origin], spec: MedMnistSpec
+    root: Path, predictions: Path, current: Sequence[str], current_seed: int | None, spec: MedMnistSpec
 ) -> dict[str, Any]:
     """The seeds under which this run's datasets are all saved, and every dataset that is saved under those seeds.
 
-    `current` has this run's datasets. Predictions of other images do not count.
+    `current` has this run's datasets. Predictions of other images, or of another model, do not count.
     """
 
     def is_saved(dataset: str, seed: int | None) -> bool:
         folder = predictions / run_folder(dataset, seed)
         return all((folder / f"{condition}.npy").is_file() for condition in DATASETS[dataset].conditions)
 
-    def origin(dataset: str, seed: int | None) -> Origin | None:
-        return _origin(predictions / run_folder(dataset, seed))
+    def differs(dataset: str, seeds: Iterable[int | None]) -> Difference | None:
+        saved = [seed for seed in seeds if is_saved(dataset, seed)]
+        return _difference_among([Notes.in_folder(predictions / run_folder(dataset, seed)) for seed in saved])
 
-    complete = [seed for seed in _saved_seeds(predictions) if all(is_saved(name, seed) for name in current)]
-    alike = [
-        seed for seed in complete if all(_are_same_images([current[name], origin(name, seed)]) for name in current)
-    ]
-    seeds = spec.seeds or alike
+    left_out: dict[Difference, list[int | str]] = {}
+    seeds = list(spec.seeds or ())
+    for seed in [] if spec.seeds else _saved_seeds(predictions):
+        if not all(is_saved(name, seed) for name in current):
+            continue
+        if found := _first(differs(name, [current_seed, *seeds, seed]) for name in current):
+            left_out.setdefault(found, []).append(seed)
+        else:
+            seeds.append(seed)
     runs: Sequence[int | None] = seeds or [None]
     others = [name for name in DATASETS if (root / clean_name(name)).is_file()]
     finished = {*current, *(name for name in others if all(is_saved(name, seed) for seed in runs))}
-    origins = {name: [origin(name, seed) for seed in runs] for name in spec.datasets or sorted(finished)}
-    mixed = [name for name in origins if name in finished and not _are_same_images(origins[name])]
-    if mixed and (spec.datasets or not current.keys().isdisjoint(mixed)):
-        raise UsageError(
-            f"The seeds of {excerpt(mixed)} in {predictions} were predicted on different images, so they cannot be "
-            "averaged. Run the other seeds again on these images."
-        )
-    if left_out := [*(f"seed {seed}" for seed in complete if seed not in alike), *mixed]:
-        cause = "runs that were predicted on other images were left out"
-        announce([Finding.general(cause, excerpt(left_out, 12), "Run them again on these images.")], False)
-    names = [name for name in origins if name not in mixed]
+    names = []
+    for name in spec.datasets or sorted(finished):
+        found = differs(name, runs)
+        if found is None:
+            names.append(name)
+        elif spec.datasets or name in current:
+            raise UsageError(
+                f"Runs of {name} in {predictions} were predicted {PREDICTED[found]}, so they cannot be averaged "
+                f"with this one. {AGAIN[found]}"
+            )
+        else:
+            left_out.setdefault(found, []).append(name)
     log.info("Scoring %s%s", excerpt(names, 12), f" under the seeds {excerpt(seeds)}" if seeds else "")
-    stated = {name: current.get(name, origins[name][0]) for name in names if all(origins[name])}
     return {
         "datasets": names,
         "seeds": seeds or None,
         "check_corruptions": False,  # the model has seen the corrupted images, in their order
-        IMAGES: {name: origin.model_dump() for name, origin in stated.items() if origin},
+        "left_out": left_out,
     }

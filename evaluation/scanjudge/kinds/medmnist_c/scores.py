@@ -85,8 +85,10 @@ def _each_condition(files: Files, expected: Expectation) -> Conditions:
     if len(repeated) < len(agreements):  # a mild corruption may well change no class label, but always some score
         repeated = [name for name in repeated if name not in remarked[Remark.CLASS_LABELS]]
     remarked[Remark.REPEATS_CLEAN] = repeated
+    # Without that check, the model is known to have seen the corrupted images.
+    advice = _ADVICE if expected.check_corruptions else _ADVICE | {Remark.REPEATS_CLEAN: ""}
     return [
-        Finding.general(remark.value, excerpt(names, 4), _ADVICE.get(remark, ""))
+        Finding.general(remark.value, excerpt(names, 4), advice.get(remark, ""))
         for remark, names in remarked.items()
         if names
     ]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from scanjudge.core.schema import Lower, Number, OneOrMore
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.kinds.medmnist_c.datasets import DATASETS, Dataset, find_dataset
+from scanjudge.kinds.medmnist_c.notes import Difference
 from scanjudge.kinds.medmnist_c.origin import IMAGES, Origin
 
 Threshold = Annotated[Number, Field(ge=0, lt=1)]
@@ -33,6 +34,7 @@ class MedMnistSpec(CommonSpec):
     require_auc: bool = False
     check_corruptions: bool = True
     images: dict[DatasetName, Origin] = {}
+    left_out: dict[Difference, list[int | DatasetName]] = {}  # the saved seeds and datasets that `predict` passes over
 
     @property
     def needs_auc(self) -> bool:
@@ -51,5 +53,5 @@ class MedMnistSpec(CommonSpec):
 
         The ranking compares `images` itself, since a result may leave them unstated.
         """
-        demands = ("metrics", "datasets", "seeds", "require_auc", "check_corruptions", IMAGES)
+        demands = ("metrics", "datasets", "seeds", "require_auc", "check_corruptions", "left_out", IMAGES)
         return {name: value for name, value in super().scoring().items() if name not in demands}

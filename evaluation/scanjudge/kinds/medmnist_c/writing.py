@@ -19,7 +19,6 @@ from scanjudge.core.errors import (
     BadFileError,
     MissingDataError,
     UsageError,
-    blame_ground_truth,
     blame_machine,
     excerpt,
     for_the_organiser,
@@ -35,8 +34,10 @@ from scanjudge.kinds.medmnist_c.generating import Corrupter, thread_count
 from scanjudge.kinds.medmnist_c.origin import Mark
 from scanjudge.kinds.medmnist_c.published import (
     ImageFile,
+    blame_published,
     clean_name,
     datasets_in,
+    is_intact,
     require_clean_files,
     stored_labels,
 )
@@ -58,7 +59,7 @@ def corrupt_datasets(
 ) -> list[Path]:
     """Write `<dataset>/<corruption>.npz` from each `<dataset>_224.npz`, and return the paths of all those files.
 
-    The arguments are the options of `scanjudge corrupt`. Files that an earlier run finished are kept.
+    The arguments are the options of `scanjudge corrupt`. Files that an earlier run finished are kept, if intact.
     """
     root, output, threads = Path(data_root), Path(output), thread_count(workers)
     if not root.is_dir():
@@ -69,7 +70,7 @@ def corrupt_datasets(
     with blame_machine(), for_the_organiser():
         jobs = [_Job.of(root, output / name, name, seed, weights, offline) for name in names]
         with locked(output):
-            lacking = [job.lacking() for job in jobs]  # a refusal comes before hours of work
+            lacking = [job.lacking(threads) for job in jobs]  # a refusal comes before hours of work
             for job, corruptions in zip(jobs, lacking, strict=True):
                 if kept := len(job.paths) - len(corruptions):
                     log.info("%s: %d of %d files were already written", job.corrupter.dataset, kept, len(job.paths))
@@ -94,7 +95,7 @@ class _Job:
     @classmethod
     def of(cls, root: Path, folder: Path, dataset: str, seed: int, weights: str | Path | None, offline: bool) -> Self:
         file = Source(clean_name(dataset), root.absolute() / clean_name(dataset))
-        with blame_ground_truth(file.name):
+        with blame_published(file.name):
             clean = ImageFile.read_header(file)
             labels = stored_labels(file)
             if len(labels) != len(clean):
@@ -105,22 +106,35 @@ class _Job:
     def paths(self) -> dict[str, Path]:
         return {name: self.folder / f"{name}.npz" for name in DATASETS[self.corrupter.dataset].alexnet}
 
-    def lacking(self) -> list[str]:
-        """Refuses a folder with files that this run would not have written."""
-        present = [name for name, path in self.paths.items() if path.exists()]
-        if others := [self.paths[name].name for name in present if not self._is_finished(name)]:
-            raise UsageError(
-                f"{self.folder} holds {excerpt(others)}, which this version of scanjudge did not make from these "
-                f"clean images with the seed {self.corrupter.seed}. Move that away, or choose another --output."
-            )
-        return [name for name in self.paths if name not in present]
+    def lacking(self, threads: int) -> list[str]:
+        """Those that are absent or damaged. Refuses a folder with files that this run would not have written."""
+        present = {name: Source.of(path) for name, path in self.paths.items() if path.exists()}
+        if others := [file for name, file in present.items() if not self._is_ours(name)]:
+            raise UsageError(self._refusal(others))
+        if present:
+            log.info("%s: checking the files that are already written", self.corrupter.dataset)
+        with ThreadPoolExecutor(threads) as pool:
+            intact = dict(zip(present, pool.map(is_intact, present.values()), strict=True))
+        if damaged := [file.name for name, file in present.items() if not intact[name]]:
+            log.warning("%s: damaged files are written again (%s)", self.corrupter.dataset, excerpt(damaged))
+        return [name for name in self.paths if not intact.get(name)]
 
-    def _is_finished(self, corruption: str) -> bool:
+    def _is_ours(self, corruption: str) -> bool:
         try:
-            mark = Mark.of(ImageFile.read_header(Source.of(self.paths[corruption])), corruption)
+            mark = Mark.of(ImageFile.read_header(Source.of(self.paths[corruption])))
         except BadFileError:
             return False
-        return mark is not None and mark.recipe == self.corrupter.recipe
+        return mark is not None and (mark.corruption, mark.recipe) == (corruption, self.corrupter.recipe)
+
+    def _refusal(self, files: Sequence[Source]) -> str:
+        if not is_intact(files[0]):
+            return (
+                f"{files[0].path} is damaged, truncated or no .npz archive. Delete it or move it away, and run again."
+            )
+        return (
+            f"{self.folder} holds {excerpt(file.name for file in files)}, which this version of scanjudge did not make "
+            f"from these clean images with the seed {self.corrupter.seed}. Move that away, or choose another --output."
+        )
 
     def write(self, corruptions: Sequence[str], threads: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
