@@ -5,8 +5,10 @@ The official package needs ImageMagick and a NumPy below 2.3, so it has an envir
     python -m venv OFFICIAL && OFFICIAL/bin/pip install medmnistc "numpy<2.3" "opencv-python<4.11"
 
 Arguments: OFFICIAL/bin/python, the number of test images (40), and the datasets (breast, chest, derma and blood).
-Imports and compiling are not timed on either side. With `memory` and a number of images (ChestMNIST's 22,433), it
-measures the command's peak memory instead; the files then take about 50 GB.
+Imports and compiling are not timed on either side.
+
+With `memory` and a number of images (ChestMNIST's 22,433), it measures the command's peak memory instead. All of
+ChestMNIST-C would take some 50 GB, so it writes every corruption of 200 images, and two cheap ones at both sizes.
 """
 
 from __future__ import annotations
@@ -15,14 +17,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.measure import command_usage, print_table, stay_on_one_core
-from scanjudge import corrupt_datasets
+from benchmarks.measure import print_table, python_usage, stay_on_one_core
+from scanjudge import corrupt_datasets, list_corruptions
 from scanjudge.corruptions.levels import COLOUR_DATASETS
+from scanjudge.io.source import Source
+from scanjudge.kinds.medmnist_c.published import ImageFile
 
 OFFICIAL = """
 import sys, time
@@ -34,6 +39,17 @@ start = time.process_time()
 official.DatasetManager(sys.argv[1], sys.argv[2]).create_dataset(sys.argv[3])
 print(Path(official.__file__).with_name("assets"), time.process_time() - start, sep="\\n")
 """
+# The command itself, for a ChestMNIST that has only the corruptions in the first argument.
+WITH_FEWER_CORRUPTIONS = """
+import runpy, sys
+from scanjudge.kinds.medmnist_c.datasets import DATASETS
+corruptions = DATASETS["chestmnist"].alexnet
+for name in set(corruptions).difference(sys.argv.pop(1).split(",")):
+    del corruptions[name]
+runpy.run_module("scanjudge", run_name="__main__")
+"""
+CHEAP = ("pixelate", "gamma_corr_up")
+FEW_IMAGES = 200
 
 
 def write_clean(root: Path, dataset: str, count: int) -> None:
@@ -45,6 +61,13 @@ def write_clean(root: Path, dataset: str, count: int) -> None:
     root.mkdir()
     labels = np.arange(count, dtype=np.uint8)[:, None] % 2
     np.savez(root / f"{dataset}_224", test_images=np.resize(pictures, (count, *shape)), test_labels=labels)
+
+
+def write_ramps(root: Path, dataset: str, count: int) -> None:
+    """Grey pictures that take almost no disk, even when corrupted without noise."""
+    root.mkdir()
+    ramps = np.broadcast_to(np.arange(224, dtype=np.uint8), (count, 224, 224))
+    np.savez_compressed(root / f"{dataset}_224", test_images=ramps, test_labels=np.zeros((count, 1), np.uint8))
 
 
 def megabytes(folder: Path) -> float:
@@ -88,12 +111,24 @@ def speed(python: str, count: str = "40", *datasets: str) -> None:
     print_table(("Dataset", "Official CPU s", "Ours", "Faster", "File size / official", "Values that differ"), rows)
 
 
-def memory(count: str = "22433") -> None:
+def peak(write: Callable[[Path, str, int], None], count: int, corruptions: Sequence[str]) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "data")
-        write_clean(root, "chestmnist", int(count))
-        used = command_usage("corrupt", "--data-root", root, "--output", root)
-    print_table(("Images", "Wall s", "CPU s", "Peak MB"), [(count, *(f"{value:.0f}" for value in used))])
+        write(root, "chestmnist", count)
+        command = ["corrupt", "--data-root", root, "--output", root]
+        used = python_usage("-c", WITH_FEWER_CORRUPTIONS, ",".join(corruptions), *command)
+        written = [len(ImageFile.read_header(Source.of(path))) for path in root.glob("chestmnist/*.npz")]
+        return [count, len(written), sum(written), f"{megabytes(root):.0f}", f"{used.cpu_s:.0f}", f"{used.peak_mb:.0f}"]
+
+
+def memory(count: str = "22433") -> None:
+    runs = [
+        (write_clean, FEW_IMAGES, list_corruptions("chestmnist")),
+        (write_ramps, FEW_IMAGES, CHEAP),
+        (write_ramps, int(count), CHEAP),
+    ]
+    header = ("Clean images", "Corruptions", "Images written", "Files, MB", "CPU s", "Peak MB")
+    print_table(header, (peak(*run) for run in runs))
 
 
 if __name__ == "__main__":
