@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.models import CommandInfo
 
 import scanjudge
 from scanjudge.cli import options as shared
@@ -22,11 +23,15 @@ app = typer.Typer(
 
 def run(arguments: list[str]) -> None:
     """Typer would first build the options of every command, which takes longer than scoring a small case."""
-    named = [
-        command for command in app.registered_commands if getattr(command.callback, "__name__", "") == arguments[0]
-    ]
+    commands = {getattr(command.callback, "__name__", ""): command for command in app.registered_commands}
     chosen = copy(app)
-    chosen.registered_commands = named or app.registered_commands
+    if arguments[0] in commands:
+        chosen.registered_commands = [commands[arguments[0]]]
+    elif arguments[0] in ("--help", "-h"):
+        chosen.registered_commands = [
+            CommandInfo(name, callback=lambda: None, help=command.callback.__doc__)
+            for name, command in commands.items()
+        ]
     chosen(arguments, prog_name="scanjudge")
 
 

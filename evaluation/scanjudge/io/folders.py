@@ -34,7 +34,9 @@ def children(folder: Path) -> list[Path]:
 def find_file(folder: Path, name: str) -> Path | None:
     """The file of that name in any letter case, also as `.yml` or with Notepad's `.txt` added."""
     spellings = {name, name.replace(".yaml", ".yml"), name + ".txt"}
-    found = [path for path in children(folder) if path.name.lower() in spellings]
+    with os.scandir(folder) as entries:  # a Path for each of a folder's cases would be slow
+        names = sorted(entry.name for entry in entries if entry.name.lower() in spellings)
+    found = [folder / spelling for spelling in names if not is_litter(spelling)]
     if len(found) > 1:
         raise ChallengeError(f"{excerpt(path.name for path in found)} are both present; keep one.")
     return found[0] if found else None
