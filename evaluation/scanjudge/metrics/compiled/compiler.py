@@ -25,19 +25,19 @@ _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + field for field in (0, 2,
 
 def machine_code(function: Callable[..., object], forms: Sequence[Form], result: str) -> bytes:
     """An object file whose `ENTRY` is given a word for each argument: a number, or the address of a NumPy array."""
-    body, arguments = _jitted(function), _arguments(types.Tuple([_numba_type(form) for form in forms]))
-    signature = _RESULTS[result](types.CPointer(types.int64))
-    entry = numba.cfunc(signature, **_OPTIONS)(lambda words: body(*arguments(words)))
-    module = llvm.parse_assembly(entry.inspect_llvm())
+    argument_types = tuple(map(_numba_type, forms))
+    body = _jitted(function)
+    body.compile(_RESULTS[result](*argument_types))
+    compiled = body.overloads[argument_types]
+    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    module.link_in(llvm.parse_assembly(str(_entry(compiled))))
     for symbol in (*module.functions, *module.global_variables):
-        if symbol.name == entry.native_name:
-            symbol.name = ENTRY
-        elif not symbol.is_declaration:
+        if symbol.name != ENTRY and not symbol.is_declaration:
             symbol.linkage = "internal"
     machine = target_machine()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)  # Numba has optimised the body already
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
     needed = [symbol.name for symbol in (*module.functions, *module.global_variables) if symbol.is_declaration]
     if foreign := [name for name in needed if not name.startswith("llvm.")]:
         raise TypeError(f"the kernel {function.__name__} may raise, or calls a library: it needs {', '.join(foreign)}")
@@ -61,16 +61,27 @@ def _numba_type(form: Form) -> types.Type:
     return types.float64 if form is float else types.int64
 
 
-def _arguments(tuple_type: types.BaseTuple) -> Any:
-    """A function that reads arguments of these types from their words."""
-
-    def generate(context: Any, builder: ir.IRBuilder, _: object, given: Sequence[ir.Value]) -> ir.Value:
-        values = [
-            _value(context, builder, value_type, _word(builder, given[0], n)) for n, value_type in enumerate(tuple_type)
-        ]
-        return context.make_tuple(builder, tuple_type, values)
-
-    return intrinsic(lambda _, words: (tuple_type(words), generate))
+def _entry(compiled: Any) -> ir.Module:
+    """Reads the arguments from their words and calls the kernel. As Python, this would take as long as a small one."""
+    context, signature = compiled.target_context, compiled.signature
+    has_result = signature.return_type != types.void
+    result_type = context.get_argument_type(signature.return_type) if has_result else ir.VoidType()
+    module = context.create_module(ENTRY)
+    entry = ir.Function(module, ir.FunctionType(result_type, [_WORD.as_pointer()]), ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    values = [
+        _value(context, builder, value_type, _word(builder, entry.args[0], n))
+        for n, value_type in enumerate(signature.args)
+    ]
+    body = context.declare_function(module, compiled.fndesc)
+    status, result = context.call_conv.call_function(builder, body, signature.return_type, signature.args, values)
+    with builder.if_then(status.is_error):  # this call remains only in a kernel that may raise
+        builder.call(ir.Function(module, ir.FunctionType(ir.VoidType(), []), "exceptions"), [])
+    if has_result:
+        builder.ret(context.get_value_as_argument(builder, signature.return_type, result))
+    else:
+        builder.ret_void()
+    return module
 
 
 def _word(builder: ir.IRBuilder, words: ir.Value, index: int) -> ir.Value:
