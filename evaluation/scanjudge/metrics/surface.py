@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +25,7 @@ CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 
 _BATCH = 1 << 15  # bricks in one search, which bounds its memory
 _FAR = 1e100  # stands for infinity, between which and a distance nothing can be interpolated
-_SAMPLE = 256  # the fewest points per direction from which a percentile is first guessed
+_SAMPLE = 128  # the fewest points per direction from which a percentile is first guessed
 _MARGINS = (2.0, 8.0)  # around the guess, in its standard errors: a first try, and a second if that misses
 
 
@@ -111,11 +112,11 @@ class _Band(NamedTuple):
 
         The weight that is missing from `total` is taken to lie at `below`, and the weight above the band at `beyond`.
         """
-        running = self.weights.cumsum()
-        start = total - self.above - (running[-1] if running.size else 0.0)
-        places = (start + running).searchsorted(positions).tolist()
+        running = list(itertools.accumulate(self.weights.tolist()))
+        start = total - self.above - (running[-1] if running else 0.0)
+        places = [bisect_left(running, position, key=lambda weight: start + weight) for position in positions]
         return [
-            below if position <= start else float(self.distances[place]) if place < running.size else beyond
+            below if position <= start else float(self.distances[place]) if place < len(running) else beyond
             for position, place in zip(positions, places, strict=True)
         ]
 
@@ -145,11 +146,10 @@ class _Direction:
         bricks, areas = self.source.bricks, self.source.areas
         for first in range(0, bits.size, _BATCH):
             batch = slice(first, first + _BATCH)
-            distances, points, above = nearest.search(
-                bricks.corners[batch], bits[batch], self.target.tree, self.spacing_zyx, floor, ceiling
-            )
             patterns = None if bricks.patterns is None else bricks.patterns[batch]
-            weights = np.ones(points.size) if patterns is None or areas is None else areas[patterns.take(points)]
+            weighing = () if patterns is None or areas is None else (patterns, areas)
+            queries = nearest.Queries(bricks.corners[batch], bits[batch], *weighing)
+            distances, weights, above = nearest.search(queries, self.target.tree, self.spacing_zyx, floor, ceiling)
             yield _Band(distances, weights, _weight(above, patterns, areas) if ceiling < math.inf else 0.0)
 
     def batches(self, floor: float = 0.0, ceiling: float = math.inf) -> Iterator[_Band]:
@@ -164,7 +164,7 @@ class _Direction:
     def step(self) -> int:
         """The sample has every n-th point. This n balances its cost against that of the band which it leaves open."""
         points = count_points(self._apart)
-        return 1 if points <= 4 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
+        return 1 if points <= 8 * _SAMPLE else points // max(_SAMPLE, round((points / 10) ** (2 / 3)))
 
     @cached_property
     def sample(self) -> _Band:

@@ -141,13 +141,9 @@ def count_points(bits: Array) -> int:
     return points
 
 
-def _joined(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
 @dataclass(frozen=True)
 class Bricks:
-    """Each brick's Morton code, the address of its first corner, and its bits.
+    """Each brick's Morton code, its first corner's address, and its bits. Rising codes keep neighbours together.
 
     For surface elements, `patterns[brick, bit]` says which voxels around the point are inside the mask.
     """
@@ -168,31 +164,36 @@ class Bricks:
         layers = int(bounds[-1] - bounds[0]) // (4 * PLANE) + 2 if stretches else 0
         room, owners = np.empty((3, min(stretches, newest.size * layers)), np.int64), np.empty(stretches, np.int32)
         count = _pack(bounds, top, left, newest, room[0], room[1], room[2], owners)
-        codes, corners, bits = room[:, :count].copy()
+        order = room[0, :count].argsort()
+        ordered = room.take(order, axis=1)
+        codes, corners, bits = ordered[0], ordered[1], ordered[2]
         if mask is None:
             return cls(codes, corners, bits, None)
         row_shifts = np.array([0, ROW] if mask.ndim == 2 else [0, ROW, PLANE, PLANE + ROW])
         patterns = np.zeros((count, 64), np.uint8)
         _patterns(bounds, owners, mask.bounds, row_shifts, patterns)
-        return cls(codes, corners, bits, patterns)
+        return cls(codes, corners, bits, patterns.take(order, axis=0))
 
     @classmethod
     def in_order(cls, slabs: Iterable[Bricks]) -> Bricks:
-        """Slabs without a common point as one set, sorted by code, which puts neighbours next to each other."""
+        """Slabs without a common point as one set."""
         slabs = list(slabs)
-        order = _joined([slab.codes for slab in slabs]).argsort()
+        if len(slabs) == 1:
+            return slabs[0]
+        order = np.concatenate([slab.codes for slab in slabs]).argsort()
         codes, corners, bits = (
-            _joined([getattr(slab, field) for slab in slabs]).take(order) for field in ("codes", "corners", "bits")
+            np.concatenate([getattr(slab, field) for slab in slabs]).take(order)
+            for field in ("codes", "corners", "bits")
         )
         patterns = [slab.patterns for slab in slabs if slab.patterns is not None]
         if not patterns:
             return cls(codes, corners, bits, None)
-        joined = _joined(patterns)
+        joined = np.concatenate(patterns)
         del slabs, patterns  # a byte a voxel for noise, which need not exist three times
         return cls(codes, corners, bits, joined.take(order, axis=0))
 
     def unshared(self, other: Bricks) -> Array:
-        """The bits of the points that `other` lacks. Both must be in order."""
+        """The bits of the points that `other` lacks."""
         bits = self.bits.copy()
         _clear_shared(self.codes, bits, other.codes, other.bits)
         return bits

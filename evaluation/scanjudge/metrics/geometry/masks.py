@@ -135,7 +135,7 @@ def _border(bounds: Array, shifts: Array, reaches: Array, out: Array) -> int:
         n += 1
         at, last = bounds[i] + 1, bounds[i + 1] - 1
         while at < last:
-            low, high = at, last
+            low, high, resume = at, last, last  # the row that ends first covers nothing before `resume`
             for row in range(shifts.size):
                 j, shift, reach = cursors[row], shifts[row], reaches[row]
                 while j < bounds.size and bounds[j + 1] - shift - reach <= at:
@@ -144,11 +144,14 @@ def _border(bounds: Array, shifts: Array, reaches: Array, out: Array) -> int:
                 if j == bounds.size:
                     low = last
                     break
-                low, high = max(low, bounds[j] - shift + reach), min(high, bounds[j + 1] - shift - reach)
+                low, end = max(low, bounds[j] - shift + reach), bounds[j + 1] - shift - reach
+                next_start = bounds[j + 2] - shift + reach if j + 2 < bounds.size else last
+                resume = next_start if end < high else resume
+                high = min(high, end)
             if low < high:
                 out[n], out[n + 1] = low, high
                 n += 2
-            at = max(low, high)
+            at = max(low, resume)
         out[n] = bounds[i + 1]
         n += 1
     return n

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scanjudge.core.types import Array
-from scanjudge.metrics.compiled import inlined, kernel, leading_zeros, local_array, trailing_zeros
+from scanjudge.metrics.compiled import count_ones, inlined, kernel, leading_zeros, local_array, trailing_zeros
 from scanjudge.metrics.geometry.bricks import Bricks, count_points
 from scanjudge.metrics.geometry.masks import BITS, ROW
 
@@ -46,6 +46,15 @@ class Tree(NamedTuple):
     grid: Array
 
 
+class Queries(NamedTuple):
+    """Bricks' corners and bits. Each point weighs the area of its pattern or, without these, 1."""
+
+    corners: Array
+    bits: Array
+    patterns: Array = np.empty((0, 64), np.uint8)
+    areas: Array = np.empty(0)
+
+
 def build_tree(bricks: Bricks) -> Tree:
     count = bricks.codes.size
     boxes = np.empty((2 * count - 1, 6), np.float32)  # exact, and spares each search a conversion
@@ -71,21 +80,19 @@ def _shortest_steps(spacing: Triple) -> tuple[Array, Array]:
     return np.ascontiguousarray(steps[order]), lengths[order]
 
 
-def search(
-    corners: Array, bits: Array, tree: Tree, spacing: Triple, floor: float, ceiling: float
-) -> tuple[Array, Array, Array]:
-    """Measure from the points of these bricks, none of them in the tree, to the tree's nearest point.
+def search(queries: Queries, tree: Tree, spacing: Triple, floor: float, ceiling: float) -> tuple[Array, Array, Array]:
+    """Measure from these points, none of them in the tree, to the tree's nearest point.
 
-    Returns the distances from `floor` to `ceiling`, their points as `64 * brick + bit`, and the bits of the points
-    that are further away. A search ends as soon as it is sure to fall outside that range.
+    Returns the distances from `floor` to `ceiling`, the weight at each, and the bits of the points that are further
+    away. A search ends as soon as it is sure to fall outside that range.
     """
     steps, lengths = _shortest_steps(spacing)
     if floor > 2 * min(spacing):  # then most of the nearer points are passed over at less cost
         lengths = lengths[:6]
-    room = count_points(bits)
-    distances, points, above = np.empty(room), np.empty(room, np.int64), np.zeros(bits.size, np.int64)
-    count = _search(corners, bits, *tree, steps, lengths, *spacing, floor, ceiling, distances, points, above)
-    return distances[:count], points[:count], above
+    room = count_points(queries.bits)
+    distances, weights, above = np.empty(room), np.empty(room), np.zeros(queries.bits.size, np.int64)
+    count = _search(*queries, *tree, steps, lengths, *spacing, floor, ceiling, distances, weights, above)
+    return distances[:count], weights[:count], above
 
 
 @kernel
@@ -206,6 +213,8 @@ def _lead(queries: Box, rivals: Box, known: Triple, spacing: Triple) -> float:
 def _search(
     corners: Array,
     bits: Array,
+    patterns: Array,
+    areas: Array,
     tree_corners: Array,
     tree_bits: Array,
     boxes: Array,
@@ -219,31 +228,38 @@ def _search(
     floor: float,
     ceiling: float,
     distances: Array,
-    points: Array,
+    weights: Array,
     above: Array,
 ) -> int:
     spacing, root = (spacing_z, spacing_y, spacing_x), len(boxes) - 1
     # Distances are squared from here on. The allowances keep rounding from deciding anything.
     low, high = (floor * (1 - 1e-9)) ** 2, (ceiling * (1 + 1e-9)) ** 2 + 1e-300
     enough = max(low, min(spacing) ** 2)  # nothing can be nearer than one step
+    is_brick_below_floor = _squared((0.0, 0.0, 0.0), (3.0, 3.0, 3.0), spacing) < low  # from corner to corner
     stack, gaps = local_array(_MAX_DEPTH, np.uint32), local_array(_MAX_DEPTH, np.float64)
     # The open queries: their places, the best distance of each so far, and their points.
     zs, ys, xs = local_array(_OPEN, np.float64), local_array(_OPEN, np.float64), local_array(_OPEN, np.float64)
     best, point_of = local_array(_OPEN, np.float64), local_array(_OPEN, np.int64)
     # A point of the tree that every open query has been measured to, and its brick.
     known, known_brick = _point(tree_corners[0], trailing_zeros(tree_bits[0])), np.uint32(0)
+    at_step = local_array(_STEPS, np.int64)  # points that weigh 1 are only counted
+    for step in range(lengths.size):
+        at_step[step] = 0
     n = count = 0
     for brick in range(bits.size):
         z, y, x = _point(corners[brick], 0)
         furthest = z + 3 * (known[0] < z + 2), y + 3 * (known[1] < y + 2), x + 3 * (known[2] < x + 2)
         left = bits[brick] if _squared(known, furthest, spacing) >= low else 0
         cell, step = _cell(corners[brick], boxes), 0
+        if is_brick_below_floor and _has_neighbours(grid, cell) and grid[cell]:
+            left = 0
         while left and step < lengths.size and _has_neighbours(grid, cell):
             found = left & _stepped(grid, cell, steps[step, 0], steps[step, 1], steps[step, 2])
             left ^= found
             above[brick] |= found if lengths[step] > ceiling else 0
-            while found and floor <= lengths[step] <= ceiling:
-                distances[n], points[n] = lengths[step], 64 * brick + trailing_zeros(found)
+            at_step[step] += count_ones(found)
+            while areas.size and found and floor <= lengths[step] <= ceiling:
+                distances[n], weights[n] = lengths[step], areas[patterns[brick, trailing_zeros(found)]]
                 n += 1
                 found &= found - 1
             step += 1
@@ -273,7 +289,8 @@ def _search(
                 elif squared == high or sqrt(squared) > ceiling:
                     above[point >> 6] |= 1 << (point & 63)
                 elif sqrt(squared) >= floor:
-                    distances[n], points[n] = sqrt(squared), point
+                    distances[n] = sqrt(squared)
+                    weights[n] = areas[patterns[point >> 6, point & 63]] if areas.size else 1.0
                     n += 1
             count, last, box, no_lead = still_open, still_open - 1, ((z0, y0, x0), (z1, y1, x1)), -1e-9 * worst
             is_distant = count > 1 and worst > (_DISTANT * max(spacing)) ** 2
@@ -314,4 +331,8 @@ def _search(
                     if squared < best[last]:
                         best[last], known, known_brick = squared, rival, node
                 break
+    for step in range(lengths.size):
+        if at_step[step] and not areas.size and floor <= lengths[step] <= ceiling:
+            distances[n], weights[n] = lengths[step], at_step[step]
+            n += 1
     return n
