@@ -221,6 +221,16 @@ def test_stretches_give_the_runs_of_the_transposed_array(shape, order):
         assert stretches.runs(Runs(values.shape, None, values)).checksum() == Runs.from_array(channel.T).checksum()
 
 
+@pytest.mark.parametrize("dtype", ["u1", ">f4"])
+def test_many_masks_are_read_at_once_unless_any_value_is_neither_0_nor_1(dtype):
+    masks = (np.random.default_rng(0).random((19, 30, 20, 15)) < 0.01).astype(dtype)
+    stretches = Stretches.of(masks)
+    np.testing.assert_array_equal(stretches.masks(), masks.reshape(19, -1)[:, stretches.places])
+    assert len(stretches.places) == 1 + np.diff(masks.reshape(19, -1, order="F")).any(axis=0).sum()
+    masks[-1, -1, -1, -1] = 2
+    assert Stretches.of(masks).masks() is None
+
+
 def test_an_untrained_networks_noise():
     rng = np.random.default_rng(0)
     reference, prediction = np.zeros((1, 2, 140, 130, 130), bool), rng.random((1, 2, 140, 130, 130), np.float32) < 0.5

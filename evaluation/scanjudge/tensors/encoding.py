@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 
 from scanjudge.core.types import Array
+from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.geometry.runs import Runs
 
 _BLOCK_VOXELS = 1 << 17  # what stays in the CPU's cache
+_PACKED_AT_ONCE = 1 << 13  # voxels, whose bits stay in its innermost one
 _FEW_RUNS = 1 << 20  # with more, `Runs` decides whether they are noise
 _VOXELS_PER_STRETCH = 16  # with fewer, finding the stretches gains nothing
 
@@ -23,6 +25,7 @@ class Stretches:
     channels: Array
     starts: Array | None = None
     places: Array | None = None  # of those voxels in a flattened channel
+    bits: Array | None = None  # the channels, eight to a byte, if they are masks
 
     @classmethod
     def of(cls, channels_ijk: Array) -> Self:
@@ -30,12 +33,13 @@ class Stretches:
         channels = channels_ijk
         if abs(channels.strides[1]) < abs(channels.strides[-1]):  # in a file's order already
             channels = channels.reshape(len(channels), -1, order="F")
-        places = _changes(channels.view(f"u{channels.itemsize}"))
+        bits = _as_bits(channels)
+        places = _changes(channels.view(f"u{channels.itemsize}") if bits is None else bits)
         if places is None:
             return cls(shape_kji, channels)
         starts = np.ravel_multi_index(np.unravel_index(places, channels.shape[1:]), channels.shape[1:], order="F")
         order = np.argsort(starts)
-        return cls(shape_kji, channels, starts[order], places[order])
+        return cls(shape_kji, channels, starts[order], places[order], bits)
 
     def values(self, n: int, convert: Callable[[Runs], Runs]) -> Array:
         """The value of the channel n in each stretch."""
@@ -46,11 +50,10 @@ class Stretches:
 
     def masks(self) -> Array | None:
         """Every channel's value in each stretch, at once. None in noise, or if any value is neither 0 nor 1."""
-        if self.places is None or not self.channels.flags.c_contiguous:
+        if self.places is None or self.bits is None:
             return None
-        values = self.channels.reshape(len(self.channels), -1).take(self.places, axis=1)
-        is_one: Array = values == 1
-        return is_one if np.array_equal(is_one, values != 0) else None
+        bytes_found = self.bits.reshape(len(self.bits), -1).take(self.places, axis=1)
+        return np.array([bytes_found[n // 8] & (1 << n % 8) != 0 for n in range(len(self.channels))])
 
     def runs(self, of_stretches: Runs) -> Runs:
         """From a value for each stretch, in the form that reading a file gives, on which a reference's digest rests."""
@@ -62,6 +65,34 @@ class Stretches:
         if edges is None or values.size > _FEW_RUNS:
             runs = Runs.from_array(runs.to_array())
         return replace(of_stretches, shape=runs.shape, edges=runs.edges, values=runs.values)
+
+
+@kernel
+def _pack(channels: Array, one: Array, bits: Array) -> bool:
+    """Sets a bit for each value that is `one[0]`. Stops, with False, at any that is neither that nor 0."""
+    inside, voxels = one[0], channels.shape[1]
+    for first in range(0, voxels, _PACKED_AT_ONCE):
+        end = min(first + _PACKED_AT_ONCE, voxels)
+        for n in range(len(channels)):
+            bit, has_others = np.uint8(1 << (n & 7)), False
+            for voxel in range(np.uint64(first), np.uint64(end)):  # spares the checks for negative indices
+                value = channels[n, voxel]
+                bits[n >> 3, voxel] |= bit * (value != 0)
+                has_others |= (value != 0) & (value != inside)
+            if has_others:
+                return False
+    return True
+
+
+def _as_bits(channels: Array) -> Array | None:
+    """Several masks, eight to a byte, so that they are read only once. None if a value is neither 0 nor 1."""
+    if len(channels) == 1 or not (channels.flags.c_contiguous and channels.flags.aligned):
+        return None
+    unsigned = f"u{channels.itemsize}"
+    flat = channels.reshape(len(channels), -1).view(unsigned)
+    bits = np.zeros((math.ceil(len(flat) / 8), flat.shape[1]), np.uint8)
+    are_masks = _pack(flat, np.ones(1, channels.dtype).view(unsigned), bits)
+    return bits.reshape(-1, *channels.shape[1:]) if are_masks else None
 
 
 def _changes(channels: Array) -> Array | None:
