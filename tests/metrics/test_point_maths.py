@@ -122,3 +122,15 @@ def test_the_shapes_of_a_curve():
     assert np.array(froc_curve(hits, false, "thinned")).tolist() == [[0, 1, 3, 3], [0, 0, 0, 2]]
     assert froc_curve(hits, false, "without_lowest")[1].tolist() == [0, 0, 0, 0, 1]
     assert froc_curve(hits[:1], false[:1], "without_lowest")[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("within_radius", [3, 10, 40])
+def test_optimal_holds_where_room_takes_many_moves(within_radius):
+    rng, size = np.random.default_rng(within_radius), 1500
+    reference, prediction = rng.uniform(0, np.sqrt(np.pi * size / within_radius), (2, size, 2))
+    confidence, radius, groups = rng.random(size), np.ones(size), (np.zeros(size, int),) * 2
+    found_at, _ = matches(reference, prediction, confidence, radius, groups, "optimal")
+    near = np.isfinite(distances(reference, prediction, radius, groups))
+    for threshold in (0, 0.05, 0.2):
+        allowed = near[:, confidence >= threshold]
+        assert (found_at >= threshold).sum() == allowed[linear_sum_assignment(allowed, maximize=True)].sum()

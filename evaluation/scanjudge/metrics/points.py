@@ -10,7 +10,9 @@ from scanjudge.metrics.compiled import kernel
 from scanjudge.metrics.froc import reach
 
 MAX_PAIRS = 1 << 26
-_FREE, _UNSEEN, _FULL = -1, -1, (1 << 31) - 1
+_FREE, _FULL = -1, (1 << 31) - 1
+_SEEN_IN, _MOVES, _WANTED_BY, _FEWEST_LEFT = range(4)  # what the searches note of a reference
+_REFERENCE, _MOVES_THEN, _BELOW = range(3)  # an entry on a search's stacks
 
 
 class TooCrowdedError(ValueError):
@@ -112,7 +114,9 @@ def _optimal(references: int, confidence: Array, pairs: Pairs) -> Array:
     _by_prediction(first, second, pairs.squared_distance, starts.copy(), neighbours, distances)
     turns = place_of_found[np.argsort(-confidence, kind="stable")]
     partner, held = (np.full(len(side), _FREE, np.int32) for side in (marked, found))
-    _augment(turns, starts, neighbours, distances, partner, held, np.full((3, references + 1), _UNSEEN, np.int32))
+    notes, tops = np.zeros((references, 4), np.int32), np.zeros(2 * references + 2, np.int32)
+    entries = np.empty((len(neighbours) + 1, 3), np.int32)
+    _augment(turns, starts, neighbours, distances, partner, held, notes, tops, entries)
     by_reference: Array = np.append(found, _FREE)[partner[place_of_marked]]
     return by_reference
 
@@ -140,31 +144,61 @@ def _by_prediction(
 
 @kernel
 def _augment(
-    turns: Array, starts: Array, neighbours: Array, distances: Array, partner: Array, held: Array, scratch: Array
+    turns: Array,
+    starts: Array,
+    neighbours: Array,
+    distances: Array,
+    partner: Array,
+    held: Array,
+    notes: Array,
+    tops: Array,
+    entries: Array,
 ) -> None:
-    """Each prediction in turn gets a reference if earlier ones can move to make room, by a breadth-first search."""
-    seen_by, wanted_by, queue = scratch[0], scratch[1], scratch[2]
-    for turn in range(len(turns)):
-        queue[0] = turns[turn]
-        head, tail, free, least = 0, 1, _FREE, np.inf
-        while head < tail and free == _FREE:
-            mover = queue[head]
-            head += 1
+    """Each prediction in turn gets a reference if earlier ones can move to make room, by as few moves as possible.
+
+    The search is adaptive A* (Koenig and Likhachev, 2005). The moves from a reference to a free one never get fewer, so
+    each search leaves lower bounds that steer the next. There is a stack for each bound on a whole path's moves.
+    """
+    for turn in range(1, len(turns) + 1):
+        mover, free, least = turns[turn - 1], _FREE, np.inf
+        moves = used = bound = highest = 0
+        while mover != _FREE:
             for place in range(starts[mover], starts[mover + 1]):
                 reference = neighbours[place]
-                if seen_by[reference] >= turn:
+                is_known = notes[reference, _SEEN_IN] == turn and notes[reference, _MOVES] <= moves
+                if is_known or notes[reference, _FEWEST_LEFT] == _FULL:
                     continue
-                seen_by[reference] = turn
-                wanted_by[reference] = mover
+                notes[reference, _SEEN_IN] = turn
+                notes[reference, _MOVES] = moves
+                notes[reference, _WANTED_BY] = mover
                 if partner[reference] != _FREE:
-                    queue[tail] = partner[reference]
-                    tail += 1
+                    stack = moves + notes[reference, _FEWEST_LEFT]
+                    used += 1
+                    entries[used, _REFERENCE] = reference
+                    entries[used, _MOVES_THEN] = moves
+                    entries[used, _BELOW] = tops[stack]
+                    tops[stack], highest = used, max(highest, stack)
                 elif distances[place] < least:
                     free, least = reference, distances[place]
-        if free == _FREE:  # no later search can find room among these either
-            for place in range(1, tail):
-                seen_by[held[queue[place]]] = _FULL
+            mover = _FREE
+            while free == _FREE and mover == _FREE and bound <= highest:
+                entry = tops[bound]
+                if entry == 0:
+                    bound += 1
+                    continue
+                tops[bound], reference = entries[entry, _BELOW], entries[entry, _REFERENCE]
+                if entries[entry, _MOVES_THEN] == notes[reference, _MOVES]:  # no shorter way has been found since
+                    mover, moves = partner[reference], notes[reference, _MOVES] + 1
+        for stack in range(bound, highest + 1):
+            tops[stack] = 0
+        for entry in range(1, used + 1):
+            reference = entries[entry, _REFERENCE]
+            # Where this search found no room, no later one can.
+            left = _FULL if free == _FREE else bound - notes[reference, _MOVES]
+            notes[reference, _FEWEST_LEFT] = max(notes[reference, _FEWEST_LEFT], left)
+        if free != _FREE:
+            notes[free, _FEWEST_LEFT] = 1
         while free != _FREE:
-            mover = wanted_by[free]
+            mover = notes[free, _WANTED_BY]
             partner[free] = mover
             held[mover], free = free, held[mover]
