@@ -74,7 +74,8 @@ def hd95(pair: Registration) -> float | LeftOut:
     return _mean(pair.hd95.values())
 
 
-@metric("registration", key="SDlogJ", higher_is_better=False, best=0.0, worst=_LARGEST_SDLOGJ)
+# As a number, a worst value so far from any real one would bound the interval, and make it useless on few pairs.
+@metric("registration", key="SDlogJ", higher_is_better=False, best=0.0, worst=lambda pair: _LARGEST_SDLOGJ)
 def sdlogj(pair: Registration) -> float:
     """Standard deviation of the logarithm of the Jacobian determinant"""
     from scanjudge.metrics import fields
