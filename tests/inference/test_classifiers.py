@@ -163,6 +163,14 @@ def test_a_model_for_each_dataset_resumes_and_adds_up_its_seeds(model, data, wri
         predict(Reader(), "medmnist_c", data, out, dataset=BREAST)
 
 
+def test_a_dataset_of_the_model_before_an_edit_is_left_out(model, data, tmp_path):
+    evaluate(model, data, (), output=tmp_path / "out")
+    (model / "predictor.py").write_text(textwrap.dedent(MODEL).replace("/ 256", "/ 300"))
+    report = evaluate(model, data, output=tmp_path / "out")
+    assert list(report.macro) == [BREAST]
+    assert "by another model were left out (retinamnist)" in " ".join(report.notices)
+
+
 def test_a_run_that_saved_nothing_does_not_count_as_a_seed(data, tmp_path):
     with pytest.raises(PredictorError):
         evaluate(Reader(3), data, output=tmp_path / "out", seed=0)
