@@ -38,10 +38,11 @@ def test_a_subset_scores_as_a_task_of_those_cases(task, tmp_path):
     assert f"only {len(chosen)} of the {len(chosen) + 1} cases" in " ".join(subset.notices)
 
     def without_first(files):
-        if task.kind == "classification":
-            rows = {name: table.splitlines(keepends=True) for name, table in files.items()}
-            return {name: b"".join(row for row in rows[name] if f"{first},".encode() not in row) for name in rows}
-        return {name: content for name, content in files.items() if first not in name}
+        kept = {name: content for name, content in files.items() if first not in name}
+        tables = {name: kept[name].splitlines(keepends=True) for name in kept if name.endswith(".csv")}
+        return kept | {
+            name: b"".join(row for row in tables[name] if f"{first},".encode() not in row) for name in tables
+        }
 
     entry = without_first(trial.entry)
     assert subset.scores == trial.score(entry, trial.ground_truth(without_first(trial.references), trial.spec)).scores
