@@ -165,3 +165,26 @@ def test_a_plugins_reader_that_raises_is_named(truth, score):
 def test_a_plugins_reader_may_refuse_by_a_value_error(truth, score):
     with pytest.raises(SubmissionError, match=r"c2\.json: file cannot be read"):
         score(truth(TOLERANCES), ENTRY | {"c2.json": "[1, 2"})
+
+
+@pytest.mark.parametrize("name", ["points", "regression"])
+def test_a_plugins_kind_with_a_built_in_name_is_scored_and_ranked_by_its_own_code(name, tmp_path):
+    truth = tmp_path / "truth"
+    truth.mkdir()
+    (truth / "task.yaml").write_text(f"task: {{id: t, kind: {name}}}\nplugins: [kind.py]\n")
+    (truth / "kind.py").write_text(
+        "from scanjudge.plugins import file_kind, metric\n\n"
+        f"@metric({name!r}, key='Largest', higher_is_better=False, reduce=lambda terms: max(terms)[0])\n"
+        "def largest(pair):\n    return (abs(pair.reference - pair.prediction),)\n\n"
+        "def read(data):\n    return float(data)\n\n"
+        f"KIND = file_kind({name!r}, suffix='.num', read=read, metrics=[largest])\n"
+    )
+    for case in range(5):
+        (truth / f"c{case}.num").write_text("0")
+    for entry, step in (("near", 1), ("far", 3)):
+        (tmp_path / entry).mkdir()
+        for case in range(5):
+            (tmp_path / entry / f"c{case}.num").write_text(str(step * case))
+        scanjudge.evaluate(tmp_path / entry, truth, output=tmp_path / "results" / entry, workers=1)
+    ranking = scanjudge.rank((tmp_path / "results").iterdir(), "Largest")
+    assert [(entry["name"], entry["score"]) for entry in ranking["entries"]] == [("near", 4), ("far", 12)]

@@ -142,7 +142,9 @@ def test_a_script_without_a_main_guard_can_use_the_pool(toy, tmp_path):
     assert subprocess.check_output([sys.executable, "evaluation.py"], cwd=tmp_path, text=True) == "0.1\n"
 
 
-def test_a_terminal_gets_a_progress_bar(arguments):
+def test_a_terminal_gets_a_progress_bar(arguments, toy):
+    for folder, voxels in zip(toy, toy_pair(), strict=True):  # one case gets no bar
+        save(folder / "c2.mha", voxels)
     main, child = os.openpty()
     subprocess.run(
         command(*arguments), stderr=child, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True

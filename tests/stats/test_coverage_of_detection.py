@@ -36,7 +36,7 @@ def synthesis_table(rng, cases, _):
     for case, error in enumerate(rng.lognormal(np.log(80), 0.35, cases)):
         mse = 4 * error**2
         scores = {"mae": error, "mse": mse, "psnr": 10 * np.log10(4024**2 / mse), "ssim": 1 / (1 + error / 500)}
-        values[f"c{case}"] = {WHOLE: scores}
+        values[f"c{case}"] = {WHOLE: scores | {"ms_ssim": 1 / (1 + error / 900)}}
     return CaseTable(values)
 
 

@@ -25,7 +25,7 @@ from scanjudge.core.schema import did_you_mean, validated
 from scanjudge.engine.choice import has_metrics, with_metrics, without_broken_rules
 from scanjudge.engine.derived import derived_keys, unknown_key
 from scanjudge.engine.measure import Method
-from scanjudge.engine.registry import Registry, built_in_kinds
+from scanjudge.engine.registry import Registry, is_built_in
 from scanjudge.execution.jobs import Plugin
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups, read_groups
@@ -234,7 +234,7 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
 
 
 def _task(kind: Kind, definition: Definition) -> AnyTask:
-    if kind.name not in built_in_kinds():
+    if not is_built_in(kind):
         with blame_plugin(definition.folder.id, f"loading the kind {kind.name}", (ScanjudgeError, BadFileError)):
             return kind.task(definition)
     try:

@@ -13,7 +13,7 @@ from scanjudge.core.errors import BadFileError, Finding, PluginError, ScanjudgeE
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Record, spanned_axes
-from scanjudge.engine.registry import built_in_kinds
+from scanjudge.engine.registry import is_built_in
 from scanjudge.execution.jobs import Job, Runtime
 from scanjudge.ground_truth.task_files import CommonSpec
 from scanjudge.io.records import fingerprint
@@ -138,12 +138,12 @@ def _measurements(kind: Kind, case: Case, method: Method) -> tuple[PartValues, P
     terms: PartTerms = {}
     selection = method.selection
     metrics = [metric for metric in selection.metrics if metric.measure]
-    is_built_in = kind.name in built_in_kinds()
+    is_ours = is_built_in(kind)
     # What one metric could change, the next gets anew. Only our own subjects are known to be read-only.
-    rounds = [metrics] if is_built_in and case.is_read_only else [[metric] for metric in metrics]
+    rounds = [metrics] if is_ours and case.is_read_only else [[metric] for metric in metrics]
     for of_round in rounds:
         given = case if case.is_read_only else case.private_copy()
-        subjects = kind.subjects(given, method.spec) if is_built_in else _subjects_of_plugin(kind, given, method)
+        subjects = kind.subjects(given, method.spec) if is_ours else _subjects_of_plugin(kind, given, method)
         for part, subject in subjects:
             chosen = [metric for metric in of_round if selection.applies(metric, part)]
             numbers, tuples = _of_subject(case, part, subject, chosen, method)

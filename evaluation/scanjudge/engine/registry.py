@@ -40,6 +40,11 @@ def _built_in(name: str) -> _Declared:
     return _Declared(pkgutil.resolve_name(found_in), found_in)
 
 
+def is_built_in(kind: Kind) -> bool:
+    """The name does not tell, since a task's plug-in may have one of ours."""
+    return kind.name in built_in_kinds() and kind is _built_in(kind.name).record
+
+
 @dataclass(frozen=True)
 class Registry:
     """What one task can use. One task's plug-ins are never seen by another."""
@@ -63,16 +68,21 @@ class Registry:
 
     def _plugin_kinds(self) -> list[_Declared]:
         """A plug-in may also just import one of ours."""
-        kinds = [declared for declared in self._declared if isinstance(declared.record, Kind)]
-        ours = {id(_built_in(kind.record.name).record) for kind in kinds if kind.record.name in built_in_kinds()}
-        return [kind for kind in kinds if id(kind.record) not in ours]
+        return [
+            declared
+            for declared in self._declared
+            if isinstance(declared.record, Kind) and not is_built_in(declared.record)
+        ]
 
     def kind_names(self) -> list[str]:
-        return [*built_in_kinds(), *(declared.record.name for declared in self._plugin_kinds())]
+        return list(dict.fromkeys([*built_in_kinds(), *(declared.record.name for declared in self._plugin_kinds())]))
 
     def _declaration(self, name: str) -> _Declared:
+        """A kind in a task's files hides ours, so that a new built-in kind cannot break a task that has its name."""
         found = [declared for declared in self._plugin_kinds() if declared.record.name == name]
-        found += [_built_in(name)] if name in built_in_kinds() else []
+        files = {plugin.name for plugin in self.plugins if not plugin.installed_as}
+        if name in built_in_kinds() and not any(declared.plugin in files for declared in found):
+            found.append(_built_in(name))
         if not found:
             known = self.kind_names()
             hint = did_you_mean(name, known)

@@ -36,7 +36,7 @@ class Reducer:
     def restored(cls, entry: Entry, task: str) -> Self:
         """From a stored result. No plug-in is imported."""
         result = entry.tasks[task]
-        if result.kind not in built_in_kinds():
+        if result.provenance.kind_from_plugin or result.kind not in built_in_kinds():
             return cls(Evidence.of(result.cases))
         kind = Registry(()).kind(result.kind)
         in_use = {name for name, facts in result.metrics.items() if not facts.plugin}

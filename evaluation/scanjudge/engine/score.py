@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from scanjudge.contract.evidence import Evidence
+from scanjudge.contract.kind import Kind
 from scanjudge.contract.metric import THE_SET, UndefinedScoreError
 from scanjudge.contract.rules import Assignment, Files
 from scanjudge.contract.task import EMPTY, AnyScoring, Context, Gathered, Scoring
@@ -17,7 +18,7 @@ from scanjudge.core.types import Array, Record
 from scanjudge.engine.derived import with_derived
 from scanjudge.engine.load import LoadedTask
 from scanjudge.engine.measure import matched_regions, measured_case, penalised_cases
-from scanjudge.engine.registry import built_in_kinds
+from scanjudge.engine.registry import is_built_in
 from scanjudge.engine.resample import STORED_DRAWS, STORED_SEED, Reducer, Resampled, Resampling
 from scanjudge.engine.run_time import RunTimes
 from scanjudge.io.records import fingerprint
@@ -89,7 +90,7 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
     absent = {loaded.prefix + name for name in gathered.left_out_keys}
     keys = [key for key in loaded.keys if key.metric not in gathered.left_out and key.name not in absent]
     measured = [key for key in keys if key.name not in loaded.derived]
-    scores = {key.name: _headline(key, reducer, loaded.kind.name) for key in measured}
+    scores = {key.name: _headline(key, reducer, loaded.kind) for key in measured}
     if declined := [name for name, value in scores.items() if math.isnan(value)]:
         absent.update(declined)
         cause = "keys that no case counts for are left out"
@@ -112,6 +113,7 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
         weights=gathered.weight_files,
         references=gathered.references,
         plugins={plugin.name: plugin.sha256 for plugin in loaded.plugins_used},
+        kind_from_plugin=not is_built_in(loaded.kind),
         bundles=task.folder.files.bundle_versions(),
         changed=[*changed_paths(task.spec), *task.selection.changed()],
     )
@@ -137,7 +139,7 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
     )
 
 
-def _headline(key: Key, reducer: Reducer, kind: str) -> float:
+def _headline(key: Key, reducer: Reducer, kind: Kind) -> float:
     """NaN only for a part that a plug-in left out in every case, since that is no sign of merit."""
     value = reducer.score(key)
     if math.isfinite(value):
@@ -146,7 +148,7 @@ def _headline(key: Key, reducer: Reducer, kind: str) -> float:
     if metric.measure and not table.counts(key):
         had_subjects = any(key.part is None or key.part in parts for parts in table.values.values() if parts)
         # Our own kinds and metrics leave out only what is empty on both sides.
-        if metric.is_users and (had_subjects or kind not in built_in_kinds()):
+        if metric.is_users and (had_subjects or not is_built_in(kind)):
             if key.part is not None:
                 return math.nan
             cause = f"the metric {metric.name} of {metric.plugin} left every case out, so it has no score"

@@ -169,7 +169,8 @@ def _agreement(standing: Standing) -> Agreement | None:
 def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additions:
     entries, baseline = standings.entries, standings.baseline
     kind = entries[0].tasks[task].kind
-    if kind not in built_in_kinds() or _are_plain_means(entries, task):
+    is_plugin = entries[0].tasks[task].provenance.kind_from_plugin or kind not in built_in_kinds()
+    if is_plugin or _are_plain_means(entries, task):
         return Additions()
 
     def gain(entry: Entry, key: Key) -> Gain:

@@ -16,7 +16,7 @@ from scanjudge.contract.views import Viewer
 from scanjudge.core.digits import digits
 from scanjudge.core.errors import blame_plugin
 from scanjudge.core.version import __version__
-from scanjudge.engine.registry import built_in_kinds
+from scanjudge.engine.registry import is_built_in
 from scanjudge.engine.score import Uncertainty
 from scanjudge.io.folders import write_text
 from scanjudge.report import charts
@@ -137,7 +137,7 @@ def _section(task: ScoredTask, uncertainty: Uncertainty, viewer_bytes: int) -> T
         why = f"none: {resampled.why_no_interval(0)}"
         return ScoreRow(key, value, unit, resampled.interval(0), why, "" if group else task.penalty_note(key))
 
-    is_plugin = kind.name not in built_in_kinds()
+    is_plugin = not is_built_in(kind)
     with blame_plugin(task.id, "the kind's section of the report") if is_plugin else nullcontext():
         of_kind = fragment(offer.section, task=task, pictures=offer.pictures(scored.scoring, scored.gathered))
         viewer = kind.offer(Viewer)

@@ -56,6 +56,7 @@ def current_task(task: ScoredTask, read_record: Callable[[str], Record]) -> Scor
         settings=_settings(task) | dict.fromkeys(superseded, True),
         # A newer result lacks these settings, which makes a difference only where they are listed as changed.
         changed=[*task.provenance.changed, *(rule for rule, bears in superseded.items() if bears)],
+        kind_from_plugin=task.kind not in _READERS,
         bundles={_RENAMED_BUNDLES.get(name, name): version for name, version in task.provenance.bundles.items()},
     )
     if task.kind == "classification":

@@ -45,6 +45,7 @@ class Provenance:
     weights: dict[str, str] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)
     plugins: dict[str, str] = field(default_factory=dict)
+    kind_from_plugin: bool = False
     bundles: dict[str, int] = field(default_factory=dict)
     changed: list[str] = field(default_factory=list)
 

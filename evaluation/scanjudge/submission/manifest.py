@@ -106,8 +106,7 @@ def _rules(entry: dict[str, Any], where: str) -> Rules:
         announce([Finding.general(_IN_PART.format(printable(str(entry.get("id")))))], hide_cases=False)
     if entry.get("kind") in built_in_kinds():
         Registry(()).kind(entry["kind"])  # which defines its readers and places
-    else:
-        import_module("scanjudge.plugins")  # which defines those that any kind may use
+    import_module("scanjudge.plugins")  # which defines those that any kind may use
     records = {
         "reader": _restored(Reader, entry.get("reader"), where),
         "place": _restored(Place, entry.get("place"), where),

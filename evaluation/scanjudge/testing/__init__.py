@@ -47,7 +47,8 @@ def kind_tasks(plugin: str | Path | None = None) -> list[SampleTask]:
     file = Path(plugin)
     code = Plugin(file.name, file.read_bytes())
     registry = Registry.with_files([code])
-    names = sorted(set(registry.kind_names()) - set(Registry.with_files().kind_names()))
+    without_file = list(Registry.with_files().kinds())
+    names = sorted(kind.name for kind in registry.kinds() if not any(kind is other for other in without_file))
     if not names or not hasattr(code.module(), "sample"):
         raise UsageError(f"{plugin} must define a kind of task and a function `sample`; see help(scanjudge.testing).")
     task = SampleTask(name="", kind="", sample=code.module().sample, plugins=[file])
