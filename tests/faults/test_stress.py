@@ -388,8 +388,8 @@ def test_predict_resumes_after_a_kill_when_the_model_keeps_a_log(tmp_path):
     labels = np.array([[0], [1]] * 4, np.uint8)
     images = np.ones((8, 224, 224), np.uint8) * (60 + 130 * labels[:, :, None])
     np.savez_compressed(data / "breastmnist_224.npz", test_images=images, test_labels=labels)
-    for shift, name in enumerate(scanjudge.list_corruptions("breastmnist")):
-        arrays = {"test_images": np.tile(images + shift, (5, 1, 1)), "test_labels": np.tile(labels, (5, 1))}
+    for name in scanjudge.list_corruptions("breastmnist"):
+        arrays = {"test_images": np.tile(images, (5, 1, 1)), "test_labels": np.tile(labels, (5, 1))}
         np.savez_compressed(data / f"breastmnist/{name}.npz", **arrays)
     arguments = ["predict", model, "--benchmark", "medmnist_c", "--data-root", data, "--output", tmp_path / "result"]
     first = subprocess.Popen([sys.executable, "-m", "scanjudge", *arguments], env={**os.environ, "PAUSE": str(pause)})

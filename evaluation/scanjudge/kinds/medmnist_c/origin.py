@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Literal, Self
 from zipfile import BadZipFile, ZipFile
 
-from scanjudge.core.errors import BadFileError, ChallengeError, blame_ground_truth, excerpt
+from scanjudge.core.console import announce
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Record
 from scanjudge.io.records import fingerprint
@@ -57,14 +58,19 @@ class Mark(Settings):
 
 
 def origin_of_files(clean: ImageFile, corrupted: Mapping[str, ImageFile]) -> Origin:
-    """Refuses files that cannot be one set."""
+    """Refuses files that cannot be one set. Where all are the same, they are stand-ins for trying a model out."""
+    are_stand_ins = len({images.key for images in corrupted.values()}) == 1
+    if are_stand_ins:
+        cause = "every corruption's file holds the same images, so the scores say nothing about robustness"
+        announce([Finding(clean.source.name, cause)], hide_cases=False)
     marks = {corruption: mark for corruption, images in corrupted.items() if (mark := Mark.of(images))}
     recipes = Counter(mark.recipe for mark in marks.values())
     for corruption, images in corrupted.items():
+        twins = [name for name, other in corrupted.items() if name != corruption and other.key == images.key]
         with blame_ground_truth(images.source.name):
             if corruption in marks:
                 _require_fitting(marks[corruption], corruption, clean, recipes.most_common(1)[0][0])
-            elif twins := [name for name, other in corrupted.items() if name != corruption and other.key == images.key]:
+            elif twins and not are_stand_ins:
                 fix = "Get each corruption's own file, or remove the folder to have the images made during the run."
                 raise BadFileError("file holds the same images as another corruption's", excerpt(twins), fix)
     if len(marks) == len(corrupted):
