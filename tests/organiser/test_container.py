@@ -138,11 +138,11 @@ import sys
 from scanjudge.organiser.image import compile_kernels
 compile_kernels()
 modules = [module for name, module in sys.modules.items() if name.startswith("scanjudge.")]
-kernels = {k for module in modules for k in vars(module).values() if type(k).__name__ == "CPUDispatcher"}
-print(sum(len(k.stats.cache_hits) for k in kernels), sum(len(k.stats.cache_misses) for k in kernels))"""
-    found, compiled = map(int, python_in(image, code).split())
-    assert found >= 7
-    assert compiled == 0
+kernels = {k for module in modules for k in vars(module).values() if type(k).__name__ == "Kernel"}
+print(sum(len(k.loaded) for k in kernels), "numba" in sys.modules)"""
+    found, has_compiled = python_in(image, code).split()
+    assert int(found) >= 7
+    assert has_compiled == "False"
 
 
 @needs_real_data
