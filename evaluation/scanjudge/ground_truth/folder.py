@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from scanjudge.core.errors import Finding, GroundTruthError, MissingDataError, count, excerpt
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
@@ -70,6 +70,12 @@ class TaskFolder:
     @cached_property
     def files(self) -> TaskFiles:
         return TaskFiles.read(self.home)
+
+    def taking_structures(self) -> Self:
+        """Without reading the task files again."""
+        folder = replace(self, takes_structures=True)
+        vars(folder)["files"] = self.files
+        return folder
 
     @cached_property
     def info(self) -> TaskInfo:

@@ -83,10 +83,10 @@ def _expand(reader: Reader, decoder: bz2.BZ2Decompressor | lzma.LZMADecompressor
 
 def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     """One zlib or gzip stream (raw deflate with `wbits=-15`), with its checksum verified."""
-    decoder = zlib_ng.decompressobj(wbits)
+    decoder = zlib_ng._ZlibDecompressor(wbits)  # `decompressobj` copies its input and its output at every call
     size = _FIRST_CHUNK
     while not decoder.eof:
-        data = decoder.unconsumed_tail or next(reader, None)
+        data = next(reader, None) if decoder.needs_input else b""
         try:
             chunk = decoder.decompress(data or b"", size)
         except zlib_ng.error as error:  # type: ignore[misc]  # its stub calls the class an instance

@@ -61,7 +61,7 @@ def recognises(folder: TaskFolder) -> bool:
 
 def load(definition: Definition) -> SegmentationTask:
     if not definition.inferred:
-        definition = replace(definition, folder=replace(definition.folder, takes_structures=True))
+        definition = replace(definition, folder=definition.folder.taking_structures())
     folder = definition.folder
     require_scorable(folder)
     require_distinct_cases(folder)
