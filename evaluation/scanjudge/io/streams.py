@@ -83,7 +83,8 @@ def _expand(reader: Reader, decoder: bz2.BZ2Decompressor | lzma.LZMADecompressor
 
 def inflate(reader: Reader, wbits: int = 47) -> Iterator[bytes]:
     """One zlib or gzip stream (raw deflate with `wbits=-15`), with its checksum verified."""
-    decoder = zlib_ng._ZlibDecompressor(wbits)  # `decompressobj` copies its input and its output at every call
+    # `decompressobj` would copy its input and its output at every call.
+    decoder = zlib_ng._ZlibDecompressor(wbits)  # type: ignore[no-untyped-call]
     size = _FIRST_CHUNK
     while not decoder.eof:
         data = next(reader, None) if decoder.needs_input else b""
