@@ -27,6 +27,7 @@ from scanjudge.ground_truth.layouts import (
     require_splits,
     side_folder_of,
     splits_by_folder,
+    unlike_raters,
     without_suffix,
 )
 from scanjudge.ground_truth.structures import Structures, find_structures
@@ -218,8 +219,13 @@ class TaskFolder:
         found = {}
         for case in self.references:
             names = in_split(self._files_by_case[case], self.split) or self._files_by_case[case]
-            if len({hit["rater"] for name in names if (hit := fits(without_suffix(name)))}) < len(names):
+            raters = {hit["rater"] for name in names if (hit := fits(without_suffix(name)))}
+            if len(raters) < len(names):
                 raise GroundTruthError(Finding(case, "a rater has several files", excerpt(names), "Keep one."))
+            if others := unlike_raters(raters):
+                cause = "a file fits {rater}, but its name suggests a consensus or a copy"
+                fix = "Move it away or, if it is a rater's, name it as the others are."
+                raise GroundTruthError(Finding(case, cause, excerpt(others), fix))
             found[case] = tuple(map(self.root.source, names))
         return found
 

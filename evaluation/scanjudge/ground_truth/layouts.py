@@ -1,8 +1,8 @@
 """Where a data set keeps each case's images and labels, and which cases manifest_test.json puts in each split."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +48,7 @@ LAYOUTS = {
 ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
 SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
 RATER = "{rater}"
+_COMBINED = re.compile(r"(?i)consensus|staple|majority|fus(ed|ion)|merged|combined|union|intersection")
 CHOOSE_LAYOUT = "so --layout, or `layout` in task.yaml, must say which is the reference"
 _EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None
@@ -92,6 +93,14 @@ def matcher(template: str) -> Callable[[str], re.Match[str] | None]:
 def without_suffix(name: str) -> str:
     folder, slash, _ = name.rpartition("/")
     return folder + slash + split_name(name)[0]
+
+
+def unlike_raters(raters: Collection[str]) -> list[str]:
+    """The names that say that they combine others, or that stand out from a numbered series such as r1 and r2."""
+    forms = {name: re.sub(r"\d+", "0", name.casefold()) for name in raters}
+    uses = Counter(forms.values())
+    has_series = any(times > 1 for times in uses.values())
+    return sorted(name for name in raters if _COMBINED.search(name) or (has_series and uses[forms[name]] == 1))
 
 
 def side_folder_of(template: str) -> str | None:

@@ -241,3 +241,27 @@ def test_curvas_is_as_its_code_in_each_case(tmp_path):
         assert [organ["confidence"] for organ in organs] == pytest.approx(official["confidence"], abs=1e-6)
         # The script integrates numerically, over a step.
         assert [1000 * organ["curvas_crps"] for organ in organs] == pytest.approx(official["crps"], rel=2e-3)
+
+
+@pytest.mark.parametrize("raters", [("1", "2", "all"), ("r1", "r2", "r1_old"), ("left", "right", "Consensus")])
+def test_a_file_that_is_no_raters_is_refused(tmp_path, raters):
+    maps, _, labels = drawn(0)
+    for rater, voxels in zip(raters, maps, strict=True):
+        put(tmp_path / "truth" / f"c1/annotation_{rater}", voxels)
+    put(tmp_path / "entry" / "c1", labels)
+    with pytest.raises(scanjudge.ChallengeError, match="suggests a consensus or a copy"):
+        scanjudge.evaluate(tmp_path / "entry", tmp_path / "truth", layout="{case}/annotation_{rater}", workers=1)
+
+
+@pytest.mark.parametrize("name", ["liver", "kidney", "background"])
+def test_a_lone_map_must_be_that_of_the_tasks_label(tmp_path, name):
+    mask = np.pad(np.ones((3, 3, 3), np.uint8), 2)
+    put(tmp_path / "truth" / "c1", mask)
+    put(tmp_path / "entry" / f"c1/probability_{name}", mask * np.float32(0.75))
+    settings = {"label_space": {1: "liver"}, "probabilities": "alone", "metrics": ["dice"]}
+    folders = tmp_path / "entry", tmp_path / "truth"
+    if name == "liver":
+        assert scanjudge.evaluate(*folders, settings=settings, workers=1).scores["Dice"] == 1
+    else:
+        with pytest.raises(scanjudge.SubmissionError, match="something else than the task's label"):
+            scanjudge.evaluate(*folders, settings=settings, workers=1)

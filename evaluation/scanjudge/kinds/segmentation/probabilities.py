@@ -72,10 +72,19 @@ class ProbabilityMaps(LabelRuns):
         return stem if self.label_of(stem) == label else f"probability_{label}"
 
     def inspect(self, files: Files, expected: Expected) -> None:
+        if len(files) == 1:
+            self._require_its_label(files[0], expected.case)
         for place, file in enumerate(files):
             reader = self.of_label_map if self.has_label_map and not place else self._of_map
             with naming(file):
                 reader.inspect((file,), expected)
+
+    def _require_its_label(self, file: Source, case: str) -> None:
+        """A case's one file may have any name, but for that of another structure's map."""
+        rest = split_name(file.name)[0].casefold().replace(case.casefold(), "")
+        if self.label_of(rest) == 0 and not re.search(r"\d", rest):
+            fix = f"Send the map of the task's label, as `{self.stem_of(min(self.names))}`."
+            raise BadFileError("a probability map is named after something else than the task's label", fix=fix)
 
     def read(self, files: Files, expected: Expected) -> Read[Runs]:
         maps: dict[int, Array] = {}
