@@ -8,7 +8,7 @@ Arguments: OFFICIAL/bin/python, the number of test images (40), and the datasets
 Imports and compiling are not timed on either side.
 
 With `memory` and a number of images (ChestMNIST's 22,433), it measures the command's peak memory instead. All of
-ChestMNIST-C would take some 50 GB, so it writes every corruption of 200 images, and two cheap ones at both sizes.
+ChestMNIST-C would take some 50 GB, so each file is deleted once it is whole.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.measure import print_table, python_usage, stay_on_one_core
+from benchmarks.measure import command_usage, print_table, stay_on_one_core
 from scanjudge import corrupt_datasets, list_corruptions
 from scanjudge.corruptions.levels import COLOUR_DATASETS
 from scanjudge.io.source import Source
@@ -39,17 +39,6 @@ start = time.process_time()
 official.DatasetManager(sys.argv[1], sys.argv[2]).create_dataset(sys.argv[3])
 print(Path(official.__file__).with_name("assets"), time.process_time() - start, sep="\\n")
 """
-# The command itself, for a ChestMNIST that has only the corruptions in the first argument.
-WITH_FEWER_CORRUPTIONS = """
-import runpy, sys
-from scanjudge.kinds.medmnist_c.datasets import DATASETS
-corruptions = DATASETS["chestmnist"].alexnet
-for name in set(corruptions).difference(sys.argv.pop(1).split(",")):
-    del corruptions[name]
-runpy.run_module("scanjudge", run_name="__main__")
-"""
-CHEAP = ("pixelate", "gamma_corr_up")
-FEW_IMAGES = 200
 
 
 def write_clean(root: Path, dataset: str, count: int) -> None:
@@ -61,13 +50,6 @@ def write_clean(root: Path, dataset: str, count: int) -> None:
     root.mkdir()
     labels = np.arange(count, dtype=np.uint8)[:, None] % 2
     np.savez(root / f"{dataset}_224", test_images=np.resize(pictures, (count, *shape)), test_labels=labels)
-
-
-def write_ramps(root: Path, dataset: str, count: int) -> None:
-    """Grey pictures that take almost no disk, even when corrupted without noise."""
-    root.mkdir()
-    ramps = np.broadcast_to(np.arange(224, dtype=np.uint8), (count, 224, 224))
-    np.savez_compressed(root / f"{dataset}_224", test_images=ramps, test_labels=np.zeros((count, 1), np.uint8))
 
 
 def megabytes(folder: Path) -> float:
@@ -111,24 +93,22 @@ def speed(python: str, count: str = "40", *datasets: str) -> None:
     print_table(("Dataset", "Official CPU s", "Ours", "Faster", "File size / official", "Values that differ"), rows)
 
 
-def peak(write: Callable[[Path, str, int], None], count: int, corruptions: Sequence[str]) -> list[object]:
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, "data")
-        write(root, "chestmnist", count)
-        command = ["corrupt", "--data-root", root, "--output", root]
-        used = python_usage("-c", WITH_FEWER_CORRUPTIONS, ",".join(corruptions), *command)
-        written = [len(ImageFile.read_header(Source.of(path))) for path in root.glob("chestmnist/*.npz")]
-        return [count, len(written), sum(written), f"{megabytes(root):.0f}", f"{used.cpu_s:.0f}", f"{used.peak_mb:.0f}"]
-
-
 def memory(count: str = "22433") -> None:
-    runs = [
-        (write_clean, FEW_IMAGES, list_corruptions("chestmnist")),
-        (write_ramps, FEW_IMAGES, CHEAP),
-        (write_ramps, int(count), CHEAP),
-    ]
-    header = ("Clean images", "Corruptions", "Images written", "Files, MB", "CPU s", "Peak MB")
-    print_table(header, (peak(*run) for run in runs))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as waiter:
+        root = Path(scratch, "data")
+        write_clean(root, "chestmnist", int(count))
+        run = waiter.submit(command_usage, "corrupt", "--data-root", root, "--output", root)
+        images_by_file = {}
+        is_running = True
+        while is_running:
+            is_running = not wait([run], timeout=1).done
+            for name in list_corruptions("chestmnist"):
+                if (path := root / f"chestmnist/{name}.npz").exists():
+                    images_by_file[name] = len(ImageFile.read_header(Source.of(path)))
+                    path.unlink()
+        used = run.result()
+    row = [count, len(images_by_file), sum(images_by_file.values()), f"{used.cpu_s:.0f}", f"{used.peak_mb:.0f}"]
+    print_table(("Clean images", "Corruptions", "Images written", "CPU s", "Peak MB"), [row])
 
 
 if __name__ == "__main__":
