@@ -74,29 +74,57 @@ def test_structures_of_one_name_are_joined(tmp_path):
     assert dices(prediction, mask) == {"1": 1}
 
 
+@pytest.mark.parametrize("write", [write_seg, write_rtstruct])
 @pytest.mark.parametrize(
-    ("first", "second", "message"),
+    ("first", "second"),
     [
-        (["Liver", "Spleen"], ["Liver"], None),
-        (["Liver", "Spleen"], ["Spleen", "Liver"], "differ from case to case"),
-        (["Liver", "Spleen"], ["Spleen"], "differ from case to case"),
-        (["Spleen"], ["Spleen"], "fewer structures than the task"),
-        (["Body", "Liver", "Spleen"], ["Body", "Liver", "Spleen"], "their numbers are not the task's labels"),
+        (["Spleen", "Liver"], ["Spleen", "Liver"]),
+        (["Liver", "Spleen"], ["Spleen", "Liver"]),
+        (["Liver", "Spleen"], ["Spleen"]),
+        (["Spleen"], ["Spleen"]),
+        (["Body", "Liver", "Spleen"], ["Body", "Liver", "Spleen"]),
     ],
 )
-def test_numbers_match_only_where_the_submission_bears_them_out(first, second, message, tmp_path):
+def test_the_order_of_drawing_is_no_label(write, first, second, tmp_path):
     found = {"Liver": FOUND_LIVER, "Spleen": FOUND_SPLEEN, "Body": box(0, 12)}
     for case, names in (("c1", first), ("c2", second)):
         image(tmp_path / f"truth/{case}.nii.gz", LIVER + 2 * SPLEEN)
-        write_seg(tmp_path / f"entry/{case}.dcm", {name: found[name] for name in names}, TOY_AFFINE)
+        write(tmp_path / f"entry/{case}.dcm", {name: found[name] for name in names}, TOY_AFFINE)
     sides = tmp_path / "entry", tmp_path / "truth"
-    if message is None:
-        assert dices(*sides) == {"1": LIVER_DICE, "2": SPLEEN_DICE / 2}
-        return
-    with pytest.raises(SubmissionError, match=f"{message}.*label_space"):
+    with pytest.raises(SubmissionError, match=r"nothing says which is which.*label_space"):
         dices(*sides)
     named = dices(*sides, settings={"label_space": {1: "liver", 2: "spleen"}}).expected
     assert named["spleen"] == pytest.approx(SPLEEN_DICE)
+
+
+@pytest.mark.parametrize("settings", [{}, {"eval_regions": {"first": [1], "both": [1, 2]}}])
+def test_a_label_map_does_not_take_the_references_order_of_drawing(settings, tmp_path):
+    reference = export(tmp_path / "export", ("Spleen", SPLEEN), ("Liver", LIVER))
+    labels = image(tmp_path / "maps/c1.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
+    with pytest.raises(SubmissionError, match=r"which value is which structure.*label_space"):
+        dices(labels, reference, settings=settings)
+    (reference.parent / "eval_spec.yaml").write_text("label_space: {1: liver, 2: spleen}")
+    assert dices(labels, reference) == {"liver": LIVER_DICE, "spleen": SPLEEN_DICE}
+
+
+def test_structures_without_names_are_matched_by_their_numbers(tmp_path):
+    labels = image(tmp_path / "maps/c1.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
+    for structures in ([("", LIVER), ("", SPLEEN)], [("2", SPLEEN), ("1", LIVER)]):
+        drawn = export(tmp_path / "export", *structures)
+        assert dices(labels, drawn) == dices(drawn, labels).expected == {"1": LIVER_DICE, "2": SPLEEN_DICE}
+    nameless = contours(tmp_path / "model/RS.dcm", ("", LIVER), ("", SPLEEN))
+    result = scanjudge.evaluate(nameless, labels, workers=1, settings={"label_space": {1: "liver", 2: "spleen"}})
+    assert result.scores["Dice_spleen"] == pytest.approx(SPLEEN_DICE)
+    assert any("2 as spleen" in notice for notice in result.notices)
+    with pytest.raises(SubmissionError, match="structures are missing"):
+        dices(nameless, export(tmp_path / "export", ("Spleen", SPLEEN), ("Liver", LIVER)))
+    with pytest.raises(SubmissionError, match="structures are missing"):
+        dices(contours(nameless, ("", SPLEEN)), labels)
+
+
+def test_one_structure_is_the_label_1_wherever_ignore_was_drawn(tmp_path):
+    reference = export(tmp_path / "export", ("ignore", SPLEEN), ("Liver", LIVER))
+    assert dices(image(tmp_path / "maps/c1.nii.gz", FOUND_LIVER | SPLEEN), reference) == {"Liver": LIVER_DICE}
 
 
 def test_one_mask_is_not_the_first_of_several_structures(tmp_path):
@@ -106,8 +134,9 @@ def test_one_mask_is_not_the_first_of_several_structures(tmp_path):
         with pytest.raises(SubmissionError, match="label_space"):
             dices(*sides)
     assert dices(named, several) == dices(several, named).expected == {"Liver": LIVER_DICE}
-    result = scanjudge.evaluate(unnamed, contours(several, ("Liver", LIVER)), workers=1)
-    assert any("1 as Liver" in notice for notice in result.notices)
+    lone = contours(several, ("Liver", LIVER))
+    assert dices(unnamed, lone) == {"Liver": LIVER_DICE}
+    assert any("Liver as 1" in notice for notice in scanjudge.evaluate(lone, unnamed, workers=1).notices)
 
 
 def drawn_on(path, series):

@@ -305,12 +305,12 @@ def test_a_dicom_reference_as_one_of_a_pair(writer, scan, tmp_path):
     assert dices(score(prediction, reference)) == RIGHT
 
 
-def test_dicom_is_matched_by_number_where_names_are_absent(tmp_path):
+def test_dicom_and_label_maps_are_matched_by_label_space(tmp_path):
     maps, seg = write(tmp_path / "maps", REFERENCE, "map"), write(tmp_path / "seg", PREDICTION, "seg", with_scan=True)
-    by_number = score(seg, maps)
-    assert {NAMES[int(label)]: value for label, value in dices(by_number).items()} == RIGHT
-    assert any("edema as 2" in notice for notice in by_number.notices)
-    assert dices(score(maps, seg)) == RIGHT
+    for sides in ((seg, maps), (maps, seg)):
+        with pytest.raises(SubmissionError, match="label_space"):
+            score(*sides)
+        assert dices(score(*sides, settings={"label_space": NAMES})) == RIGHT
 
 
 def test_segments_that_have_the_regions_names_are_not_their_numbers(tmp_path):
@@ -323,7 +323,7 @@ def test_segments_that_have_the_regions_names_are_not_their_numbers(tmp_path):
 def test_without_a_scan_only_a_researchers_run_takes_the_predictions_grid(tmp_path):
     seg, contours = write(tmp_path / "seg", REFERENCE, "seg"), write(tmp_path / "contours", REFERENCE, "rtstruct")
     assert dices(score(write(tmp_path / "entry", PREDICTION, "seg"), seg)) == RIGHT
-    assert dices(score(write(tmp_path / "maps", PREDICTION, "map"), contours)) == RIGHT
+    assert dices(score(write(tmp_path / "maps", PREDICTION, "map"), contours, settings={"label_space": NAMES})) == RIGHT
     drawn = write(tmp_path / "drawn", PREDICTION, "rtstruct")
     for path in list(drawn.glob("*/*")):
         path.rename(path.with_name("IM0001"))

@@ -119,20 +119,18 @@ class Names:
         numbers = dict(pairs)
         return numbers if len(set(numbers.values()) - {0}) == len(numbers) == len(pairs) else None
 
-    @property
-    def are_numbered(self) -> bool:
-        return self._numbers is not None or len(self._spellings.keys() - {IGNORE}) == 1
-
     def settings(self, stated: SegmentationSpec) -> dict[str, object]:
         """For a task without `label_space`."""
         free = (label for label in itertools.count(1) if label != stated.ignore_label)
         in_order = sorted(self._spellings, key=lambda name: (name == IGNORE, name))
-        is_lone = len(in_order) == 1 and not in_order[0].isdecimal()
+        scored = [name for name in in_order if name != IGNORE]
+        is_lone = len(scored) == 1 and not scored[0].isdecimal()
         numbers = dict(zip(in_order, free, strict=False)) if is_lone or not self._numbers else self._numbers
-        names = {numbers[name]: self._spellings[name] for name in in_order if name != IGNORE}
+        names = {numbers[name]: self._spellings[name] for name in scored}
         regions = {plain(region): labels for region, labels in stated.regions().items()}
         are_regions = any(regions.get(name, [number]) != [number] for name, number in numbers.items())
-        if regions and (are_regions or not self.are_numbered):  # then the structures can only be those regions
+        are_numbered = is_lone or self._numbers is not None
+        if regions and (are_regions or not are_numbered):  # then the structures can only be those regions
             names = {}
         names = {label: str(label) for labels in stated.regions().values() for label in labels} | names
         ignored = {"ignore_label": numbers[IGNORE]} if IGNORE in numbers and not stated.eval_regions else {}
@@ -161,12 +159,11 @@ def named_task(definition: Definition, spec: SegmentationSpec, declared: Inputs,
     stated = definition.spec(SegmentationSpec)
     has_stated_labels = bool(stated.regions() or folder.dataset)
     fields = dict(prediction.reader)
-    fields["is_numbered"] = has_stated_labels or names.are_numbered
+    fields["is_numbered"] = bool(stated.label_space or folder.dataset) or _needs_no_names(spec)
     of_references = {"label_map": spec.label_map, "ignore_label": spec.ignore_label, "missing_structures": "empty"}
     place = NamedStructures(reader=Segmentation.model_validate(fields | of_references | {"threshold": None}))
     lacking = names.lacking(place.reader)
     fields["leaves_out_empty"] = bool(lacking)
-    fields["numbers_are_assumed"] = folder.structures.in_dicom and not has_stated_labels
     if not has_stated_labels and list(spec.regions().values()) == [[1]]:  # its mask may be named after the case
         fields["label_map"] = {255: 1} | fields["label_map"]
     prediction = replace(prediction, reader=Segmentation.model_validate(fields))
@@ -186,6 +183,12 @@ def named_task(definition: Definition, spec: SegmentationSpec, declared: Inputs,
     if others := folder.structures.others:
         notices.append(Finding.general("images that hold no labels were taken for scans", excerpt(others)))
     return replace(task, notices=notices)
+
+
+def _needs_no_names(spec: SegmentationSpec) -> bool:
+    """Whether a label map has one reading: there is one label, or the references call each by its value."""
+    names = {label: name for label, name in (spec.label_space or {}).items() if label}
+    return len(names) == 1 or all(name == str(label) for label, name in names.items())
 
 
 def _with_open_grids(task: AnyTask, open_grids: dict[str, bool]) -> AnyTask:

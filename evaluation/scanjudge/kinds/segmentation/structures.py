@@ -25,7 +25,10 @@ from scanjudge.kinds.segmentation.overlaps import Key, Overlapping, merged
 from scanjudge.metrics.geometry.runs import Runs
 
 NEEDS_SCAN = "Put each case's scan, as an image or a folder of DICOM slices, in the case's folder or in images/."
-NEEDS_NAMES = "In eval_spec.yaml, give `label_space` each label with its structure's name: {1: liver, 2: spleen}."
+_NEEDS_NAMES = (
+    "In eval_spec.yaml beside the references, give `label_space` each of the label map's values with its "
+    "structure's name: {1: liver, 2: spleen}."
+)
 NO_EXTENT = Grid((2, 2, 2), known="position")  # of a reference that has neither a scan nor a contour
 
 
@@ -73,8 +76,7 @@ class Segmentation(LabelRuns):
     """Masks that do not overlap give the very runs of the same labels' label map. Others give `Overlapping`."""
 
     regions: dict[str, list[int]] = {}
-    is_numbered: bool = True  # or the labels are only the places of the references' names in the alphabet
-    numbers_are_assumed: bool = False  # they are those of the references' DICOM files, and no setting states them
+    is_numbered: bool = True  # or the labels' values only put the references' names in order, and mean nothing
     may_overlap: bool = True
     missing_structures: Literal["reject", "empty"] | None = None
     leaves_out_empty: bool = False  # as the references' folders do
@@ -107,8 +109,11 @@ class Segmentation(LabelRuns):
         for spelling in (name, plain(name), plain(without_ending(name))):
             if spelling in self._by_name:
                 return self._by_name[spelling]
-        label = self.label_map.get(int(name), int(name)) if name.isdecimal() and self.is_numbered else 0
-        return label if label in self._labels else 0
+        if not name.isdecimal():
+            return 0
+        label = self.label_map.get(int(name), int(name))
+        is_known = label in self._labels if self.is_numbered else self._is_unnamed(label)
+        return label if is_known else 0
 
     def chosen(self, keys: Sequence[Key]) -> list[Key]:
         """A case's keys as labels, or as regions if any is only a region's. Refuses any that has two readings."""
@@ -146,8 +151,8 @@ class Segmentation(LabelRuns):
     def keys_in(self, structures: Sequence[Structure]) -> list[Key]:
         """Structures that have the very same name are parts of one."""
         keys = [self._key_by_name(structure, structures) for structure in structures]
-        if not all(keys):
-            keys = self._keys_by_number(structures, keys)
+        if all(number for _, number in structures):  # masks' files have none
+            keys = self._with_nameless(structures, keys)
         wholes = list(dict.fromkeys(zip((name for name, _ in structures), keys, strict=True)))
         chosen = dict(zip(wholes, self.chosen([key for _, key in wholes]), strict=True))
         return [chosen[name, key] for (name, _), key in zip(structures, keys, strict=True)]
@@ -156,45 +161,42 @@ class Segmentation(LabelRuns):
         return isinstance(key, int) and self._labels.get(key) == str(key)
 
     def _key_by_name(self, structure: Structure, of_file: Sequence[Structure]) -> Key:
-        """An exact name goes before another spelling. Where neither side has a name, the number is the name."""
-        if not structure.name:
-            key = self.key_of(str(structure.number))
-            return key if self._is_unnamed(key) else 0
-        key = self.key_of(structure.name)
+        """An exact name goes before another spelling."""
+        key = self.key_of(structure.name) if structure.name else 0
         is_taken = key and structure.number and any(name == self.name_of(key) for name, _ in of_file)
         return 0 if is_taken and structure.name != self.name_of(key) else key
 
-    def _keys_by_number(self, structures: Sequence[Structure], by_name: list[Key]) -> list[Key]:
-        """Where one side lacks names: if there is one structure and one label, or every structure has its label."""
-        if not all(number for _, number in structures):  # they are masks' files
-            return by_name
-        if len(self._labels) == len({name or number for name, number in structures}) == 1:
-            (label,) = self._labels
-            return [label if self._is_unnamed(label) or not name else 0 for name, _ in structures]
-        by_number = [self.key_of(str(number)) for _, number in structures]
-        may_take = [
-            self._is_unnamed(label) or bool(label and not name) or self.label_map.get(number) == 0
-            for (name, number), label in zip(structures, by_number, strict=True)
-        ]
-        if all(key == label if key else fits for key, label, fits in zip(by_name, by_number, may_take, strict=True)):
-            return by_number
-        if any(may_take) and not any(by_name):
-            found = excerpt(f"{number} {name}".strip() for name, number in structures)
-            cause = "the structures cannot be matched by name, and their numbers are not the task's labels"
-            raise BadFileError(cause, f"found {found}; the labels are {excerpt(self._labels)}", NEEDS_NAMES)
-        return by_name
-
-    def matched_by_number(self, structures: Sequence[Structure]) -> list[tuple[Structure, Key]]:
-        """Those whose match rests on a number, although one side has a name."""
-        keyed = zip(structures, self.keys_in(structures), strict=True)
-        return [(structure, key) for structure, key in keyed if key and not self._key_by_name(structure, structures)]
+    def _with_nameless(self, structures: Sequence[Structure], by_name: Sequence[Key]) -> list[Key]:
+        """Adds the matches that no name can give. A named structure's number is only its place in its file."""
+        scored = [label for label in self._labels if label != self.ignore_label]
+        has_names = any(name for name, _ in structures)
+        is_lone = len(scored) == len({name or number for name, number in structures}) == 1
+        if is_lone and (self._is_unnamed(scored[0]) or not has_names):
+            return [key or scored[0] for key in by_name]
+        keys = list(by_name)
+        for n, (name, number) in enumerate(structures):
+            label = self.key_of(str(number))
+            if not name and (self._is_unnamed(label) or not has_names):
+                keys[n] = label
+        if has_names and not any(keys) and any(map(self._is_unnamed, self._needed)):
+            found = excerpt(name or number for name, number in structures)
+            cause = "the structures have names and the labels have none, so nothing says which is which"
+            fix = f'{_NEEDS_NAMES} Or call each structure by its label, as in "1".'
+            raise BadFileError(cause, f"found {found}; the labels are {excerpt(scored)}", fix)
+        return keys
 
     def _notices_of(self, found: StructureSet, keys: Sequence[Key]) -> list[Finding]:
-        others = [name or str(number) for (name, number), key in zip(found.structures, keys, strict=True) if not key]
-        notices = self.completeness(keys, others, leaves_out_empty=True)
-        if matched := self.matched_by_number(found.structures):
-            pairs = (f"{name or number} as {self.name_of(key)}" for (name, number), key in matched)
-            notices.append(Finding.general("structures were matched by their numbers", excerpt(pairs)))
+        others, unconfirmed = [], []
+        for structure, key in zip(found.structures, keys, strict=True):
+            called = structure.name or str(structure.number)
+            if not key:
+                others.append(called)
+            elif not self._key_by_name(structure, found.structures):
+                unconfirmed.append(f"{called} as {self.name_of(key)}")
+        # A writer that leaves a structure out often numbers the rest from 1.
+        notices = self.completeness(keys, others, leaves_out_empty=not unconfirmed)
+        if unconfirmed:
+            notices.append(Finding.general("structures were matched without their names", excerpt(unconfirmed)))
         return notices
 
     def expected_with(self, files: Files, expected: Expected) -> Expected:
@@ -248,8 +250,7 @@ class Segmentation(LabelRuns):
             masks = self._from_dicom(files[0], expected, notices)
         else:
             self._require_numbers()
-            labels, about_file = super().read(files, expected)
-            return Read(labels, [*about_file, *self._assumptions()])
+            return super().read(files, expected)
         labels = merged(self.empty(expected), masks, self.ignore_label)
         if isinstance(labels, Overlapping) and not self.may_overlap:
             cause = "the challenge's metrics need one label for each voxel, and these masks overlap or are of regions"
@@ -257,14 +258,9 @@ class Segmentation(LabelRuns):
                 raise BadFileError(cause, fix="Send a label map.")
         return Read(labels, list(dict.fromkeys(notices)))
 
-    def _assumptions(self) -> list[Finding]:
-        pairs = [f"{label} as {name}" for label, name in self._labels.items() if not self._is_unnamed(label)]
-        notice = Finding.general("the label map was matched to the structures by number", excerpt(pairs), NEEDS_NAMES)
-        return [notice] if pairs and self.numbers_are_assumed else []
-
     def _require_numbers(self) -> None:
         if not self.is_numbered:
-            fix = "Send a mask for each structure, or set `label_space` in eval_spec.yaml: {1: liver, 2: spleen}."
+            fix = f"{_NEEDS_NAMES} Or send a mask for each structure."
             raise BadFileError("the file is a label map, and nothing says which value is which structure", fix=fix)
 
     def _from_files(self, files: Files, expected: Expected, notices: list[Finding]) -> Iterator[tuple[Key, Runs]]:

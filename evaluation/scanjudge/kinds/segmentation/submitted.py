@@ -14,7 +14,6 @@ from scanjudge.io.images import has_intensities
 from scanjudge.io.names import is_image, is_picture, names_output, split_name, split_unread
 from scanjudge.io.source import Source
 from scanjudge.io.structures import holds_structures
-from scanjudge.kinds.segmentation.numbers import doubts_about_numbers
 from scanjudge.kinds.segmentation.overlaps import Key
 from scanjudge.kinds.segmentation.structures import MaskFile, Segmentation
 
@@ -122,7 +121,6 @@ class PerStructure(PerCase):
                 _assign_masks(by_file[file], assignment, rules, limits)
         if not folders:
             assignment.problems = [_with_hint(problem, rules) for problem in assignment.problems]
-        assignment.problems += doubts_about_numbers(assignment.cases, _reader(rules), limits)
         return assignment
 
     def instruction(self, rules: Rules) -> str:
