@@ -158,3 +158,9 @@ def test_what_cannot_be_merged():
         first.merge(second)
     with pytest.raises(UsageError, match="the same labels, metrics and settings"):
         first.merge(SegmentationMetrics(LABELS, surface="pooled"))
+
+
+def test_volumes_without_a_channel_axis_are_not_blamed_on_their_spacing():
+    volumes = np.ones((2, 6, 5, 4), np.uint8)
+    with pytest.raises(UsageError, match="add the channels' axis"):
+        SegmentationMetrics({1: "liver"}, spacing_mm=(1, 1, 3)).update(reference=volumes, prediction=volumes)

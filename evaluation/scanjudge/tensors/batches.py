@@ -113,6 +113,8 @@ def spacings(spacing_mm: object, cases: int, ndim: int) -> Array:
         given = given.astype(float)
     except (TypeError, ValueError):
         raise UsageError(f"spacing_mm is {spacing_mm!r:.100}. {forms}") from None
+    if ndim == 2 and given.shape in ((3,), (cases, 3)):
+        forms += " A batch of four axes is 2D; if these are volumes, add the channels' axis with `[:, None]`."
     if given.shape not in ((), (1,), (ndim,), (cases, ndim)) or not np.all((given > 0) & np.isfinite(given)):
         raise UsageError(f"spacing_mm is {given.tolist()!r:.100}. {forms}")
     is_list_of_tensors = isinstance(spacing_mm, list | tuple) and hasattr(spacing_mm[0], "detach")

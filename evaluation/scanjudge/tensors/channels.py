@@ -142,7 +142,10 @@ class Channels:
             raise BadFileError(cause, fix="Say in `channels` what each holds.")
 
         present = [value for value, mask in masks.items() if value and mask.any()]
-        _, *labels = self.reader.checked(_flat(np.array([0, *present]))).values.tolist()
+        try:
+            _, *labels = self.reader.checked(_flat(np.array([0, *present]))).values.tolist()
+        except BadFileError as error:
+            raise BadFileError("its channels hold labels outside the task", error.detail, _AS_LABELS) from None
         named = [(label, masks[value]) for label, value in zip(labels, present, strict=True) if label]
         if overlap:
             return stretches.runs(self._merged(named, holders.size))
