@@ -1,5 +1,7 @@
 """Which structure is scored against which, and on which scan, where names, numbers or series leave room for doubt."""
 
+import itertools
+
 import numpy as np
 import pydicom
 import pytest
@@ -202,3 +204,37 @@ def test_the_patient_leaves_a_name_and_different_names_stay_different():
     dated = without_patient({1: "GTV_20200101", 2: "GTV_20200301"}, "", "")
     assert len(set(dated.values())) == 2
     assert without_patient({1: "GTV_20200301", 2: "GTV_20200101"}, "", "") == {1: dated[2], 2: dated[1]}
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("Müller", "MUELLER", "Muller"), ("Weiß", "WEISS"), ("Dvořák", "dvorak"), ("Noël", "NOEL"), ("Иванов", "ИВАНОВ")],
+)
+def test_the_patient_leaves_a_name_with_or_without_accents(spellings):
+    for in_header, in_name in itertools.product(spellings, repeat=2):
+        assert without_patient({1: f"{in_name}_GTV", 2: "Lung_L"}, "", f"{in_header}^Jan") == {1: "GTV", 2: "Lung_L"}
+
+
+def test_a_third_spelling_is_neither_of_two_structures(tmp_path):
+    reference = export(tmp_path / "export", ("GTV", LIVER), ("gtv", SPLEEN))
+    with pytest.raises(SubmissionError, match="not in the task: Gtv"):
+        dices(contours(tmp_path / "model/RS.dcm", ("Gtv", FOUND_LIVER)), reference)
+
+
+def test_the_background_is_no_structure(tmp_path):
+    for side, liver in (("truth", LIVER), ("entry", FOUND_LIVER)):
+        write_seg(tmp_path / f"{side}.dcm", {"Background": ~liver, "Liver": liver}, TOY_AFFINE)
+        for case in ("c1", "c2"):
+            image(tmp_path / side / case / "background.nii.gz", ~liver)
+            image(tmp_path / side / case / "liver.nii.gz", liver)
+    assert dices(tmp_path / "entry.dcm", tmp_path / "truth.dcm") == {"Liver": LIVER_DICE}
+    assert dices(tmp_path / "entry", tmp_path / "truth") == {"liver": LIVER_DICE}
+
+
+def test_a_subset_of_one_case_takes_no_masks_of_another(tmp_path):
+    for case, found in (("c1", FOUND_LIVER), ("c2", SPLEEN)):
+        image(tmp_path / f"truth/{case}/liver.nii.gz", LIVER)
+        image(tmp_path / f"entry/{case}/liver.nii.gz", found)
+    assert dices(tmp_path / "entry", tmp_path / "truth", cases=["c1"]) == {"liver": LIVER_DICE}
+    with pytest.raises(SubmissionError, match="c1"):
+        dices(tmp_path / "entry/c2", tmp_path / "truth", cases=["c1"])

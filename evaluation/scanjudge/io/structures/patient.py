@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 _LONG_NUMBER = r"\d{6,}"  # an id or a date, also in a file whose header was anonymised; no dose has that many digits
 _WORD = r"[^\W\d_]{3}"
+_ACCENTED = [chr(code) for code in range(0xE0, 0x180)]  # of the Latin alphabets
 
 
 def without_patient(names: Mapping[int, str], patient_id: str, patient_name: str) -> dict[int, str]:
@@ -36,7 +38,29 @@ def _words(text: str) -> list[str]:
 def _spelt(words: list[str]) -> str:
     """With any separators, and wherever letters do not go on as letters, or digits as digits."""
     before, after = (r"\d" if end.isdecimal() else r"[^\W\d_]" for end in (words[0][0], words[-1][-1]))
-    return rf"(?<!{before})" + r"[\W_]*".join(words) + rf"(?!{after})"
+    return rf"(?<!{before})" + r"[\W_]*".join(map(_with_any_accents, words)) + rf"(?!{after})"
+
+
+def _with_any_accents(word: str) -> str:
+    """Müller, Mueller and Muller are one name: hospital systems and people write it differently."""
+    bare = "".join(map(_without_accent, word)).replace("ß", "ss")
+    pattern = ""
+    for letters in re.findall(r"(?i)[aou]e|ss|.", bare):
+        first = letters[0]
+        accented = "".join(other for other in _ACCENTED if _without_accent(other) == first.lower())
+        forms = f"[{first}{accented}]"
+        if letters.lower() == "ss":
+            pattern += f"(?:{forms}{forms}|ß)"
+        elif first.lower() in "aou":
+            pattern += f"{forms}[eéë]?"
+        else:
+            pattern += forms
+    return pattern
+
+
+def _without_accent(letter: str) -> str:
+    base = unicodedata.normalize("NFD", letter)[0]
+    return base if base.isascii() else letter
 
 
 def _pattern(spellings: Iterable[str]) -> re.Pattern[str]:

@@ -91,8 +91,9 @@ class Names:
 
     @cached_property
     def _named(self) -> list[Structure]:
-        """Each with a name, which is its number if it has none."""
+        """Each with a name, which is its number if it has none. The background is no structure."""
         named = [(name or str(number), number) for structures in self.by_case.values() for name, number in structures]
+        named = [(name, number) for name, number in named if plain(name) != "background"]
         return [Structure(name, int(name) if name.isdecimal() else number) for name, number in named]
 
     @cached_property

@@ -94,21 +94,27 @@ class Segmentation(LabelRuns):
 
     @cached_property
     def _by_name(self) -> dict[str, Key]:
-        """A label before a region of its name. Where two names differ in separators only, each must be exact."""
+        """A label before a region of its name."""
         keys: dict[str, Key] = {region: region for region in self.regions}
-        keys |= {name: label for label, name in self._labels.items() if name != str(label)}
-        uses = Counter(map(plain, keys))
-        of_labels = {plain(name): key for name, key in keys.items() if isinstance(key, int)}
-        label_uses = Counter(plain(name) for name in self._labels.values())
-        loose = {plain(name): key for name, key in keys.items() if uses[plain(name)] == 1}
-        loose |= {name: label for name, label in of_labels.items() if label_uses[name] == 1}
-        return {name: key for name, key in (loose | keys).items() if not name.isdecimal()}
+        keys |= {name: label for label, name in self._labels.items()}
+        return {name: key for name, key in keys.items() if not name.isdecimal()}
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, Key]:
+        """Without the names that differ in letter case or separators only, each of which must be exact."""
+        uses = Counter(map(plain, self._by_name))
+        label_uses = Counter(map(plain, self._labels.values()))
+        keys = {plain(name): key for name, key in self._by_name.items() if uses[plain(name)] == 1}
+        keys |= {plain(name): label for label, name in self._labels.items() if label_uses[plain(name)] == 1}
+        return {name: key for name, key in keys.items() if not name.isdecimal()}
 
     def key_of(self, name: str) -> Key:
         """What a name stands for, or 0. One that is a number stands for that label."""
-        for spelling in (name, plain(name), plain(without_ending(name))):
-            if spelling in self._by_name:
-                return self._by_name[spelling]
+        if name in self._by_name:
+            return self._by_name[name]
+        for spelling in (plain(name), plain(without_ending(name))):
+            if spelling in self._by_plain_name:
+                return self._by_plain_name[spelling]
         if not name.isdecimal():
             return 0
         label = self.label_map.get(int(name), int(name))

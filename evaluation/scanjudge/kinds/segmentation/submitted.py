@@ -61,7 +61,8 @@ def case_folder(name: str, rules: Rules) -> tuple[str, str] | None:
         if found:
             return found[0], "/".join(folders[:depth]) + "/"
     lies_at_top = all(folder.lower() in ("segmentations", rules.id.lower()) for folder in folders)
-    return (next(iter(rules.cases)), "") if lies_at_top and len(rules.cases) == 1 else None
+    has_one_case = len(rules.cases) == 1 and not rules.left_out  # loose masks may be those of a case that is left out
+    return (next(iter(rules.cases)), "") if lies_at_top and has_one_case else None
 
 
 def _as_mask(name: str, rules: Rules) -> _Mask | None:
