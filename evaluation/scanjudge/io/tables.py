@@ -25,6 +25,11 @@ _QUOTES = "Close each quote, and double one that is part of the text."
 _QUOTE_SEPARATORS = "Put quotes around a cell that contains the separator, and write no row names or index."
 _ID_NAMES = ("case", "case id", "accessionno", "input image name", "volumename", "image", "image id", "filename", "id")
 _PATIENT_NAMES = ("patientid", "subjectid", "patient", "subject")
+_NO_MARKS = "Write a point for decimals, and no mark for thousands."
+_MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+_FEW_THOUSANDS = re.compile(r"[-+\u2212]?\d\.\d{3}")
+_HUNDREDS = re.compile(r"[-+\u2212]?[1-9]\d\d")
+UNIT_NAMES = ("unit", "units")
 INDEX_NAMES = ("", "index", "unnamed: 0")  # what R and pandas call their row names
 
 
@@ -229,6 +234,24 @@ def plain(name: str) -> str:
     except ValueError:
         return name
     return str(int(number) if number.is_integer() else number)
+
+
+def require_clear_marks(cells: Sequence[str]) -> None:
+    """Refuses numbers in which a comma or a point could mark thousands. A comma marks decimals if a cell shows that."""
+    with_comma = [cell for cell in cells if "," in cell]
+    with_point = [cell for cell in cells if "." in cell]
+    if with_comma and with_point:
+        detail = f"{with_comma[0][:20]!r} and {with_point[0][:20]!r}"
+        raise BadFileError("numbers have both commas and points, so either could mark thousands", detail, _NO_MARKS)
+    doubtful = [cell for cell in with_comma if _MAY_BE_THOUSANDS.fullmatch(cell)]
+    if doubtful and not any(re.fullmatch(r"[^,]*\d,\d[^,]*", cell) for cell in set(with_comma) - set(doubtful)):
+        raise BadFileError("a comma could mark decimals or thousands", repr(doubtful[0]), _NO_MARKS)
+    if with_point and all(map(_MAY_BE_THOUSANDS.fullmatch, with_point)):
+        # Three decimals are common, but seldom beside a whole number that is a hundred times as large.
+        small = next(filter(_FEW_THOUSANDS.fullmatch, with_point), None)
+        if small and (large := next(filter(_HUNDREDS.fullmatch, cells), None)):
+            fix = "Write no mark for thousands. If these are decimals, give every number a point."
+            raise BadFileError("a point could mark decimals or thousands", f"{small!r} and {large!r}", fix)
 
 
 def named_id_columns(names: Sequence[str]) -> list[int]:

@@ -69,6 +69,7 @@ def test_forms_of_one_entry(score, files):
         (GOOD.replace("40", "1e200"), "value is not from"),
         (GOOD.replace("40", '"1,234"'), "decimals or thousands"),
         ("case;volume\na;12,5\nb;18\nc;33\nd;2.000\n", "both commas and points"),
+        ("case;volume\na;1.200\nb;930\nc;2.351\nd;4\n", "a point could mark decimals or thousands"),
     ],
 )
 def test_refusals(score, files, message):
@@ -241,3 +242,10 @@ def test_an_algorithms_jobs_and_their_run_time(tmp_path, durations, spec, second
         ranking = scanjudge.rank({"x": result, "y": result}, "RunTime", method="rank-then-aggregate", resamples=100)
         low, high = ranking["entries"][0]["metrics"]["RunTime"]["interval"]
         assert low < seconds < high
+
+
+@pytest.mark.parametrize("cells", [("1.125", "18", "33.375", "40"), ("1.200", "930.000", "2.350", "4.000")])
+def test_three_decimals_are_no_thousands(score, cells):
+    entry = "case;volume\n" + "".join(f"{case};{cell}\n" for case, cell in zip("abcd", cells, strict=True))
+    errors = [abs(float(cell) - reference) for cell, reference in zip(cells, (10, 20, 30, 40), strict=True)]
+    assert score(entry)["MAE"] == pytest.approx(sum(errors) / 4)

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan
-from scanjudge.io.tables import INDEX_NAMES, MAX_COLUMNS, Columns, named_id_columns, patient_columns, plain, read_sheets
-
-_MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
+from scanjudge.io.tables import (
+    INDEX_NAMES,
+    MAX_COLUMNS,
+    Columns,
+    named_id_columns,
+    patient_columns,
+    plain,
+    read_sheets,
+    require_clear_marks,
+)
 
 
 def numbers_in(cells: Sequence[str]) -> Array:
-    """NaN for a cell that is no number. A comma is a decimal mark if some cell shows that."""
-    with_comma = [cell for cell in cells if "," in cell]
-    doubtful = [cell for cell in with_comma if _MAY_BE_THOUSANDS.fullmatch(cell)]
-    fix = "Write a point for decimals, and no mark for thousands."
-    if with_comma and (with_point := next((cell for cell in cells if "." in cell), None)):
-        detail = f"{with_comma[0][:20]!r} and {with_point[:20]!r}"
-        raise BadFileError("a column has both commas and points, so either could mark thousands", detail, fix)
-    if doubtful and not any(re.fullmatch(r"[^,.]*\d,\d[^,.]*", cell) for cell in set(with_comma) - set(doubtful)):
-        raise BadFileError("a comma could mark decimals or thousands", repr(doubtful[0]), fix)
+    """NaN for a cell that is no number."""
+    require_clear_marks(cells)
     return numbers_or_nan(cells)
 
 
