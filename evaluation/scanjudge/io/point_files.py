@@ -1,6 +1,5 @@
 """Lists of points as named columns, from Grand Challenge's JSON and the like, and the numbers in such columns."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -10,12 +9,13 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
-from scanjudge.io.tables import plain
+from scanjudge.io.tables import plain, require_clear_marks
 
 Cells = Sequence[object]  # text or JSON values; None and "" are empty
 _MOST_FIELDS = 64
 _FORM = 'Write {"points": [{"point": [x, y]}, ...]}, with an empty list if there are none.'
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_FORM_WITH_NAMES = f'{_FORM} A landmark has its "name" beside its "point".'
+_EMPTY = (None, "", "NA")  # as R leaves a cell empty
 
 
 class NoPointsError(BadFileError):
@@ -52,7 +52,9 @@ def json_sheet(content: object, coordinates: Sequence[str]) -> Sheet:
     elif isinstance(content, dict):
         fields = content
     if not {type(entry) for entry in entries} <= {dict, list}:
-        raise (BadFileError if fields else NoPointsError)("a point is neither an object nor a list", fix=_FORM)
+        raise (BadFileError if fields else NoPointsError)(
+            "a point is neither an object nor a list", fix=_FORM_WITH_NAMES
+        )
     objects = [entry if isinstance(entry, dict) else {"point": entry} for entry in entries]
     keys = list(dict.fromkeys(chain.from_iterable(objects)))
     if len(keys) > _MOST_FIELDS:
@@ -88,21 +90,22 @@ def _spread(cells: Cells, coordinates: Sequence[str]) -> list[tuple[str, Cells]]
     ]
 
 
-def numbers(sheet: Sheet, column: int) -> Array:
-    """NaN for an empty cell. Anything else that is no finite number is refused."""
+def numbers(sheet: Sheet, columns: Sequence[int]) -> list[Array]:
+    """Of columns that are written alike. NaN for an empty cell; anything else that is no finite number is refused."""
+    require_clear_marks([cell for column in columns for cell in sheet.cells[column] if isinstance(cell, str)])
+    return [_numbers(sheet, column) for column in columns]
+
+
+def _numbers(sheet: Sheet, column: int) -> Array:
     cells = sheet.cells[column]
     if {type(cell) for cell in cells} <= {str, int, float}:
         with suppress(ValueError, OverflowError):
             values = np.array(cells, float)
             if np.isfinite(values).all():
                 return values
-    with_comma = [cell for cell in cells if isinstance(cell, str) and "," in cell]
-    if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
-        detail = f"{sheet.names[column]} is {with_comma[0]!r}"
-        raise BadFileError("a comma could mark decimals or thousands", detail, "Write a decimal point, or no mark.")
     values = np.full(len(cells), np.nan)
     for row, cell in enumerate(cells):
-        if cell is None or cell == "":
+        if cell in _EMPTY:
             continue
         with suppress(ValueError):
             values[row] = float(str(cell).replace(",", ".").replace("\u2212", "-"))

@@ -316,3 +316,99 @@ def test_a_landmark_without_coordinates_costs_only_where_it_is_marked(score, tmp
     assert score(found, LANDMARKS.replace("a,sella,0,0", "a,sella,,"), **settings)["MRE"] == (2 + 0.5) / 2
     scores = score(found, LANDMARKS, {"output": tmp_path, "report": True}, **settings)
     assert (scores["MRE"], scores["SDR"]) == ((6 + 0.5) / 2, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a;1.024;930\n", "a point could mark decimals or thousands"), ("a;2.000;12,5\n", "both commas and points")],
+)
+def test_a_point_that_marks_thousands_is_no_decimal_point(score, rows, message):
+    with pytest.raises(ChallengeError, match=message):
+        score(marked="case;x;y\n" + rows)
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        "case;x;y;score\nslide_1;12,5;11;0,9\nslide_2;30;34,125;0,8\nslide_3;70;70;0,3\n",
+        "case;x;y;score\nslide_1;12.500;11.000;0.9\nslide_2;30.000;34.125;0.8\nslide_3;700.000;70.000;0.3\n",
+        FOUND + "slide_2,NA,NA,NA\n",
+    ],
+)
+def test_numbers_as_spreadsheets_and_r_write_them(score, found):
+    assert score(found) == THIRDS
+
+
+def with_column(name, *cells):
+    rows = [f"a,{10 + 20 * place},10,{cell}\n" for place, cell in enumerate(cells)]
+    return f"case,x,y,{name}\n" + "".join(rows)
+
+
+IN_SLICES = "case,name,x,y,z,pixel_size_mm,slice_thickness\na,L,1,1,4,0.5,5\nb,L,1,1,9,0.5,5\n"
+ABSENT = "case,name,x,y,visible\na,sella,5,5,1\na,nasion,0,0,0\n"
+IN_PIXELS = OF_LANDMARKS | {"spacing_mm": 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"marked": with_column("cls", 0, 1, 1)}, "`cls`, which could be classes"),
+        ({"marked": with_column("category_id", 1, 2)}, "`category_id`, which could be classes"),
+        ({"marked": with_column("PatientID", 1017, 1032)}, "columns: {case: PatientID}"),
+        ({"marked": with_column("SliceNumber", 40, 71)}, "`SliceNumber`, which could be a third axis"),
+        ({"radius": "7.5 um", "spacing_mm": 0.25}, "radius is under 0.1 px"),
+        ({"spacing_mm": "0.25 um"}, "spacing_mm: write a size in mm above 0 without its unit"),
+        ({"classes": {1: "TIL", 2: "TIL"}}, "two values have one name"),
+        ({"area_unit": "mm"}, "state `false_positives_per`"),
+        (OF_LANDMARKS | {"marked": IN_SLICES}, "may not hold along z"),
+        (IN_PIXELS | {"marked": ABSENT}, "seem to say that it is absent"),
+        (IN_PIXELS | {"marked": "case,name,x,y\na,sella,5,5\na,nasion,-1,-1\n"}, "seem to say that it is absent"),
+    ],
+)
+def test_an_organisers_slip_is_not_scored(score, settings, message):
+    with pytest.raises(ChallengeError, match=re.escape(message)):
+        score(**settings)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        with_column("FindingID", 1, 2, 3),
+        with_column("Mean", 12, 13, 13),
+        with_column("diameter", 4, 10, 4),
+        with_column("probability", 1, "1.0", 1),
+        with_column("patient_id", 7, 7, 7),
+        with_column("unit", "pixels", "pixels"),
+        "case,x,y,site\na,1,1,1\na,9,9,1\nb,1,1,2\n",
+        "case,x,y\na,-1,-1\na,0,0\na,-30,4\n",
+        "Image,Centroid X px,Y coordinate\na,1,1\n",
+    ],
+)
+def test_numberings_and_measurements_are_no_classes(score, marked):
+    assert score(marked, marked, metrics=["f1"]) == {"F1": 1}
+
+
+def test_slices_may_be_thicker_than_pixels(score):
+    found = "case,name,x,y,z\na,L,1,1,5\nb,L,3,1,9\n"
+    assert score(found, IN_SLICES, **OF_LANDMARKS, columns={"spacing_z": "slice_thickness"})["MRE"] == (5 + 1) / 2
+
+
+def test_ignored_classes_are_dropped_where_the_others_play_no_part(score):
+    marked = with_column("class", "tumour", "debris", "immune")
+    found = with_column("class", "immune", "debris", "immune", "debris")
+    settings = {"metrics": ["f1"], "ignored_classes": ["debris"]}
+    assert score(found, marked, classes=[], **settings) == {"F1": 1}
+    assert score(found, "case,x,y\na,10,10\na,50,10\n", **settings) == {"F1": 1}
+
+
+def test_a_column_may_state_the_unit(score):
+    with pytest.raises(SubmissionError, match="the file says mm"):
+        score(with_column("Unit", "mm"), with_column("note", ""), metrics=["f1"])
+
+
+@pytest.mark.parametrize(("row", "is_doubted"), [("a,10,10", False), ("a,0.1,0.1", True)])
+def test_another_scale_is_suspected_only_where_points_miss(tmp_path, row, is_doubted):
+    truth = write_task(tmp_path / "truth", "points", unit="px", radius="5 px")
+    write(truth, "case,x,y\na,10,10\na,900,900\n", "cells.csv")
+    found = write(tmp_path / "found", f"case,x,y\n{row}\n", "predictions.csv")
+    assert ("another scale" in str(scanjudge.evaluate(found, truth, workers=1).notices)) == is_doubted

@@ -14,7 +14,7 @@ from scanjudge.io.grid import Grid
 from scanjudge.io.names import role_words
 from scanjudge.io.point_files import Labels, NoPointsError, Sheet, json_sheet, labels, numbers
 from scanjudge.io.source import Source
-from scanjudge.io.tables import INDEX_NAMES, plain, read_sheets
+from scanjudge.io.tables import INDEX_NAMES, UNIT_NAMES, plain, read_sheets
 from scanjudge.io.text import parse_json
 
 Unit = Literal["mm", "um", "px"]
@@ -33,9 +33,10 @@ UNREAD_FIX = "Save it as .csv under a header with the columns x and y, or as .js
 MAX_BYTES = 1 << 29
 NO_COLUMN = "none"
 AXES = ("x", "y", "z")
+_NAMES_OF_AN_AXIS = ("{}", "coord{}", "{}coord", "{}coordinate", "center{}", "centre{}", "centroid{}", "pos{}")
 # By role, a column's usual names without spaces, units, and words such as `pred`.
 USUAL_NAMES = {
-    **{axis: (axis, f"coord{axis}", f"{axis}coord", f"center{axis}", f"centre{axis}", f"pos{axis}") for axis in AXES},
+    **{axis: tuple(name.format(axis) for name in _NAMES_OF_AN_AXIS) for axis in AXES},
     "case": ("case", "caseid", "seriesuid", "image", "imageid", "imagename", "filename", "slide", "slideid", "scan"),
     "class": ("class", "classid", "classname", "label", "category", "celltype"),
     "landmark": ("landmark", "landmarkid", "landmarkname", "name", "label"),
@@ -156,7 +157,11 @@ class PointList(Reader[PointRows]):
             cause = "points have no coordinates"
             raise (BadFileError if sheet.fields else NoPointsError)(cause, fix="Give each `point`, or `x` and `y`.")
         names = {role: sheet.names[column] for role, column in columns.items()}
-        values = {role: numbers(sheet, column) for role, column in columns.items() if role not in _TEXT_ROLES}
+        axes = [axis for axis in AXES if axis in columns]
+        values = dict(zip(axes, numbers(sheet, [columns[axis] for axis in axes]), strict=True))
+        for role, place in columns.items():
+            if role not in (*AXES, *_TEXT_ROLES):
+                (values[role],) = numbers(sheet, [place])
         for role in set(_OF_WHOLE_FILES).intersection(self.roles).difference(columns):
             beside = Sheet(list(sheet.fields), [[value] for value in sheet.fields.values()], [1], {}, "field")
             if (column := self._column(beside.names, role)) is not None:
@@ -164,7 +169,7 @@ class PointList(Reader[PointRows]):
                 if role == "spacing" and isinstance(beside.cells[column][0], list):
                     fix = "Give `spacing_x_mm`, `spacing_y_mm` and, in 3D, `spacing_z_mm`."
                     raise BadFileError("a list of pixel sizes has no clear order, as `spacing_x_mm` has", fix=fix)
-                values[role] = numbers(beside, column)
+                (values[role],) = numbers(beside, [column])
         units = {role: unit for role, name in names.items() if (unit := _words_and_unit(name)[1])}
         self._require_unit(sheet, units)
         texts = {role: labels(sheet.cells[column]) for role, column in columns.items() if role in _TEXT_ROLES}
@@ -173,7 +178,10 @@ class PointList(Reader[PointRows]):
         return PointRows(self._coordinates(sheet, values), sheet, texts, values, units, unused)
 
     def _require_unit(self, sheet: Sheet, units: dict[str, Unit]) -> None:
-        stated = [str(value).casefold() for key, value in sheet.fields.items() if plain(key) in ("unit", "units")]
+        stated = [str(value).casefold() for key, value in sheet.fields.items() if plain(key) in UNIT_NAMES]
+        for name, cells in zip(sheet.names, sheet.cells, strict=True):
+            if plain(name) in UNIT_NAMES:  # a column may also name a ward, or the unit of something else
+                stated += [text for text in map(str.casefold, labels(cells).distinct) if text in UNITS]
         for unit in [*(UNITS.get(name, name) for name in stated), *filter(None, map(units.get, AXES))]:
             if self.unit and unit != self.unit:
                 detail = f"the file says {unit:.20}"
@@ -187,7 +195,7 @@ class PointList(Reader[PointRows]):
         if is_3d and not has_z and not np.isnan(x).all():
             raise BadFileError("points are 2D, but the task is 3D", fix="Give x, y and z.")
         if has_z and not is_3d and np.nanmin(z) != np.nanmax(z):
-            fix = "Leave z out, or give it one value throughout."
+            fix = 'Leave z out, or give it one value throughout. Name a confidence: {"point": [x, y], "score": 0.9}.'
             raise BadFileError("points are 3D, but the task is 2D", "z varies", fix)
         coordinates = np.column_stack([x, y, z] if is_3d else [x, y])
         absent = np.isnan(coordinates)

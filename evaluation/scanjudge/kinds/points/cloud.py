@@ -64,11 +64,12 @@ def label_of_rows(rows: PointRows, role: str, names: Mapping[str, str], ignored:
     if len(names) < 2:
         places[""] = 0
     column = rows.texts.get(role)
-    if column is None or not names:
+    if column is None:
         if len(names) > 1 and rows.is_point.any():
             raise BadFileError(f"points have no {role}", fix=f"Add the column `{role}`, with: {excerpt(names, 20)}.")
         return np.zeros(len(rows.coordinates), int)
-    label = column.mapped([places.get(plain(text), _UNKNOWN) for text in column.distinct])
+    otherwise = _UNKNOWN if names else 0
+    label = column.mapped([places.get(plain(text), otherwise) for text in column.distinct])
     if (faulty := np.flatnonzero((label == _UNKNOWN) & rows.is_point)).size:
         text = column.distinct[column.codes[faulty[0]]][:40]
         detail = f"{rows.sheet.where(faulty[0])}: {text!r}{did_you_mean(text, names)}"

@@ -1,16 +1,19 @@
-"""Columns of the ground truth that no setting reads, but that may tell its points apart."""
+"""What the ground truth may say of its points in ways that no setting reads."""
 
 import re
 
 import numpy as np
 
-from scanjudge.contract.readers.points import PointRows
+from scanjudge.contract.readers.points import USUAL_NAMES, PointRows
+from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan
 from scanjudge.io.names import words
 from scanjudge.io.point_files import Labels, labels
-from scanjudge.io.tables import plain
+from scanjudge.io.tables import patient_columns, plain
 
 _THIRD_AXIS = {"z", "slice", "frame", "plane", "layer", "depth"}
+_OF_CLASSES = {"type", *USUAL_NAMES["class"]}
+TRUTHS = {"": 0, "0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
 def _unused(rows: PointRows) -> dict[str, Labels]:
@@ -18,8 +21,13 @@ def _unused(rows: PointRows) -> dict[str, Labels]:
     return {name: labels(cells) for name, cells in columns if name in rows.unused}
 
 
+def _words(name: str) -> set[str]:
+    """Also those of `SliceNumber`."""
+    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
 def possible_axes(rows: PointRows) -> list[str]:
-    return [name for name in rows.unused if words(name) & _THIRD_AXIS and len(_filled(_unused(rows)[name])) > 1]
+    return [name for name in rows.unused if _words(name) & _THIRD_AXIS and len(_filled(_unused(rows)[name])) > 1]
 
 
 def possible_classes(rows: PointRows, cases: Labels) -> list[str]:
@@ -31,17 +39,43 @@ def _filled(column: Labels) -> list[str]:
 
 
 def _may_be_classes(name: str, column: Labels, cases: Labels) -> bool:
-    """A `name` or a `type`, or other text that varies within a case. Not a numbering such as `Point 1`."""
+    """A `name` or a `type`, or text or codes that vary within a case. Not a measurement, or a numbering of points."""
     texts = _filled(column)
     if len(texts) < 2:
         return False
     if plain(name) == "type":
         return True
-    if plain(name) != "name" and np.isfinite(numbers_or_nan(texts[:100])).any():
-        return False
     is_filled = column.mapped([bool(text) for text in column.distinct]).astype(bool)
     case, code = cases.codes[is_filled], column.codes[is_filled]
     combinations = len(np.unique(case * len(column.distinct) + code))
-    if plain(name) != "name" and (combinations == len(np.unique(case)) or texts[0].startswith(("[", "{"))):
-        return False
-    return combinations < len(code) or len({re.sub(r"\d+", "", text) for text in texts}) > 1
+    varies_within_a_case = combinations > len(np.unique(case))
+    repeats_within_a_case = combinations < len(code)
+    if plain(name) != "name":
+        if not varies_within_a_case or texts[0].startswith(("[", "{")):
+            return False
+        if patient_columns([name]):
+            return True
+        if np.isfinite(numbers_or_nan(texts[:100])).any():
+            return _are_codes(texts) and (repeats_within_a_case or bool(_words(name) & _OF_CLASSES))
+    return repeats_within_a_case or len({re.sub(r"\d+", "", text) for text in texts}) > 1
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Whole numbers that run from -1, 0 or 1 without a gap."""
+    numbers = np.unique(numbers_or_nan(texts))
+    numbers = numbers[~np.isnan(numbers)]
+    return len(numbers) > 1 and numbers[0] in (-1, 0, 1) and bool((np.diff(numbers) == 1).all())
+
+
+def placeholders(rows: PointRows) -> Array:
+    """Rows whose pixel stands for an absent point: -1 where nothing else is negative, or 0 where a flag is off."""
+    at_minus_one = (rows.coordinates == -1).all(axis=1)
+    if at_minus_one.any() and not (rows.coordinates[~at_minus_one] < 0).any():
+        return np.flatnonzero(at_minus_one)
+    at_origin = (rows.coordinates == 0).all(axis=1)
+    if at_origin.any() and not at_origin.all():
+        for column in _unused(rows).values():
+            flag = column.mapped([TRUTHS.get(plain(text), -1) for text in column.distinct])
+            if np.array_equal(flag[rows.is_point], ~at_origin[rows.is_point]):
+                return np.flatnonzero(at_origin)
+    return np.zeros(0, int)

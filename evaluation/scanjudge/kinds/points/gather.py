@@ -45,7 +45,8 @@ def gather(scoring: PointsScoring, gathered: Gathered) -> None:
     # As the files decided them, so that stating them changes nothing.
     labels = {"landmarks": list(truth.labels)} if truth.mode == LANDMARKS else {"classes": dict(truth.labels)}
     gathered.settings |= {"mode": truth.mode, "coordinates": list(truth.coordinates), **labels}
-    if _differ_in_scale(sides):
+    finds_points = isinstance(shared, Found) and shared.calls.hits.sum() > len(sides.prediction.case) / 10
+    if not finds_points and _differ_in_scale(sides):
         cause = "the predicted coordinates are on another scale than the marked ones"
         gathered.private_notices.append(Finding.general(cause, fix=f"Check that both are in {spec.unit}."))
 

@@ -77,6 +77,8 @@ def load(definition: Definition) -> PointsTask:
     froc = definition.select(["froc"]).settings_of(definition.available["froc"], WHOLE)
     assert isinstance(froc, FrocSettings)
     has_froc = "froc" in (spec.metrics or ())
+    if has_froc and spec.area_unit and "false_positives_per" not in froc.model_fields_set:
+        raise ChallengeError(f"Task {folder.id} has an `area_unit`, so state `false_positives_per`: mm2, or case.")
     reading = Reading(folder, spec, mode, needs_area=has_froc and froc.false_positives_per == "mm2")
     truth = reading.references()
     notices = [*_require_stated(folder, spec, truth.mode), *truth.notices]
@@ -103,7 +105,7 @@ def load(definition: Definition) -> PointsTask:
 
 def _predictions(task: str, spec: PointsSpec, truth: References, has_froc: bool) -> Predictions:
     roles = ["case", "landmark"] if truth.mode == LANDMARKS else ["case", "confidence"]
-    roles += ["class"] if truth.mode == DETECTION and truth.labels else []
+    roles += ["class"] if truth.mode == DETECTION and (truth.labels or spec.ignored_classes) else []
     return Predictions(
         task=task,
         form=PointList(unit=spec.unit, coordinates=truth.coordinates or None, roles=tuple(roles), columns=spec.columns),

@@ -118,7 +118,7 @@ class Predictions(Reader[Prediction]):
         if self.are_landmarks:
             lines.append(f"Each case needs each landmark once, with its `{self.column('landmark')}`: {names}.")
             return lines + (["Give one that is not in the image no coordinates."] if self.may_lack_landmarks else [])
-        if (len(self.labels) > 1 or self.ignored_classes) and not self.file_per_class:
+        if self.labels and len(self.labels) + len(self.ignored_classes) > 1 and not self.file_per_class:
             lines.append(f"Each point has a `{self.column('class')}`, one of: {names}.")
         if self.ignored_classes:
             lines.append(f"Points of these classes are not scored: {', '.join(self.ignored_classes)}.")

@@ -40,13 +40,20 @@ from scanjudge.io.point_files import Labels, NoPointsError
 from scanjudge.io.source import Source
 from scanjudge.io.tables import plain
 from scanjudge.kinds.points.cloud import IGNORED, Cloud, label_of_rows, split_class
-from scanjudge.kinds.points.doubts import possible_axes, possible_classes
+from scanjudge.kinds.points.doubts import TRUTHS, placeholders, possible_axes, possible_classes
 from scanjudge.kinds.points.predictions import PointFiles
 from scanjudge.kinds.points.rivals import sheets_with_points
 from scanjudge.kinds.points.spec import DETECTION, LABEL_ROLES, LANDMARKS, REFERENCE, PointsSpec
-from scanjudge.kinds.points.units import Scale, area_mm2, areas, radii, spacing_mm, stated_spacing_mm
+from scanjudge.kinds.points.units import (
+    Scale,
+    area_mm2,
+    areas,
+    radii,
+    require_radii_beyond_rounding,
+    spacing_mm,
+    stated_spacing_mm,
+)
 
-_TRUTHS = {"": 0, "0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 _EMPTY_CASES = f"List all cases in {MANIFEST_FILE}, or give each such case a row without coordinates."
 
 
@@ -243,8 +250,8 @@ class Reading:
             if column:
                 raise ChallengeError(
                     f"The points of task {self.folder.id} have the column `{column}`, which could be classes. In "
-                    f"eval_spec.yaml, state `columns: {{class: {column}}}` or `classes: []`. For landmarks, set "
-                    "`mode: landmarks` in task.yaml."
+                    f"eval_spec.yaml, state `columns: {{class: {column}}}` or `classes: []`. If it names the cases, "
+                    f"state `columns: {{case: {column}}}`. For landmarks, set `mode: landmarks` in task.yaml."
                 )
         return dict(zip(names, names, strict=True))
 
@@ -293,6 +300,8 @@ class Reading:
                 kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
                 radius = radii(rows, kept, label, self.spec, names, scale) if mode == DETECTION else np.zeros(len(case))
                 points, is_neutral = Cloud(case, label, radius, rows.coordinates[:, :axes]), _is_neutral(rows)
+                if self.spec.unit == "px":
+                    _require_no_placeholders(rows, kept & ~is_neutral)
                 clouds.append(points[kept & ~is_neutral])
                 neutrals.append(points[kept & is_neutral])
         cloud, neutral = Cloud.joined(clouds, axes), Cloud.joined(neutrals, axes)
@@ -304,15 +313,16 @@ class Reading:
             cause = f"the table of task {self.folder.id} names no case without points, so it is taken to have none"
             notices.append(Finding.general(cause, fix=_EMPTY_CASES))
         steps = scale.steps(spacing, cases)
+        if mode == DETECTION and scale.of_files == "px" != scale.of_distances:
+            require_radii_beyond_rounding(cloud.value / steps.min(axis=1)[cloud.case])
         area = area_mm2(stated_areas[:, 0], spacing, self.spec, cases) if self.needs_area else stated_areas[:, 0]
         return References(mode, coordinates, names, scale, cases, cloud, neutral, steps, area, knows_all_cases, notices)
 
     def _require_whole(self, mode: str, cases: Sequence[str], cloud: Cloud, names: Mapping[str, str]) -> None:
         if mode == LANDMARKS and (twice := np.argwhere(cloud.counts(len(cases), len(names)) > 1)).size:
             case, landmark = twice[0]
-            raise GroundTruthError(
-                Finding(cases[case], "a landmark is given twice", list(names)[landmark], "Keep one.")
-            )
+            fix = "Keep one. Names that differ only in letter case, or as 1.1 and 1.10 do, are the same."
+            raise GroundTruthError(Finding(cases[case], "a landmark is given twice", list(names)[landmark], fix))
         if self.spec.file_per_class:
             files = Counter(case for file in self._files for case in set(file.cases.distinct))
             if lacking := [case for case in cases if 0 < files[case] < len(names)]:
@@ -342,12 +352,19 @@ def _require_no_notes(cases: Sequence[str], with_points: set[int]) -> None:
             raise BadFileError("a row could be a note, or a case without points", repr(case[:40]), fix)
 
 
+def _require_no_placeholders(rows: PointRows, is_scored: Array) -> None:
+    found = placeholders(rows)
+    if (faulty := found[is_scored[found]]).size:
+        fix = "Leave its coordinates empty."
+        raise BadFileError("a point's coordinates seem to say that it is absent", rows.sheet.where(faulty[0]), fix)
+
+
 def _is_neutral(rows: PointRows) -> Array:
     if (column := rows.texts.get("neutral")) is None:
         return np.zeros(len(rows.coordinates), bool)
-    if unclear := [text for text in column.distinct if plain(text) not in _TRUTHS]:
+    if unclear := [text for text in column.distinct if plain(text) not in TRUTHS]:
         raise BadFileError("`neutral` is neither 0 nor 1", excerpt(unclear))
-    return column.mapped([_TRUTHS[plain(text)] for text in column.distinct]).astype(bool)
+    return column.mapped([TRUTHS[plain(text)] for text in column.distinct]).astype(bool)
 
 
 def _unnamed_images(named: Sequence[str], number: object) -> list[str]:

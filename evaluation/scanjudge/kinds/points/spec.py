@@ -21,7 +21,7 @@ class Length(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Length":
-        found = re.fullmatch(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*(\w+)", text.casefold())
+        found = re.fullmatch(r"((?:\d*[.,]?\d+|\d+\.)(?:e[-+]?\d+)?)\s*(\w+)", text.casefold())
         if not found or found[2] not in UNITS or re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1]):
             raise ValueError(f"write a length with its unit, as in `7.5 um`, `2 mm` or `15 px`; got {text!r}")
         length = cls(float(found[1].replace(",", ".")), UNITS[found[2]])
@@ -48,16 +48,34 @@ def _unit(value: object) -> object:
 
 
 def _spacing(value: object) -> object:
-    if value is None or isinstance(value, list | dict):
-        return value
-    return REFERENCE if str(value).casefold() == REFERENCE else [value]
+    if value is None:
+        return None
+    if str(value).casefold() == REFERENCE:
+        return REFERENCE
+    if isinstance(value, dict):
+        return {str(axis): _size_mm(size) for axis, size in value.items()}
+    return [_size_mm(size) for size in (value if isinstance(value, list) else [value])]
+
+
+def _size_mm(value: object) -> float:
+    try:
+        return Length.of(f"{value} mm").value
+    except ValueError:
+        raise ValueError(
+            f"write a size in mm above 0 without its unit, as 0.00025 for 0.25 um; got {value!r}"
+        ) from None
 
 
 def _classes(value: object) -> object:
     """From each value in the files to its name in the keys."""
     values = [value] if isinstance(value, str | int) else value
     values = dict(zip(values, values, strict=True)) if isinstance(values, list) else values
-    return {str(key): str(name) for key, name in values.items()} if isinstance(values, dict) else values
+    if not isinstance(values, dict):
+        return values
+    classes = {str(key): str(name) for key, name in values.items()}
+    if len(set(classes.values())) < len(classes):
+        raise ValueError("two values have one name. Merge them in the files, or all classes with `classes: []`")
+    return classes
 
 
 def _coordinates(places: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Turns the units that a task states into the one in which distances are measured. None is ever guessed."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +13,9 @@ from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.tables import plain
 from scanjudge.kinds.points.spec import DETECTION, PER_MM, REFERENCE, Length, PointsSpec
+
+_SMALLEST_RADIUS_PX = 0.1
+_NOT_A_CUBE = re.compile(r"pixel.?(size|spacing)|thickness", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,9 @@ def spacing_mm(rows: PointRows, spec: PointsSpec, axes: int) -> Array:
         role = unclear[0]
         fix = f"Call it `{role}_mm` or `{role}_um`. If it is in mm, `columns: {{{role}: <its name>}}` also says so."
         raise BadFileError("the pixel size has no unit in its name", fix=fix)
+    if roles[2:] == ["spacing"] and any(map(_NOT_A_CUBE.search, [*rows.sheet.names, *rows.sheet.fields])):
+        fix = "Add `spacing_z_mm`, or state `columns: {spacing_z: <its name>}`."
+        raise BadFileError("the points are 3D, but the pixel size may not hold along z", fix=fix)
     return sizes
 
 
@@ -154,3 +161,12 @@ def radii(
         fix = "`fallback_radius` stands in for one that is empty or negative."
         raise BadFileError(f"a point has no {role} above 0", rows.sheet.where(faulty[0]), fix)
     return values
+
+
+def require_radii_beyond_rounding(radii_px: Array) -> None:
+    """A pixel's size in um, taken for mm, would leave every entry with a score near 0."""
+    if radii_px.size and radii_px.max() < _SMALLEST_RADIUS_PX:
+        raise ChallengeError(
+            f"The radius is under {_SMALLEST_RADIUS_PX} px. Check its unit, and that the pixel size is in mm, as "
+            "0.00025 is for 0.25 um. A column of sizes in um must be called so, as in `spacing_um`."
+        )
