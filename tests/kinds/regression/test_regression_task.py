@@ -249,3 +249,17 @@ def test_three_decimals_are_no_thousands(score, cells):
     entry = "case;volume\n" + "".join(f"{case};{cell}\n" for case, cell in zip("abcd", cells, strict=True))
     errors = [abs(float(cell) - reference) for cell, reference in zip(cells, (10, 20, 30, 40), strict=True)]
     assert score(entry)["MAE"] == pytest.approx(sum(errors) / 4)
+
+
+def test_a_stated_unit_must_be_the_tasks(score):
+    entry = "case,volume,unit\na,12,ml\nb,18,ml\nc,33,ml\nd,40,ml\n"
+    assert score(entry, unit="mL") == score(entry) == pytest.approx(SCORES)
+    with pytest.raises(SubmissionError, match=r"another unit than the task's \(ml\)"):
+        score(entry, unit="L")
+
+
+def test_rows_that_have_names_are_not_paired_by_position(score):
+    settings = {"targets": ["volume"], "without_ids": "by_position"}
+    with pytest.raises(ChallengeError, match="`patch` could name the cases"):
+        score("patch,volume\nc,30\nb,20\na,10\n", "patch,volume\na,10\nb,20\nc,30\n", **settings)
+    assert score("volume\n10\n20\n30\n", "site,volume\nx,10\nx,20\ny,30\n", **settings)["MAE"] == 0

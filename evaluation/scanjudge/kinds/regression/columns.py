@@ -15,6 +15,7 @@ from scanjudge.contract.readers.rows import CaseRows, is_blank, shows_numbers
 from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.io.arrays import numbers_or_nan
+from scanjudge.io.tables import UNIT_NAMES, plain
 from scanjudge.kinds.regression.references import EVENT_WORDS, OPPOSITE_WORDS, TIME_WORDS
 from scanjudge.kinds.regression.spec import Direction
 from scanjudge.kinds.regression.tables import words_of
@@ -80,6 +81,10 @@ class Naming:
             raise BadFileError(cause, repr(name), "Negate the numbers if need be, and call the column `prediction`.")
 
 
+def _spelling(unit: str) -> str:
+    return plain(unit).removesuffix("s")
+
+
 def _direction_in(words: set[str]) -> Direction | None:
     """None for a name that says neither, or both."""
     is_risk = bool(words & _RISK_WORDS or (words & EVENT_WORDS and "to" not in words))
@@ -129,7 +134,17 @@ class Sheet:
             fix = f"Keep only the model's prediction. {instruction}"
             raise BadFileError("other columns could be the prediction too", detail, fix)
         self.naming.require_direction(self.rows.table.names[used[0]])
+        self._require_unit()
         return used
+
+    def _require_unit(self) -> None:
+        """Nothing is converted, so years beside a task in months would get a plausible error."""
+        table, unit = self.rows.table, self.naming.unit
+        columns = [cells for name, cells in zip(table.names, table.cells, strict=True) if plain(name) in UNIT_NAMES]
+        stated = {cell for cells in columns for cell in cells if cell}
+        if unit and (others := sorted(cell for cell in stated if _spelling(cell) != _spelling(unit))):
+            fix = f"Give the numbers in {unit}, and write that or remove the column."
+            raise BadFileError("the table states another unit than the task's", excerpt(others), fix)
 
     def _is_harmless(self, column: int, used: Sequence[int]) -> bool:
         """It repeats the prediction, or is a flag such as the sex beside numbers of another size."""

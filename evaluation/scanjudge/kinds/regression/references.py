@@ -109,12 +109,25 @@ class ReferenceTable(Reader[References]):
                     "none, set `without_ids: by_position` in eval_spec.yaml to pair the rows by their order."
                 ) from None
         table = numbered_rows(data, self.spec.targets or ())
+        if name := _column_of_names(table):
+            raise ChallengeError(
+                f"The ground truth's column `{name}` could name the cases, which pairing by position would pass over. "
+                "Call it `case`, or remove it."
+            )
         return table, len(table.row_numbers)
 
     def unmounted(self) -> References:
         """Without cases, for a table that will be mounted later."""
         targets = tuple(self.spec.targets or ["prediction"])
         return References(targets, [], np.zeros((len(targets), 0)), np.zeros(0, bool))
+
+
+def _column_of_names(table: Columns) -> str | None:
+    """Beside the rows' numbers, one with another text in every row."""
+    for name, cells in zip(table.names[1:], table.cells[1:], strict=True):
+        if 2 < len(set(cells)) == len(cells) and not shows_numbers(cells):
+            return name
+    return None
 
 
 def _names_a_time(name: str) -> bool:
