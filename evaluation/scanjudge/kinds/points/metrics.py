@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from scanjudge.contract.evidence import OVERALL, Part, Score, Scores, with_overall
 from scanjudge.contract.metric import Metric
@@ -20,8 +20,14 @@ from scanjudge.metrics.froc import Reading, Shape, froc_curve, read_curve
 _FEW_POINTS = 2  # in a case, which is then as good as right or wrong
 
 
+def _distinct(rates: list[float]) -> list[float]:
+    if len(set(rates)) < len(rates):
+        raise ValueError("a rate is listed twice; in a list, write decimals with a point")
+    return rates
+
+
 class FrocSettings(Settings):
-    false_positives: Annotated[list[NonNegative], Field(min_length=1), OneOrMore] = Field(
+    false_positives: Annotated[list[NonNegative], Field(min_length=1), AfterValidator(_distinct), OneOrMore] = Field(
         [0.125, 0.25, 0.5, 1, 2, 4, 8], description="the rates at which FROC reads the sensitivity"
     )
     false_positives_per: Annotated[Literal["case", "mm2"], Lower] = Field("case", description="or mm2")

@@ -13,6 +13,7 @@ import numpy as np
 
 from scanjudge.contract.readers.points import (
     AXES,
+    NO_COLUMN,
     SPACINGS,
     SUFFIXES,
     UNREAD_FIX,
@@ -30,6 +31,7 @@ from scanjudge.core.errors import (
     count,
     excerpt,
 )
+from scanjudge.core.schema import did_you_mean
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.places import may_be_table
@@ -276,7 +278,22 @@ class Reading:
 
         return self.folder.listed_cases is not None or all(map(is_whole, self._files))
 
+    def _require_named_columns(self) -> None:
+        """A task can do without these roles, so nothing else would show that a name is misspelt."""
+        spec = self.spec
+        roles = ["z", "neutral"] if spec.classes is not None or spec.ignored_classes else ["z", "neutral", "class"]
+        read = {role for file in self._files for role in (*file.rows.texts, *file.rows.values)}
+        for role in roles:
+            name = spec.columns.get(role, NO_COLUMN)
+            if self._files and plain(name) != NO_COLUMN and role not in read:
+                unused = {column for file in self._files for column in file.rows.unused}
+                raise ChallengeError(
+                    f"`columns` gives `{role}` the column `{name}`, which task {self.folder.id} does not read from its "
+                    f"ground truth{did_you_mean(name, sorted(unused))}. Correct the name, or remove it."
+                )
+
     def references(self) -> References:
+        self._require_named_columns()
         mode, coordinates = self._mode(), self._coordinates()
         axes = 3 if "z" in coordinates else 2
         names = self._labels(mode)
