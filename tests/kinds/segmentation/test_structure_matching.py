@@ -78,32 +78,62 @@ def test_structures_of_one_name_are_joined(tmp_path):
 
 @pytest.mark.parametrize("write", [write_seg, write_rtstruct])
 @pytest.mark.parametrize(
-    ("first", "second"),
+    ("first", "second", "message"),
     [
-        (["Spleen", "Liver"], ["Spleen", "Liver"]),
-        (["Liver", "Spleen"], ["Spleen", "Liver"]),
-        (["Liver", "Spleen"], ["Spleen"]),
-        (["Spleen"], ["Spleen"]),
-        (["Body", "Liver", "Spleen"], ["Body", "Liver", "Spleen"]),
+        (["Spleen", "Liver"], ["Spleen", "Liver"], "prediction's 1 lies on the reference's 2"),
+        (["Liver", "Spleen"], ["Spleen", "Liver"], "prediction's 1 lies on the reference's 2"),
+        (["Liver", "Spleen"], ["Spleen"], "structures are missing"),
+        (["Spleen"], ["Spleen"], "structures are missing"),
+        (["Body", "Liver", "Spleen"], ["Body", "Liver", "Spleen"], "nothing says which is which"),
     ],
 )
-def test_the_order_of_drawing_is_no_label(write, first, second, tmp_path):
+def test_the_order_of_drawing_is_no_label(write, first, second, message, tmp_path):
     found = {"Liver": FOUND_LIVER, "Spleen": FOUND_SPLEEN, "Body": box(0, 12)}
     for case, names in (("c1", first), ("c2", second)):
         image(tmp_path / f"truth/{case}.nii.gz", LIVER + 2 * SPLEEN)
         write(tmp_path / f"entry/{case}.dcm", {name: found[name] for name in names}, TOY_AFFINE)
     sides = tmp_path / "entry", tmp_path / "truth"
-    with pytest.raises(SubmissionError, match=r"nothing says which is which.*label_space"):
+    with pytest.raises(SubmissionError, match=f"{message}.*label_space"):
         dices(*sides)
     named = dices(*sides, settings={"label_space": {1: "liver", 2: "spleen"}}).expected
     assert named["spleen"] == pytest.approx(SPLEEN_DICE)
 
 
-@pytest.mark.parametrize("settings", [{}, {"eval_regions": {"first": [1], "both": [1, 2]}}])
-def test_a_label_map_does_not_take_the_references_order_of_drawing(settings, tmp_path):
+@pytest.mark.parametrize("write", [write_seg, write_rtstruct])
+def test_numbers_that_the_masks_bear_out_match_but_not_in_a_challenge(write, tmp_path):
+    image(tmp_path / "truth/c1.nii.gz", LIVER + 2 * SPLEEN)
+    write(tmp_path / "entry/c1.dcm", {"Liver": FOUND_LIVER, "Spleen": FOUND_SPLEEN}, TOY_AFFINE)
+    sides = tmp_path / "entry", tmp_path / "truth"
+    assert dices(*sides) == {"1": LIVER_DICE, "2": SPLEEN_DICE}
+    with pytest.raises(SubmissionError, match="nothing says which is which"):
+        dices(*sides, settings={"hide_cases": True})
+
+
+def test_a_label_map_takes_the_references_numbers_if_it_has_every_structure(tmp_path):
+    reference = export(tmp_path / "export", ("Liver", LIVER), ("Spleen", SPLEEN))
+    labels = image(tmp_path / "maps/c1.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
+    assert dices(labels, reference) == {"Liver": LIVER_DICE, "Spleen": SPLEEN_DICE}
+    assert any("2 as Spleen" in notice for notice in scanjudge.evaluate(labels, reference, workers=1).notices)
+    with pytest.raises(SubmissionError, match=r"2 do not meet.*label_space"):
+        dices(image(labels, FOUND_LIVER), reference)
+
+
+def test_nameless_structures_in_another_order_are_refused(tmp_path):
+    labels = image(tmp_path / "maps/c1.nii.gz", LIVER + 2 * SPLEEN)
+    drawn = export(tmp_path / "export", ("", FOUND_SPLEEN), ("", FOUND_LIVER))
+    for sides in ((labels, drawn), (drawn, labels)):
+        with pytest.raises(SubmissionError, match="prediction's 1 lies on the reference's 2"):
+            dices(*sides)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({}, "1 lies on the reference's 2"), ({"eval_regions": {"first": [1], "both": [1, 2]}}, "which value is which")],
+)
+def test_a_label_map_does_not_take_the_references_order_of_drawing(settings, message, tmp_path):
     reference = export(tmp_path / "export", ("Spleen", SPLEEN), ("Liver", LIVER))
     labels = image(tmp_path / "maps/c1.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
-    with pytest.raises(SubmissionError, match=r"which value is which structure.*label_space"):
+    with pytest.raises(SubmissionError, match=f"{message}.*label_space"):
         dices(labels, reference, settings=settings)
     (reference.parent / "eval_spec.yaml").write_text("label_space: {1: liver, 2: spleen}")
     assert dices(labels, reference) == {"liver": LIVER_DICE, "spleen": SPLEEN_DICE}

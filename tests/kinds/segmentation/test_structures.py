@@ -305,7 +305,17 @@ def test_a_dicom_reference_as_one_of_a_pair(writer, scan, tmp_path):
     assert dices(score(prediction, reference)) == RIGHT
 
 
-def test_dicom_and_label_maps_are_matched_by_label_space(tmp_path):
+def test_dicom_is_matched_by_number_where_names_are_absent(tmp_path):
+    close = REFERENCE * (np.random.default_rng(0).random(REFERENCE.shape) < 0.9).astype(np.uint8)
+    right = expected(masks(REFERENCE), masks(close))
+    maps, seg = write(tmp_path / "maps", REFERENCE, "map"), write(tmp_path / "seg", close, "seg", with_scan=True)
+    by_number = score(seg, maps)
+    assert {NAMES[int(label)]: value for label, value in dices(by_number).items()} == right
+    assert any("edema as 2" in notice for notice in by_number.notices)
+    assert dices(score(maps, seg)) == right
+
+
+def test_a_prediction_that_fits_other_numbers_better_needs_label_space(tmp_path):
     maps, seg = write(tmp_path / "maps", REFERENCE, "map"), write(tmp_path / "seg", PREDICTION, "seg", with_scan=True)
     for sides in ((seg, maps), (maps, seg)):
         with pytest.raises(SubmissionError, match="label_space"):

@@ -26,7 +26,7 @@ from scanjudge.kinds.segmentation.array_task import array_inputs, with_types
 from scanjudge.kinds.segmentation.arrays import ArrayLabels
 from scanjudge.kinds.segmentation.label_space import completed_spec
 from scanjudge.kinds.segmentation.rated_task import rated_inputs, with_ratings
-from scanjudge.kinds.segmentation.references import Names, named_task
+from scanjudge.kinds.segmentation.references import Names, is_researchers_run, named_task
 from scanjudge.kinds.segmentation.spec import MODES, SegmentationSpec, SurfaceSettings, has_instance_maps
 from scanjudge.kinds.segmentation.structures import Segmentation
 from scanjudge.kinds.segmentation.submitted import PerStructure
@@ -72,7 +72,8 @@ def load(definition: Definition) -> SegmentationTask:
         raise ChallengeError(f"Task {folder.id} has no label to score. {fix}")
     label_space = None if has_instance_maps(folder) else {0: "background"} | (spec.label_space or {})
     may_overlap = not any(is_shipped(plugin.name) for plugin in definition.plugins)  # those read whole label maps
-    declared = rated_inputs(inputs(spec, label_space, may_overlap=may_overlap), spec, folder)
+    declared = inputs(spec, label_space, may_overlap=may_overlap, tries_numbers=is_researchers_run(folder, spec))
+    declared = rated_inputs(declared, spec, folder)
     if names:
         task = named_task(definition, spec, declared, names)
     else:

@@ -14,8 +14,10 @@ from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid
+from scanjudge.kinds.segmentation.numbers import require_fitting_numbers
 from scanjudge.kinds.segmentation.overlaps import Mixture, described, values_of, with_shared_values
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.kinds.segmentation.structures import Segmentation
 from scanjudge.kinds.segmentation.typed import typed_pairs
 from scanjudge.metrics.geometry.runs import Runs
 from scanjudge.metrics.pair import CaseMaps, Pair, Unscored
@@ -100,6 +102,10 @@ def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
     """Also notes the case's digest: of the labels, the spacing and what is scored, whatever the file format."""
     first_free = max([spec.ignore_label or 0, *(spec.label_space or ())]) + 1
     sides, mixtures = with_shared_values([case["reference"], case[PREDICTION]], first_free)
+    reader = case.inputs[PREDICTION].reader
+    sent = case.files.get(PREDICTION)
+    if sent and isinstance(reader, Segmentation) and reader.relies_on_numbers(sent, case.expected):
+        require_fitting_numbers(sides, mixtures)
     if case.stand_in == ALL_FOREGROUND:
         sides[1] = _all_foreground(sides[1], spec)
     unscored = Unscored()
@@ -115,7 +121,6 @@ def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
         f"{_labelled(sides[0], spec)} voxels, CRC {scored.checksum(checksum) if scored else checksum:08x}"
     )
     reference, prediction = (replace(side, shape=_spanned(side.shape, case.grid)) for side in sides)
-    reader = case.inputs[PREDICTION].reader
     return MixedMaps(
         case.name,
         (reference, prediction),

@@ -120,6 +120,10 @@ class Names:
         numbers = dict(pairs)
         return numbers if len(set(numbers.values()) - {0}) == len(numbers) == len(pairs) else None
 
+    @property
+    def are_numbered_alike(self) -> bool:
+        return self._numbers is not None
+
     def settings(self, stated: SegmentationSpec) -> dict[str, object]:
         """For a task without `label_space`."""
         free = (label for label in itertools.count(1) if label != stated.ignore_label)
@@ -130,7 +134,7 @@ class Names:
         names = {numbers[name]: self._spellings[name] for name in scored}
         regions = {plain(region): labels for region, labels in stated.regions().items()}
         are_regions = any(regions.get(name, [number]) != [number] for name, number in numbers.items())
-        are_numbered = is_lone or self._numbers is not None
+        are_numbered = is_lone or self.are_numbered_alike
         if regions and (are_regions or not are_numbered):  # then the structures can only be those regions
             names = {}
         names = {label: str(label) for labels in stated.regions().values() for label in labels} | names
@@ -161,8 +165,16 @@ def named_task(definition: Definition, spec: SegmentationSpec, declared: Inputs,
     has_stated_labels = bool(stated.regions() or folder.dataset)
     fields = dict(prediction.reader)
     fields["is_numbered"] = bool(stated.label_space or folder.dataset) or _needs_no_names(spec)
-    of_references = {"label_map": spec.label_map, "ignore_label": spec.ignore_label, "missing_structures": "empty"}
-    place = NamedStructures(reader=Segmentation.model_validate(fields | of_references | {"threshold": None}))
+    of_references = {
+        "label_map": spec.label_map,
+        "ignore_label": spec.ignore_label,
+        "missing_structures": "empty",
+        "threshold": None,
+        "tries_numbers": False,
+    }
+    place = NamedStructures(reader=Segmentation.model_validate(fields | of_references))
+    if fields["tries_numbers"] and folder.structures.in_dicom and not has_stated_labels:
+        fields["has_dicom_numbers"] = names.are_numbered_alike
     lacking = names.lacking(place.reader)
     fields["leaves_out_empty"] = bool(lacking)
     if not has_stated_labels and list(spec.regions().values()) == [[1]]:  # its mask may be named after the case
@@ -192,11 +204,15 @@ def _needs_no_names(spec: SegmentationSpec) -> bool:
     return len(names) == 1 or all(name == str(label) for label, name in names.items())
 
 
+def is_researchers_run(folder: TaskFolder, spec: SegmentationSpec) -> bool:
+    """No participant sends the predictions, or reads the refusals."""
+    is_challenge = folder.initialising or folder.allow_empty or (folder.data / PACK).is_dir() or spec.hide_cases
+    return not (is_challenge or folder.on_platform or spec.on_missing == "worst")
+
+
 def _with_open_grids(task: AnyTask, open_grids: dict[str, bool]) -> AnyTask:
     """Only for a researcher's own run: a grid that the prediction chooses bears on its scores, and on the digest."""
-    folder = task.folder
-    is_challenge = folder.initialising or folder.allow_empty or (folder.data / PACK).is_dir() or task.spec.hide_cases
-    if is_challenge or folder.on_platform or task.rules.on_missing == "worst":
+    if not is_researchers_run(task.folder, task.spec):
         cause = "a DICOM reference states no whole grid, and no scan lies beside it"
         raise GroundTruthError(Finding(excerpt(open_grids), cause, fix=NEEDS_SCAN))
     reader = task.rules.reader.model_copy(update={"open_grids": open_grids})

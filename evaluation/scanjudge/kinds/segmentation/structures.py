@@ -25,7 +25,7 @@ from scanjudge.kinds.segmentation.overlaps import Key, Overlapping, merged
 from scanjudge.metrics.geometry.runs import Runs
 
 NEEDS_SCAN = "Put each case's scan, as an image or a folder of DICOM slices, in the case's folder or in images/."
-_NEEDS_NAMES = (
+NEEDS_NAMES = (
     "In eval_spec.yaml beside the references, give `label_space` each of the label map's values with its "
     "structure's name: {1: liver, 2: spleen}."
 )
@@ -77,6 +77,9 @@ class Segmentation(LabelRuns):
 
     regions: dict[str, list[int]] = {}
     is_numbered: bool = True  # or the labels' values only put the references' names in order, and mean nothing
+    # Only in a researcher's own run, since the masks must then bear the numbers out, and a refusal tells of them.
+    tries_numbers: bool = False  # a DICOM file's numbers may stand for labels that have no names
+    has_dicom_numbers: bool = False  # the labels are the numbers in the references' files, and no setting states them
     may_overlap: bool = True
     missing_structures: Literal["reject", "empty"] | None = None
     leaves_out_empty: bool = False  # as the references' folders do
@@ -173,37 +176,50 @@ class Segmentation(LabelRuns):
         return 0 if is_taken and structure.name != self.name_of(key) else key
 
     def _with_nameless(self, structures: Sequence[Structure], by_name: Sequence[Key]) -> list[Key]:
-        """Adds the matches that no name can give. A named structure's number is only its place in its file."""
+        """Adds the matches that no name can give."""
         scored = [label for label in self._labels if label != self.ignore_label]
         has_names = any(name for name, _ in structures)
         is_lone = len(scored) == len({name or number for name, number in structures}) == 1
         if is_lone and (self._is_unnamed(scored[0]) or not has_names):
             return [key or scored[0] for key in by_name]
         keys = list(by_name)
+        are_labels = all(self.key_of(str(number)) for _, number in structures)
+        passes_over_names = self.tries_numbers and are_labels and not any(by_name)
         for n, (name, number) in enumerate(structures):
             label = self.key_of(str(number))
-            if not name and (self._is_unnamed(label) or not has_names):
+            if (passes_over_names or not name) and (self._is_unnamed(label) or not has_names):
                 keys[n] = label
         if has_names and not any(keys) and any(map(self._is_unnamed, self._needed)):
             found = excerpt(name or number for name, number in structures)
             cause = "the structures have names and the labels have none, so nothing says which is which"
-            fix = f'{_NEEDS_NAMES} Or call each structure by its label, as in "1".'
+            fix = f'{NEEDS_NAMES} Or call each structure by its label, as in "1".'
             raise BadFileError(cause, f"found {found}; the labels are {excerpt(scored)}", fix)
         return keys
 
     def _notices_of(self, found: StructureSet, keys: Sequence[Key]) -> list[Finding]:
-        others, unconfirmed = [], []
-        for structure, key in zip(found.structures, keys, strict=True):
-            called = structure.name or str(structure.number)
-            if not key:
-                others.append(called)
-            elif not self._key_by_name(structure, found.structures):
-                unconfirmed.append(f"{called} as {self.name_of(key)}")
+        others = [name or str(number) for (name, number), key in zip(found.structures, keys, strict=True) if not key]
+        unconfirmed = self._matched_without_names(found.structures, keys)
         # A writer that leaves a structure out often numbers the rest from 1.
         notices = self.completeness(keys, others, leaves_out_empty=not unconfirmed)
         if unconfirmed:
             notices.append(Finding.general("structures were matched without their names", excerpt(unconfirmed)))
         return notices
+
+    def _matched_without_names(self, structures: Sequence[Structure], keys: Sequence[Key]) -> list[str]:
+        return [
+            f"{structure.name or structure.number} as {self.name_of(key)}"
+            for structure, key in zip(structures, keys, strict=True)
+            if key and not self._key_by_name(structure, structures)
+        ]
+
+    def relies_on_numbers(self, files: Files, expected: Expected) -> bool:
+        """Whether the masks must bear out how this prediction's labels were matched."""
+        if not self.tries_numbers or len(self._needed) < 2 or isinstance(files[0], MaskFile):
+            return False
+        if not _is_dicom(files[0]):
+            return self.has_dicom_numbers
+        structures = read_structures(files[0], expected.limits).structures
+        return bool(self._matched_without_names(structures, self.keys_in(structures)))
 
     def expected_with(self, files: Files, expected: Expected) -> Expected:
         if expected.case not in self.open_grids:
@@ -256,7 +272,8 @@ class Segmentation(LabelRuns):
             masks = self._from_dicom(files[0], expected, notices)
         else:
             self._require_numbers()
-            return super().read(files, expected)
+            labels, about_file = super().read(files, expected)
+            return Read(labels, [*about_file, *self._assumed_names()])
         labels = merged(self.empty(expected), masks, self.ignore_label)
         if isinstance(labels, Overlapping) and not self.may_overlap:
             cause = "the challenge's metrics need one label for each voxel, and these masks overlap or are of regions"
@@ -264,9 +281,15 @@ class Segmentation(LabelRuns):
                 raise BadFileError(cause, fix="Send a label map.")
         return Read(labels, list(dict.fromkeys(notices)))
 
+    def _assumed_names(self) -> list[Finding]:
+        if self.is_numbered:
+            return []
+        pairs = (f"{label} as {name}" for label, name in self._labels.items())
+        return [Finding.general("the label map was matched to the structures by number", excerpt(pairs))]
+
     def _require_numbers(self) -> None:
-        if not self.is_numbered:
-            fix = f"{_NEEDS_NAMES} Or send a mask for each structure."
+        if not (self.is_numbered or self.has_dicom_numbers):
+            fix = f"{NEEDS_NAMES} Or send a mask for each structure."
             raise BadFileError("the file is a label map, and nothing says which value is which structure", fix=fix)
 
     def _from_files(self, files: Files, expected: Expected, notices: list[Finding]) -> Iterator[tuple[Key, Runs]]:
