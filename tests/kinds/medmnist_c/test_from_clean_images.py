@@ -173,6 +173,21 @@ def test_training_seeds_add_up_only_on_the_same_images(clean, written, tmp_path)
     assert images_of(alone)["seed"] == 5
 
 
+@pytest.mark.parametrize("has_files", [False, True])
+def test_a_saved_dataset_is_left_out_once_its_clean_images_change(has_files, clean, written, tmp_path):
+    root = write_clean(shutil.copytree(written if has_files else clean, tmp_path / "data"), "pneumoniamnist", (0, 1))
+    if has_files:
+        with zipfile.ZipFile(root / BREAST / "pixelate.npz", "a") as archive:
+            archive.comment = b""
+    both = predict(root, tmp_path / "out").scores
+    shutil.rmtree(root / BREAST, ignore_errors=True)
+    assert predict(root, tmp_path / "out", dataset="pneumoniamnist").scores == both
+    write_clean(root, seeds=range(1, 11))
+    result = predict(root, tmp_path / "out", dataset="pneumoniamnist")
+    assert result.scores["BE"] == both["BE_pneumoniamnist"]
+    assert "on other images were left out (breastmnist)" in " ".join(result.notices)
+
+
 PREDICTOR = """
 from pathlib import Path
 class Model:

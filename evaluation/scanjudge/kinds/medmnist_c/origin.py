@@ -22,6 +22,7 @@ class Origin(Settings):
     source: Literal["generated", "written", "files"]
     seed: int | None = None
     digest: str  # equal for the same images, generated or written
+    clean: str | None = None  # the clean images' key
 
     def __str__(self) -> str:
         made = "files from elsewhere" if self.source == "files" else f"scanjudge's with the seed {self.seed}"
@@ -36,7 +37,7 @@ class Recipe(Settings):
     clean: str  # the clean images' key
 
     def origin(self, source: Literal["generated", "written"]) -> Origin:
-        return Origin(source=source, seed=self.seed, digest=fingerprint(self.model_dump()))
+        return Origin(source=source, seed=self.seed, digest=fingerprint(self.model_dump()), clean=self.clean)
 
 
 class Mark(Settings):
@@ -75,7 +76,8 @@ def origin_of_files(clean: ImageFile, corrupted: Mapping[str, ImageFile]) -> Ori
                 raise BadFileError("file holds the same images as another corruption's", excerpt(twins), fix)
     if len(marks) == len(corrupted):
         return next(iter(recipes)).origin("written")
-    return Origin(source="files", digest=fingerprint(clean.key, [images.key for images in corrupted.values()]))
+    digest = fingerprint(clean.key, [images.key for images in corrupted.values()])
+    return Origin(source="files", digest=digest, clean=clean.key)
 
 
 def _require_fitting(mark: Mark, corruption: str, clean: ImageFile, usual: Recipe) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 
 from scanjudge.contract.offers import Request
 from scanjudge.core.console import log
-from scanjudge.core.errors import UsageError, excerpt
+from scanjudge.core.errors import BadFileError, UsageError, excerpt
 from scanjudge.io.folders import write_json
+from scanjudge.io.source import Source
 from scanjudge.kinds.medmnist_c.datasets import DATASETS
 from scanjudge.kinds.medmnist_c.notes import AGAIN, IMAGES_NOTE, PREDICTED, Difference, Notes, difference
 from scanjudge.kinds.medmnist_c.origin import Origin
-from scanjudge.kinds.medmnist_c.published import clean_name
+from scanjudge.kinds.medmnist_c.published import ImageFile, clean_name
 from scanjudge.kinds.medmnist_c.spec import MedMnistSpec
 from scanjudge.results.folder import writing_to
 
@@ -45,9 +46,19 @@ def note_origin(folder: Path, origin: Origin) -> None:
         write_json(folder / IMAGES_NOTE, origin.model_dump())
 
 
-def _difference_among(seeds: Sequence[Notes]) -> Difference | None:
+def _clean_key(root: Path, dataset: str) -> str | None:
+    """None if the data root no longer has the dataset's images. Scoring needs only its labels."""
+    try:
+        return ImageFile.read_header(Source.of(root / clean_name(dataset))).key
+    except BadFileError:
+        return None
+
+
+def _difference_among(seeds: Sequence[Notes], clean_key: str | None) -> Difference | None:
     """A run that `predict` saved without a note of its images can only have read files."""
     origins = [notes.images for notes in seeds if notes.images]
+    if clean_key and any(origin.clean not in (None, clean_key) for origin in origins):
+        return "images"
     if len(origins) < len(seeds) and any(origin.source != "files" for origin in origins):
         return "images"
     if any(notes.model and notes.model.outdated for notes in seeds):
@@ -73,7 +84,8 @@ def scoring_settings(
 
     def differs(dataset: str, seeds: Iterable[int | None]) -> Difference | None:
         saved = [seed for seed in seeds if is_saved(dataset, seed)]
-        return _difference_among([Notes.in_folder(predictions / run_folder(dataset, seed)) for seed in saved])
+        notes = [Notes.in_folder(predictions / run_folder(dataset, seed)) for seed in saved]
+        return _difference_among(notes, _clean_key(root, dataset))
 
     left_out: dict[Difference, list[int | str]] = {}
     seeds = list(spec.seeds or ())
