@@ -18,7 +18,7 @@ from support import DATA, SHARED, needs_real_data
 
 GOLDEN = json.loads((DATA / "corruptions_golden.json").read_text())
 REAL = SHARED / "medmnist-c/real"
-NOT_IN_EVERY_BYTE = ("defocus_blur", "gaussian_blur", "characters")
+NOT_IN_EVERY_BYTE = ("gaussian_blur", "characters")
 image = functools.cache(fixtures.image)
 
 
@@ -44,6 +44,12 @@ def test_each_severity(dataset, name):
         assert fixtures.gap(name, fixtures.summary(clean, corrupted), entry) <= 1
         assert name in NOT_IN_EVERY_BYTE or fixtures.checksum(corrupted) == entry["crc32"]
     assert fixtures.checksum(clean) == GOLDEN["clean_crc32"][dataset]
+
+
+@pytest.mark.parametrize(("severity", "official"), [(1, 254), (2, 255), (3, 255), (4, 255), (5, 255)])
+def test_defocus_moves_a_flat_area_as_the_package_does(severity, official):
+    white = np.full((224, 224, 3), 255, np.uint8)
+    assert np.unique(corrupt(white, "dermamnist", "defocus_blur", severity)).tolist() == [official]
 
 
 @pytest.mark.slow

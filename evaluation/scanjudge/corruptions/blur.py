@@ -87,14 +87,29 @@ def motion_blur(image: Array, angle_degrees: float, radius: float, sigma: float)
     return blurred
 
 
-def _smoothed_rows(values: Array, taps: Array) -> Array:
-    reach = len(taps) // 2
+def _fused(weight: np.float32, values: Array, addend: Array) -> Array:
+    """`weight * values + addend` in float32, without rounding the product."""
+    return np.asarray(np.float64(weight) * values.astype(np.float64) + addend, np.float32)
+
+
+def _neighbour_sums(values: Array, reach: int) -> list[Array]:
+    """For each distance from 1, the sum of the two values that far along the row."""
     padded = np.pad(values, ((0, 0), (reach, reach)), "reflect")
-    shifted = [padded[:, start : start + values.shape[1]] for start in range(len(taps))]
-    smoothed: Array = taps[reach] * shifted[reach]
-    for step in range(1, reach + 1):
-        smoothed = smoothed + taps[reach + step] * (shifted[reach - step] + shifted[reach + step])
-    return smoothed
+    shifted = [padded[:, start : start + values.shape[1]] for start in range(2 * reach + 1)]
+    return [shifted[reach - step] + shifted[reach + step] for step in range(1, reach + 1)]
+
+
+def _smoothed(values: Array, taps: Array) -> Array:
+    """Along the rows and then the columns. Each rounds as OpenCV's does on a CPU with fused multiply-add."""
+    centre, *sides = taps[len(taps) // 2 :]
+    neighbours = np.zeros_like(values)
+    for weight, sums in zip(sides, _neighbour_sums(values, len(sides)), strict=True):
+        neighbours += weight * sums
+    columns = _fused(centre, values, neighbours).T
+    smoothed = centre * columns
+    for weight, sums in zip(sides, _neighbour_sums(columns, len(sides)), strict=True):
+        smoothed = _fused(weight, sums, smoothed)
+    return np.asarray(smoothed.T)
 
 
 @lru_cache(maxsize=8)
@@ -104,7 +119,7 @@ def _disk(radius: float, alias: float) -> Array:
     grid = np.arange(-radius, radius + 1) if is_wide else np.arange(-_DISK_REACH, _DISK_REACH + 1)
     disk = (grid[:, None] ** 2 + grid**2 <= radius**2).astype(np.float32)
     taps = _bell(np.arange(-2, 3) if is_wide else np.arange(-1, 2), alias).astype(np.float32)
-    return _smoothed_rows(_smoothed_rows(disk / disk.sum(), taps).T, taps).T
+    return _smoothed(disk / disk.sum(), taps)
 
 
 @kernel

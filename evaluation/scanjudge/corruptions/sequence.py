@@ -12,7 +12,7 @@ from scanjudge.corruptions.catalogue import CORRUPTIONS, Finish, Stream, begin, 
 from scanjudge.corruptions.levels import LEVELS
 from scanjudge.corruptions.overlays import Stains
 
-VERSION = 1  # raise it with any change that moves a corrupted pixel
+VERSION = 2  # raise it with any change that moves a corrupted pixel
 
 
 @dataclass
