@@ -107,6 +107,30 @@ def test_no_other_file_is_replaced_or_taken_for_finished(clean, written, tmp_pat
     assert contents(root) == before
 
 
+def test_files_with_earlier_labels_are_not_taken_for_finished(written, tmp_path):
+    root = shutil.copytree(written, tmp_path / "data")
+    file = root / "breastmnist_224.npz"
+    images, labels = dict(np.load(file)).values()
+    np.savez(file, test_images=images, test_labels=labels.ravel().astype(int))
+    assert len(sj.corrupt_datasets(root, root)) == 7
+    np.savez(file, test_images=images, test_labels=1 - labels)
+    with pytest.raises(sj.UsageError, match="labels are not those of the clean file"):
+        sj.corrupt_datasets(root, root)
+    assert contents(root) == contents(written)
+
+
+def test_a_file_or_a_broken_link_in_the_way_is_named_and_kept(clean, tmp_path):
+    (tmp_path / BREAST).write_text("mine")
+    with pytest.raises(sj.UsageError, match="breastmnist is a file, not a folder"):
+        sj.corrupt_datasets(clean, tmp_path)
+    link = tmp_path / "out" / BREAST / "pixelate.npz"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(tmp_path / "unmounted")
+    with pytest.raises(sj.UsageError, match=r"pixelate.npz is .*move it away"):
+        sj.corrupt_datasets(clean, tmp_path / "out")
+    assert link.is_symlink()
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "message"),
     [

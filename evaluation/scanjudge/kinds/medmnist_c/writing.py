@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -89,7 +90,7 @@ class _Job:
     """The files of one dataset."""
 
     corrupter: Corrupter
-    labels: Array
+    labels: Array  # of all five severities
     folder: Path
 
     @classmethod
@@ -100,7 +101,8 @@ class _Job:
             labels = stored_labels(file)
             if len(labels) != len(clean):
                 raise BadFileError("images and labels differ in number", f"{len(clean)} and {len(labels)}")
-        return cls(Corrupter.of(dataset, clean, seed, weights, offline), labels, folder)
+        corrupter = Corrupter.of(dataset, clean, seed, weights, offline)
+        return cls(corrupter, np.concatenate([labels] * SEVERITIES), folder)
 
     @property
     def paths(self) -> dict[str, Path]:
@@ -108,13 +110,20 @@ class _Job:
 
     def lacking(self, threads: int) -> list[str]:
         """Those that are absent or damaged. Refuses a folder with files that this run would not have written."""
-        present = {name: Source.of(path) for name, path in self.paths.items() if path.exists()}
+        if self.folder.is_file():
+            raise UsageError(f"{self.folder} is a file, not a folder. Move it away, or choose another --output.")
+        present = {name: Source.of(path) for name, path in self.paths.items() if os.path.lexists(path)}
         if others := [file for name, file in present.items() if not self._is_ours(name)]:
             raise UsageError(self._refusal(others))
         if present:
             log.info("%s: checking the files that are already written", self.corrupter.dataset)
         with ThreadPoolExecutor(threads) as pool:
             intact = dict(zip(present, pool.map(is_intact, present.values()), strict=True))
+        if stale := [file.name for name, file in present.items() if intact[name] and not self._has_our_labels(file)]:
+            raise UsageError(
+                f"{self.folder} holds {excerpt(stale)}, whose labels are not those of the clean file. "
+                "Move that away, or choose another --output."
+            )
         if damaged := [file.name for name, file in present.items() if not intact[name]]:
             log.warning("%s: damaged files are written again (%s)", self.corrupter.dataset, excerpt(damaged))
         return [name for name in self.paths if not intact.get(name)]
@@ -125,6 +134,10 @@ class _Job:
         except BadFileError:
             return False
         return mark is not None and (mark.corruption, mark.recipe) == (corruption, self.corrupter.recipe)
+
+    def _has_our_labels(self, file: Source) -> bool:
+        with blame_published(file.name):
+            return np.array_equal(stored_labels(file).ravel(), self.labels.ravel())
 
     def _refusal(self, files: Sequence[Source]) -> str:
         if not is_intact(files[0]):
@@ -176,7 +189,7 @@ class _Job:
     ) -> None:
         images, *image_shape = self.corrupter.clean.shape
         labels = io.BytesIO()
-        np.save(labels, np.concatenate([self.labels] * SEVERITIES))
+        np.save(labels, self.labels)
 
         def pieces() -> Iterator[Piece]:
             yield Piece.of(npy_start((SEVERITIES * images, *image_shape), np.uint8))
