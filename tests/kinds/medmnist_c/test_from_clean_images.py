@@ -176,6 +176,16 @@ def test_predicting_as_it_goes_equals_the_files_and_ranks_only_with_the_same_ima
         predict(written, tmp_path / "out", corruption_seed=1)
 
 
+def test_a_folder_that_only_has_the_datasets_name_is_no_unfinished_set(clean, written, tmp_path):
+    root = shutil.copytree(clean, tmp_path / "data")
+    (root / "bloodmnist").mkdir()
+    for _ in range(2):
+        assert images_of(predict(root, root / BREAST))["source"] == "generated"
+    shutil.copytree(written / BREAST, root / BREAST / "unzipped")
+    with pytest.raises(sj.ChallengeError, match="7 image files not found"):
+        predict(root, tmp_path / "out")
+
+
 def test_files_of_other_clean_images_are_refused(written, tmp_path):
     root = write_clean(shutil.copytree(written, tmp_path / "data"), seeds=range(1, 11))
     with pytest.raises(sj.ChallengeError, match="made from other clean images"):

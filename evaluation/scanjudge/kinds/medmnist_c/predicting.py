@@ -31,6 +31,7 @@ from scanjudge.kinds.medmnist_c.published import (
     blame_published,
     clean_name,
     datasets_in,
+    has_corrupted_files,
     label_source,
     read_labels,
     require_clean_files,
@@ -123,9 +124,11 @@ def _chosen_datasets(root: Path, asked: Sequence[str], spec: MedMnistSpec) -> li
 
 
 def _corruption_files(root: Path, dataset: str) -> dict[str, Source]:
-    """Empty for a dataset without a folder."""
+    """Those that the dataset needs, unless its images are to be made during the run."""
+    if not has_corrupted_files(root, dataset):
+        return {}
     names = {corruption: f"{dataset}/{corruption}.npz" for corruption in DATASETS[dataset].alexnet}
-    return {corruption: Source(name, root / name) for corruption, name in names.items() if (root / dataset).is_dir()}
+    return {corruption: Source(name, root / name) for corruption, name in names.items()}
 
 
 def _require_files(root: Path, datasets: Sequence[str]) -> None:
@@ -155,7 +158,7 @@ def _conditions(root: Path, dataset: str, spec: MedMnistSpec, request: Request) 
         corrupter = Corrupter.of(dataset, clean, request.corruption_seed or 0, request.weights, request.offline)
         corrupted = corrupter.streams(request.workers)
         origin = corrupter.recipe.origin("generated")
-        log.info("%s has no folder, so its images are corrupted during the run, with the seed %d", dataset, origin.seed)
+        log.info("%s has no corrupted files, so they are made during the run, with the seed %d", dataset, origin.seed)
     expected = Expectation(DATASETS[dataset], len(clean), spec.scores == "logits", spec.needs_auc, False)
     corruptions = [Condition(name, images, expected) for name, images in corrupted.items()]
     return [Condition(CLEAN, clean, expected), *corruptions], origin

@@ -127,9 +127,18 @@ def _other_sizes(root: Path, dataset: str) -> list[str]:
     return [name for name in names if is_label_file(name) and name != clean_name(dataset)]
 
 
+def has_corrupted_files(root: Path, dataset: str) -> bool:
+    """At any depth in the dataset's folder. A folder of that name may also hold something else, such as results."""
+    return any(path.stem.lower() in DATASETS[dataset].alexnet for path in (root / dataset).rglob("*.npz"))
+
+
 def datasets_in(root: Path, *, folders: bool) -> list[str]:
-    """Those with a clean file or, if `folders` count, with a folder. Failing that, those that lie there at any size."""
-    present = [name for name in DATASETS if (root / clean_name(name)).is_file() or (folders and (root / name).is_dir())]
+    """Those with a clean file or, if `folders` count, with corrupted ones. Failing that, those of any size."""
+    present = [
+        name
+        for name in DATASETS
+        if (root / clean_name(name)).is_file() or (folders and has_corrupted_files(root, name))
+    ]
     resized = [name for name in DATASETS if name not in present and _other_sizes(root, name)]
     if not present and not resized:
         raise MissingDataError(f"{root} has no MedMNIST-C dataset. It needs MedMNIST's {clean_name('<dataset>')}.")
