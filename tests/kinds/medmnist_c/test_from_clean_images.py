@@ -271,6 +271,12 @@ def test_a_new_seed_of_other_code_is_scored_alone(written, tmp_path):
     assert "Run the model on" not in notices
 
 
+def test_one_model_under_two_seeds_is_pointed_out(written, tmp_path):
+    predict(written, tmp_path, seed=0, score=False)
+    notices = " ".join(predict(written, tmp_path, seed=1).notices)
+    assert "may be that of one model (breastmnist_seed0 and breastmnist_seed1)" in notices
+
+
 def test_a_refused_run_leaves_the_result(written, tmp_path):
     predict(written, tmp_path, seed=0)
     before = sorted(tmp_path.iterdir())
@@ -319,6 +325,7 @@ def test_the_mean_and_sd_over_training_seeds(tmp_path, capsys):
     singles = [
         sj.evaluate(tmp_path / f"in/seed{seed}", truth, output=tmp_path / str(seed), workers=1) for seed in (0, 1, 2)
     ]
+    assert "the same scores" not in " ".join(result.notices)
     published = read_json(tmp_path / "all/metrics.json")
     for key, mean in result.scores.items():
         values = [single.scores[key] for single in singles]

@@ -27,6 +27,7 @@ from scanjudge.kinds.medmnist_c.runs import (
     keep,
     kept_predictions,
     over_seeds,
+    repeated_seeds,
     run_details,
     run_rows,
 )
@@ -111,6 +112,7 @@ def gather(scoring: Scoring[MedMnistSpec, ByDataset], gathered: Gathered) -> Non
         gathered.extras[IMAGES] = origins
     if len(runs) > len(task.truth):
         gathered.extras[OVER_SEEDS] = over_seeds(runs)
+        gathered.notices.extend(repeated_seeds(runs))
     gathered.references = {name: fingerprint(labels.tobytes().hex()) for name, labels in task.truth.items()}
     thresholded = [name for name in task.truth if DATASETS[name].thresholds]
     gathered.settings["thresholds"] = {name: task.spec.thresholds_of(DATASETS[name]) for name in thresholded}

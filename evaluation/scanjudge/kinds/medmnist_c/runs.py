@@ -1,13 +1,14 @@
 """One dataset under one seed: measuring its errors and AUCs, and the views of them that details.json holds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
 from statistics import fmean, stdev
 
 import numpy as np
 
 from scanjudge.contract.task import PREDICTION, Case
-from scanjudge.core.errors import Finding
+from scanjudge.core.errors import Finding, excerpt
 from scanjudge.core.types import Array, Record
 from scanjudge.kinds.medmnist_c.datasets import CLEAN, DATASETS, SEVERITIES, Dataset, dataset_of, run_name, seed_of
 from scanjudge.kinds.medmnist_c.metrics import METRIC_NAMES, Predictions
@@ -153,6 +154,19 @@ def over_seeds(runs: Mapping[str, Record]) -> Record:
                 {"metric": metric, "part": part, "by_seed": values, "mean": fmean(values), "sd": stdev(values)}
             )
     return {"seeds": seeds, "scores": scores}
+
+
+def repeated_seeds(runs: Mapping[str, Record]) -> Iterator[Finding]:
+    """From each run's details. One model under two seeds would pass for training that does not vary."""
+    repeats = [
+        f"{first} and {second}"
+        for first, second in combinations(runs, 2)
+        if dataset_of(first) == dataset_of(second) and runs[first] == runs[second]
+    ]
+    if repeats:
+        cause = "two seeds have the same scores throughout, so the SD over seeds may be that of one model"
+        fix = "Give each seed its own trained model. For `predict`, give load() the parameter `seed`."
+        yield Finding.general(cause, excerpt(repeats), fix)
 
 
 def breakdown(dataset: Dataset, runs: Sequence[Record]) -> Record:
