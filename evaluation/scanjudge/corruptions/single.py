@@ -119,7 +119,7 @@ def _pixels(image: object) -> Array:
     if not isinstance(image, np.ndarray | Image.Image):
         raise UsageError(
             f"The image must be a NumPy array or a Pillow image; got {type(image).__name__}. "
-            "In a Compose, put this before ToTensor."
+            "In a Compose, put this before ToTensor or ToImage."
         )
     if isinstance(image, Image.Image) and image.mode not in ("L", "RGB"):
         raise UsageError(f"A Pillow image must have the mode L or RGB; got {image.mode}. Convert it first.")

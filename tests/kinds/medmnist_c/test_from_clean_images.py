@@ -137,6 +137,7 @@ def test_a_file_or_a_broken_link_in_the_way_is_named_and_kept(clean, tmp_path):
         ("breastmnist", (2, 28, 28), "only breastmnist.npz.*Get breastmnist_224.npz"),
         ("breastmnist_224", (2, 28, 28), "not 224 x 224 pixels.*Get breastmnist_224.npz"),
         ("breastmnist_224", (2, 224, 224, 3), "this dataset's channels"),
+        ("breastmnist_224", (2, 224, 224, 1), "Grey images have no axis of channels"),
         ("breastmnist_224", (3, 224, 224), "differ in number"),
     ],
 )
@@ -145,6 +146,13 @@ def test_wrong_clean_files_are_refused(name, shape, message, tmp_path):
     for function in (predict, sj.corrupt_datasets):
         with pytest.raises(sj.ChallengeError, match=message):
             function(tmp_path, tmp_path / "out")
+
+
+def test_two_files_with_other_labels_are_both_named(clean, tmp_path):
+    root = shutil.copytree(clean, tmp_path / "data")
+    np.savez(root / "breastmnist.npz", test_labels=[[0], [1]])
+    with pytest.raises(sj.ChallengeError, match=r"breastmnist_224.npz: .*\(breastmnist.npz\). Keep only"):
+        predict(root, tmp_path / "out")
 
 
 def test_predicting_as_it_goes_equals_the_files_and_ranks_only_with_the_same_images(clean, written, tmp_path):

@@ -57,7 +57,8 @@ def find_labels(root: Path, chosen: Sequence[str] | None) -> dict[str, Files]:
                 file = label_source(Source(name, root.absolute() / name))
                 first = found.setdefault(dataset, file)
                 if first != file and not np.array_equal(read_labels(first, dataset), read_labels(file, dataset)):
-                    raise BadFileError("another file gives other labels for the same dataset")
+                    fix = "Keep only the file whose labels are to be scored."
+                    raise BadFileError("another file gives other labels for the same dataset", first.name, fix)
             elif not _holds_corrupted_images(name):
                 raise BadFileError("file is not named after one of the twelve MedMNIST-C datasets")
     return {dataset: (found[dataset],) for dataset in sorted(found)}
@@ -176,16 +177,20 @@ class ImageFile:
         source = _array(arrays, "test_images")
         with source.open() as reader:
             shape, fortran_order, dtype = npy_header(reader)
-        if shape[1:] not in ((SIDE, SIDE), (SIDE, SIDE, 3)):
+        if shape[1:3] != (SIDE, SIDE):
             dataset = _dataset_of_label_file(file.name)
             advice = _how_to_get([dataset]) if dataset else "Use the files of that size."
             fix = f"The corruptions and AlexNet's errors hold at {SIDE} pixels only. {advice}"
             raise BadFileError(f"images are not {SIDE} x {SIDE} pixels", f"the array is {size_text(shape)}", fix)
         if not shape[0]:
             raise BadFileError("file holds no images")
+        if shape[3:] not in ((), (3,)):
+            fix = "Grey images have no axis of channels, and colour images have three channels."
+            raise BadFileError("images are not stored as published", f"the array is {size_text(shape)}", fix)
         if dtype != np.uint8 or fortran_order:
             found = "Fortran order" if fortran_order else str(dtype)
-            raise BadFileError("images are not stored as published", f"found {found}, expected uint8 in C order")
+            fix = "Save values from 0 to 255, as numpy.ascontiguousarray(images, numpy.uint8)."
+            raise BadFileError("images are not stored as published", f"found {found}, expected uint8 in C order", fix)
         return cls(source, shape, "test_labels" in arrays)
 
     def __len__(self) -> int:
