@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import random
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -116,6 +117,17 @@ def workbook(rows):
 def test_a_workbooks_carriage_return_is_a_line_break_and_other_text_stays():
     columns = read_case_table(workbook([["case", "note"], ["tile_x1024_y0", "a_x000D_\nb_x000D_c"]]))
     assert columns.cells == [["tile_x1024_y0"], ["a\nb\nc"]]
+
+
+def test_a_formula_that_was_never_computed_is_no_empty_cell():
+    rows = [["case", "x", "y"], ["a", None, 1], [], ["b", "=2*3", '=""']]
+    assert read_case_table(workbook(rows)).cells[1:] == [["", "=2*3"], ["1", '=""']]
+    original, computed = zipfile.ZipFile(io.BytesIO(workbook(rows))), io.BytesIO()
+    with zipfile.ZipFile(computed, "w") as archive:
+        for name in original.namelist():
+            content = original.read(name).replace(b"<f>2*3</f>", b"<f>2*3</f><v>6</v>")
+            archive.writestr(name, content.replace(b'<c r="C4"', b'<c r="C4" t="str"'))
+    assert read_case_table(computed.getvalue()).cells[1:] == [["", "6"], ["1", ""]]
 
 
 def test_a_table_that_is_too_wide_is_refused():

@@ -116,7 +116,7 @@ class WeightStore:
 
     def find(self, published: Published) -> WeightFile | None:
         if self.supplied and not self.supplied.is_dir():
-            raise ChallengeError(f"The weights folder {self.supplied} does not exist.")
+            raise ChallengeError(f"The weights folder {self.supplied} does not exist, or is no folder.")
         wanted = published.label, published.revision
         file = next((file for file in self.exported if (file.label, file.revision) == wanted), None)
         if supplied := self.supplied_path(published):

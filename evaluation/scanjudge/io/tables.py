@@ -8,13 +8,16 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import NamedTuple, Self
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.io.ids import tidy
 from scanjudge.io.streams import refusing
 from scanjudge.io.text import Text, read_text
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 MAX_COLUMNS = 1 << 14  # as many as a spreadsheet has
 _MAX_ABSENT_CELLS = 1 << 22  # that short rows may lack, beyond one for each byte of the file
@@ -191,14 +194,13 @@ def _sheets_as_csv(data: bytes, most_columns: int, percent_signs: bool) -> Itera
         unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
         if unpacked > _MAX_WORKBOOK_BYTES:
             raise LimitError("workbook is too large", f"{unpacked} bytes, at most {_MAX_WORKBOOK_BYTES}", "Use CSV.")
-        first, *others = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
+        load = partial(openpyxl.load_workbook, read_only=True)
+        first, *others = load(io.BytesIO(data), data_only=True).worksheets
         spare_cells = most_cells(unpacked)
-        for sheet in (first, *others):
-            sheet.reset_dimensions()  # some writers state a size that would hide rows
+        for sheet, as_typed in zip((first, *others), load(io.BytesIO(data)).worksheets, strict=True):
             text = io.StringIO()
             writer = csv.writer(text, lineterminator="\n")
-            shown = ([_as_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
-            for number, row in enumerate(shown if percent_signs else sheet.iter_rows(values_only=True), 1):
+            for number, row in enumerate(_shown_rows(sheet, as_typed, percent_signs), 1):
                 width = filled_width([cell is not None for cell in row])
                 if width > most_columns:
                     raise too_wide(f"row {number} has {width}, at most {most_columns}")
@@ -207,6 +209,22 @@ def _sheets_as_csv(data: bytes, most_columns: int, percent_signs: bool) -> Itera
                 if number > 1 << 20 or spare_cells < 0 or text.tell() > _MAX_WORKBOOK_BYTES:
                     raise LimitError("workbook is too large", "its cells lie too far apart", "Use CSV.")
             yield text.getvalue()
+
+
+def _shown_rows(
+    sheet: "ReadOnlyWorksheet", as_typed: "ReadOnlyWorksheet", percent_signs: bool
+) -> Iterator[list[object]]:
+    """A formula that no spreadsheet has computed stays its text, so that it cannot pass for an empty cell."""
+    for each in (sheet, as_typed):
+        each.reset_dimensions()  # some writers state a size that would hide rows
+    typed_rows = enumerate(as_typed.iter_rows(values_only=True))  # read only as far as a row has needed it
+    for number, cells in enumerate(sheet.iter_rows()):
+        row = [_as_shown(cell.value, cell.number_format) if percent_signs else cell.value for cell in cells]
+        if unset := [n for n, cell in enumerate(cells) if row[n] is None and cell.data_type == "n"]:
+            typed = next(values for place, values in typed_rows if place == number)
+            for n in unset:
+                row[n] = typed[n]
+        yield row
 
 
 def _as_shown(value: object, number_format: str | None) -> object:
