@@ -83,6 +83,7 @@ def scores(root, keys=()):
         ("a_b.nii.gz", 3, "lps_mm"),
         ("a_b_1Warp.nii.gz", 3, "ras_mm"),
         ("a_b/deformationField.mhd", 3, "voxels"),
+        ("a_bcomptx.nii.gz", 3, "lps_mm"),
         ("disp_a_b.nrrd", 3, "voxels_from_1"),
         ("a_b.nii.gz", 2, "lps_mm"),
         ("a_b.nrrd", 2, "voxels_from_1"),

@@ -6,6 +6,7 @@ import math
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from distributed import Client, LocalCluster
 
 import challenge_fixtures
@@ -226,6 +227,10 @@ def test_a_jobs_two_inputs_name_its_pair(root):
     (root / "jobs/predictions.json").write_text(json.dumps(jobs))
     assert score(root, "jobs", platform="grand-challenge-algorithm").scores == score(root).scores
 
+    (root / "jobs/predictions.json").write_text(json.dumps(jobs).replace("fixed", "ct").replace("moving", "mr"))
+    with pytest.raises(SubmissionError, match="inputs fit several pairs"):
+        score(root, "jobs", platform="grand-challenge-algorithm", on_missing="worst")
+
 
 @pytest.mark.parametrize(
     ("pairs", "sets"),
@@ -304,3 +309,115 @@ def test_lumirs_two_lists_each_have_their_metrics(tmp_path):
         tmp_path / "entry/disp_0000_0000.nii.gz"
     )
     assert score(tmp_path, benchmark="lumir24").cases.view()["disp_0000_0000"]["tre"] == math.hypot(26, 24, 22)
+
+
+def write_blobs(root, labels=(1, 2)):
+    """Single voxels. The field that triples each index along i leads from a's to within a voxel of b's."""
+    for name, places in (("a", (1, 3)), ("b", (4, 10))):
+        blobs = np.zeros(SHAPE, np.uint8)
+        blobs[places, 4, 5] = labels
+        (root / f"truth/landmarks/{name}.csv").unlink()
+        save(root / f"truth/landmarks/{name}.nii.gz", blobs, AFFINE)
+    save_field(root, "a_b", shift(2, 0, 0) * np.arange(SHAPE[0], dtype=np.float32)[:, None, None, None])
+
+
+def test_a_small_blob_is_a_point_that_no_warp_loses(root):
+    write_blobs(root)
+    assert score(root).cases.view()["a_b"]["tre"] == 2
+    assert score(root, settings={"blobs": "warped"}).cases.view()["a_b"]["tre"] == pytest.approx(DIAGONAL)
+
+
+def test_a_binary_mask_of_landmarks_is_refused(root):
+    write_blobs(root, labels=(1, 1))
+    with pytest.raises(ChallengeError, match="several blobs under one label"):
+        score(root)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "moving", "are_paired"),
+    [
+        ("3,4,5\n,,\n4.5,2,3\n", "x,y,z\n5,4,5\n,,\n6.5,2,3\n", True),
+        ("3,4,5\n\n4.5,2,3\n", "5,4,5\n6.5,2,3\n\n\n", True),
+        ("3,4,5\n4.5,2,3\n,,\n", "5,4,5\n6.5,2,3\n,,\n,,\n", True),
+        ("3,4,5\n,,\n4.5,2,3\n", ",,\n5,4,5\n6.5,2,3\n", False),
+        ("x,y,z\n,,\n3,4,5\n4.5,2,3\n", "x,y,z\n5,4,5\n6.5,2,3\n,,\n", False),
+    ],
+)
+def test_empty_rows_never_shift_the_landmarks(root, fixed, moving, are_paired):
+    (root / "truth/landmarks/a.csv").write_text(fixed)
+    (root / "truth/landmarks/b.csv").write_text(moving)
+    if are_paired:
+        assert score(root).scores["TRE"] == 2
+    else:
+        with pytest.raises(ChallengeError, match="empty rows in different places"):
+            score(root)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("coordX,coordY,coordZ", None),
+        ("# X [px],Y [px],Z [px]", None),
+        ("Landmarks of patient a", None),
+        ("coordZ,coordY,coordX", "axes in another order"),
+        ("slice,row,column", "does not tell its axes"),
+        ("axis-0,axis-1,axis-2", "does not tell its axes"),
+    ],
+)
+def test_a_header_of_landmarks_must_tell_the_axes(root, header, message):
+    table = root / "truth/landmarks/a.csv"
+    table.write_text(f"{header}\n{table.read_text()}")
+    if message:
+        with pytest.raises(ChallengeError, match=message):
+            score(root)
+    else:
+        assert score(root).scores["TRE"] == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "spec", "message"),
+    [
+        ("source,target\na,b", UNITS, "columns `fixed` and `moving`"),
+        ("fixed,moving,fixed_points\na,b,a.csv", "", "unknown column"),
+        ("fixed,moving\na,", "", "lacks its case or one of its images"),
+    ],
+)
+def test_a_faulty_list_does_not_make_it_a_segmentation(root, rows, spec, message):
+    (root / "truth/pairs.csv").write_text(rows)
+    (root / "truth/eval_spec.yaml").write_text(spec)
+    with pytest.raises(ChallengeError, match=message):
+        score(root)
+
+
+def test_what_goes_unscored_is_named(root):
+    write_images(root / "more/truth", {"a": 0, "b": 2, "c": 1}, ["ab", "ac"])
+    save(root / "more/truth/labels/c.nii.gz", np.full(SHAPE, 7, np.uint8), AFFINE)
+    for path in (root / "more/truth/landmarks").iterdir():
+        path.rename(path.with_suffix(".fcsv"))
+    for case in ("a_b", "a_c"):
+        save_field(root / "more", case, shift(2, 0, 0))
+    task = score(root / "more")
+    assert task.scores == {"Dice": 1, "HD95": 0, "SDlogJ": 0}
+    notices = " ".join(map(str, task.notices))
+    assert "the task scores no landmarks" in notices
+    assert "1 pair with no scored label in both images" in notices
+
+
+def test_an_array_that_simpleitk_reversed_is_refused(tmp_path):
+    (tmp_path / "entry").mkdir()
+    write_images(tmp_path / "truth", {"a": 0, "b": 2}, ["ab"])
+    for path in (tmp_path / "truth/labels").iterdir():
+        nib.load(path).slicer[:9, :9].to_filename(path)
+    field = shift(2, 0, 0)[:9, :9]
+    sitk.WriteImage(sitk.GetImageFromArray(field.T, isVector=False), tmp_path / "entry/a_b.mha")
+    assert score(tmp_path).scores["Dice"] == 1
+    sitk.WriteImage(sitk.GetImageFromArray(field, isVector=False), tmp_path / "entry/a_b.mha")
+    with pytest.raises(SubmissionError, match="axes may be reversed"):
+        score(tmp_path)
+
+
+def test_a_warp_of_freesurfer_is_refused(root):
+    (root / "entry/a_b.nii.gz").unlink()
+    nib.MGHImage(shift(2, 0, 0), AFFINE).to_filename(root / "entry/a_b.mgz")
+    with pytest.raises(SubmissionError, match="FreeSurfer's warps"):
+        score(root)

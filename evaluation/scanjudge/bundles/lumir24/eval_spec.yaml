@@ -4,6 +4,7 @@ pairs: ["*evaluation_config*.json"]
 field_units: voxels
 geometry: trust_reference
 moving_edge: voxel_centre
+blobs: warped
 tre_unit: voxels
 hd95_unit: voxels
 surface: area_weighted

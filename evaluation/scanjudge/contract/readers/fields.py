@@ -60,6 +60,8 @@ class DisplacementField(Reader[Displacements]):
 
     def inspect(self, files: Files, expected: Expected) -> None:
         suffix, grid = split_name(files[0].name)[1], _grid(expected)
+        if suffix in (".mgz", ".mgh"):
+            raise BadFileError("FreeSurfer's warps do not follow ITK's convention", fix=self._fix)
         if suffix == ".npy":
             with files[0].open() as file:
                 self._check_array(npy_header(file)[0], grid)
@@ -129,6 +131,10 @@ class DisplacementField(Reader[Displacements]):
         if header.vector_axes is None:
             if not self._plain_axes or header.channels != components_of(grid):
                 self._check_array(_array_shape(header), grid)
+                if header.format != "nifti" and _array_shape(header) != _wanted_shape(grid):
+                    # SimpleITK reverses an array's axes, which a cube's shape would not show.
+                    fix = "Save it with SimpleITK's GetImageFromArray(field.T, isVector=False)."
+                    raise BadFileError("the image has its components first, so its axes may be reversed", fix=fix)
                 return None
         elif header.vector_axes == "unclear":
             raise BadFileError("the header's vectors do not follow ITK's convention", fix=self._fix)
@@ -136,7 +142,8 @@ class DisplacementField(Reader[Displacements]):
             cause = "file is a vector image, which by convention holds millimetres, but the task takes voxels"
             raise BadFileError(cause, fix=self._fix)
         if header.channels != components_of(grid):
-            raise BadFileError("field's vectors have the wrong length", f"{header.channels} components", self._fix)
+            detail = f"found {header.channels} components; expected {components_of(grid)}"
+            raise BadFileError("field's vectors have the wrong length", detail, self._fix)
         self._require_position(grid)
         return place(header, ReferenceGrid(grid))
 

@@ -8,7 +8,8 @@ from scanjudge.contract.kind import Kind, Subjects
 from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines, quoted
 from scanjudge.contract.readers.fields import components_of
 from scanjudge.contract.task import Case, Gathered, Scoring
-from scanjudge.core.errors import ChallengeError
+from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
+from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.kinds.registration.lists import has_list
 from scanjudge.kinds.registration.loading import RegistrationTask, load
 from scanjudge.kinds.registration.metrics import METRICS
@@ -21,6 +22,11 @@ _COMMENTS = {
     "landmark_units": "of the tables: voxels, voxels_from_1, lps_mm or ras_mm",
     "jacobian_region": "where SDlogJ and NDV are measured: whole, fixed_mask or moving_image",
 }
+
+
+def states_units(folder: TaskFolder) -> bool:
+    """It is then a registration, even if its list of pairs is missing or has other columns."""
+    return any(name in folder.raw_spec for name in ("field_units", "landmark_units"))
 
 
 def subjects(case: Case, spec: RegistrationSpec) -> Subjects:
@@ -52,6 +58,11 @@ def gather(scoring: Scoring[RegistrationSpec, None], gathered: Gathered) -> None
             )
         if values:
             itemised[metric.name] = values
+    by_label = itemised.get("dice") or itemised.get("hd95") or {}
+    unshared = [case for case in by_label if not by_label[case] and "fixed_labels" in scoring.task.references[case]]
+    if unshared:
+        cause = f"{count(len(unshared), 'pair')} with no scored label in both images, left out of the labels' keys"
+        gathered.private_notices.append(Finding.general(cause, excerpt(unshared)))
 
 
 def starter_lines(task: RegistrationTask) -> StarterLines:
@@ -82,7 +93,7 @@ KIND = Kind(
     metrics=METRICS,
     gather=gather,
     offers=[
-        Recognition(is_declared=has_list),
+        Recognition(fits=states_units, is_declared=has_list),
         Starter(starter_lines),
         Audit(stand_ins=["all-zero"], write_perfect=write_zero_fields),
         REPORT,

@@ -78,8 +78,12 @@ def _column(name: str) -> str:
     return {"pair": "case", "id": "case"}.get(name, name + "s" if name + "s" in _FILE_COLUMNS else name)
 
 
+def _names_sides(cells: Sequence[str]) -> bool:
+    return set(SIDES) <= set(map(_column, cells))
+
+
 def _from_table(path: Path) -> PairList:
-    table = read_table(path.read_bytes()).under(lambda cells: set(SIDES) <= set(map(_column, cells)))
+    table = read_table(path.read_bytes()).under(_names_sides)
     if table is None or not table.row_numbers:
         raise BadFileError("table lists no pairs", fix=_FORM)
     columns: dict[str, list[str]] = {}
@@ -107,8 +111,11 @@ def _named(folder: Path, patterns: Sequence[str]) -> list[Path]:
 
 
 def _lists_pairs(path: Path) -> bool:
+    """A table's header is enough, so that a fault below it is named, and the folder not taken for another kind's."""
     with suppress(BadFileError, ChallengeError):
-        return bool(_read(path))
+        if path.suffix.lower() == ".json":
+            return bool(_from_json(path))
+        return any(_names_sides(row.cells) for row in read_table(path.read_bytes()).rows())
     return False
 
 

@@ -31,9 +31,11 @@ def load(definition: Definition) -> RegistrationTask:
     spec = _with_listed_settings(definition, lists)
     listed = [pair for pair_list in lists for pair in pair_list.pairs]
     asked = {metric for pair in listed for metric in pair.metrics}
-    images, files = _find_pairs(Finder(folder), listed, spec, asked)
+    finder = Finder(folder)
+    images, files = _find_pairs(finder, listed, spec, asked)
     cases = sorted(images) if folder.listed_cases is None else folder.select_cases(images)
     files = {case: files[case] for case in cases}
+    unused = [] if spec.metrics or asked else _unused_folders(finder, spec, files.values())
     if spec.metrics is None:
         spec = spec.model_copy(update={"metrics": _usual_metrics(definition.kind_metrics, asked, files.values())})
     _require_landmark_units(spec, files.values())
@@ -54,10 +56,11 @@ def load(definition: Definition) -> RegistrationTask:
         raise ChallengeError(f"Task {folder.id} has pictures, whose axes a field cannot name. Save them as .nii.gz.")
     is_unofficial = any(pair_list.settings for pair_list in lists) and "moving_edge" not in spec.model_fields_set
     linked = linked_cases({case: images[case] for case in task.references})
+    notices = [*unused, *_coverage(task), *_about_links(linked), *([_UNOFFICIAL] if is_unofficial else [])]
     return replace(
         task,
         inputs={role: Input(reader, Found()) for role, reader in readers.items()} | prediction,  # each job has a copy
-        notices=[*task.notices, *_coverage(task), *_about_links(linked), *([_UNOFFICIAL] if is_unofficial else [])],
+        notices=[*task.notices, *notices],
         linked=linked,
     )
 
@@ -146,6 +149,17 @@ def _require_landmark_units(spec: RegistrationSpec, files: Collection[Roles]) ->
             f"The landmarks' tables do not show their unit. Set `landmark_units` in {SPEC_FILE} to voxels, "
             "voxels_from_1, lps_mm or ras_mm."
         )
+
+
+def _unused_folders(finder: Finder, spec: RegistrationSpec, files: Collection[Roles]) -> list[Finding]:
+    """Why a task that lists no metrics lacks one that its folders suggest."""
+    notices = []
+    for content, sort in {"labels": "labels", "landmarks": spec.landmarks}.items():
+        if finder.has_folder(sort) and not any(f"fixed_{content}" in roles for roles in files):
+            cause = f"no file in the folder {sort} is of a pair's image, so the task scores no {content}"
+            fix = "Name each after its image. Landmarks are a .csv, .tsv, .txt or .xlsx table, or a label map."
+            notices.append(Finding.general(cause, fix=fix))
+    return notices
 
 
 def _coverage(task: RegistrationTask) -> list[Finding]:

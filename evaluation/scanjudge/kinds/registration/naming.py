@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from scanjudge.contract.places import Match, PerCase
 from scanjudge.contract.rules import Assignment, Claim, Rules
-from scanjudge.core.errors import Finding, count
+from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.limits import Limits
 from scanjudge.io.ids import Spelling, folded
 from scanjudge.io.source import Source
 
 _NUMBERED = re.compile(r"(?P<subject>.+_(?P<number>\d{4}))_(?P<modality>\d{4})")  # as Learn2Reg names its images
-_FIELD_WORD = r"(?:disp|displacements?|deformation|(?:disp|displacement|deformation)?field|d[dv]f|flow|pred|\d?warp)"
+_OF_ANTS = r"\dwarp|comptx"  # it adds them without a `_`
+_FIELD_WORD = (
+    rf"(?:disp|displacements?|deformation|(?:disp|displacement|deformation)?field|d[dv]f|flow|pred|warp|{_OF_ANTS})"
+)
 _AROUND = re.compile(rf"((?:{_FIELD_WORD}[-_. ])*)(.+?)((?:[-_. ]{_FIELD_WORD})*)")
 _ONLY_FIELD_WORDS = re.compile(rf"(?:{_FIELD_WORD}[-_. ]?)+")
 _ANTS_AFFINE = re.compile(r"(?i)\d(Generic)?(Affine|Rigid)\.mat$")
@@ -116,7 +119,7 @@ class PerPair(PerCase):
             if case := self._case_of.get(bare):
                 return Match(case, Claim.EXACT)
         core, added = _split(stem)
-        if case := self._case_of.get(core) or self._case_of.get(re.sub(r"\dwarp$", "", stem)):  # ANTs adds no `_`
+        if case := self._case_of.get(core) or self._case_of.get(re.sub(f"({_OF_ANTS})$", "", stem)):
             return Match(case, Claim.LOOSE, spelling=Spelling(added))
         return Match()
 
@@ -138,7 +141,10 @@ class PerPair(PerCase):
         fixed = {folded(name) for socket, name in inputs if "moving" not in socket.lower()}
         moving = {folded(name) for socket, name in inputs if "fixed" not in socket.lower()}
         cases = [case for case, pair in self.pairs.items() if folded(pair[0]) in fixed and folded(pair[1]) in moving]
-        return cases[0] if len(cases) == 1 else None
+        if len(cases) > 1:
+            fix = "Tell the organiser, who must put `fixed` and `moving` into the names of the two input sockets."
+            raise BadFileError("one job's inputs fit several pairs", fix=fix)
+        return cases[0] if cases else None
 
     def instruction(self, rules: Rules) -> str:
         endings = "`.nii.gz`, `.mha`, `.nrrd` or `.npz`"

@@ -18,7 +18,8 @@ from scanjudge.core.types import Array
 from scanjudge.io.grid import LPS_TO_RAS, Grid, same_grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
-from scanjudge.kinds.registration.references import is_table, read_labels, read_points
+from scanjudge.kinds.registration.landmark_tables import PointTable, read_points, require_paired_rows
+from scanjudge.kinds.registration.references import is_table, read_labels
 from scanjudge.kinds.registration.spec import RegistrationSpec
 from scanjudge.metrics import fields
 from scanjudge.metrics.geometry.packed import AnyMask, Labels
@@ -144,14 +145,13 @@ class Registration:
             targets = np.linalg.solve(self._to_moving[:3, :3], (moving - self._to_moving[:3, 3]).T).T
             offsets = targets - fixed - fields.displacements_at(self._sent, fixed, self._spec.interpolation)
         else:
-            blobs = self._shared_values("landmarks")
-            fixed = fields.centroids(self._labels("fixed_landmarks"), blobs)
-            offsets = fields.centroids(self._warp("moving_landmarks"), blobs) - fixed
+            fixed = self._centroids("fixed")
+            offsets = fields.centroids(self._warp("moving_landmarks"), self._blobs) - fixed
         return read_only(fixed), read_only(offsets)
 
     @cached_property
     def landmark_errors(self) -> Array:
-        """Points are compared in the moving image, and blobs in the fixed one. A lost blob has `largest_tre`."""
+        """Points are compared in the moving image, and warped blobs in the fixed one. A lost one has `largest_tre`."""
         offsets, grid = self.landmarks[1], self._case.grid
         if self.has_landmarks and self._points:
             offsets, grid = offsets @ self._to_moving[:3, :3].T, self._case["moving"]
@@ -200,11 +200,26 @@ class Registration:
 
     def _shared_values(self, content: str) -> list[int]:
         fixed, moving = self._labels(f"fixed_{content}"), self._labels(f"moving_{content}")
-        shared = [value for value in np.intersect1d(fixed.values, moving.values).tolist() if value]
-        if not shared and content == "landmarks":
-            with self._blamed("fixed_landmarks"):
-                raise BadFileError("a pair's maps of landmarks have no label in common")
+        return [value for value in np.intersect1d(fixed.values, moving.values).tolist() if value]
+
+    @cached_property
+    def _blobs(self) -> list[int]:
+        """The labels of the landmarks that both images have."""
+        from scipy import ndimage
+
+        shared = self._shared_values("landmarks")
+        with self._blamed("fixed_landmarks"):
+            fix = "Give each landmark a label of its own, the same in both images."
+            if not shared:
+                raise BadFileError("a pair's maps of landmarks have no label in common", fix=fix)
+            if len(shared) == 1:
+                mask = self._labels("fixed_landmarks").among(shared).to_array()
+                if ndimage.label(mask, np.ones((3, 3, 3)))[1] > 1:
+                    raise BadFileError("a map of landmarks has several blobs under one label", fix=fix)
         return shared
+
+    def _centroids(self, side: str) -> Array:
+        return fields.centroids(self._labels(f"{side}_landmarks"), self._blobs)
 
     @cached_property
     def _to_moving(self) -> Array:
@@ -239,25 +254,29 @@ class Registration:
 
     @cached_property
     def _points(self) -> _Landmarks | None:
-        """None if the landmarks are blobs in two images."""
+        """None if the landmarks are blobs that are to be warped."""
         fixed, moving = (is_table(self._case[f"{side}_landmarks"].name) for side in ("fixed", "moving"))
         if not (fixed or moving):
-            return None
+            is_warped = self._spec.blobs == "warped"
+            return None if is_warped else _Landmarks(self._centroids("fixed"), self._centroids("moving"))
         with self._blamed("moving_landmarks"):
             if fixed != moving:
                 raise BadFileError("a pair's landmarks are a table on one side, and an image on the other")
-            points = _Landmarks(self._indices("fixed"), self._indices("moving"))
-            if len(points.fixed) != len(points.moving):
-                raise BadFileError("a pair's tables of landmarks differ in length", fix="Pair them row by row.")
+            tables = self._table("fixed"), self._table("moving")
+            require_paired_rows(*tables)
+            points = _Landmarks(self._indices("fixed", tables[0].points), self._indices("moving", tables[1].points))
             if self._spec.landmark_units == "voxels" and all(side[0].tolist() == [0, 1, 2] for side in points):
                 cause = "a pair's tables of landmarks both start with 0,1,2, the header that pandas writes"
                 raise BadFileError(cause, fix="Call the columns x, y and z.")
         return points
 
-    def _indices(self, side: str) -> Array:
+    def _table(self, side: str) -> PointTable:
+        with self._blamed(f"{side}_landmarks"):
+            return read_points(self._case[f"{side}_landmarks"], self._case[side], self._spec.landmark_units)
+
+    def _indices(self, side: str, points: Array) -> Array:
         grid, units = self._case[side], self._spec.landmark_units
         with self._blamed(f"{side}_landmarks"):
-            points = read_points(self._case[f"{side}_landmarks"], grid, units)
             if units == "voxels_from_1":
                 points[:, : components_of(grid)] -= 1
             elif units != "voxels":

@@ -4,45 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import ClassVar
 
-import numpy as np
 from pydantic import SkipValidation
 
-from scanjudge.contract.readers.fields import components_of
 from scanjudge.contract.readers.label_maps import LabelRuns
-from scanjudge.contract.readers.points import UNITS
 from scanjudge.contract.rules import Assignment, Claim, Expected, Files, Place, Read, Reader, Rules
 from scanjudge.core.errors import BadFileError, Finding, GroundTruthError, excerpt
 from scanjudge.core.limits import Limits
-from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
-from scanjudge.io.arrays import numbers_or_nan, numeric_table
 from scanjudge.io.grid import Grid
 from scanjudge.io.ids import case_id
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid
 from scanjudge.io.source import Source
-from scanjudge.io.tables import filled_width, read_table
 from scanjudge.metrics.geometry.runs import Runs
 
 _TABLE_ENDING = re.compile(r"(?i)\.(csv|tsv|txt|xlsx)$")
 _SORT = re.compile(r"(?i)^(images|labels|landmarks|keypoints|masks)")
-_MISSING = {"nan", "na", "n/a"}
-_MAX_TABLE_BYTES = 1 << 27
-_SAMPLED_ROWS = 30
-_OTHER_WIDTH = "a table of landmarks has another number of columns than the image has axes"
-_AXIS = re.compile(r"(?<![a-z])[xyzijk](?![a-z])")
-_INDICES, _MILLIMETRES = {"voxels", "voxels_from_1"}, {"lps_mm", "ras_mm"}
-_UNITS_OF_WORD: dict[str, set[str]] = {
-    **{word: {"px": _INDICES, "mm": _MILLIMETRES}.get(unit, set()) for word, unit in UNITS.items()},
-    **dict.fromkeys(("ij", "ijk", "index", "idx"), _INDICES),
-    **dict.fromkeys(("world", "physical"), _MILLIMETRES),
-    "cm": set(),
-    "lps": {"lps_mm"},
-    "ras": {"ras_mm"},
-}
 
 
 def is_table(name: str) -> bool:
@@ -83,6 +62,9 @@ class Finder:
             return found
         fix = "Give its path from the folder of the list."
         raise GroundTruthError(Finding(cell, "a file that the list of pairs names is missing", fix=fix))
+
+    def has_folder(self, sort: str) -> bool:
+        return any(name.casefold().startswith(sort) and "/" in name for name in self._root.files)
 
     def of_image(self, cell: str, sort: str) -> Source | None:
         """`sort` is the first word of the folder."""
@@ -143,39 +125,3 @@ def read_labels(file: Source, grid: ReferenceGrid, expected: Expected) -> Runs:
     if runs.values.max() >= 2**31:
         raise BadFileError("a label is too large", fix="Number the labels from 1.")
     return replace(runs, shape=grid.grid.shape[::-1])
-
-
-def read_points(file: Source, grid: Grid, units: str | None) -> Array:
-    """(point, 3), in the table's unit. The third coordinate is 0 in a single slice."""
-    data, axes = file.read_bytes(_MAX_TABLE_BYTES), components_of(grid)
-    fix = f"Give each landmark a row of {axes} numbers, in the order x, y, z, and nothing else."
-    rows = [row.cells for row in islice(read_table(data, spaces=True).rows(), _SAMPLED_ROWS)]
-    if rows and (width := filled_width(rows[-1])) > axes:
-        header = next(cells for cells in rows if filled_width(cells) >= width)
-        further = [name for name in header if name and not _AXIS.search(name.lower())] if header != rows[-1] else []
-        raise BadFileError(_OTHER_WIDTH, excerpt(further) if len(further) < width else "", fix)
-    table = numeric_table(data)
-    if table.numbers.shape[1] != axes:
-        raise BadFileError(_OTHER_WIDTH, fix=fix)
-    has_missing_mark = not _MISSING.isdisjoint(name.lower() for name in table.names)
-    if len(table.names) <= axes and (has_missing_mark or np.isfinite(numbers_or_nan(table.names)).any()):
-        raise BadFileError("a table of landmarks starts with a row that is neither a header nor numbers", fix=fix)
-    letters = "".join(_AXIS.findall(" ".join(table.names).lower()))
-    if len(letters) == axes and letters not in ("xyz"[:axes], "ijk"[:axes]):
-        raise BadFileError("a table of landmarks has its axes in another order", letters, fix)
-    if units and units not in _units_that_fit(table.names, axes):
-        cause = f"the header of a table of landmarks contradicts `landmark_units: {units}`"
-        raise BadFileError(cause, excerpt(table.names), "Correct the setting, or convert the table.")
-    return np.pad(table.numbers, [(0, 0), (0, 3 - axes)])
-
-
-def _units_that_fit(header: Sequence[str], axes: int) -> set[str]:
-    """Each unit that the header names, and the letters of its axes, narrow them down."""
-    words = re.findall(r"[^\W\d_]+", " ".join(header).casefold())
-    letters = "".join(word for word in words if len(word) == 1)
-    fitting = _INDICES | _MILLIMETRES
-    if len(letters) == axes and set(letters) <= set("lrapsi"):
-        fitting = {units for units in _MILLIMETRES if units.startswith(letters)}
-    for word in (*words, letters):
-        fitting &= _UNITS_OF_WORD.get(word, fitting)
-    return fitting

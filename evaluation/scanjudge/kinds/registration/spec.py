@@ -18,6 +18,7 @@ class RegistrationSpec(CommonSpec):
     field_units: Annotated[FieldUnits | None, Lower] = None
     landmark_units: Annotated[LandmarkUnits | None, Lower] = None
     landmarks: Annotated[Literal["landmarks", "keypoints"], Lower] = "landmarks"  # the folder's name
+    blobs: Annotated[Literal["as_points", "warped"], Lower] = "as_points"  # the landmarks in an image
     labels: Annotated[list[Label], Field(min_length=1), OneOrMore] | None = None  # by default all
     geometry: Annotated[Literal["strict", "trust_reference"], Lower] = "strict"  # of labels and masks, to their image
     moving_edge: Annotated[Literal["voxel_face", "voxel_centre"], Lower] = "voxel_face"
