@@ -265,3 +265,56 @@ def test_a_lone_map_must_be_that_of_the_tasks_label(tmp_path, name):
     else:
         with pytest.raises(scanjudge.SubmissionError, match="something else than the task's label"):
             scanjudge.evaluate(*folders, settings=settings, workers=1)
+
+
+@pytest.mark.parametrize("labels", [1, 2])
+@pytest.mark.parametrize("form", ["{case}/probability_{label}", "{case}_prob_{label}", "{case}_{label}_softmax"])
+def test_a_labels_number_may_be_a_cases_name(tmp_path, labels, form):
+    for case in (1, 2, 10):
+        reference = drawn(case)[0][0].clip(max=labels)
+        put(tmp_path / "truth" / str(case), reference)
+        for label in range(1, labels + 1):
+            put(tmp_path / "entry" / form.format(case=case, label=label), (reference == label) * np.float32(0.75))
+    if labels > 1:
+        put(tmp_path / "entry" / form.format(case=5, label=1), np.zeros(SHAPE, np.float32))
+    settings = {"probabilities": "alone", "metrics": ["dice"]}
+    assert scores(tmp_path / "entry", tmp_path / "truth", settings=settings)["Dice"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "is_refused"),
+    [("{}_prob_0", True), ("{}/softmax_2", True), ("{}_prob_fold0", False), ("{}_0000_prob", False)],
+)
+def test_a_lone_maps_number_must_be_the_labels(tmp_path, name, is_refused):
+    maps, chances, labels = drawn(0)
+    spec = {"label_space": {1: "liver"}, "probabilities": "alone"}
+    folders = write(tmp_path, [(maps.clip(max=1), chances, labels)] * 2, names=("", name, ""), **spec)
+    if is_refused:
+        with pytest.raises(SubmissionError, match="something else than the task's label"):
+            scores(*folders)
+    else:
+        assert scores(*folders)["Dice"] > 0
+
+
+def test_maps_that_are_numbered_from_the_background_are_refused(tmp_path):
+    case = drawn(0)
+    entry, truth = write(tmp_path, [case], names=("", "", ""), probabilities="alone")
+    for label, chances in enumerate(case[1]):
+        put(entry / f"c0/softmax_{label}", chances)
+    assert scores(entry, truth)["Dice"] > 0.5
+    for label in (2, 1, 0):
+        (entry / f"c0/softmax_{label}.nii.gz").rename(entry / f"c0/softmax_{label + 1}.nii.gz")
+    with pytest.raises(SubmissionError, match=r"softmax_3.*something else than the task's label"):
+        scores(entry, truth)
+
+
+def test_nnunets_label_map_does_not_stand_in_for_its_probabilities(tmp_path):
+    maps, chances, labels = drawn(0)
+    spec = {"label_space": {1: "liver"}, "probabilities": "alone"}
+    entry, truth = write(tmp_path, [(maps.clip(max=1), chances, labels.clip(max=1))], names=("{}", "", ""), **spec)
+    np.savez(entry / "c0.npz", probabilities=chances)
+    scanjudge.init(truth, workers=1)
+    with pytest.raises(SubmissionError, match="npz file, which is not read"):
+        scores(entry, truth)
+    with pytest.raises(SubmissionError, match="npz file, which is not read"):
+        scanjudge.check(entry, manifest=truth / "participants/manifest.json", workers=1)

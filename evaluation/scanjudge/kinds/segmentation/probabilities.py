@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.structures import plain
 from scanjudge.io.grid import Grid
+from scanjudge.io.ids import Spelling
 from scanjudge.io.names import is_image, is_picture, split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.structures import naming
@@ -27,6 +29,7 @@ from scanjudge.metrics.calibration import most_probable, pieces
 from scanjudge.metrics.geometry.runs import Runs, read_only
 
 _WORD = re.compile(r"(?i)(?<![^\W_])(probs?|probabilit(y|ies)|confidence|softmax)([-_. ]?map)?(?![^\W_])")
+_NUMBER = re.compile("[0-9]{1,3}")  # a label's; four digits are a channel of the scan
 _ROUNDING = 1e-3
 _ROUNDING_OF_SUM = 0.02  # several maps, each stored in eight bits
 
@@ -59,7 +62,7 @@ class ProbabilityMaps(LabelRuns):
         """Of the map that is called so: None if that is no map's name, and 0 if the task lacks its label."""
         if not _WORD.search(text):
             return None
-        name = _WORD.sub("", text, count=1).strip("-_. ")
+        name = _subject(text)
         if not name:
             return next(iter(self.names)) if len(self.names) == 1 else 0
         exact = [label for label, known in self.names.items() if known == name]
@@ -72,19 +75,10 @@ class ProbabilityMaps(LabelRuns):
         return stem if self.label_of(stem) == label else f"probability_{label}"
 
     def inspect(self, files: Files, expected: Expected) -> None:
-        if len(files) == 1:
-            self._require_its_label(files[0], expected.case)
         for place, file in enumerate(files):
             reader = self.of_label_map if self.has_label_map and not place else self._of_map
             with naming(file):
                 reader.inspect((file,), expected)
-
-    def _require_its_label(self, file: Source, case: str) -> None:
-        """A case's one file may have any name, but for that of another structure's map."""
-        rest = split_name(file.name)[0].casefold().replace(case.casefold(), "")
-        if self.label_of(rest) == 0 and not re.search(r"\d", rest):
-            fix = f"Send the map of the task's label, as `{self.stem_of(min(self.names))}`."
-            raise BadFileError("a probability map is named after something else than the task's label", fix=fix)
 
     def read(self, files: Files, expected: Expected) -> Read[Runs]:
         maps: dict[int, Array] = {}
@@ -117,6 +111,11 @@ class ProbabilityMaps(LabelRuns):
         return [label_map.replace("Each file", "`segmentation`", 1), maps, *on_grid]
 
 
+def _subject(text: str) -> str:
+    """What a map of this name says that it is the probability of."""
+    return _WORD.sub("", text, count=1).strip("-_. ")
+
+
 def _as_probabilities(values_ijk: Array) -> Array:
     low, high = float(values_ijk.min()), float(values_ijk.max())
     if not (math.isfinite(low) and math.isfinite(high)):
@@ -140,19 +139,80 @@ def _reader(rules: Rules) -> ProbabilityMaps:
     return rules.reader
 
 
-def _as_map(name: str, rules: Rules) -> tuple[str, int] | None:
-    """The case and label of `c1/probability_liver` or `c1_liver_prob`. The label is 0 if the task lacks it."""
+class _Map(NamedTuple):
+    case: str
+    label: int  # 0 if the task lacks it
+    subject: str
+
+
+def _as_map(name: str, rules: Rules) -> _Map | None:
+    """What `c1/probability_liver` or `c1_liver_prob` is the map of."""
     stem = split_name(name)[0]
     if not is_image(name) or rules.names.named(stem):
         return None
-    folder, within = case_folder(name, rules), rules.names.within(stem)
+    reader, folder = _reader(rules), case_folder(name, rules)
     readings = [(folder[0], stem)] if folder else []
+    within = _starting_with_case(stem, rules) or _containing_case(stem, rules)
     if within and (folder is None or folder[0] == within[0]):
-        readings.append((within[0], " ".join(within[1].added)))
-    labels = [(case, _reader(rules).label_of(text)) for case, text in readings]
-    if not labels or any(label is None for _, label in labels):  # the word may be part of the case's name
+        readings.append(within)
+    if not readings or not all(_WORD.search(text) for _, text in readings):  # the word may be part of the case's name
         return None
-    return max((case, label or 0) for case, label in labels)
+    maps = [_Map(case, reader.label_of(text) or 0, _subject(text)) for case, text in reversed(readings)]
+    return max(maps, key=lambda found: found.label)
+
+
+def _starting_with_case(stem: str, rules: Rules) -> tuple[str, str] | None:
+    """The case and the rest, if that names a label's map. It decides where a label's number is also a case's name."""
+    for separator in reversed(list(re.finditer("[-_. ]", stem))):
+        named, rest = rules.names.named(stem[: separator.start()]), stem[separator.end() :]
+        if named and _reader(rules).label_of(rest):
+            return named[0], rest
+    return None
+
+
+def _containing_case(stem: str, rules: Rules) -> tuple[str, str] | None:
+    found = rules.names.within(stem)
+    return (found[0], " ".join(found[1].added)) if found else None
+
+
+def _is_misnumbered(found: _Map, reader: ProbabilityMaps) -> bool:
+    """Whether it has a number that is neither a label's nor the background's. The other maps' may then be off too."""
+    if found.case in map(str, reader.names):  # `5_prob_1` may be of an unknown case 5
+        return False
+    return _NUMBER.fullmatch(found.subject) is not None and int(found.subject) > 0
+
+
+def _names_a_run(subject: str) -> bool:
+    """As `fold2` does, unlike a structure's name or number."""
+    return re.search("[0-9]", subject) is not None and not _NUMBER.fullmatch(subject)
+
+
+def _of_other_label(name: str, reader: ProbabilityMaps) -> Finding:
+    fix = f"Name each map after one of the task's labels, as `{reader.stem_of(min(reader.names))}`."
+    return Finding(name, "a probability map is named after something else than the task's label", fix=fix)
+
+
+class OneMap(PerCase):
+    """The probability map of a task's one label. It may have any name, but for that of another structure's map."""
+
+    def match(self, name: str, rules: Rules) -> Match:
+        found = _as_map(name, rules)
+        if found and found.label:
+            return Match(found.case, Claim.EXACT, spelling=Spelling(("", "probability")))
+        return super().match(name, rules)
+
+    def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
+        assignment = super().assign(files, rules, limits)
+        for case, (file,) in list(assignment.cases.items()):
+            found = _as_map(file.name, rules)
+            if found and not found.label and not _names_a_run(found.subject):
+                assignment.fail(case, [_of_other_label(file.name, _reader(rules))])
+        for file in files:
+            if file.name.lower().endswith(".npz") and self.match(file.name, rules).case in assignment.cases:
+                cause = "the probabilities seem to be in an .npz file, which is not read"
+                fix = "Save the label's probability map as an image, and send only that."
+                assignment.problems.append(Finding(file.name, cause, fix=fix))
+        return assignment
 
 
 class PerLabel(PerCase):
@@ -160,7 +220,7 @@ class PerLabel(PerCase):
 
     def match(self, name: str, rules: Rules) -> Match:
         found = _as_map(name, rules)
-        return Match(found[0], Claim.EXACT) if found else super().match(name, rules)
+        return Match(found.case, Claim.EXACT) if found else super().match(name, rules)
 
     def name_of_output(self, stem: str, output: str, suffix: str, rules: Rules) -> str:
         name = split_name(output.rstrip("/"))[0]
@@ -169,11 +229,14 @@ class PerLabel(PerCase):
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
         reader = _reader(rules)
         maps = defaultdict[tuple[str, int], list[Source]](list)
-        others, unscored = [], []
+        others, unscored, misnumbered = [], [], []
         for file in files:
             found = _as_map(file.name, rules)
-            if found and found[1] and (rules.has_pictures or not is_picture(file.name)):
-                maps[found].append(file)
+            is_preview = is_picture(file.name) and not rules.has_pictures
+            if found and found.label and not is_preview:
+                maps[found.case, found.label].append(file)
+            elif found and not is_preview and _is_misnumbered(found, reader):
+                misnumbered.append(file.name)
             elif reader.has_label_map and not found:
                 others.append(file)
             else:
@@ -184,6 +247,7 @@ class PerLabel(PerCase):
             assignment = Assignment(dict.fromkeys(rules.cases, ()))
         for case in rules.cases:
             _add_maps(case, {label: distinct(maps[case, label]) for label in reader.names}, assignment, reader)
+        assignment.problems += [_of_other_label(name, reader) for name in misnumbered]
         if unscored:
             cause = f"{count(len(unscored), 'file')} went unscored, being no probability map of the task's labels"
             assignment.notices.append(Finding.general(cause, excerpt(unscored)))

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from scanjudge.contract.places import PerCase
 from scanjudge.contract.task import PREDICTION, AnyTask, Input
 from scanjudge.core.errors import ChallengeError, Finding, excerpt
 from scanjudge.core.types import Array
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.io.grid import Grid
 from scanjudge.kinds.segmentation.measure import case_maps
-from scanjudge.kinds.segmentation.probabilities import PerLabel, ProbabilityMaps
+from scanjudge.kinds.segmentation.probabilities import OneMap, PerLabel, ProbabilityMaps
 from scanjudge.kinds.segmentation.rater_metrics import OF_PROBABILITIES, ece, rater_dice
 from scanjudge.kinds.segmentation.raters import EachRater, RatersMaps
 from scanjudge.kinds.segmentation.ratings import ratings_of
@@ -33,7 +32,7 @@ def rated_inputs(declared: dict[str, Input], spec: SegmentationSpec, folder: Tas
         fields = declared[PREDICTION].reader.model_dump(include={"geometry", "label_space", "label_map"})
         reader = ProbabilityMaps(**fields, has_label_map=spec.probabilities == "with_labels")
         has_one_file = not reader.has_label_map and len(reader.names) == 1
-        inputs[PREDICTION] = Input(reader, PerCase() if has_one_file else PerLabel())
+        inputs[PREDICTION] = Input(reader, OneMap() if has_one_file else PerLabel())
     return inputs
 
 
