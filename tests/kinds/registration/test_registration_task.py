@@ -359,6 +359,8 @@ def test_empty_rows_never_shift_the_landmarks(root, fixed, moving, are_paired):
         ("coordX,coordY,coordZ", None),
         ("# X [px],Y [px],Z [px]", None),
         ("Landmarks of patient a", None),
+        ("x,y,z\npx,px,px", None),
+        ("z,y,x\npx,px,px", "axes in another order"),
         ("coordZ,coordY,coordX", "axes in another order"),
         ("slice,row,column", "does not tell its axes"),
         ("axis-0,axis-1,axis-2", "does not tell its axes"),

@@ -14,7 +14,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.arrays import numbers_or_nan, numeric_table
 from scanjudge.io.grid import Grid
 from scanjudge.io.source import Source
-from scanjudge.io.tables import Table, filled_width, read_table
+from scanjudge.io.tables import filled_width, read_table
 
 _MISSING = {"nan", "na", "n/a"}
 _MAX_TABLE_BYTES = 1 << 27
@@ -53,18 +53,33 @@ def read_points(file: Source, grid: Grid, units: str | None) -> PointTable:
     has_missing_mark = not _MISSING.isdisjoint(name.lower() for name in table.names)
     if len(table.names) <= axes and (has_missing_mark or np.isfinite(numbers_or_nan(table.names)).any()):
         raise BadFileError("a table of landmarks starts with a row that is neither a header nor numbers", fix=fix)
-    words = _words(table.names)
+    filled = list(text.rows())
+    heading, body = filled[: -len(table.numbers)], filled[-len(table.numbers) :]
+    names = table.names
+    if len(heading) > 1 and filled_width(heading[-2].cells) == axes and not any(map(_AXIS.fullmatch, _words(names))):
+        names = [*heading[-2].cells[:axes], *names]  # a row of units stands below the names
+    _require_fitting_header(names, axes, units)
+    header_row = heading[-1].number if heading else 0
+    last_row = text.text.content.rstrip("\n").count("\n") + 1
+    return PointTable(
+        points=np.pad(table.numbers, [(0, 0), (0, 3 - axes)]),
+        places=[row.number - header_row for row in body],
+        has_empty_rows=last_row - header_row > len(body),
+    )
+
+
+def _require_fitting_header(header: Sequence[str], axes: int, units: str | None) -> None:
+    """One with another number of cells is a title."""
+    words = _words(header)
     letters = "".join(word for word in words if _AXIS.fullmatch(word))
+    fix = "Call the columns x, y and z, or i, j and k, and put them in that order."
     if len(letters) == axes and letters not in ("xyz"[:axes], "ijk"[:axes]):
         raise BadFileError("a table of landmarks has its axes in another order", letters, fix)
-    if len(table.names) == axes and len(letters) != axes and not _anatomical_axes(words, axes):
-        fix = "Call the columns x, y and z, or i, j and k, and put them in that order."
-        raise BadFileError("the header of a table of landmarks does not tell its axes", excerpt(table.names), fix)
+    if len(header) in (axes, 2 * axes) and len(letters) != axes and not _anatomical_axes(words, axes):
+        raise BadFileError("the header of a table of landmarks does not tell its axes", excerpt(header), fix)
     if units and units not in _units_that_fit(words, axes):
         cause = f"the header of a table of landmarks contradicts `landmark_units: {units}`"
-        raise BadFileError(cause, excerpt(table.names), "Correct the setting, or convert the table.")
-    points = np.pad(table.numbers, [(0, 0), (0, 3 - axes)])
-    return PointTable(points, *_places(text, len(points)))
+        raise BadFileError(cause, excerpt(header), "Correct the setting, or convert the table.")
 
 
 def require_paired_rows(fixed: PointTable, moving: PointTable) -> None:
@@ -74,14 +89,6 @@ def require_paired_rows(fixed: PointTable, moving: PointTable) -> None:
     if fixed.has_empty_rows and moving.has_empty_rows and fixed.places != moving.places:
         fix = "Delete the empty rows. If a landmark was not placed in one image, delete it in the other too."
         raise BadFileError("a pair's tables of landmarks have their empty rows in different places", fix=fix)
-
-
-def _places(table: Table, points: int) -> tuple[list[int], bool]:
-    """The rows of the last `points` that hold anything, and whether any row below the header is empty."""
-    numbers = [row.number for row in table.rows()]
-    header = max(numbers[:-points], default=0)
-    last = table.text.content.rstrip("\n").count("\n") + 1
-    return [number - header for number in numbers[-points:]], last - header > points
 
 
 def _words(header: Sequence[str]) -> list[str]:
