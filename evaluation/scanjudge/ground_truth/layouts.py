@@ -48,7 +48,10 @@ LAYOUTS = {
 ROI, TRAINING, IMAGES, PACK = "roi", "training", "images", "participants"
 SIDE_FOLDERS = (ROI, TRAINING, IMAGES, PACK)  # beside the references, they hold neither cases nor tasks
 RATER = "{rater}"
-_COMBINED = re.compile(r"(?i)consensus|staple|majority|fus(ed|ion)|merged|combined|union|intersection")
+_COMBINED = re.compile(
+    r"(?i)consensus|staple|majority|fus(ed|ion)|merged|combined|union|intersection"
+    r"|^(all|mean|average|final|gt|ref(erence)?|(ground.?)?truth)$"
+)
 CHOOSE_LAYOUT = "so --layout, or `layout` in task.yaml, must say which is the reference"
 _EXAMPLE = "a template such as 'masks/{case}_gt'"
 Templates = str | Layout | Mapping[str, Any] | None

@@ -243,7 +243,9 @@ def test_curvas_is_as_its_code_in_each_case(tmp_path):
         assert [1000 * organ["curvas_crps"] for organ in organs] == pytest.approx(official["crps"], rel=2e-3)
 
 
-@pytest.mark.parametrize("raters", [("1", "2", "all"), ("r1", "r2", "r1_old"), ("left", "right", "Consensus")])
+@pytest.mark.parametrize(
+    "raters", [("1", "2", "all"), ("r1", "r2", "r1_old"), ("left", "right", "Consensus"), ("left", "right", "GT")]
+)
 def test_a_file_that_is_no_raters_is_refused(tmp_path, raters):
     maps, _, labels = drawn(0)
     for rater, voxels in zip(raters, maps, strict=True):
