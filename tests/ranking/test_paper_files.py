@@ -147,6 +147,40 @@ def test_digits_go_by_each_cells_size(regression):
     assert "by digits beyond those shown" in caption
 
 
+def test_a_small_spread_is_not_rounded_away(tmp_path):
+    scanjudge.rank([write_result(tmp_path / "a", [0.9995, 0.9996, 0.9997])], "Dice", output=tmp_path)
+    assert "| a | 0.9996 ± 0.0001 |" in (tmp_path / "table.md").read_text()
+
+
+def test_a_rival_that_is_better_case_by_case_is_marked(tmp_path):
+    steady = np.linspace(0.90, 0.95, 24)
+    erratic = np.append([0, 0], steady[2:] + np.linspace(0.01, 0.03, 22))
+    assert stats.wilcoxon(erratic, steady, alternative="greater").pvalue < 0.01
+    results = [write_result(tmp_path / "steady", steady), write_result(tmp_path / "erratic", erratic)]
+    scanjudge.rank(results, "Dice", holm=True, resamples=100, output=tmp_path)
+    *_, second, _, caption = (tmp_path / "table.md").read_text().splitlines()
+    assert re.fullmatch(r"\| 2 \| erratic \| [\d. ±]+† \|", second)
+    assert "† Significantly better than the best case by case" in caption
+    assert (tmp_path / "table.tex").read_text().count(r"$^{\dagger}$") == 2
+    page = (tmp_path / "ranking.html").read_text()
+    assert re.search(r"after Holm.*correction\)\. Yet case by case, erratic is significantly better", page)
+
+
+def test_the_caption_tells_of_patients_and_penalties(tmp_path):
+    truth = write_task(tmp_path / "truth", "segmentation", metrics=["dice", "hd95"])
+    (truth / "groups.csv").write_text("case,patient\n" + "".join(f"c{n},p{n // 2}\n" for n in range(8)))
+    mask = np.minimum(toy_pair()[0], 1)
+    for n in range(8):
+        save(truth / f"c{n}.mha", mask)
+        save(tmp_path / f"input/c{n}.mha", mask * (n > 1))
+    result = scanjudge.evaluate(tmp_path / "input", truth, workers=1)
+    ranking = scanjudge.rank({"a": result}, ["Dice", "HD95"], resamples=50, output=tmp_path / "board")
+    assert ranking["notices"] == ["With 4 patients, the intervals and tests are rough."]
+    assert "over 8 cases. The cases are of 4 patients" in (tmp_path / "board/table.md").read_text()
+    for name in ("table.md", "ranking.html"):
+        assert re.search(r"In up to 2 cases .* penalty .*\(HD95\)", (tmp_path / "board" / name).read_text())
+
+
 @pytest.mark.parametrize(("name", "foreign"), [("β-VAE Łódź", ""), ("Ян", "Я, н"), ("Nguyễn Dąb", "ễ, ą")])
 def test_a_notice_names_what_pdflatex_cannot_set(name, foreign, caplog):
     text = latex.document([latex.escaped(name)])
@@ -200,6 +234,7 @@ def test_a_score_of_the_whole_set_has_an_interval_and_no_spread(tmp_path):
         r"\| b \| 0\.\d{3} \(0\.\d{3}, 0\.\d{3}\)\\\* \|(?s:.*)paired bootstrap",
         (tmp_path / "board/table.md").read_text(),
     )
+    assert "Score of the whole set, n = 40," in (tmp_path / "board/table.md").read_text()
     assert figures_in(tmp_path / "board") == ["scores-AUROC.pdf", "significance-AUROC.pdf", "stability.pdf"]
 
 

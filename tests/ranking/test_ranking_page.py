@@ -144,7 +144,7 @@ class TestInChromium:
                 save(folder / f"{case}.mha", toy_pair()[0])
         results = {name: scanjudge.evaluate(tmp_path / name, truth, workers=1) for name in ("whole", "short")}
         ranking = shown(results, ["Dice", "FailedCases"])
-        assert "Failed cases, which count against the entry: short 1." in ranking["notices"]
+        assert "Failed cases, which count against the entry: short (1)." in ranking["notices"]
         assert "short (1)" in page.locator(".answer").inner_text()
         assert page.locator('[data-label^="FailedCases"]').all_inner_texts() == ["0", "1"]
-        assert "short 1." in (tmp_path / "board/table.tex").read_text()
+        assert "short (1)." in (tmp_path / "board/table.tex").read_text()

@@ -9,7 +9,7 @@ from scanjudge.core.digits import digits
 from scanjudge.io.folders import write_json, write_text
 from scanjudge.ranking import figures, tables
 from scanjudge.ranking.model import Ranking
-from scanjudge.ranking.views import View
+from scanjudge.ranking.views import View, penalty_note
 from scanjudge.report.canvas import Chart
 from scanjudge.report.page import render
 from scanjudge.report.pdf import write_pdfs
@@ -35,8 +35,8 @@ def write_ranking(folder: Path, ranking: Ranking, views: Sequence[View]) -> None
     drawn = list(_figures(views))
     with locked(folder), writing_to(folder), staging(folder, Written.read(folder).of_ranking()) as stage:
         panels = list(zip(views, drawn, strict=True))
-        labels = figures.METHOD_LABELS
-        render(stage / "ranking.html", "ranking.html", ranking=ranking, panels=panels, labels=labels, digits=digits)
+        wording = {"labels": figures.METHOD_LABELS, "digits": digits, "penalty_note": penalty_note}
+        render(stage / "ranking.html", "ranking.html", ranking=ranking, panels=panels, **wording)
         write_csv(stage / "ranking.csv", ranking.rows())
         write_csv(stage / "summary.csv", tables.summary(whole))
         write_csv(stage / "comparisons.csv", tables.comparisons(whole))

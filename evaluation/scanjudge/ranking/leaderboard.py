@@ -187,13 +187,14 @@ def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:
     keys, first = list(standings.choice.weights), standings.entries[0]
     in_use = [facts for ranked in keys for facts in first.tasks[ranked.task].facts_behind(ranked.key)]
     yield from dict.fromkeys(facts.caveat for facts in in_use if facts.caveat)
-    if failed := [f"{name} {number}" for name, number in standings.failed_cases().items()]:
+    if failed := [f"{name} ({number})" for name, number in standings.failed_cases().items()]:
         yield f"Failed cases, which count against the entry: {excerpt(failed, 30)}."
     supports = [support for ranked in keys for support in standings.judged(ranked)[0].supports]
     fewest = min(support.cases for support in supports)
     if fewest < FEWEST_CASES:
         yield f"A score that rests on fewer than {FEWEST_CASES} cases or patients has no interval and no stable rank."
     elif fewest < _FEW_CASES:
-        yield f"With {fewest} cases, the intervals and tests are rough."
+        has_patients = any(standings.patients(task) for task in standings.choice.tasks)
+        yield f"With {fewest} {'patients' if has_patients else 'cases'}, the intervals and tests are rough."
     if not has_groups and any(entry.tasks[key.task].compared_groups for entry in standings.entries for key in keys):
         yield "Groups are not ranked: that needs the keys of one task, and the same groups.csv for every entry."

@@ -185,6 +185,14 @@ class Standings:
             counts[entry.name] = len(set(failed).intersection(group.cases) if group else failed)
         return {name: number for name, number in counts.items() if number}
 
+    def patients(self, task: str) -> int | None:
+        """How many there are, if some have several cases. Those are then drawn and tested together."""
+        patient_of = next((entry.tasks[task].patients for entry in self.entries if entry.tasks[task].patients), {})
+        cases = set(self.resamplings[task].reducers[0].evidence.cases)
+        named = {patient_of[case] for case in cases.intersection(patient_of)}
+        patients = len(named) + len(cases.difference(patient_of))
+        return patients if patients < len(cases) else None
+
     def _terms(self, of_group: Group | None) -> list[Term]:
         weights = self.choice.weights
         if of_group:

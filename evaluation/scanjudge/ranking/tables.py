@@ -12,7 +12,7 @@ from scanjudge.contract.offers import Cell
 from scanjudge.core.errors import count
 from scanjudge.ranking import latex as tex
 from scanjudge.ranking.model import Ranking, ends
-from scanjudge.ranking.views import Column, View
+from scanjudge.ranking.views import Column, View, penalty_note
 
 _MOST_ENTRIES_ON_TWO_LINES = 18  # that a page has room for
 _ENTRY = "Entry"
@@ -53,7 +53,9 @@ class Notation:
     minus: str
     bold: str
     plus_minus: str
-    mark: str
+    worse: str  # the marks of a significant difference from the best
+    better: str
+    tie: str  # the space between a sign and its meaning
     arrows: dict[str, str]
     with_interval: Callable[[str, str, str], str] = "{} {}{}".format  # from the score, the interval and the mark
 
@@ -70,9 +72,16 @@ def _latex_text(text: str) -> str:
     return tex.escaped(_one_line(text))
 
 
-_MARKDOWN = Notation(_markdown_text, "-", "**{}**", "±", r"\*", {"higher": "↑", "lower": "↓"})
+_MARKDOWN = Notation(_markdown_text, "-", "**{}**", "±", r"\*", "†", " ", {"higher": "↑", "lower": "↓"})
 _LATEX = Notation(
-    _latex_text, "$-$", r"\textbf{{{}}}", r"$\pm$", "$^{*}$", {"higher": r"$\uparrow$", "lower": r"$\downarrow$"}
+    text=_latex_text,
+    minus="$-$",
+    bold=r"\textbf{{{}}}",
+    plus_minus=r"$\pm$",
+    worse="$^{*}$",
+    better=r"$^{\dagger}$",
+    tie="~",
+    arrows={"higher": r"$\uparrow$", "lower": r"$\downarrow$"},
 )
 _LATEX_ON_TWO_LINES = replace(_LATEX, with_interval=lambda score, interval, mark: tex.stacked(score + mark, interval))
 
@@ -130,7 +139,7 @@ def _cells(column: Column, notation: Notation) -> Iterator[str]:
     for row, (score, interval) in enumerate(zip(column.scores, column.intervals, strict=True)):
         is_bold = row in column.best and len(column.scores) > 1
         cell = notation.bold.format(number(score, row)) if is_bold else number(score, row)
-        mark = notation.mark * (row not in column.best and column.beats(column.best[0], row))
+        mark = _mark(column, row, notation)
         if (deviation := _standard_deviation(column, row)) is not None:
             yield f"{cell} {notation.plus_minus} {number(deviation, row)}{mark}"
         elif interval:
@@ -139,12 +148,21 @@ def _cells(column: Column, notation: Notation) -> Iterator[str]:
             yield cell + mark
 
 
+def _mark(column: Column, row: int, notation: Notation) -> str:
+    """A test of ranks may favour an entry whose mean a few bad cases have spoilt."""
+    if row in column.best:
+        return ""
+    if column.beats(row, column.best[0]):
+        return notation.better
+    return notation.worse if column.beats(column.best[0], row) else ""
+
+
 def _power(value: float) -> int:
     return math.floor(math.log10(abs(value)))
 
 
 def _decimals(column: Column) -> list[int]:
-    """For each row: three digits of the best score, and up to two more if those set it apart.
+    """For each row: three digits of the best score, and up to two more if those set it apart or show its spread.
 
     A far larger score has fewer decimals, and so at most one digit more.
     """
@@ -153,7 +171,7 @@ def _decimals(column: Column) -> list[int]:
         return [0] * len(column.scores)
     power = max(_power(best or highest), min(_power(highest), 1) - 3)
     fewest = max(1, 2 - power)
-    decimals = next((n for n in range(fewest, fewest + 3) if _sets_best_apart(column, n)), fewest)
+    decimals = max(range(fewest, fewest + 3), key=lambda n: (_sets_best_apart(column, n), _shows_spread(column, n)))
     excess = [max(_power(score) - power - 1, 0) if score else 0 for score in column.scores]
     return [max(decimals - digits, 0) for digits in excess]
 
@@ -163,41 +181,75 @@ def _sets_best_apart(column: Column, decimals: int) -> bool:
     return shown.count(shown[column.best[0]]) <= len(column.best)
 
 
-def _caption(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> str:
-    def of(chosen: Sequence[Column]) -> str:
-        return "" if len(chosen) == len(columns) else f" ({notation.text(', '.join(each.name for each in chosen))})"
+def _shows_spread(column: Column, decimals: int) -> bool:
+    """Of the best score."""
+    best = column.best[0]
+    if (deviation := _standard_deviation(column, best)) is not None:
+        return round(deviation, decimals) > 0
+    return len({round(end, decimals) for end in column.intervals[best] or ()}) > 1
 
-    sentences = []
-    if means := [column for column in columns if column.case_values]:
-        sizes = sorted({column.size(row) for column in means for row in range(len(view.names))})
-        cases = f"{sizes[0]} to " * (len(sizes) > 1) + count(sizes[-1], "case")
-        sentences.append(f"Mean {notation.plus_minus} standard deviation over {cases}{of(means)}.")
-    if others := [column for column in columns if not column.case_values and not column.is_count]:
-        interval = notation.text("95% bootstrap interval")
-        sentences.append(f"Score of the whole set, with its {interval} where the cases allow one{of(others)}.")
-    sentences += map(notation.text, ranking.captions)
-    if any(ranking.seed_sd.get(column.name) for column in columns):
-        sentences.append("Seed SD is the standard deviation over seeds of the score to its left.")
-    if ranking.excluded_datasets:
-        sentences.append(f"Overall means leave out {notation.text(', '.join(ranking.excluded_datasets))}.")
-    directions = dict.fromkeys(column.better for column in columns)
-    sentences += [f"{notation.arrows[better]} {better.capitalize()} is better." for better in directions]
+
+def _caption(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> str:
+    sentences = list(_about_cells(ranking, view, columns, notation))
+    for better in dict.fromkeys(column.better for column in columns):
+        sentences.append(f"{notation.arrows[better]}{notation.tie}{better.capitalize()} is better.")
     if len(view.names) > 1:
-        tests = [
-            f"one-sided {test} test{of([column for column in columns if column.significance.test == test])}"
-            for test in dict.fromkeys(column.significance.test for column in columns)
-        ]
-        correction = (
-            "Holm's correction over each key's ordered pairs" if ranking.holm else "no correction for multiple tests"
-        )
-        is_apart = all(_sets_best_apart(column, _decimals(column)[column.best[0]]) for column in columns)
-        sentences += [
-            "The best is in bold." if is_apart else "The best is in bold, by digits beyond those shown.",
-            f"{notation.mark} Significantly worse than the best: {' or '.join(tests)} "
-            f"at level {ranking.alpha:g}, with {correction}.",
-            f"Ranks: {notation.text(ranking.rule)}.",
-        ]
+        sentences += _about_comparisons(ranking, view, columns, notation)
     if view.failed:
-        failed = ", ".join(f"{name} {number}" for name, number in view.failed.items())
+        failed = ", ".join(f"{name} ({number})" for name, number in view.failed.items())
         sentences.append(f"Failed cases, which count against the entry: {notation.text(failed)}.")
     return " ".join(sentences)
+
+
+def _naming(chosen: Sequence[Column], columns: Sequence[Column], notation: Notation) -> str:
+    """The keys that a sentence is about, unless it is about all."""
+    return "" if len(chosen) == len(columns) else f" ({notation.text(', '.join(each.name for each in chosen))})"
+
+
+def _sizes(columns: Sequence[Column]) -> tuple[str, int]:
+    """The start of the range of their numbers of cases, in words, and its end."""
+    sizes = {column.size(row) for column in columns for row in range(len(column.scores))}
+    return f"{min(sizes)} to " if len(sizes) > 1 else "", max(sizes)
+
+
+def _about_cells(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> Iterator[str]:
+    if means := [column for column in columns if column.case_values]:
+        start, most = _sizes(means)
+        keys = _naming(means, columns, notation)
+        yield f"Mean {notation.plus_minus} standard deviation over {start}{count(most, 'case')}{keys}."
+    if others := [column for column in columns if not column.case_values and not column.is_count]:
+        start, most = _sizes(others)
+        keys = _naming(others, columns, notation)
+        interval = notation.text("95% bootstrap interval")
+        yield f"Score of the whole set, n = {start}{most}, with its {interval} where the cases allow one{keys}."
+    for task in dict.fromkeys(column.ranked.task for column in columns):
+        if patients := view.standings.patients(task):
+            keys = _naming([column for column in columns if column.ranked.task == task], columns, notation)
+            yield f"The cases are of {count(patients, 'patient')}, who are the unit of intervals and tests{keys}."
+    if penalties := penalty_note(columns):
+        yield notation.text(penalties)
+    yield from map(notation.text, ranking.captions)
+    if any(ranking.seed_sd.get(column.name) for column in columns):
+        yield "Seed SD is the standard deviation over seeds of the score to its left."
+    if ranking.excluded_datasets:
+        yield f"Overall means leave out {notation.text(', '.join(ranking.excluded_datasets))}."
+
+
+def _about_comparisons(ranking: Ranking, view: View, columns: Sequence[Column], notation: Notation) -> Iterator[str]:
+    is_apart = all(_sets_best_apart(column, _decimals(column)[column.best[0]]) for column in columns)
+    yield "The best is in bold." if is_apart else "The best is in bold, by digits beyond those shown."
+    tests = []
+    for test in dict.fromkeys(column.significance.test for column in columns):
+        tested = [column for column in columns if column.significance.test == test]
+        tests.append(f"one-sided {test} test{_naming(tested, columns, notation)}")
+    correction = (
+        "Holm's correction over each key's ordered pairs" if ranking.holm else "no correction for multiple tests"
+    )
+    yield (
+        f"{notation.worse}{notation.tie}Significantly worse than the best: {' or '.join(tests)} "
+        f"at level {ranking.alpha:g}, with {correction}."
+    )
+    marks = {_mark(column, row, notation) for column in columns for row in range(len(view.names))}
+    if notation.better in marks:
+        yield f"{notation.better}{notation.tie}Significantly better than the best case by case, despite a worse mean."
+    yield f"Ranks: {notation.text(ranking.rule)}."

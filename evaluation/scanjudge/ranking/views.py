@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from scanjudge.contract.offers import Gain
+from scanjudge.core.errors import count
 from scanjudge.core.types import Array
 from scanjudge.engine.resample import Resampled
 from scanjudge.ranking.model import RankedEntry, Ranking, Significance
@@ -117,6 +118,13 @@ class Column:
         cases = list(resampling.reducers[self.view.order[row]].evidence.cases)
         return cases.count(self.ranked.key.part or "") or len(cases)
 
+    @property
+    def most_penalised(self) -> int:
+        """The most cases of one entry whose value holds a penalty."""
+        group, entries = self.view.group, self.view.standings.entries
+        by_entry = [set(entry.tasks[self.ranked.task].penalised.get(self.name, ())) for entry in entries]
+        return max(len(cases.intersection(group.cases) if group else cases) for cases in by_entry)
+
     @cached_property
     def significance(self) -> Significance:
         test, p = self.view.standings.significance(self.ranked, self.view.group)
@@ -127,6 +135,16 @@ class Column:
 
     def gain(self, row: int, rival: int) -> Gain:
         return Gain(*self._resampled.gain(self.view.order[row], self.view.order[rival]))
+
+
+def penalty_note(columns: Sequence[Column]) -> str:
+    """A sentence on the keys whose means hold penalties, if any do."""
+    penalised = [column for column in columns if column.most_penalised]
+    if not penalised:
+        return ""
+    keys = ", ".join(column.name for column in penalised)
+    cases = count(max(column.most_penalised for column in penalised), "case")
+    return f"In up to {cases} of an entry, something missed or false has a penalty in place of a distance ({keys})."
 
 
 def views_of(ranking: Ranking, standings: Standings) -> list[View]:
