@@ -11,6 +11,7 @@ import pytest
 
 import scanjudge
 from scanjudge.report import charts
+from scanjudge.report.canvas import wrapped
 from scanjudge.report.pdf import write_pdfs
 from support import save, write_task
 
@@ -60,6 +61,18 @@ def test_ticks_cover_the_values_and_differ(ends):
     ticks = charts.round_ticks(*ends, 200)
     assert min(ticks) <= ends[0] + 1e-15 and ends[1] - 1e-15 <= max(ticks)
     assert len(set(ticks.values())) == len(ticks) > 1
+
+
+def test_a_long_word_is_broken_before_a_capital():
+    name = "nnUNetTrainer__nnUNetResEncUNetLPlans__3d_fullres"
+    assert wrapped(name, 165) == ["nnUNetTrainer__nnUNet", "ResEncUNetLPlans__3d_", "fullres"]
+
+
+def test_the_pdf_of_thirty_long_names_fits_a_sheet(tmp_path):
+    rows = {f"nnUNetTrainer__nnUNetResEncUNetLPlans__3d_fullres_{n}": [0.5, 0.7] for n in range(30)}
+    write_pdfs(tmp_path / "figures", {"chart": charts.distributions("Dice", rows, "Dice")})
+    size = re.search(rb"/MediaBox \[ 0 0 (\S+) (\S+) ", (tmp_path / "figures/chart.pdf").read_bytes())
+    assert float(size[2]) / float(size[1]) < 550 / 345  # the text of LaTeX's article
 
 
 def test_a_lone_point_is_marked():

@@ -8,7 +8,7 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -39,18 +39,24 @@ _STYLE = {
     "svg.hashsalt": "scanjudge",
     "pdf.fonttype": 42,  # journals refuse the default, Type 3
 }
+_WORDS = r"[^ _/-]+[ _/-]*|[ _/-]+"
+_CAPITALISED = r"[A-Z]+[^A-Z]*|[^A-Z]+"
 _settings_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
 class Chart:
-    """`margins` lie to the left of the axes, below, to the right and above. A template shows it as `{{ chart }}`."""
+    """`margins` lie to the left of the axes, below, to the right and above. A template shows it as `{{ chart }}`.
+
+    `on_paper` is the same chart in another layout, for the PDF of one that is too tall for a sheet.
+    """
 
     title: str
     width: float
     height: float
     margins: tuple[float, float, float, float]
     draw: Callable[["Axes"], None]
+    on_paper: "Chart | None" = None
 
     def __html__(self) -> Markup:
         """The text stays text, in the page's font."""
@@ -118,12 +124,20 @@ def text_width(text: str) -> float:
 
 
 def wrapped(name: str, width: float) -> list[str]:
-    """The whole name on lines of that width, broken after a separator where there is one."""
+    """The whole name on lines of that width, broken after a separator, or else before a capital, or else anywhere."""
     printable = "".join(character if character.isprintable() else " " for character in name)
     lines = [""]
-    for word in re.findall(r"[^ _/-]+[ _/-]*|[ _/-]+", printable):
-        for piece in [word] if text_width(word) <= width else word:
-            if text_width(lines[-1] + piece) > width:
-                lines.append("")
-            lines[-1] += piece
+    for piece in _pieces(printable, width, (_WORDS, _CAPITALISED, ".")):
+        if text_width(lines[-1] + piece) > width:
+            lines.append("")
+        lines[-1] += piece
     return [line.strip() for line in lines]
+
+
+def _pieces(text: str, width: float, patterns: Sequence[str]) -> Iterator[str]:
+    """Each pattern splits what the one before it left too wide."""
+    if not patterns or text_width(text) <= width:
+        yield text
+        return
+    for piece in re.findall(patterns[0], text):
+        yield from _pieces(piece, width, patterns[1:])

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 WIDTH = 420  # a phone shows this at three quarters of its size, so that text keeps 9 px
 _NAME_WIDTH, _SHORTEST_AXIS = 165, 240
+_NAME_WIDTH_ON_PAPER, _TALLEST_ON_PAPER = 400, 670  # at the width of a text, this height fills a sheet
 _LINE_HEIGHT = 16
 _MOST_DOTS, _MOST_DOTS_IN_A_ROW = 1800, 300
 _BLUE_WHITE_ORANGE = np.array([[43, 108, 176], [255, 255, 255], [221, 107, 32]])
@@ -79,12 +80,13 @@ def by_row(
     x_range: Range | None = None,
     grid: bool = True,
     numbered: bool = False,
+    name_width: float = _NAME_WIDTH,
 ) -> Chart:
     """A row for each name, at y = 0, 1, ... from the top. A long name is wrapped and never cut.
 
     `ticks` is given the axis's length, and `draw` that and a row's height.
     """
-    labels = [wrapped(name, _NAME_WIDTH) for name in names]
+    labels = [wrapped(name, name_width) for name in names]
     if numbered:
         labels = [[*label[:-1], f"{label[-1]} [{number}]"] for number, label in enumerate(labels, 1)]
     left = 16 + max(text_width(line) for label in labels for line in label)
@@ -122,7 +124,11 @@ def by_row(
         draw(axes, length, row_height)
 
     height = row_height * len(names) + below + 4
-    return Chart(title, width, height, (left, below, right, 4), draw_all)
+    on_paper = None
+    if height > _TALLEST_ON_PAPER and name_width < _NAME_WIDTH_ON_PAPER:
+        style: dict[str, Any] = {"x_title": x_title, "x_range": x_range, "grid": grid, "numbered": numbered}
+        on_paper = by_row(title, names, ticks, draw, **style, name_width=_NAME_WIDTH_ON_PAPER)
+    return Chart(title, width, height, (left, below, right, 4), draw_all, on_paper)
 
 
 def distributions(

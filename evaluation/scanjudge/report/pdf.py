@@ -19,7 +19,7 @@ def write_pdfs(folder: Path, charts: Mapping[str, Chart]) -> None:
         from matplotlib.backends.backend_pdf import FigureCanvasPdf
         from matplotlib.font_manager import FontProperties
 
-        figures = {name: chart.figure() for name, chart in charts.items()}
+        figures = {name: (chart.on_paper or chart).figure() for name, chart in charts.items()}
         labels = [label for figure in figures.values() for label in figure.axes[0].texts]
         fonts, lacking = _fonts_for({label.get_text() for label in labels})
         for number, (font, texts) in enumerate(fonts.items()):
