@@ -90,7 +90,8 @@ def test_a_failed_case_comes_before_the_worst_and_is_counted(page, tmp_path):
 def test_a_perfect_entry_has_no_worst_cases(page, tmp_path):
     write_pairs(tmp_path, "abc", toy_pair()[0], toy_pair()[0])
     opened(page, tmp_path)
-    assert page.locator(".viewer").inner_text().split("\n\n") == ["Worst cases", "No case that was sent has an error."]
+    verdict = "The metrics find no error in any case that was sent."
+    assert page.locator(".viewer").inner_text().split("\n\n") == ["Worst cases", verdict]
 
 
 def test_small_scores_keep_their_digits(page, tmp_path):

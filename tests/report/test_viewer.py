@@ -166,6 +166,26 @@ def test_the_scan_lies_beneath(page, tmp_path, reference, scan):
     assert under_cross(page) == [BLACK] * 3
 
 
+def test_a_colour_picture_shows_what_its_red_lacks(page, tmp_path):
+    mask = box(20, 20, shape=(40, 60))
+    colours = np.stack([np.full_like(mask, 200), 150 * mask, 150 * mask], axis=-1)
+    for folder, pixels in (("truth", mask), ("truth/images", colours), ("input", 0 * mask)):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(pixels).save(tmp_path / folder / "a.png")
+    opened(page, tmp_path)
+    page.get_by_label("Colours").uncheck()
+    assert under_cross(page) == [WHITE]
+
+
+def test_it_tells_of_a_consensus_and_of_voxels_that_are_not_scored(page, tmp_path):
+    write_task(tmp_path / "truth", "segmentation", {"layout": "{case}/annotation_{rater}"}, consensus="unanimous")
+    save(tmp_path / "truth/a/annotation_1.nii", MATCH, RAS)
+    save(tmp_path / "truth/a/annotation_2.nii", MATCH | MISSED, RAS)
+    save(tmp_path / "input/a.nii", MATCH | FALSE, RAS)
+    opened(page, tmp_path)
+    assert "consensus of 2 raters (unanimous). Voxels that are not scored" in page.locator(".about").inner_text()
+
+
 def test_a_scan_that_lies_elsewhere_costs_no_score(page, tmp_path):
     write_pair(tmp_path)
     save(tmp_path / "truth/images/a.nii", MATCH, RAS + 500 * np.eye(4, k=3))

@@ -29,6 +29,7 @@ class Outlines:
     The viewer opens on the first of `marks`. By default they are the missed and the false pieces, the largest first.
     A kind that judges whole objects gives masks of the missed and the false ones as `wrong`. Those are then coloured,
     in place of the voxels on which the two masks differ. `summary` replaces the count of those voxels.
+    `notes` stand below the pictures.
     """
 
     reference: Array
@@ -39,6 +40,7 @@ class Outlines:
     spacing_mm: Sequence[float] | None = None  # if it is not the grid's
     wrong: tuple[Array, Array] | None = None
     summary: str = ""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,15 @@ def find_scans(folder: TaskFolder) -> dict[str, Source]:
 
 
 def read_scan(file: Source, case: Case) -> Array:
-    """Its first channel. A scan on another grid, such as the CT of a PET, is resampled."""
+    """Its first channel, or its colours' mean. A scan on another grid, such as the CT of a PET, is resampled."""
     assert case.expected.grid
     try:
         with open_image(file, case.expected.limits) as image:
             placement = place(image.header, replace(case.expected.grid, geometry="resample"))
-            return placement.apply(image.scaled(image.stored()[0]))
+            channels = image.stored()
+            is_rgb = image.header.channel_kind == "colour" and len(channels) >= 3
+            values = channels[:3].mean(axis=0, dtype=np.float32) if is_rgb else channels[0]
+            return placement.apply(image.scaled(values))
     except BadFileError as error:
         if error.fix == ON_GRID:
             error.fix = _ON_THE_REFERENCE

@@ -74,6 +74,7 @@ class PackedCase:
         found = self.placed(marks.of_outlines(view) if view.marks is None else view.marks, view.reference.shape)
         shift = _OUTCOME_SHIFT if view.wrong else 0
         self.layers.append(Layer(view.part, found, " · ".join(facts), patch, codes.itemsize > 1, shift, grey="scan"))
+        self.notes += [note for note in view.notes if note not in self.notes]
         if max(patch.steps) > 1:
             self.notes.append(f"{view.part or 'The masks'}: {self.space.resolution(patch)}, with every error kept.")
         return box, codes
@@ -95,7 +96,7 @@ class PackedCase:
         found = self.placed(marks.of_difference(difference) if view.marks is None else view.marks, difference.shape)
         errors = np.abs(difference[difference != 0])
         limit = float(np.quantile(errors[:: 1 + errors.size // 500_000], 0.999)) if errors.size else 1.0
-        summary = f"Prediction minus reference, in full colour from ±{limit:.3g} on"
+        summary = f"Prediction minus reference, in full colour from ±{limit:.4g} on"
         self.layers += [
             Layer("difference", found, summary, grey="reference", difference="difference"),
             Layer("reference", found, grey="reference"),

@@ -7,7 +7,9 @@ from scanjudge.contract.offers import Report
 from scanjudge.contract.task import Case, Gathered
 from scanjudge.contract.views import Outlines, Viewer
 from scanjudge.kinds.segmentation.gather import SegmentationScoring
-from scanjudge.kinds.segmentation.ratings import scored_pairs
+from scanjudge.kinds.segmentation.ratings import RatedPair, scored_pairs
+from scanjudge.kinds.segmentation.spec import SegmentationSpec
+from scanjudge.metrics.pair import Pair
 
 
 def _pictures(scoring: SegmentationScoring, gathered: Gathered) -> dict[str, object]:
@@ -27,7 +29,18 @@ def _views(case: Case, scoring: SegmentationScoring, regions: Sequence[str]) -> 
         else:
             sides = pair.reference, pair.prediction
         spacing_mm = pair.spacing_mm if spec.spacing_mm else None
-        yield Outlines(*sides, region, has_objects=maps.instance_maps, spacing_mm=spacing_mm)
+        notes = list(_notes(pair, spec))
+        yield Outlines(*sides, region, has_objects=maps.instance_maps, spacing_mm=spacing_mm, notes=notes)
+
+
+def _notes(pair: Pair, spec: SegmentationSpec) -> Iterator[str]:
+    """Where the outlines are not those of the files."""
+    if isinstance(pair, RatedPair) and pair.ratings.count > 1:
+        yield f"The reference is the consensus of {pair.ratings.count} raters ({pair.ratings.consensus})."
+    if spec.probabilities:
+        yield "The predicted labels are drawn, and not their probabilities."
+    if pair.maps.unscored.voxels:
+        yield "Voxels that are not scored are cut out of both masks."
 
 
 REPORT = Report(Path(__file__).with_name("section.html"), _pictures, part_title="region")
