@@ -140,6 +140,19 @@ def test_a_table_with_intervals_fits_the_page(columns, regression, tmp_path):
     assert "Overfull" not in subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
 
 
+@needs_poppler
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@pytest.mark.parametrize(("name", "number", "pages"), [(NNUNET[0], 30, 2), ("team", 30, 1), ("team", 70, 2)])
+def test_no_row_runs_off_the_page(name, number, pages, tmp_path):
+    rows = [[latex.escaped(f"{name}_{n}"), *["0.859 $\\pm$ 0.052"] * 3] for n in range(number)]
+    table = latex.table([["Entry", "A", "B", "C"], *rows], 0, "A caption of some length. " * 16)
+    (tmp_path / "table.tex").write_text(latex.document([table]))
+    line = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "table"]
+    assert "too large" not in subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert text_of(tmp_path / "table.pdf").count("0.859") == 3 * number
+    assert table.count(r"\caption") == pages
+
+
 def test_digits_go_by_each_cells_size(regression):
     *_, best, _, worst, _, caption = (regression / "table.md").read_text().splitlines()
     assert re.search(r"\*\*\d\d\.\d\*\* .* \*\*0\.\d{3}\*\* ", best)

@@ -1,5 +1,6 @@
 """Text and tables for LaTeX without any package, and how wide they are."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -9,6 +10,9 @@ from scanjudge.core.errors import excerpt
 
 PAGE_WIDTH_PT, _COLUMN_WIDTH_PT = 345, 225  # of the text in the class `article`, and of one of its two columns
 _NAMES_WIDTH_PT, _PADDING_PT = 95, 4
+_ROOM_PT = 510  # the height of that text, less a table's header and gaps
+_LINE_PT, _CAPTION_LINE_PT = 9.5, 12
+_CAPTION_SCALE = 10 / 8  # of its font
 _FIRST_LINE, _LAST_LINE = r"\begin{tabular}[t]{@{}l@{}}", r"\end{tabular}"
 _GREEK_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma sigma tau upsilon "
@@ -83,30 +87,64 @@ def least_width_pt(rows: Rows, names: int) -> float:
     return _total_pt(widths_pt)
 
 
+def _lines_of(text: str, width_pt: float) -> int:
+    """How many it takes when it is wrapped."""
+    lines, used_pt = 1, 0.0
+    for word in re.split(r"(?<= )|\\allowbreak\{\}", text):
+        word_pt = _cell_width_pt(word)
+        if used_pt and used_pt + word_pt > width_pt:
+            lines += 1
+            used_pt = 0.0
+        used_pt += word_pt
+    return lines
+
+
+def _by_page(body: Rows, names: int, names_width_pt: float, caption: str) -> list[Rows]:
+    """LaTeX would let the last rows of a long table run off the page."""
+    pages: list[list[Sequence[str]]] = [[]]
+    used_pt: float = _CAPTION_LINE_PT * _lines_of(caption, PAGE_WIDTH_PT / _CAPTION_SCALE)
+    for row in body:
+        is_stacked = any(_FIRST_LINE in cell for cell in row)
+        height_pt = _LINE_PT * max(_lines_of(row[names], names_width_pt), 2 if is_stacked else 1)
+        if pages[-1] and used_pt + height_pt > _ROOM_PT:
+            pages.append([])
+            used_pt = _CAPTION_LINE_PT
+        pages[-1].append(row)
+        used_pt += height_pt
+    return list(pages)
+
+
 def table(rows: Rows, names: int, caption: str) -> str:
-    """One that is too wide for a column spans both columns of a paper that has two."""
+    """One that is too wide for a column spans both columns of a paper that has two. A long one is continued."""
     width_pt = _total_pt(_column_widths_pt(rows))
-    cells, alignments = [list(row) for row in rows], ["l"] * len(rows[0])
-    if width_pt > max(PAGE_WIDTH_PT, least_width_pt(rows, names)):
-        room_pt = max(PAGE_WIDTH_PT - least_width_pt(rows, names), 0)
-        alignments[names] = f"p{{{int(_NAMES_WIDTH_PT + room_pt)}pt}}"
-        for row in cells:
-            row[names] = rf"\raggedright {row[names]}"
-    header, *body = (rf"{' & '.join(row)} \\" for row in cells)
     environment = "table*" if width_pt > _COLUMN_WIDTH_PT else "table"
-    lines = [
-        rf"\begin{{{environment}}}[htbp]",
-        rf"\caption{{{caption}}}",
-        rf"\smallskip\centering\footnotesize\setlength{{\tabcolsep}}{{{_PADDING_PT}pt}}",
-        rf"\begin{{tabular}}{{{''.join(alignments)}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-        rf"\end{{{environment}}}",
-    ]
+    alignments = ["l"] * len(rows[0])
+    names_width_pt = math.inf
+    if width_pt > max(PAGE_WIDTH_PT, least_width_pt(rows, names)):
+        names_width_pt = int(_NAMES_WIDTH_PT + max(PAGE_WIDTH_PT - least_width_pt(rows, names), 0))
+        alignments[names] = f"p{{{names_width_pt}pt}}"
+
+    def line(row: Sequence[str]) -> str:
+        cells = list(row)
+        if math.isfinite(names_width_pt):
+            cells[names] = rf"\raggedright {row[names]}"
+        return rf"{' & '.join(cells)} \\"
+
+    lines = []
+    for number, body in enumerate(_by_page(rows[1:], names, names_width_pt, caption)):
+        lines += [
+            rf"\begin{{{environment}}}[htbp]",
+            rf"\caption{{{'The previous table, continued.' if number else caption}}}",
+            rf"\smallskip\centering\footnotesize\setlength{{\tabcolsep}}{{{_PADDING_PT}pt}}",
+            rf"\begin{{tabular}}{{{''.join(alignments)}}}",
+            r"\hline",
+            line(rows[0]),
+            r"\hline",
+            *map(line, body),
+            r"\hline",
+            r"\end{tabular}",
+            rf"\end{{{environment}}}",
+        ]
     return "\n".join(lines)
 
 
