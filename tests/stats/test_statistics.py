@@ -130,3 +130,19 @@ def test_the_bootstrap_test_rarely_declares_an_equal_entry_better(cases):
         values = rng.beta(8, 2, cases) + rng.normal(0, 0.05, (2, cases))
         claims += bootstrap_test(values.mean(axis=1), drawn @ values.T / cases, [Support.of([cases])] * 2)[0, 1] < 0.05
     assert claims <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+@pytest.mark.parametrize("resamples", [100, 1000])
+def test_under_holm_the_bootstrap_test_finds_wide_leads_and_rarely_any_among_equals(resamples):
+    rng, entries, cases, runs = np.random.default_rng(0), 8, 100, 300
+    drawn = counts(resamples, cases)
+
+    def significant(values):
+        return (
+            holm(bootstrap_test(values.mean(axis=1), drawn @ values.T / cases, [Support.of([cases])] * entries)) < 0.05
+        )
+
+    falling = rng.normal(-np.arange(entries)[:, None], 1, (entries, cases))
+    assert (significant(falling) == np.triu(np.ones((entries, entries), bool), 1)).all()
+    claims = sum(significant(rng.lognormal(0, 1, (entries, cases))).any() for _ in range(runs))
+    assert claims <= stats.binom.ppf(0.99, runs, 0.05)

@@ -10,6 +10,7 @@ from scanjudge.core.types import Array
 from scanjudge.stats.intervals import Support
 
 _VALUES_AT_ONCE = 1 << 21
+_FEWEST_DRAWS_FOR_A_TAIL = 50  # fewer give too rough a standard error
 
 
 def ranks(merit: Array) -> Array:
@@ -95,6 +96,8 @@ def bootstrap_test(merit: Array, merit_draws: Array, supports: Sequence[Support]
     """p[a, b] for "a is better than b": the share of joint resamples in which it is not.
 
     Few cases give resamples that vary too little, so p is no lower than Student's test and a sign test would give.
+    Those two decide alone where a leads in every resample. One in the number of resamples would be too coarse a
+    floor: under Holm's correction, no lead among eight entries could be significant.
     """
     draws = merit_draws[~np.isnan(merit_draws).any(axis=1)]
     p = np.ones((len(merit), len(merit)))
@@ -102,8 +105,11 @@ def bootstrap_test(merit: Array, merit_draws: Array, supports: Sequence[Support]
         leads = np.round(draws[:, a] - draws[:, b], 10)
         if leads.any():
             support = min(supports[a], supports[b], key=lambda support: support.freedom)
-            share = (1 + (leads <= 0).sum()) / (1 + len(leads))
-            student = special.stdtr(support.freedom, (merit[b] - merit[a]) / max(support.standard_error(leads), 1e-12))
+            behind = np.count_nonzero(leads <= 0)
+            is_beyond_resamples = not behind and len(leads) >= _FEWEST_DRAWS_FOR_A_TAIL
+            share = 0 if is_beyond_resamples else (1 + behind) / (1 + len(leads))
+            freedom = min(support.freedom, max(len(leads) - 1, 1))
+            student = special.stdtr(freedom, (merit[b] - merit[a]) / max(support.standard_error(leads), 1e-12))
             p[a, b] = max(share, student, 0.5**support.cases)
     return p
 
