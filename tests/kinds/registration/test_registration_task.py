@@ -69,6 +69,12 @@ def test_a_folder_with_pairs_csv_is_recognised_and_scored(root):
     assert all(text in page for text in ("landmark 1: 4 mm off", "label 1", "Folded voxels: 0"))
 
 
+def test_a_papers_table_names_the_units(root):
+    result = scanjudge.evaluate(root / "entry", root / "truth", settings={"hd95_unit": "voxels"}, workers=1)
+    scanjudge.rank({"a": result}, ["TRE", "HD95"], output=root / "board")
+    assert "| TRE (mm) ↓ | HD95 (voxels) ↓ |" in (root / "board/table.md").read_text()
+
+
 def test_indices_refer_to_the_image_and_its_labels_must_fit_it(root):
     before = score(root).scores
     for name in "ab":

@@ -52,6 +52,9 @@ def load(definition: Definition) -> RegistrationTask:
     }
     references = {role: Input(readers[role], Found(files=found)) for role, found in by_role.items()}
     task = definition.task(spec, references | prediction, None)
+    units = {"tre": spec.tre_unit, "hd95": spec.hd95_unit}
+    metrics = tuple(replace(each, unit=units.get(each.name, each.unit)) for each in task.metrics)
+    task = replace(task, selection=replace(task.selection, metrics=metrics))
     if any(grid.known == "shape" for grid in task.rules.grids.values()):
         raise ChallengeError(f"Task {folder.id} has pictures, whose axes a field cannot name. Save them as .nii.gz.")
     is_unofficial = any(pair_list.settings for pair_list in lists) and "moving_edge" not in spec.model_fields_set
