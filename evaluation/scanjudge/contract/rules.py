@@ -45,6 +45,7 @@ class Expected:
     grid: ReferenceGrid | None = None  # of its reference, if that is an image
     cases: Sequence[str] = ()  # for a file that holds all cases
     tolerant: bool = False  # some of those may fail, and take the worst values
+    for_plugins: bool = False  # a user's metric gets the values, so their arithmetic must not depend on the file's type
 
 
 class Read(NamedTuple, Generic[Value]):

@@ -170,6 +170,7 @@ class Task(Generic[Spec, Truth]):
     def case(self, name: str, prediction: Files, limits: Limits, stand_in: str = "", failed: bool = False) -> Case:
         files = dict(self.references.get(self.rules.place.case_of(name), {}))
         expected = self.rules.expected(name, limits, tolerant=self.rules.on_missing == "worst")
+        expected = replace(expected, for_plugins=any(metric.is_users for metric in self.metrics))
         if prediction:
             files[PREDICTION] = prediction
             expected = self.rules.reader.expected_with(prediction, expected)

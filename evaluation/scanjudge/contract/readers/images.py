@@ -39,8 +39,9 @@ class GridReader(Reader[Value]):
         place(header, self.grid(expected))
 
     def voxels(self, files: Files, expected: Expected) -> Read[Array]:
-        """As (i, j, k), in the stored type unless the header scales it."""
-        return Read(*read_on_grid(files[0], self.grid(expected), expected.limits, self.content))
+        """As (i, j, k). Only our own kernels get a stored integer type, in which 9 - 10 may be 65535."""
+        values, notices = read_on_grid(files[0], self.grid(expected), expected.limits, self.content)
+        return Read(as_floats(values) if expected.for_plugins else values, notices)
 
     def zeros(self, expected: Expected, dtype: type) -> Array:
         return as_image(np.broadcast_to(dtype(0), self.grid(expected).grid.shape))
@@ -61,6 +62,11 @@ class GridReader(Reader[Value]):
 
     def memory_bytes(self, expected: Expected) -> int:
         return self.bytes_per_voxel * math.prod(self.grid(expected).grid.shape)
+
+
+def as_floats(values: Array) -> Array:
+    """In float32 if that holds their type exactly, and otherwise in float64."""
+    return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
 
 
 def as_image(values_ijk: Array) -> Array:

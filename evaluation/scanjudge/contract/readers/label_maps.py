@@ -105,14 +105,15 @@ class _LabelReader(GridReader[Value]):
 
 
 class LabelMap(_LabelReader[Array]):
-    """Whole labels, with the axes of a `Volume`."""
+    """Whole labels, with the axes of a `Volume`. Their type is signed and wide, so that arithmetic does not wrap."""
 
     def read(self, files: Files, expected: Expected) -> Read[Array]:
         runs, notices = self.runs(files[0], self.grid(expected), expected.limits)
-        return Read(as_image(runs.to_array().T.reshape(self.grid(expected).grid.shape)), notices)
+        labels_ijk = runs.to_array().T.reshape(self.grid(expected).grid.shape)
+        return Read(as_image(labels_ijk.astype(np.promote_types(labels_ijk.dtype, np.int32))), notices)
 
     def empty(self, expected: Expected) -> Array:
-        return self.zeros(expected, np.uint8)
+        return self.zeros(expected, np.int32)
 
 
 class LabelRuns(_LabelReader[Runs]):
