@@ -167,6 +167,54 @@ def test_a_plugins_reader_may_refuse_by_a_value_error(truth, score):
         score(truth(TOLERANCES), ENTRY | {"c2.json": "[1, 2"})
 
 
+BY_NAME = POINTS.replace("json.loads(data)", 'json.loads(data)["at"]')
+NAMED = {"c1.json": {"at": [1, 2]}, "c2.json": {"at": [3, 4]}}
+
+
+@pytest.mark.parametrize(("content", "error"), [({"to": [3, 4]}, "KeyError: 'at'"), ([3, 4], "TypeError")])
+def test_a_parser_that_reads_the_reference_refuses_what_it_fails_on(content, error, truth, score):
+    folder, entry = truth(BY_NAME, **NAMED), NAMED | {"c2.json": content}
+    with pytest.raises(SubmissionError, match=rf"c2\.json: file cannot be read .*{error}"):
+        score(folder, entry)
+    assert score(folder, entry, on_missing="worst", metric="error") == {"Error": 100 / 2, "FailedCases": 1}
+
+
+@pytest.mark.parametrize("on_missing", ["reject", "worst"])
+def test_a_parser_that_fails_on_the_reference_too_is_at_fault(on_missing, truth, score):
+    with pytest.raises(ChallengeError, match=r"read_points\(\) raised TypeError"):
+        score(truth(BY_NAME), on_missing=on_missing, metric="error")
+
+
+def test_a_file_that_a_parser_fails_on_does_not_hide_a_refusal(truth, score):
+    with pytest.raises(SubmissionError, match="c2: prediction is missing"):
+        score(truth(BY_NAME, **NAMED), {"c1.json": {}})
+
+
+def test_readers_are_alike_whatever_their_empty_values(truth, score):
+    inputs = """
+from scanjudge.plugins import Content, Input, Kind, PerCase
+
+@metric("points", key="First", higher_is_better=True)
+def first(case):
+    return case["prediction"][0]
+
+reference = Input(Content(parse=read_points), PerCase("{case}.json"))
+prediction = Input(Content(parse=read_points, nothing=np.zeros(2)), PerCase("{case}.json"))
+POINTS = Kind(name="points", inputs={"reference": reference, "prediction": prediction}, metrics=[first])
+"""
+    with pytest.raises(SubmissionError, match=r"c2\.json: file cannot be read"):
+        score(truth(BY_NAME.partition("@metric")[0] + inputs, **NAMED), NAMED | {"c2.json": {}})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [('suffix=".json"', 'suffix="json"', "must start with a dot"), ("@metric", "# metric", "needs the decorator")],
+)
+def test_a_slip_in_the_declaration_is_named(right, wrong, message, truth):
+    with pytest.raises(ChallengeError, match=message):
+        scanjudge.prepare(truth(POINTS.replace(right, wrong)), workers=1)
+
+
 @pytest.mark.parametrize("name", ["points", "regression"])
 def test_a_plugins_kind_with_a_built_in_name_is_scored_and_ranked_by_its_own_code(name, tmp_path):
     truth = tmp_path / "truth"

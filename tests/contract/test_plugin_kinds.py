@@ -112,6 +112,7 @@ def test_an_empty_entry_gains_nothing_from_an_absent_part_or_from_another_metric
         ('2: "cyst"}', '0: "liver"}', "a part twice"),
         ('("a", "b", ', '("a", "B", ', "`subjects` of the kind raters raised KeyError"),
         ("Input(LabelMap())", "Input(LabelMap)", "loading the kind raters raised TypeError"),
+        ('"{case}/b"', '"{case}/a"', "inputs a and b of the kind raters would be the same files"),
         ('inputs["prediction"]', 'inputs["pred"]', "needs the input `prediction`"),
     ],
 )

@@ -123,6 +123,28 @@ def test_a_metrics_settings_and_a_failed_case(tmp_path):
         scanjudge.evaluate(tmp_path / "input/near", truth, settings={"bias_flor_ml": 2})
 
 
+def test_a_failed_case_does_not_cancel_a_bias(tmp_path):
+    truth = lesion_task(tmp_path, "bias.py", ["volume_bias"], on_missing="worst")
+    (truth / "groups.csv").write_text("case,site\nc0,a\nc1,a\nc2,b\nc3,b\n")
+    (tmp_path / "input/far/c0.mha").unlink()
+    task = scanjudge.evaluate(tmp_path / "input/far", truth).tasks["t"]
+    assert task.scores["VolumeBias"] == task.scores["VolumeBias_lesion"] == pytest.approx(3 * 8 / (6 + 7 + 8))
+    assert [group.scores["VolumeBias"] for group in task.groups] == pytest.approx([8 / 6, 2 * 8 / (7 + 8)])
+
+
+def test_a_failed_row_does_not_cancel_a_bias(tmp_path):
+    source = (
+        "from scanjudge.plugins import metric\n"
+        "@metric('regression', key='Bias', higher_is_better=False, best=0.0)\n"
+        "def bias(numbers):\n    return abs((numbers.prediction - numbers.reference).mean())\n"
+    )
+    truth = write_task(tmp_path / "truth", "regression", metrics=["bias"], value_range=[0, 10], on_missing="worst")
+    (truth / "labels.csv").write_text("case,size\na,4\nb,5\nc,6\n")
+    (tmp_path / "predictions.csv").write_text("case,size\nb,2\nc,3\n")  # a counts as 10, which is 6 too high
+    scores = scanjudge.evaluate(tmp_path / "predictions.csv", add_plugin(truth, "bias.py", source)).scores
+    assert scores == {"Bias": 3, "FailedCases": 1}
+
+
 def test_a_failed_case_takes_the_declared_worst_value(tmp_path):
     truth = lesion_task(tmp_path, "long_axis.py", ["long_axis_error"], on_missing="worst")
     (tmp_path / "input/near/c0.mha").write_bytes(b"cut off")
@@ -210,6 +232,7 @@ def faulty(body):
         ("return float('nan')", "returned NaN or infinity"),
         ("return 'SECRET'", "did not return a number"),
         ("pass", "did not return a number"),
+        ("return 1.001", "gave a value that is better than its `best`"),
     ],
 )
 def test_a_failing_plugin_is_the_challenges_fault(body, cause, tmp_path):
@@ -218,6 +241,38 @@ def test_a_failing_plugin_is_the_challenges_fault(body, cause, tmp_path):
         with pytest.raises(ChallengeError, match=f"{case}: the metric mine of mine.py {cause}") as failure:
             scanjudge.evaluate(tmp_path / "input/near", truth, hide_cases=hide_cases)
         assert "SECRET" not in str(failure.value)
+
+
+def test_rounding_may_pass_the_best_value(tmp_path):
+    truth = lesion_task(tmp_path, "mine.py", ["mine"], faulty("return 1 + 2**-22"))
+    assert scanjudge.evaluate(tmp_path / "input/near", truth).metrics["Mine"] == 1
+
+
+def test_a_score_of_the_whole_set_cannot_pass_the_best_value(tmp_path):
+    signed = SOURCES["bias.py"].replace("abs(prediction - reference)", "(reference - prediction)")
+    with pytest.raises(ChallengeError, match=r"the whole set: .* better than its `best`"):
+        scanjudge.evaluate(tmp_path / "input/near", lesion_task(tmp_path, "bias.py", ["volume_bias"], signed))
+
+
+@pytest.mark.parametrize(("worst", "stored"), [("-np.inf", None), ("np.float32(0.5)", 0.5)])
+def test_any_number_can_be_a_bound(worst, stored, tmp_path):
+    source = "import numpy as np\n" + faulty("return 1").replace("worst=0.0", f"worst={worst}")
+    truth = lesion_task(tmp_path, "mine.py", ["mine"], source)
+    result = scanjudge.evaluate(tmp_path / "input/near", truth, output=tmp_path / "result")
+    assert result.tasks["t"].metrics["mine"].worst == stored
+
+
+@pytest.mark.parametrize("higher_is_better", [True, False])
+@pytest.mark.parametrize("worst", [0.0, math.nan])
+def test_a_worst_value_must_be_worse_than_the_best(worst, higher_is_better):
+    with pytest.raises(ValueError, match="best and worst"):
+        Metric(name="mine", key="Mine", higher_is_better=higher_is_better, best=0.0, worst=worst)
+
+
+def test_a_metric_for_a_misspelt_kind_is_not_dropped_in_silence(tmp_path):
+    source = faulty("return 1").replace("@segmentation_metric(", "@metric('segmentaton', ")
+    result = scanjudge.evaluate(tmp_path / "input/near", lesion_task(tmp_path, "mine.py", ["dice"], source))
+    assert "the metric mine is not scored: 'segmentaton' is no kind (did you mean 'segmentation'?)." in result.notices
 
 
 def test_a_failing_plugin_leaks_nothing_from_a_worker(tmp_path):

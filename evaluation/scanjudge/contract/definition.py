@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -89,8 +90,7 @@ class Definition:
         `parts` have keys of their own. `metrics` replace the settings' list, and `cases` those of the first input.
         `narrow` cuts `truth` down to some of the cases. Without it, a kind with `truth` or `cases` refuses `--cases`.
         """
-        if PREDICTION not in inputs or len(inputs) < 2:
-            raise ChallengeError(f"The kind {self.kind} needs the input `{PREDICTION}`, and one of the ground truth.")
+        _check_inputs(self.kind, inputs)
         added = [] if "metrics" in self._given else self.added_metrics
         if added:
             spec = spec.model_copy(update={"metrics": [*(spec.metrics or self.kind_metrics), *added]})
@@ -100,9 +100,7 @@ class Definition:
         references = _find_references(folder, inputs)
         folder.require_cases(len(references if cases is None else cases))
         prediction = inputs[PREDICTION]
-        first, *others = reference_inputs(inputs).values()
-        if not first.reader.on_grid and any(declared.reader.on_grid for declared in (prediction, *others)):
-            raise ChallengeError(f"The kind {self.kind} reads images on a grid, so its first input must be one too.")
+        first, *_ = reference_inputs(inputs).values()
         aliases = _aliases(references) if first.reader.on_grid and first.place.holds_images else {}
         if folder.lone_prediction:
             name = folder.lone_prediction.name
@@ -203,6 +201,21 @@ class Definition:
                 continue
             raise ChallengeError(f"{self._where} is invalid: {PER_REGION}: {fault}.")
         return by_part
+
+
+def _check_inputs(kind: str, inputs: Inputs) -> None:
+    references = reference_inputs(inputs)
+    if PREDICTION not in inputs or not references:
+        raise ChallengeError(f"The kind {kind} needs the input `{PREDICTION}`, and one of the ground truth.")
+    first, *_ = references.values()
+    if not first.reader.on_grid and any(declared.reader.on_grid for declared in inputs.values()):
+        raise ChallengeError(f"The kind {kind} reads images on a grid, so its first input must be one too.")
+    for (role, one), (other_role, other) in combinations(references.items(), 2):
+        if one.place == other.place and one.reader.reads_like(other.reader):
+            raise ChallengeError(
+                f"The inputs {role} and {other_role} of the kind {kind} would be the same files. "
+                f'Give one a place, such as PerCase("{other_role}/{{case}}").'
+            )
 
 
 def _with_places(folder: TaskFolder, inputs: Inputs) -> TaskFolder:

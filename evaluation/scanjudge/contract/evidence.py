@@ -97,6 +97,12 @@ class Evidence:
         return self._measurements.setdefault(metric, Measurements(self.table, metric, self.cases))
 
     @cached_property
+    def is_sent(self) -> Array:
+        """False where the case has failed."""
+        failed = set(self.table.failed)
+        return np.array([case not in failed for case in self.cases])
+
+    @cached_property
     def _places(self) -> dict[str, list[int]]:
         places: dict[str, list[int]] = {}
         for place, case in enumerate(self.cases):
@@ -173,6 +179,21 @@ def with_overall(by_part: Scores) -> Scores:
     return {OVERALL: Score(overall, masks, all(score.hit_or_miss for score in by_part.values())), **by_part}
 
 
+def no_better_than(scores: Scores, limits: Scores, higher_is_better: bool) -> Scores:
+    """Each part takes its limit where that is worse, and the overall score is their mean."""
+
+    def limited(part: Part) -> Score:
+        score = scores[part]
+        if part not in limits:
+            return score
+        limit = limits[part].draws
+        is_worse = limit < score.draws if higher_is_better else limit > score.draws
+        return score._replace(draws=np.where(is_worse, limit, score.draws))
+
+    by_part = {part: limited(part) for part in scores if part is not OVERALL}
+    return with_overall(by_part) if by_part else {part: limited(part) for part in scores}
+
+
 @dataclass(frozen=True)
 class Pooled:
     """For each part, `function` makes the score from a list of the drawn cases' tuples."""
@@ -203,6 +224,8 @@ class OfWholeSet:
         arguments = (settings,) if self.takes_settings else ()
 
         def scores(picks: Array) -> dict[str, float]:
+            if not picks.size:
+                return {}
             values = defaultdict(list)
             for part, subject in shared.among(picks).subjects():
                 values[part].append(as_number(self.function(subject, *arguments)))

@@ -74,6 +74,8 @@ class Kind:
     def __post_init__(self) -> None:
         if (self.inputs is None) == (self.load is None):
             raise ValueError(f"the kind {self.name} needs either `inputs` or `load`")
+        if not all(isinstance(metric, Metric) for metric in self.metrics):
+            raise TypeError(f"each metric of the kind {self.name} needs the decorator @metric")
 
     @property
     def has_worst_values(self) -> bool:
@@ -118,5 +120,7 @@ def file_kind(
     That must be a named function at the top of its module. `empty` is the prediction that stands in for a failed case.
     `further` are further fields of `Kind`.
     """
+    if not suffix.startswith("."):
+        raise ValueError(f"the suffix {suffix!r} must start with a dot")
     files = Input(Content(parse=read, nothing=empty), PerCase("{case}" + suffix))
     return Kind(name=name, inputs={"reference": files, PREDICTION: files}, subjects=_pair, metrics=metrics, **further)

@@ -3,6 +3,7 @@
 The schema, keys, starter file, report, ranking and docs' table derive from it.
 """
 
+import math
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from scanjudge.contract.evidence import (
     Evidence,
+    OfWholeSet,
     Pooled,
     Reduction,
     Scores,
@@ -21,6 +23,7 @@ from scanjudge.contract.evidence import (
     as_number,
     as_term,
     mean,
+    no_better_than,
 )
 from scanjudge.core.errors import Finding, GroundTruthError, PluginError, ScanjudgeError, blame_plugin
 from scanjudge.core.schema import Settings, changed_paths
@@ -35,6 +38,7 @@ class LeftOut(Enum):
 
 LEFT_OUT = LeftOut.LEFT_OUT  # returned for a case that does not count; None would hide a forgotten `return`
 THE_SET = "the whole set"
+_ROUNDING = 1e-5  # by which sums in float32 may pass a bound
 
 
 class UndefinedScoreError(ScanjudgeError):
@@ -81,8 +85,10 @@ class Metric:
             raise ValueError(f"{self.name!r} cannot name a metric; use lower-case letters, digits and underscores")
         if not re.fullmatch(r"\w[\w@+-]*", self.key):
             raise ValueError(f"{self.key!r} cannot be a key; use letters, digits and underscores")
+        object.__setattr__(self, "best", _bound(self.best))
+        object.__setattr__(self, "worst", self.worst if callable(self.worst) else _bound(self.worst))
         best, worst = self.best, self.facts.worst
-        if best is not None and worst is not None and (best > worst) != self.higher_is_better:
+        if best is not None and worst is not None and not (best > worst if self.higher_is_better else best < worst):
             raise ValueError(f"{self.name}: best and worst contradict higher_is_better")
 
     def __call__(self, *arguments: object) -> Any:
@@ -122,7 +128,17 @@ class Metric:
             value = function(*self._arguments(subject, settings)) if callable(function) else function
             if value is LEFT_OUT:
                 return value
-            return as_term(value) if self.whole_set else as_number(value)
+            return as_term(value) if self.whole_set else self.within_best(case, as_number(value))
+
+    def within_best(self, case: str, value: float) -> float:
+        """A user's value beyond `best`, such as an error that has kept its sign, would win and look plausible."""
+        if self.best is None or not self.is_users:
+            return value
+        excess = value - self.best if self.higher_is_better else self.best - value
+        if excess > _ROUNDING * max(abs(self.best), 1):
+            cause = f"the metric {self.name} of {self.plugin} gave a value that is better than its `best`"
+            raise PluginError(Finding(case, cause, f"got {value:g}", "Mend the function, or else `best`."))
+        return value
 
     def no_worse_than_failed(self, value: float, case: str, subject: object, settings: Settings | None) -> float:
         """So that leaving a hard case out gains nothing."""
@@ -148,7 +164,12 @@ class Metric:
     def scores(self, evidence: Evidence, weights: Array, settings: Settings | None) -> Scores:
         given = evidence.measurements(self.name) if self.measure or not self.whole_set else evidence.shared
         with self._blamed(THE_SET):
-            return self.reduce(given, weights, settings)
+            scores = self.reduce(given, weights, settings)
+            if not (self.is_users and isinstance(self.reduce, Pooled | OfWholeSet) and evidence.table.failed):
+                return scores
+            # A stand-in can help a user's score, as when it cancels a bias.
+            of_sent_cases = self.reduce(given, weights * evidence.is_sent, settings)
+            return no_better_than(scores, of_sent_cases, self.higher_is_better)
 
     def _arguments(self, subject: object, settings: Settings | None) -> tuple[object, ...]:
         return (subject, settings) if self.settings else (subject,)
@@ -165,6 +186,15 @@ class Metric:
                 raise UndefinedScoreError(f"{self.key} could not be computed, so nothing was scored.") from None
             fault, value = error.args
             raise PluginError(Finding(case, f"{what} {fault}", f"got {value!r:.100}")) from None
+
+
+def _bound(value: float | None) -> float | None:
+    """As details.json can hold it. An infinite bound is none."""
+    if value is None or math.isinf(value):
+        return None
+    if math.isnan(value):
+        raise ValueError("best and worst cannot be NaN")
+    return float(value)
 
 
 def _look_up(found_in: str, name: str, plugin: str) -> Metric:

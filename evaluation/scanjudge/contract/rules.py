@@ -64,14 +64,18 @@ def read_to_end(value: object) -> None:
         deque(value, maxlen=0)
 
 
+def unreadable(detail: str) -> BadFileError:
+    return BadFileError("file cannot be read", detail, "See the challenge's instructions.")
+
+
 @contextmanager
 def plugin_reading(case: str, what: str) -> Iterator[None]:
-    """A `ValueError` refuses the file, as parsers raise that. Any other failure is the plug-in's."""
+    """A `ValueError` refuses the file, as parsers raise that. Any other failure may be the plug-in's."""
     with blame_plugin(case, f"the plug-in's {what}", passing=(BadFileError,)):
         try:
             yield
         except ValueError as error:
-            raise BadFileError("file cannot be read", str(error), "See the challenge's instructions.") from None
+            raise unreadable(str(error)) from None
 
 
 class Reader(Public, Generic[Value]):
@@ -101,6 +105,9 @@ class Reader(Public, Generic[Value]):
             return self.read(files, expected)
         with plugin_reading(expected.case, f"reader {type(self).__name__}"):
             return self.read(files, expected)
+
+    def reads_like(self, other: Reader[object]) -> bool:
+        return self == other
 
     def instructions(self, grids: Sequence[Grid]) -> list[str]:
         """What each file must hold, as Markdown list items for the participants."""
@@ -141,6 +148,11 @@ class Content(Reader[object]):
         data = files[0].read_bytes(self.max_bytes)
         with plugin_reading(expected.case, f"{self.parse.__name__}()"):
             return Read(self.parse(data))
+
+    def reads_like(self, other: Reader[object]) -> bool:
+        """Whatever their empty values, which may be arrays."""
+        without_empty = {"nothing": None}
+        return self.model_copy(update=without_empty) == other.model_copy(update=without_empty)
 
     @property
     def has_empty(self) -> bool:

@@ -9,8 +9,8 @@ from typing import Any, Generic, Self, TypeVar
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.metric import Metric, Selection
 from scanjudge.contract.places import PerCase
-from scanjudge.contract.rules import Expected, Files, Place, Reader, Rules
-from scanjudge.core.errors import Finding, blame_ground_truth, blame_submission
+from scanjudge.contract.rules import Expected, Files, Place, Read, Reader, Rules, unreadable
+from scanjudge.core.errors import Finding, PluginError, blame_ground_truth, blame_submission
 from scanjudge.core.limits import DEFAULT_LIMITS, Limits
 from scanjudge.core.types import Record, spanned_axes
 from scanjudge.execution.runner import Runner
@@ -46,7 +46,8 @@ def reference_inputs(inputs: Inputs) -> dict[str, Input]:
 def answer_role(inputs: Inputs) -> str | None:
     """The first reference that is read as a prediction is, and so could be sent as one."""
     reader = inputs[PREDICTION].reader
-    return next((role for role, declared in reference_inputs(inputs).items() if declared.reader == reader), None)
+    alike = (role for role, declared in reference_inputs(inputs).items() if declared.reader.reads_like(reader))
+    return next(alike, None)
 
 
 @dataclass
@@ -117,9 +118,21 @@ class Case:
         files = self.files[role]
         blamed = files[0].name if len(files) == 1 else ""
         with blame_submission(blamed):
-            value, notices = reader.read_with_blame(files, self.expected)
+            value, notices = self._read_prediction()
         self._note(notices)
         return self._streamed(value, blamed) if isinstance(value, Generator) else value
+
+    def _read_prediction(self) -> Read[object]:
+        """A plug-in's reader that fails on it, and not on the reference, has met a file of the wrong form."""
+        try:
+            return self.inputs[PREDICTION].reader.read_with_blame(self.files[PREDICTION], self.expected)
+        except PluginError as error:
+            failure = error.finding
+            role = answer_role(self.inputs)
+            if role is None or role not in self.files:
+                raise
+        self._read(role)
+        raise unreadable(f"{failure.cause}: {failure.detail}")
 
     def _streamed(self, pieces: Generator[object, None, Sequence[Finding] | None], blamed: str) -> Iterator[object]:
         with blame_submission(blamed):

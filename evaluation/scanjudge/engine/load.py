@@ -214,6 +214,9 @@ def _loaded(kind: Kind, definition: Definition, on_missing: str | None) -> Loade
         task = replace(task, spec=task.spec.model_copy(update={"weighted_keys": weighted}))
     _check_ranking(task, keys, groups)
     registry = Registry(definition.plugins)
+    for metric in registry.metrics_without_kind():
+        hint = did_you_mean(metric.kind, registry.kind_names())
+        notices.append(Finding.general(f"the metric {metric.name} is not scored: {metric.kind!r} is no kind{hint}"))
     patient_column = groups.patient_column(task.spec.patient_column)
     of_links = Groups()
     if task.linked and not patient_column:

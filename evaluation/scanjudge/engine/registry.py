@@ -124,6 +124,14 @@ class Registry:
             (by_name[record.name],) = declared.metrics
         return by_name
 
+    def metrics_without_kind(self) -> list[Metric]:
+        """Those in the task's files that no kind can use, as after a slip in the kind's name."""
+        files = {plugin.name for plugin in self.plugins if not plugin.installed_as}
+        records = [declared.record for declared in self._declared if declared.plugin in files]
+        listed = {id(metric) for record in records if isinstance(record, Kind) for metric in record.metrics}
+        unlisted = [record for record in records if isinstance(record, Metric) and id(record) not in listed]
+        return [metric for metric in unlisted if metric.kind not in self.kind_names()]
+
     def plugins_behind(self, kind: str, metrics: Sequence[Metric]) -> list[Plugin]:
         """Those that bear on a task's scores: all but installed plug-ins whose kinds and metrics it does not use."""
         used = {self._declaration(kind).plugin, *(metric.plugin for metric in metrics)}

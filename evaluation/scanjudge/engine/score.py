@@ -142,9 +142,11 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
 def _headline(key: Key, reducer: Reducer, kind: Kind) -> float:
     """NaN only for a part that a plug-in left out in every case, since that is no sign of merit."""
     value = reducer.score(key)
-    if math.isfinite(value):
+    if key.metric not in reducer.metrics:  # such as the number of failed cases
         return value
     metric, table = reducer.metrics[key.metric], reducer.evidence.table
+    if math.isfinite(value):
+        return metric.within_best(THE_SET, value)
     if metric.measure and not table.counts(key):
         had_subjects = any(key.part is None or key.part in parts for parts in table.values.values() if parts)
         # Our own kinds and metrics leave out only what is empty on both sides.

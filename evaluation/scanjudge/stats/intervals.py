@@ -86,7 +86,7 @@ def interval(score: float, draws: Array, support: Support, bounds: Bounds = UNBO
             low, high = min(low, score - margin + shift), max(high, score + margin + shift)
         if for_bias < 0 and not support.doubt:  # noise has inflated the score, so the truth is hardly far above it
             high = score + margin
-    return [min(max(low, lowest), score), max(min(high, highest), score)]
+    return [float(min(max(low, lowest), score)), float(max(min(high, highest), score))]
 
 
 def _shifts(score: float, draws: Array, margin: float) -> list[float]:
