@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from scanjudge.contract.metric import PER_REGION, Metric, Selection
 from scanjudge.contract.places import PerCase
 from scanjudge.contract.rules import ALL_CASES, Files, Place, Rules
-from scanjudge.contract.task import PREDICTION, Inputs, Task, reference_inputs
+from scanjudge.contract.task import PREDICTION, Input, Inputs, Task, reference_inputs
 from scanjudge.core.errors import ChallengeError, Finding, UsageError, blame_ground_truth, excerpt
 from scanjudge.core.schema import Settings, did_you_mean, merged, plain_keys, respelt, validated
 from scanjudge.execution.jobs import Plugin
@@ -61,7 +61,7 @@ class Definition:
         return [name for settings in self._settings_classes for name in settings.model_fields]
 
     @cached_property
-    def _given(self) -> dict[str, Any]:
+    def _given(self) -> dict[str, object]:
         return self.folder.files.spec([self.spec_class, *self._settings_classes]) | self.folder.overrides
 
     @property
@@ -99,32 +99,29 @@ class Definition:
         folder = _with_places(self.folder, inputs)
         references = _find_references(folder, inputs)
         folder.require_cases(len(references if cases is None else cases))
-        prediction = inputs[PREDICTION]
         first, *_ = reference_inputs(inputs).values()
-        aliases = _aliases(references) if first.reader.on_grid and first.place.holds_images else {}
-        if folder.lone_prediction:
-            name = folder.lone_prediction.name
-            aliases = {stem: case for stem in (case_id(name), PurePath(name).stem) for case in references}
-        public: dict[str, Any] = {
-            "id": folder.id,
-            "kind": self.kind,
-            "required": folder.info.required,
-            "reader": prediction.reader,
-            "place": prediction.place,
-            "cases": list(references if cases is None else cases),
-            "aliases": aliases,
-            **spec.model_dump(include={"on_missing", "hide_cases", "output_socket"}),
-        }
+        all_cases = list(references if cases is None else cases)
+        rules = Rules(
+            id=folder.id,
+            kind=self.kind,
+            required=folder.info.required,
+            on_missing=spec.on_missing,
+            hide_cases=spec.hide_cases,
+            output_socket=spec.output_socket,
+            reader=inputs[PREDICTION].reader,
+            place=inputs[PREDICTION].place,
+            cases=all_cases,
+            aliases=_aliases(references, first, folder),
+        )
         if self.choose_cases:
             if narrow is None and (truth is not None or cases is not None or ALL_CASES in references):
                 raise UsageError(f"Task {folder.id} is scored as one set, so --cases has nothing to choose from.")
-            chosen, whole = set(self.choose_cases(Rules(**public))), public["cases"]
-            public["cases"] = [case for case in whole if case in chosen]
-            public["left_out"] = [case for case in whole if case not in chosen]
+            chosen = set(self.choose_cases(rules))
+            kept = [case for case in all_cases if case in chosen]
+            rules = rules.replaced(cases=kept, left_out=[case for case in all_cases if case not in chosen])
             references = {case: files for case, files in references.items() if case in chosen or case == ALL_CASES}
-            truth = narrow(truth, public["cases"]) if narrow else truth
-        grids, notices = _read_grids(references, first.place, folder) if first.reader.on_grid else ({}, [])
-        rules = Rules(**public | grids)
+            truth = narrow(truth, kept) if narrow else truth
+        rules, notices = _with_grids(rules, references, first.place, folder) if first.reader.on_grid else (rules, [])
         _require_worst_values(rules, selection.metrics)
         return Task(
             folder=folder,
@@ -173,7 +170,7 @@ class Definition:
             raise ChallengeError(f"{self._where} is invalid: metrics lists a metric twice.")
         return [self.available[name] for name in names]
 
-    def _settings(self, overrides: Mapping[str, Any], parts: Collection[str]) -> dict[type[Settings], Settings]:
+    def _settings(self, overrides: Mapping[str, object], parts: Collection[str]) -> dict[type[Settings], Settings]:
         given = merged(self._given, overrides, self._settings_classes)
         given |= {name: respelt(given[name], parts) for name in self._metric_keys if isinstance(given.get(name), dict)}
         return {
@@ -181,7 +178,7 @@ class Definition:
             for settings in self._settings_classes
         }
 
-    def _per_region(self, parts: Collection[str] | None) -> dict[str, dict[str, Any]]:
+    def _per_region(self, parts: Collection[str] | None) -> dict[str, dict[str, object]]:
         given = self._given.get(PER_REGION) or {}
         if not isinstance(given, dict) or not all(isinstance(block, dict) for block in given.values()):
             raise ChallengeError(
@@ -211,7 +208,7 @@ def _check_inputs(kind: str, inputs: Inputs) -> None:
     if not first.reader.on_grid and any(declared.reader.on_grid for declared in inputs.values()):
         raise ChallengeError(f"The kind {kind} reads images on a grid, so its first input must be one too.")
     for (role, one), (other_role, other) in combinations(references.items(), 2):
-        if one.place == other.place and one.reader.reads_like(other.reader):
+        if isinstance(one.place, PerCase) and one.place == other.place and one.reader.reads_like(other.reader):
             raise ChallengeError(
                 f"The inputs {role} and {other_role} of the kind {kind} would be the same files. "
                 f'Give one a place, such as PerCase("{other_role}/{{case}}").'
@@ -238,8 +235,8 @@ def _find_references(folder: TaskFolder, inputs: Inputs) -> References:
     return references
 
 
-def _read_grids(references: References, place: Place, folder: TaskFolder) -> tuple[dict[str, Any], list[Finding]]:
-    """The fields of `Rules` that the first input's headers give, and notices about those headers."""
+def _with_grids(rules: Rules, references: References, place: Place, folder: TaskFolder) -> tuple[Rules, list[Finding]]:
+    """With what the first input's headers give, and notices about those headers."""
     grids, other_grids, frames, notices = {}, {}, {}, []
     for case, by_role in references.items():
         files, *_ = by_role.values()
@@ -252,11 +249,16 @@ def _read_grids(references: References, place: Place, folder: TaskFolder) -> tup
         if reference.frame_of_reference:
             frames[case] = reference.frame_of_reference
         notices += reference_notices(files[0].name, header)
-    return {"cases": grids, "other_grids": other_grids, "frames": frames}, notices
+    return rules.replaced(cases=grids, other_grids=other_grids, frames=frames), notices
 
 
-def _aliases(references: References) -> dict[str, str]:
-    """The names of the references' files, if each tells its case apart in another way than the case's id."""
+def _aliases(references: References, first: Input, folder: TaskFolder) -> dict[str, str]:
+    """A lone prediction's name. Or else the reference images' names, if each differs from its case's id."""
+    if folder.lone_prediction:
+        name = folder.lone_prediction.name
+        return {stem: case for stem in (case_id(name), PurePath(name).stem) for case in references}
+    if not (first.reader.on_grid and first.place.holds_images):
+        return {}
     aliases = {}
     for case, by_role in references.items():
         (file, *_), *_ = by_role.values()

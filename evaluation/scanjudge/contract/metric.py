@@ -27,8 +27,9 @@ from scanjudge.contract.evidence import (
 )
 from scanjudge.core.errors import Finding, GroundTruthError, PluginError, ScanjudgeError, blame_plugin
 from scanjudge.core.schema import Settings, changed_paths
-from scanjudge.core.types import Array
+from scanjudge.core.types import Array, Record
 from scanjudge.ground_truth.task_files import is_shipped
+from scanjudge.results.cases import Term
 from scanjudge.results.keys import FAILED, WEIGHTED, Key, MetricFacts
 
 
@@ -63,7 +64,7 @@ class Metric:
     name: str  # as `metrics` lists it in eval_spec.yaml
     key: str  # as metrics.json has it
     higher_is_better: bool
-    measure: Callable[..., Any] | None = None
+    measure: Callable[..., object] | None = None
     reduce: Reduction = mean
     kind: str = ""  # the kind of task that a plug-in's metric is for
     unit: str = ""
@@ -121,13 +122,13 @@ class Metric:
     def score_key(self) -> Key:
         return Key(self.key, self.higher_is_better, self.name)
 
-    def value(self, case: str, subject: object, settings: Settings | None, failed: bool) -> Any:
+    def value(self, case: str, subject: object, settings: Settings | None, failed: bool) -> float | Term | LeftOut:
         """A finite number, a term for `reduce`, or `LEFT_OUT`. A failed case's subject has an empty prediction."""
         function = self.worst if failed and not self.whole_set else self.measure
         with self._blamed(case):
             value = function(*self._arguments(subject, settings)) if callable(function) else function
             if value is LEFT_OUT:
-                return value
+                return LEFT_OUT
             return as_term(value) if self.whole_set else self.within_best(case, as_number(value))
 
     def within_best(self, case: str, value: float) -> float:
@@ -143,9 +144,9 @@ class Metric:
     def no_worse_than_failed(self, value: float, case: str, subject: object, settings: Settings | None) -> float:
         """So that leaving a hard case out gains nothing."""
         worst = self.value(case, subject, settings, failed=True)
-        if worst is LEFT_OUT:
+        if not isinstance(worst, float):
             return value
-        return float(max(value, worst) if self.higher_is_better else min(value, worst))
+        return max(value, worst) if self.higher_is_better else min(value, worst)
 
     def further_values(self, case: str, subject: object, settings: Settings | None) -> dict[str, float]:
         if self.counts is None:
@@ -165,11 +166,15 @@ class Metric:
         given = evidence.measurements(self.name) if self.measure or not self.whole_set else evidence.shared
         with self._blamed(THE_SET):
             scores = self.reduce(given, weights, settings)
-            if not (self.is_users and isinstance(self.reduce, Pooled | OfWholeSet) and evidence.table.failed):
+            if not (evidence.table.failed and self._may_gain_from_stand_ins):
                 return scores
-            # A stand-in can help a user's score, as when it cancels a bias.
             of_sent_cases = self.reduce(given, weights * evidence.is_sent, settings)
             return no_better_than(scores, of_sent_cases, self.higher_is_better)
+
+    @property
+    def _may_gain_from_stand_ins(self) -> bool:
+        """A user's function of the whole set does not know of failed cases, and one may cancel a bias."""
+        return self.is_users and isinstance(self.reduce, Pooled | OfWholeSet)
 
     def _arguments(self, subject: object, settings: Settings | None) -> tuple[object, ...]:
         return (subject, settings) if self.settings else (subject,)
@@ -211,13 +216,13 @@ def metric(
     name: str | None = None,
     reduce: Callable[[list[Any]], float] | None = None,
     **facts: Any,
-) -> Callable[[Callable[..., Any]], Metric]:
+) -> Callable[[Callable[..., object]], Metric]:
     """Makes a function a metric of that kind of task, named after it. `facts` are further fields of `Metric`.
 
     With `reduce`, the function returns a tuple for each case, and `reduce` makes the score from a list of those.
     """
 
-    def record(function: Callable[..., Any]) -> Metric:
+    def record(function: Callable[..., object]) -> Metric:
         summary = " ".join((function.__doc__ or "").strip().split("\n\n")[0].split())
         return Metric(
             name=(name or function.__name__).lower(),
@@ -260,7 +265,7 @@ class Selection:
         ]
         return [*(metric.score_key for metric in self.metrics), *of_parts]
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> Record:
         """The settings in force, as details.json has them."""
         by_part = {part: _flat(by_class) for part, by_class in self.part_settings.items()}
         if self.part_metrics:
@@ -273,5 +278,5 @@ class Selection:
         return [*paths, PER_REGION] if self.part_settings else paths
 
 
-def _flat(by_class: ByClass) -> dict[str, Any]:
+def _flat(by_class: ByClass) -> Record:
     return {name: value for settings in by_class.values() for name, value in settings.model_dump(mode="json").items()}

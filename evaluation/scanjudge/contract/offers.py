@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from scanjudge.contract.definition import Definition
 from scanjudge.contract.task import AnyScoring, AnyTask, Context, Gathered
@@ -69,7 +69,8 @@ class Schedule:
     series: Sequence[Series]
     go_on_after_failure: bool = False
     layout: Layout | None = None
-    scoring_settings: Callable[[], Mapping[str, Any]] = dict  # replace the task's; asked for once the files are saved
+    # They replace the task's, and are asked for once the files are saved.
+    scoring_settings: Callable[[], Mapping[str, object]] = dict
 
 
 @dataclass(frozen=True)

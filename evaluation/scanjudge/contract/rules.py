@@ -255,13 +255,17 @@ class Rules(Public):
     other_grids: dict[str, tuple[Grid, ...]] = {}  # of the references whose header can be read two ways
     frames: dict[str, str] = {}  # a digest of the DICOM frame of reference, where a reference has one
     aliases: dict[str, str] = {}
-    left_out: list[str] = Field([], exclude=True)  # by `--cases`; their files must not pass for another case's
+    left_out: list[str] = Field(default=[], exclude=True)  # by `--cases`; their files must not pass for another case's
 
     @field_validator("aliases", "cases", "frames", "other_grids")
     @classmethod
     def _sorted(cls, by_case: dict[str, object] | list[str]) -> dict[str, object] | list[str]:
         """The ground truth's order may follow the answers."""
         return dict(sorted(by_case.items())) if isinstance(by_case, dict) else sorted(by_case)
+
+    def replaced(self, **changes: object) -> Self:
+        """Unlike a copy, it is validated, and keeps nothing that was cached."""
+        return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | changes)
 
     @property
     def grids(self) -> dict[str, Grid]:

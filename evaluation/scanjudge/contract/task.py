@@ -219,14 +219,14 @@ class Gathered:
     """All that a result holds but its scores. The engine fills in the first four, and a kind's `gather` may add."""
 
     table: CaseTable
-    settings: dict[str, Any]  # those in force, which `rank` compares
+    settings: Record  # those in force, which `rank` compares
     references: dict[str, str]  # case -> a digest of its ground truth
     notices: list[Finding]
     private_notices: list[Finding] = field(default_factory=list)  # stored, never logged: a participant reads the log
     evidence: Evidence | None = None  # if it is more than `table`
     records: dict[str, Record] = field(default_factory=dict)  # go into resampling/, for the kind's `restore`
     weight_files: dict[str, str] = field(default_factory=dict)  # of networks: name -> SHA-256
-    extras: dict[str, Any] = field(default_factory=dict)  # go into details.json as they are
+    extras: Record = field(default_factory=dict)  # go into details.json as they are
     left_out: Collection[str] = ()  # metrics that this submission cannot have; a notice must say why
     left_out_keys: Collection[str] = ()  # keys for which the references hold nothing to score
 

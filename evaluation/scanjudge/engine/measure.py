@@ -1,10 +1,10 @@
 """The work on one case: read its inputs, and give each of its subjects to each metric."""
 
 import pkgutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from typing import Any
+from typing import TypeVar
 
 from scanjudge.contract.kind import Kind, Subjects
 from scanjudge.contract.metric import LEFT_OUT, Metric, Selection
@@ -25,6 +25,7 @@ from scanjudge.results.lesions import MatchedRegion
 _FACT = "fact."  # a record keeps arrays at its top only, so each fact is an entry of its own
 _PENALISED, _MATCHED = "penalised values", "matched regions"  # the engine's facts
 _WORKER_BYTES = 3 << 27
+Plan = TypeVar("Plan")
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,19 @@ class Method:
     def has_object_table(self) -> bool:
         return self.lists_objects and any(metric.matcher for metric in self.selection.metrics)
 
-    def jobs(self, cases: Sequence[Case]) -> list[Job[Any]]:
+    def jobs(self, cases: Sequence[Case]) -> list[Job[tuple[Case, "Method"]]]:
         names = [metric.name for metric in self.selection.metrics]
         settings = fingerprint(self.kind_found_in, self.spec.scoring(), names, self.selection.stored())
         return [_job(measure, case, (case, self), f"{settings} {self.has_object_table}") for case in cases]
 
 
-def verification(rules: Rules, name: str, files: Files, limits: Limits) -> Job[Any]:
+def verification(rules: Rules, name: str, files: Files, limits: Limits) -> Job[Case]:
     """Reads a prediction exactly as measuring does, and throws the value away."""
     case = Case({PREDICTION: Input(rules.reader, rules.place)}, {PREDICTION: files}, rules.expected(name, limits))
     return _job(verify, case, case, "")
 
 
-def _job(function: Any, case: Case, plan: object, settings: str) -> Job[Any]:
+def _job(function: Callable[[Job[Plan], Runtime], Record], case: Case, plan: Plan, settings: str) -> Job[Plan]:
     readers = [declared.reader for declared in case.inputs.values()]
     files = tuple(file for of_role in case.files.values() for file in of_role)
     expected = case.expected
@@ -179,7 +180,7 @@ def _of_subject(
         settings = selection.settings_of(metric, part)
         if metric.name not in case.notes.left_out.get(part, ()):
             value = metric.value(case.name, subject, settings, case.failed)
-            if cases_may_fail and metric.is_users and not (metric.whole_set or case.failed or value is LEFT_OUT):
+            if cases_may_fail and metric.is_users and isinstance(value, float) and not case.failed:
                 value = metric.no_worse_than_failed(value, case.name, subject, settings)
             if value is not LEFT_OUT:
                 (tuples if metric.whole_set else numbers)[metric.name] = value

@@ -13,6 +13,7 @@ from scanjudge.contract.metric import Metric
 from scanjudge.core.errors import ChallengeError, excerpt
 from scanjudge.core.schema import did_you_mean
 from scanjudge.execution.jobs import Plugin, installed_plugins
+from scanjudge.results.model import ScoredTask
 
 
 @cache
@@ -45,6 +46,13 @@ def is_built_in(kind: Kind) -> bool:
     return kind.name in built_in_kinds() and kind is _built_in(kind.name).record
 
 
+def built_in_kind_of(result: ScoredTask) -> Kind | None:
+    """None if a plug-in's kind gave that result, or one that this release does not have."""
+    if result.provenance.kind_from_plugin or result.kind not in built_in_kinds():
+        return None
+    return Registry(()).kind(result.kind)
+
+
 @dataclass(frozen=True)
 class Registry:
     """What one task can use. One task's plug-ins are never seen by another."""
@@ -55,6 +63,11 @@ class Registry:
     def with_files(cls, plugins: Iterable[Plugin] = ()) -> Self:
         """The built-in kinds, the installed plug-ins, and these."""
         return cls((*installed_plugins(), *plugins))
+
+    @cached_property
+    def _files(self) -> set[str]:
+        """The plug-ins that came with the task."""
+        return {plugin.name for plugin in self.plugins if not plugin.installed_as}
 
     @cached_property
     def _declared(self) -> list[_Declared]:
@@ -80,8 +93,7 @@ class Registry:
     def _declaration(self, name: str) -> _Declared:
         """A kind in a task's files hides ours, so that a new built-in kind cannot break a task that has its name."""
         found = [declared for declared in self._plugin_kinds() if declared.record.name == name]
-        files = {plugin.name for plugin in self.plugins if not plugin.installed_as}
-        if name in built_in_kinds() and not any(declared.plugin in files for declared in found):
+        if name in built_in_kinds() and not any(declared.plugin in self._files for declared in found):
             found.append(_built_in(name))
         if not found:
             known = self.kind_names()
@@ -126,8 +138,7 @@ class Registry:
 
     def metrics_without_kind(self) -> list[Metric]:
         """Those in the task's files that no kind can use, as after a slip in the kind's name."""
-        files = {plugin.name for plugin in self.plugins if not plugin.installed_as}
-        records = [declared.record for declared in self._declared if declared.plugin in files]
+        records = [declared.record for declared in self._declared if declared.plugin in self._files]
         listed = {id(metric) for record in records if isinstance(record, Kind) for metric in record.metrics}
         unlisted = [record for record in records if isinstance(record, Metric) and id(record) not in listed]
         return [metric for metric in unlisted if metric.kind not in self.kind_names()]

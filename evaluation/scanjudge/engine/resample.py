@@ -11,7 +11,7 @@ from scanjudge.contract.metric import Metric
 from scanjudge.core.errors import UsageError
 from scanjudge.core.schema import Settings
 from scanjudge.core.types import Array, Record
-from scanjudge.engine.registry import Registry, built_in_kinds
+from scanjudge.engine.registry import built_in_kind_of
 from scanjudge.io.records import fingerprint
 from scanjudge.results.derived import GroupKey, WeightedKey
 from scanjudge.results.entries import Entry
@@ -36,9 +36,9 @@ class Reducer:
     def restored(cls, entry: Entry, task: str) -> Self:
         """From a stored result. No plug-in is imported."""
         result = entry.tasks[task]
-        if result.provenance.kind_from_plugin or result.kind not in built_in_kinds():
+        kind = built_in_kind_of(result)
+        if kind is None:
             return cls(Evidence.of(result.cases))
-        kind = Registry(()).kind(result.kind)
         in_use = {name for name, facts in result.metrics.items() if not facts.plugin}
         metrics = {metric.name: metric for metric in kind.metrics if metric.name in in_use}
         settings = {name: _stored_settings(metric, result.provenance.settings) for name, metric in metrics.items()}
