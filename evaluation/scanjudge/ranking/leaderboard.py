@@ -9,7 +9,7 @@ import numpy as np
 from scanjudge.contract.evidence import Evidence
 from scanjudge.contract.offers import Additions, Gain, Leaderboard, Ranked
 from scanjudge.core.errors import UsageError, excerpt
-from scanjudge.engine.registry import Registry, built_in_kinds
+from scanjudge.engine.registry import built_in_kind_of
 from scanjudge.engine.resample import STORED_SEED, Reducer, Resampling
 from scanjudge.ranking.comparable import Results, read_entries, require_comparable, require_same_cases
 from scanjudge.ranking.files import write_ranking
@@ -168,9 +168,8 @@ def _agreement(standing: Standing) -> Agreement | None:
 
 def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additions:
     entries, baseline = standings.entries, standings.baseline
-    kind = entries[0].tasks[task].kind
-    is_plugin = entries[0].tasks[task].provenance.kind_from_plugin or kind not in built_in_kinds()
-    if is_plugin or _are_plain_means(entries, task):
+    kind = None if _are_plain_means(entries, task) else built_in_kind_of(entries[0].tasks[task])
+    if kind is None:
         return Additions()
 
     def gain(entry: Entry, key: Key) -> Gain:
@@ -180,7 +179,7 @@ def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additio
 
     in_order = [entries[n] for n in order]
     ranked = Ranked(task, in_order, None if baseline is None else entries[baseline], standings.excluded, gain)
-    return Registry(()).kind(kind).offer(Leaderboard).additions(ranked)
+    return kind.offer(Leaderboard).additions(ranked)
 
 
 def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:

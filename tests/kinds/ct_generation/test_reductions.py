@@ -65,6 +65,16 @@ def test_a_group_scores_as_its_cases_alone_do_and_lacks_the_keys_that_it_is_too_
     assert groups["A"] == pytest.approx(scanjudge.evaluate(entry, truth, workers=1).scores, rel=1e-6)
 
 
+def test_a_plugins_arithmetic_does_not_overflow_the_files_type(tmp_path):
+    truth, entry = write_sample(tmp_path, ["mean_hu"])
+    (truth / "added.py").write_text(PLUGIN.replace("return generated.prediction.", "return (generated.prediction**2)."))
+    for path in entry.glob("*.nii.gz"):
+        image = nibabel.load(path)
+        nibabel.Nifti1Image(image.get_fdata().astype(np.int16), image.affine).to_filename(path)
+    scores = scanjudge.evaluate(entry, truth, workers=1).scores
+    assert scores["MeanHU"] == pytest.approx((voxels(entry) ** 2).mean())
+
+
 def test_ms_ssim_of_a_group_is_that_of_its_own_volumes(tmp_path):
     truth, entry = write_sample(tmp_path, ["ms_ssim"], ms_ssim={"max_volumes": 3})
     for path in tmp_path.glob("*/case_0[3-7].nii.gz"):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from scanjudge.contract.places import PerCase
+from scanjudge.contract.readers.images import as_floats
 from scanjudge.contract.rules import Assignment, Claim, Expected, Files, Place, Read, Reader, Rules, duplicate
 from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import Finding, GroundTruthError, count, excerpt
@@ -81,17 +82,18 @@ class ReferenceVolume(CtVolume):
 
 
 class Generated:
-    """What a plug-in's metric is given. The arrays are read-only, and their axes point left, back and up."""
+    """What a plug-in's metric is given. The arrays are read-only floats, and their axes point left, back and up."""
 
     def __init__(self, case: Case) -> None:
         self.case = case.name
         self._case = case
         self._is_paired = isinstance(case.inputs[PREDICTION].place, PerCase)
+        self._floats: dict[str, Array] = {}
 
     @property
     def prediction(self) -> Array:
         """In Hounsfield units. Any other `intensity` is mapped onto -1000 to 1000."""
-        return self._volume(PREDICTION).hu_ijk
+        return self._hu(PREDICTION)
 
     @property
     def spacing_mm(self) -> tuple[float, ...]:
@@ -100,11 +102,17 @@ class Generated:
     @property
     def reference(self) -> Array | None:
         """Read on first use, on a grid of its own. None in an unpaired task."""
-        return self._volume(REFERENCE).hu_ijk if self._is_paired else None
+        return self._hu(REFERENCE) if self._is_paired else None
 
     @property
     def reference_spacing_mm(self) -> tuple[float, ...] | None:
         return tuple(self._volume(REFERENCE).spacing_mm.tolist()) if self._is_paired else None
+
+    def _hu(self, role: str) -> Array:
+        if role not in self._floats:
+            self._floats[role] = as_floats(self._volume(role).hu_ijk)
+            self._floats[role].setflags(write=False)
+        return self._floats[role]
 
     def _volume(self, role: str) -> Volume:
         if role not in self._case:
