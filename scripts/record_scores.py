@@ -1,8 +1,9 @@
 """Records each kind's and bundle's scores on the seeded samples, for tests/contract/test_recorded_scores.py.
 
-    python scripts/record_scores.py
+    OPENBLAS_CORETYPE=Haswell python scripts/record_scores.py
 
-Run it only for a change that is meant to move a score, and say in CHANGELOG.md which.
+Run it only for a change that is meant to move a score, and say in CHANGELOG.md which. The variable gives MS-SSIM's
+float32 products the same rounding on every x86-64 processor.
 """
 
 import hashlib
