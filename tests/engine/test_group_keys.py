@@ -51,6 +51,12 @@ def test_a_group_without_the_score_is_left_out_or_takes_a_stated_value(score):
     assert (scores["Left"], scores["Given"]) == pytest.approx((1 - 102 / 5, -99))
 
 
+def test_a_group_that_is_left_out_is_named(score):
+    keys = {"Left": across("mean", "R2"), "Given": across("mean", "R2", if_undefined=0), "Whole": across("mean")}
+    (notice,) = [notice for notice in score(group_keys=keys).notices if "leaves out" in notice]
+    assert "Left leaves out 1 group in which R2 is undefined (west)" in notice
+
+
 def test_weighted_keys_and_keys_across_groups_build_on_each_other(score):
     weighted = {"Score": {"weights": {"worst": -1}, "offset": 10, "limits": [0, 1]}, "Half": {"weights": {"MAE": 0.5}}}
     spec = {"weighted_keys": weighted, "group_keys": {"Worst": across("worst", "Half")}}

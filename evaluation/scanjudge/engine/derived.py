@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from scanjudge.contract.task import AnyTask
-from scanjudge.core.errors import ChallengeError, excerpt
+from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
 from scanjudge.core.schema import did_you_mean, respelt
 from scanjudge.ground_truth.groups import GROUPS_FILE, Groups
 from scanjudge.ground_truth.task_files import SPEC_FILE
@@ -122,3 +122,16 @@ def with_derived(
             higher_is_better = next(key.higher_is_better for key in keys if key.name == rule.key)
             defined[name] = float(rule.summary(np.array(values), higher_is_better))
     return defined
+
+
+def left_out_groups(rules: Mapping[str, GroupKey], groups: Sequence[Group]) -> list[Finding]:
+    """A notice for each key across groups that rests on only some of them."""
+    notices = []
+    for name, rule in rules.items():
+        included = [group for group in groups if rule.includes(group.column, group.name)]
+        lacking = [group.name for group in included if rule.key not in group.scores]
+        if lacking and rule.if_undefined is None:
+            cause = f"{name} leaves out {count(len(lacking), 'group')} in which {rule.key} is undefined"
+            fix = "To count such a group, set `if_undefined` for that key."
+            notices.append(Finding.general(cause, excerpt(lacking), fix))
+    return notices

@@ -15,7 +15,7 @@ from scanjudge.contract.task import EMPTY, AnyScoring, Context, Gathered, Scorin
 from scanjudge.core.errors import Finding, PluginError, excerpt
 from scanjudge.core.schema import changed_paths
 from scanjudge.core.types import Array, Record
-from scanjudge.engine.derived import with_derived
+from scanjudge.engine.derived import left_out_groups, with_derived
 from scanjudge.engine.load import LoadedTask
 from scanjudge.engine.measure import matched_regions, measured_case, penalised_cases
 from scanjudge.engine.registry import is_built_in
@@ -96,13 +96,17 @@ def _result(loaded: LoadedTask, scoring: AnyScoring, gathered: Gathered, reducer
         cause = "keys that no case counts for are left out"
         gathered.private_notices.append(Finding.general(cause, excerpt(declined)))
     groups = [_scored_group(group, measured, reducer, loaded) for group in loaded.groups]
-    scores = with_derived(scores, loaded.derived, loaded.keys, [counted for _, counted in groups])
+    counted_groups = [counted for _, counted in groups]
+    scores = with_derived(scores, loaded.derived, loaded.keys, counted_groups)
     derived = {name: rule for name, rule in loaded.derived.items() if name in scores}
     across = {name: rule for name, rule in loaded.derived.items() if isinstance(rule, GroupKey)}
     if lacking := [name for name in across if name not in scores]:
         absent.update(lacking)
         cause = "keys across groups are left out where no group has that score"
         gathered.notices.append(Finding.general(cause, excerpt(lacking)))
+    gathered.private_notices += left_out_groups(
+        {name: across[name] for name in across if name in scores}, counted_groups
+    )
     if across:  # so that `rank` refuses results of other groups
         columns = {rule.over for rule in across.values()}
         gathered.settings["groups"] = fingerprint(sorted(g.cases for g in loaded.groups if g.column in columns))
