@@ -194,10 +194,56 @@ def test_a_faulty_ground_truth_is_named(root, name, content, message):
 
 
 def test_a_further_column_of_landmarks_is_named(root):
-    (root / "truth/landmarks/a.csv").write_text("name,x,y,z\nA,1,2,3\nB,1,2,3")
+    (root / "truth/landmarks/a.csv").write_text("name,x,y,z,visible\nA,1,2,3,1\nB,1,2,3,0")
     with pytest.raises(ChallengeError, match="another number of columns") as raised:
         score(root)
-    assert raised.value.finding.detail == "name"
+    assert raised.value.finding.detail == "visible"
+
+
+@pytest.mark.parametrize(
+    ("fixed", "moving", "message"),
+    [
+        ("name,x,y,z\nA,3,4,5\nB,4.5,2,3", "5,4,5\n6.5,2,3", None),
+        (",x,y,z\n0,3,4,5\n1,4.5,2,3", '"x","y","z"\n"1",5,4,5\n"2",6.5,2,3', None),
+        ("X;Y;Z;Landmark ID\n3;4;5;a\n4,5;2;3;b", ",label,x,y,z\n7,A,5,4,5\n8,B,6.5,2,3", None),
+        ("name,x,y,z\nA,3,4,5\nB,4.5,2,3", "label,x,y,z\nB,6.5,2,3\nA,5,4,5", "different names in one row"),
+        (",x,y,z\n0,3,4,5\n1,4.5,2,3", ",x,y,z\n0,5,4,5\n2,6.5,2,3", "different names in one row"),
+        ("id,z,y,x\n1,5,4,3\n2,3,2,4.5", "5,4,5\n6.5,2,3", "axes in another order"),
+        ("id,x_mm,y_mm,z_mm\n1,3,4,5\n2,4.5,2,3", "5,4,5\n6.5,2,3", "contradicts"),
+        ("name,x,y,z\nA,3,4,5\nB,,,", "5,4,5\n6.5,2,3", "empty or no number"),
+    ],
+)
+def test_landmarks_may_have_names_that_agree(root, fixed, moving, message):
+    (root / "truth/landmarks/a.csv").write_text(fixed)
+    (root / "truth/landmarks/b.csv").write_text(moving)
+    if message:
+        with pytest.raises(ChallengeError, match=message):
+            score(root)
+    else:
+        assert score(root).scores["TRE"] == 2
+
+
+@pytest.mark.parametrize(
+    ("units", "row", "is_stand_in"),
+    [
+        ("voxels", "-1,-1,-1", True),
+        ("voxels", "-999,-999,-999", True),
+        ("voxels_from_1", "0,0,0", True),
+        ("ras_mm", "-1,-1,-1", True),
+        ("voxels", "0,0,0", False),
+        ("voxels", "-1,4,4", False),
+        ("ras_mm", "4,4,4", False),
+    ],
+)
+def test_a_stand_in_for_a_landmark_is_not_scored(root, units, row, is_stand_in):
+    (root / "truth/eval_spec.yaml").write_text(f"field_units: voxels\nlandmark_units: {units}")
+    for path in (root / "truth/landmarks").iterdir():
+        path.write_text(f"{path.read_text() * 2}{row}\n")
+    if is_stand_in:
+        with pytest.raises(ChallengeError, match="was not placed"):
+            score(root)
+    else:
+        assert score(root).scores["TRE"] > 0
 
 
 def test_the_header_of_pandas_is_no_landmark(root):

@@ -18,7 +18,7 @@ from scanjudge.core.types import Array
 from scanjudge.io.grid import LPS_TO_RAS, Grid, same_grid, size_text
 from scanjudge.io.images import read_header
 from scanjudge.io.placement import ReferenceGrid, read_on_grid
-from scanjudge.kinds.registration.landmark_tables import PointTable, read_points, require_paired_rows
+from scanjudge.kinds.registration.landmark_tables import PointTable, read_points, require_paired_rows, require_placed
 from scanjudge.kinds.registration.references import is_table, read_labels
 from scanjudge.kinds.registration.spec import RegistrationSpec
 from scanjudge.metrics import fields
@@ -274,8 +274,9 @@ class Registration:
         with self._blamed(f"{side}_landmarks"):
             return read_points(self._case[f"{side}_landmarks"], self._case[side], self._spec.landmark_units)
 
-    def _indices(self, side: str, points: Array) -> Array:
+    def _indices(self, side: str, stated: Array) -> Array:
         grid, units = self._case[side], self._spec.landmark_units
+        points = stated.copy()
         with self._blamed(f"{side}_landmarks"):
             if units == "voxels_from_1":
                 points[:, : components_of(grid)] -= 1
@@ -284,6 +285,7 @@ class Registration:
                     raise BadFileError("the landmarks' unit is not stated, or needs an orientation the image lacks")
                 steps, ras = steps_of(grid), points @ LPS_TO_RAS if units == "lps_mm" else points
                 points = np.linalg.solve(steps[:3, :3], (ras - steps[:3, 3]).T).T
+            require_placed(stated, points, grid)
             if np.any((points < -1) | (points > grid.shape), axis=1).mean() > 0.25:
                 cause = "over a quarter of the landmarks lie outside their image"
                 raise BadFileError(cause, fix="Check `landmark_units`, and the order of the columns.")
