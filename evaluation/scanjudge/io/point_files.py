@@ -9,7 +9,7 @@ import numpy as np
 
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
-from scanjudge.io.tables import plain, require_clear_marks
+from scanjudge.io.tables import plain, require_clear_commas, require_clear_points
 
 Cells = Sequence[object]  # text or JSON values; None and "" are empty
 _MOST_FIELDS = 64
@@ -29,6 +29,7 @@ class Sheet(NamedTuple):
     fields: Mapping[str, object]  # what a JSON object holds beside its points
     row_word: str = "row"
     lists_cases: bool = False  # by its form, it also has the cases without points
+    has_decimal_points: bool = True  # as in `Columns`
 
     def where(self, row: int) -> str:
         return f"{self.row_word} {self.row_numbers[row]}"
@@ -90,9 +91,13 @@ def _spread(cells: Cells, coordinates: Sequence[str]) -> list[tuple[str, Cells]]
     ]
 
 
-def numbers(sheet: Sheet, columns: Sequence[int]) -> list[Array]:
-    """Of columns that are written alike. NaN for an empty cell; anything else that is no finite number is refused."""
-    require_clear_marks([cell for column in columns for cell in sheet.cells[column] if isinstance(cell, str)])
+def numbers(sheet: Sheet, quantities: Sequence[Sequence[int]]) -> list[Array]:
+    """Of each quantity's columns in turn. NaN for an empty cell; anything else that is no finite number is refused."""
+    columns = list(chain.from_iterable(quantities))
+    texts = {column: [cell for cell in sheet.cells[column] if isinstance(cell, str)] for column in columns}
+    require_clear_commas(list(chain.from_iterable(texts.values())))
+    for quantity in quantities:
+        require_clear_points([texts[column] for column in quantity], sheet.has_decimal_points)
     return [_numbers(sheet, column) for column in columns]
 
 

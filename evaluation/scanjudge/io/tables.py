@@ -48,6 +48,7 @@ class Columns:
     names: list[str]
     row_numbers: list[int]
     cells: list[list[str]]  # `cells[n]` stands under `names[n]`
+    has_decimal_points: bool = True  # by the file's form: JSON, a workbook, or cells that commas separate
 
     def of_rows(self, rows: Sequence[int]) -> Self:
         cells = [[column[row] for row in rows] for column in self.cells]
@@ -134,7 +135,9 @@ class Table:
                 cells = (cells + [""] * width)[:width]
             row_numbers.append(number)
             flat += cells
-        return Columns(header[:width], row_numbers, [flat[column::width] for column in range(width)])
+        columns = [flat[column::width] for column in range(width)]
+        has_decimal_points = self.is_workbook or (self.separator == "," and width > 1)
+        return Columns(header[:width], row_numbers, columns, has_decimal_points)
 
 
 def most_cells(file_bytes: int) -> int:
@@ -254,19 +257,28 @@ def plain(name: str) -> str:
     return str(int(number) if number.is_integer() else number)
 
 
-def require_clear_marks(cells: Sequence[str]) -> None:
-    """Refuses numbers in which a comma or a point could mark thousands. A comma marks decimals if a cell shows that."""
+def require_clear_commas(cells: Sequence[str]) -> None:
+    """Refuses a file's numbers if a comma in them could mark thousands. It marks decimals if a cell shows that."""
     with_comma = [cell for cell in cells if "," in cell]
-    with_point = [cell for cell in cells if "." in cell]
-    if with_comma and with_point:
-        detail = f"{with_comma[0][:20]!r} and {with_point[0][:20]!r}"
-        raise BadFileError("numbers have both commas and points, so either could mark thousands", detail, _NO_MARKS)
     doubtful = [cell for cell in with_comma if _MAY_BE_THOUSANDS.fullmatch(cell)]
     if doubtful and not any(re.fullmatch(r"[^,]*\d,\d[^,]*", cell) for cell in set(with_comma) - set(doubtful)):
         raise BadFileError("a comma could mark decimals or thousands", repr(doubtful[0]), _NO_MARKS)
-    if with_point and all(map(_MAY_BE_THOUSANDS.fullmatch, with_point)):
-        # Three decimals are common, but seldom beside a whole number that is a hundred times as large.
-        small = next(filter(_FEW_THOUSANDS.fullmatch, with_point), None)
+    if with_comma and (with_point := next((cell for cell in cells if "." in cell), None)):
+        detail = f"{with_comma[0][:20]!r} and {with_point[:20]!r}"
+        raise BadFileError("numbers have both commas and points, so either could mark thousands", detail, _NO_MARKS)
+
+
+def require_clear_points(columns: Sequence[Sequence[str]], has_decimal_points: bool) -> None:
+    """Refuses columns of one quantity if each point in them could mark thousands, as in 1.234 beside 930.
+
+    Where the file's form has decimal points, only 1.200 above 930 speaks against that: no program writes both so.
+    """
+    for cells in columns if has_decimal_points else [list(itertools.chain(*columns))]:
+        with_point = [cell for cell in cells if "." in cell]
+        if not all(map(_MAY_BE_THOUSANDS.fullmatch, with_point)):
+            continue
+        suspects = [cell for cell in with_point if cell.endswith("0") or not has_decimal_points]
+        small = next(filter(_FEW_THOUSANDS.fullmatch, suspects), None)
         if small and (large := next(filter(_HUNDREDS.fullmatch, cells), None)):
             fix = "Write no mark for thousands. If these are decimals, give every number a point."
             raise BadFileError("a point could mark decimals or thousands", f"{small!r} and {large!r}", fix)

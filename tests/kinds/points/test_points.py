@@ -3,14 +3,20 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import yaml
 from distributed import Client, LocalCluster
 
 import challenge_layouts
 import scanjudge
+from scanjudge.contract.readers.points import PointList
+from scanjudge.contract.rules import Expected
 from scanjudge.core.errors import ChallengeError, SubmissionError
 from scanjudge.engine.load import load_tasks, task_folders
+from scanjudge.io.grid import Grid
+from scanjudge.io.placement import ReferenceGrid
+from scanjudge.io.source import Source
 from scanjudge.organiser.prepare import write_perfect_submission
 from support import ROOT, golden, write_task
 
@@ -332,11 +338,43 @@ def test_a_point_that_marks_thousands_is_no_decimal_point(score, rows, message):
     [
         "case;x;y;score\nslide_1;12,5;11;0,9\nslide_2;30;34,125;0,8\nslide_3;70;70;0,3\n",
         "case;x;y;score\nslide_1;12.500;11.000;0.9\nslide_2;30.000;34.125;0.8\nslide_3;700.000;70.000;0.3\n",
+        "case;x;y;score\nslide_1;12,125;11,375;0,9\nslide_2;30;34,125;0,8\nslide_3;70;70;0,3\n",
+        "case,x,y,score\nslide_1,9.125,11,0.9\nslide_2,30,34.125,0.8\nslide_3,700,70,0.3\n",
+        "case,x,y,score\nslide_1,9.250,11,0.9\nslide_2,30.000,34,0.8\nslide_3,70.125,700,0.3\n",
         FOUND + "slide_2,NA,NA,NA\n",
     ],
 )
 def test_numbers_as_spreadsheets_and_r_write_them(score, found):
     assert score(found) == THIRDS
+
+
+def test_a_decimal_comma_in_the_confidences_casts_doubt_on_points_in_the_coordinates(score):
+    with pytest.raises(SubmissionError, match="both commas and points"):
+        score("case;x;y;score\nslide_1;12.048;11.024;0,9\n")
+
+
+def test_a_stated_column_is_told_from_one_in_another_letter_case(score):
+    assert (
+        score(marked="X,case,x,y\n1,slide_1,10,10\n2,slide_1,50,50\n3,slide_2,30,30\n4,slide_3,,", columns={"x": "x"})
+        == THIRDS
+    )
+
+
+def test_the_likeliest_column_of_classes_is_proposed(score):
+    marked = "case,x,y,Object ID,Classification\na,1,1,f3a,Tumor\na,9,9,b7c,Stroma\na,5,5,e1d,Tumor\n"
+    with pytest.raises(ChallengeError, match="`Classification`, which could be classes, as could Object ID"):
+        score(marked=marked)
+
+
+def test_no_points_have_as_many_axes_as_the_case(tmp_path):
+    reader = PointList(unit="mm")
+    (tmp_path / "a.csv").write_text("x,y,z\n")
+    (tmp_path / "a.json").write_text("[]")
+    assert reader.read((Source.of(tmp_path / "a.csv"),), Expected("a")).value.coordinates.shape == (0, 3)
+    for depth, axes in ((1, 2), (5, 3)):
+        expected = Expected("a", grid=ReferenceGrid(Grid.placed((4, 4, depth), 3, np.eye(3), np.zeros(3))))
+        assert reader.empty(expected).coordinates.shape == (0, axes)
+        assert reader.read((Source.of(tmp_path / "a.json"),), expected).value.coordinates.shape == (0, axes)
 
 
 def with_column(name, *cells):
@@ -347,6 +385,7 @@ def with_column(name, *cells):
 IN_SLICES = "case,name,x,y,z,pixel_size_mm,slice_thickness\na,L,1,1,4,0.5,5\nb,L,1,1,9,0.5,5\n"
 ABSENT = "case,name,x,y,visible\na,sella,5,5,1\na,nasion,0,0,0\n"
 IN_PIXELS = OF_LANDMARKS | {"spacing_mm": 1}
+IN_MM = OF_LANDMARKS | {"unit": "mm", "spacing_mm": None}
 
 
 @pytest.mark.parametrize(
@@ -367,6 +406,8 @@ IN_PIXELS = OF_LANDMARKS | {"spacing_mm": 1}
         (OF_LANDMARKS | {"marked": IN_SLICES}, "may not hold along z"),
         (IN_PIXELS | {"marked": ABSENT}, "seem to say that it is absent"),
         (IN_PIXELS | {"marked": "case,name,x,y\na,sella,5,5\na,nasion,-1,-1\n"}, "seem to say that it is absent"),
+        (IN_PIXELS | {"marked": "case,name,x,y\na,sella,5,5\na,nasion,-999,-999\n"}, "seem to say that it is absent"),
+        (IN_MM | {"marked": "case,name,x,y\na,sella,5,5\na,nasion,-1,-1\n"}, "seem to say that it is absent"),
     ],
 )
 def test_an_organisers_slip_is_not_scored(score, settings, message):

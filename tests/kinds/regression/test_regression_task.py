@@ -69,6 +69,8 @@ def test_forms_of_one_entry(score, files):
         (GOOD.replace("40", "1e200"), "value is not from"),
         (GOOD.replace("40", '"1,234"'), "decimals or thousands"),
         ("case;volume\na;12,5\nb;18\nc;33\nd;2.000\n", "both commas and points"),
+        ("case,volume\na,1.200\nb,930\nc,2.351\nd,4\n", "a point could mark decimals or thousands"),
+        ("case;volume\na;1.201\nb;930\nc;2.351\nd;4\n", "a point could mark decimals or thousands"),
         ("case;volume\na;1.200\nb;930\nc;2.351\nd;4\n", "a point could mark decimals or thousands"),
     ],
 )
@@ -249,6 +251,18 @@ def test_three_decimals_are_no_thousands(score, cells):
     entry = "case;volume\n" + "".join(f"{case};{cell}\n" for case, cell in zip("abcd", cells, strict=True))
     errors = [abs(float(cell) - reference) for cell, reference in zip(cells, (10, 20, 30, 40), strict=True)]
     assert score(entry)["MAE"] == pytest.approx(sum(errors) / 4)
+
+
+def test_three_decimals_may_stand_beside_hundreds_where_the_form_has_decimal_points(score, tmp_path):
+    values = {"a": 9.125, "b": 120, "c": 30, "d": 40}
+    table = "case,volume\n" + "".join(f"{case},{value}\n" for case, value in values.items())
+    assert score(table)["MAE"] == score({"mine.json": json.dumps(values)})["MAE"] == (0.875 + 100) / 4
+    book = openpyxl.Workbook()
+    for row in [("case", "volume"), *values.items()]:
+        book.active.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    (tmp_path / "mine.csv").write_text(table)
+    assert scanjudge.evaluate(tmp_path / "mine.csv", tmp_path / "labels.xlsx", metric="mae").scores == {"MAE": 0}
 
 
 def test_a_stated_unit_must_be_the_tasks(score):

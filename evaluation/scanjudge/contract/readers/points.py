@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -100,10 +100,17 @@ class PointList(Reader[PointRows]):
     columns: dict[str, str] = {}
 
     def read(self, files: Files, expected: Expected) -> Read[PointRows]:
-        return Read(self.rows(files[0]))
+        return Read(self._with_expected_axes(self.rows(files[0]), expected))
 
     def empty(self, expected: Expected) -> PointRows:
-        return self._of_sheet(json_sheet([], AXES))
+        return self._with_expected_axes(self._of_sheet(json_sheet([], AXES)), expected)
+
+    def _with_expected_axes(self, rows: PointRows, expected: Expected) -> PointRows:
+        """Where neither `coordinates` nor any point tells the axes, the case's image does."""
+        is_volume = expected.grid is not None and expected.grid.grid.shape[2] > 1
+        if is_volume and not self.coordinates and not rows.is_point.any():
+            return replace(rows, coordinates=np.full((len(rows.coordinates), 3), np.nan))
+        return rows
 
     def instructions(self, grids: Sequence[Grid]) -> list[str]:
         places = self.coordinates or AXES
@@ -127,7 +134,9 @@ class PointList(Reader[PointRows]):
             raise NoPointsError("table has no columns of coordinates", fix=_HEADER)
         if any(table != tables[0] for table in tables):
             raise BadFileError("workbook has several sheets of points", fix="Keep one.")
-        return self._of_sheet(Sheet(tables[0].names, tables[0].cells, tables[0].row_numbers, {}))
+        table = tables[0]
+        sheet = Sheet(table.names, table.cells, table.row_numbers, {}, has_decimal_points=table.has_decimal_points)
+        return self._of_sheet(sheet)
 
     def _is_header(self, names: Sequence[str]) -> bool:
         return all(self._fitting(names, axis) for axis in AXES[:2])
@@ -139,7 +148,8 @@ class PointList(Reader[PointRows]):
             return []
         named = [column for column, name in enumerate(names) if plain(name) == stated.get(role)]
         free = [column for column, name in enumerate(names) if plain(name) not in stated.values()]
-        return named or [column for column in free if _is_usual(names[column], role)]
+        exact = [column for column in named if names[column] == self.columns[role]]  # R calls its row names X
+        return exact or named or [column for column in free if _is_usual(names[column], role)]
 
     def _column(self, names: Sequence[str], role: str) -> int | None:
         fitting = self._fitting(names, role)
@@ -158,10 +168,9 @@ class PointList(Reader[PointRows]):
             raise (BadFileError if sheet.fields else NoPointsError)(cause, fix="Give each `point`, or `x` and `y`.")
         names = {role: sheet.names[column] for role, column in columns.items()}
         axes = [axis for axis in AXES if axis in columns]
-        values = dict(zip(axes, numbers(sheet, [columns[axis] for axis in axes]), strict=True))
-        for role, place in columns.items():
-            if role not in (*AXES, *_TEXT_ROLES):
-                (values[role],) = numbers(sheet, [place])
+        measures = [role for role in columns if role not in (*AXES, *_TEXT_ROLES)]
+        quantities = [[columns[axis] for axis in axes], *([columns[role]] for role in measures)]
+        values = dict(zip([*axes, *measures], numbers(sheet, quantities), strict=True))
         for role in set(_OF_WHOLE_FILES).intersection(self.roles).difference(columns):
             beside = Sheet(list(sheet.fields), [[value] for value in sheet.fields.values()], [1], {}, "field")
             if (column := self._column(beside.names, role)) is not None:
@@ -169,7 +178,7 @@ class PointList(Reader[PointRows]):
                 if role == "spacing" and isinstance(beside.cells[column][0], list):
                     fix = "Give `spacing_x_mm`, `spacing_y_mm` and, in 3D, `spacing_z_mm`."
                     raise BadFileError("a list of pixel sizes has no clear order, as `spacing_x_mm` has", fix=fix)
-                (values[role],) = numbers(beside, [column])
+                (values[role],) = numbers(beside, [[column]])
         units = {role: unit for role, name in names.items() if (unit := _words_and_unit(name)[1])}
         self._require_unit(sheet, units)
         texts = {role: labels(sheet.cells[column]) for role, column in columns.items() if role in _TEXT_ROLES}
@@ -191,7 +200,8 @@ class PointList(Reader[PointRows]):
         blank = np.full(len(sheet.row_numbers), np.nan)
         x, y, z = (values.get(axis, blank) for axis in AXES)
         has_z = not np.isnan(z).all()
-        is_3d = "z" in self.coordinates if self.coordinates else has_z
+        is_empty_in_3d = "z" in values and np.isnan(x).all()
+        is_3d = "z" in self.coordinates if self.coordinates else has_z or is_empty_in_3d
         if is_3d and not has_z and not np.isnan(x).all():
             raise BadFileError("points are 2D, but the task is 3D", fix="Give x, y and z.")
         if has_z and not is_3d and np.nanmin(z) != np.nanmax(z):

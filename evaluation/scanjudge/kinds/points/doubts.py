@@ -31,7 +31,9 @@ def possible_axes(rows: PointRows) -> list[str]:
 
 
 def possible_classes(rows: PointRows, cases: Labels) -> list[str]:
-    return [name for name, column in _unused(rows).items() if _may_be_classes(name, column, cases)]
+    """The column with the fewest values comes first, so that an id of each point does not."""
+    columns = sorted(_unused(rows).items(), key=lambda named: len(named[1].distinct))
+    return [name for name, column in columns if _may_be_classes(name, column, cases)]
 
 
 def _filled(column: Labels) -> list[str]:
@@ -68,10 +70,11 @@ def _are_codes(texts: list[str]) -> bool:
 
 
 def placeholders(rows: PointRows) -> Array:
-    """Rows whose pixel stands for an absent point: -1 where nothing else is negative, or 0 where a flag is off."""
-    at_minus_one = (rows.coordinates == -1).all(axis=1)
-    if at_minus_one.any() and not (rows.coordinates[~at_minus_one] < 0).any():
-        return np.flatnonzero(at_minus_one)
+    """Rows of absent points: -1, -999 or the like where nothing else is negative, or 0 where a flag is off."""
+    x = rows.coordinates[:, 0]
+    is_code = (rows.coordinates == x[:, None]).all(axis=1) & (x < 0) & (x == np.round(x))
+    if is_code.any() and not (rows.coordinates[~is_code] < 0).any():
+        return np.flatnonzero(is_code)
     at_origin = (rows.coordinates == 0).all(axis=1)
     if at_origin.any() and not at_origin.all():
         for column in _unused(rows).values():

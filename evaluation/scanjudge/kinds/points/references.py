@@ -240,7 +240,8 @@ class Reading:
         if mode == LANDMARKS:
             if not (names := spec.landmarks or self._texts("landmark")) and self._files:
                 raise ChallengeError(
-                    f"The landmarks of task {self.folder.id} have no names. Add the column `landmark`."
+                    f"The landmarks of task {self.folder.id} have no names. Add the column `landmark`, or name another "
+                    "in eval_spec.yaml, as `columns: {landmark: id}`. A column without a header is called ''."
                 )
             return dict(zip(names, names, strict=True))
         if spec.classes is not None:
@@ -248,12 +249,14 @@ class Reading:
         ignored = set(map(plain, spec.ignored_classes))
         names = [name for name in self._texts("class") if plain(name) not in ignored]
         if not names and "class" not in spec.columns and not self._is_draft:
-            column = next((name for file in self._files for name in possible_classes(file.rows, file.cases)), None)
-            if column:
+            possible = [name for file in self._files for name in possible_classes(file.rows, file.cases)]
+            if possible:
+                column, *others = dict.fromkeys(possible)
+                also = f", as could {excerpt(others)}" if others else ""
                 raise ChallengeError(
-                    f"The points of task {self.folder.id} have the column `{column}`, which could be classes. In "
-                    f"eval_spec.yaml, state `columns: {{class: {column}}}` or `classes: []`. If it names the cases, "
-                    f"state `columns: {{case: {column}}}`. For landmarks, set `mode: landmarks` in task.yaml."
+                    f"The points of task {self.folder.id} have the column `{column}`, which could be classes{also}. "
+                    f"In eval_spec.yaml, state `columns: {{class: {column}}}` or `classes: []`. If it names the "
+                    f"cases, state `columns: {{case: {column}}}`. For landmarks, set `mode: landmarks` in task.yaml."
                 )
         return dict(zip(names, names, strict=True))
 
@@ -317,7 +320,7 @@ class Reading:
                 kept = rows.is_point & (case != IGNORED) & (label != IGNORED)
                 radius = radii(rows, kept, label, self.spec, names, scale) if mode == DETECTION else np.zeros(len(case))
                 points, is_neutral = Cloud(case, label, radius, rows.coordinates[:, :axes]), _is_neutral(rows)
-                if self.spec.unit == "px":
+                if self.spec.unit == "px" or mode == LANDMARKS:
                     _require_no_placeholders(rows, kept & ~is_neutral)
                 clouds.append(points[kept & ~is_neutral])
                 neutrals.append(points[kept & is_neutral])

@@ -89,7 +89,7 @@ class NumberTable(Rows[Array]):
                 raise rows
             assert sheet
             used = sheet.columns(self._instruction) if rows.places.size else []  # else every case is missing
-            numbers = np.array([numbers_in(rows.table.cells[column]) for column in used], ndmin=2)
+            numbers = np.array([numbers_in(rows.table.cells[column], rows.table) for column in used], ndmin=2)
         low, high = self._limits
         is_usable = (numbers >= low) & (numbers <= high)
         sound = np.asarray(is_usable.all(axis=0))

@@ -94,7 +94,7 @@ class ReferenceTable(Reader[References]):
             event = np.ones(len(cases), bool)
         if len(set(map(plain, targets))) < len(targets):
             raise ChallengeError("eval_spec.yaml lists a target twice.")
-        values = np.array([_numbers(cases, name, _column(cells, name), limits) for name in targets])
+        values = np.array([_numbers(table, cases, name, _column(cells, name), limits) for name in targets])
         return Read(References(tuple(targets), cases, values, event, row_count))
 
     def _table(self, data: bytes) -> tuple[Columns, int | None]:
@@ -179,8 +179,10 @@ def _column(cells: _Cells, name: str) -> Sequence[str]:
     raise BadFileError("a column is missing", name + did_you_mean(name, cells), fix)
 
 
-def _numbers(cases: Sequence[str], name: str, cells: Sequence[str], limits: tuple[float, float]) -> Array:
-    numbers = numbers_in(cells)
+def _numbers(
+    table: Columns, cases: Sequence[str], name: str, cells: Sequence[str], limits: tuple[float, float]
+) -> Array:
+    numbers = numbers_in(cells, table)
     low, high = limits
     if (wrong := np.flatnonzero(~((numbers >= low) & (numbers <= high)))).size:
         row = wrong[0]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from scanjudge.core.errors import BadFileError
 from scanjudge.core.types import Array
@@ -14,13 +15,15 @@ from scanjudge.io.tables import (
     patient_columns,
     plain,
     read_sheets,
-    require_clear_marks,
+    require_clear_commas,
+    require_clear_points,
 )
 
 
-def numbers_in(cells: Sequence[str]) -> Array:
-    """NaN for a cell that is no number."""
-    require_clear_marks(cells)
+def numbers_in(cells: Sequence[str], table: Columns) -> Array:
+    """Of one of the table's columns, with NaN for a cell that is no number."""
+    require_clear_commas(cells)
+    require_clear_points([cells], table.has_decimal_points)
     return numbers_or_nan(cells)
 
 
@@ -47,7 +50,7 @@ def numbered_rows(data: bytes, targets: Sequence[str], most_columns: int = MAX_C
             cause = "rows are paired by position here, but a column of ids has them in another order"
             raise BadFileError(cause, repr(name), "Put the rows in the order of the cases, and remove that column.")
     cells = [[f"row_{row + 1}" for row in rows], *(table.cells[place] for place in kept)]
-    return Columns(["case", *(table.names[place] for place in kept)], table.row_numbers, cells)
+    return replace(table, names=["case", *(table.names[place] for place in kept)], cells=cells)
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:
