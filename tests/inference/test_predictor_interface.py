@@ -45,7 +45,7 @@ def test_combine_gets_the_image_first(parameters, body, where):
     assert np.array_equal(with_combine(parameters, body)().predict(IMAGE[where]), PREDICTION[where] + 1)
 
 
-@pytest.mark.parametrize("parameters", ["outputs, image", "outputs, _", "preds, image"])
+@pytest.mark.parametrize("parameters", ["outputs, image", "outputs, _", "preds, image", "results, _", "_, volume"])
 def test_a_combine_that_takes_the_outputs_first_is_refused(parameters):
     with pytest.raises(PredictorError, match=r"Define it as combine\(image, outputs\)"):
         with_combine(parameters, "0")().predict(IMAGE)

@@ -87,7 +87,7 @@ class BatchedSlicePredictor(Predictor):
 
     def predict(self, image: Array) -> Array:
         parameters = list(inspect.signature(self.combine).parameters)
-        if parameters[:1] == ["outputs"] or parameters[1:2] == ["image"]:
+        if {"outputs", "preds", "results"} & set(parameters[:1]) or {"image", "img", "volume"} & set(parameters[1:2]):
             cause = f"combine({', '.join(parameters)}) would be given the image first"
             raise PredictorError([Finding(type(self).__name__, cause, fix="Define it as combine(image, outputs).")])
         units = iter(self.units(image))
