@@ -269,3 +269,9 @@ def test_the_order_of_a_tables_rows_is_no_difference_and_a_changed_label_is(tmp_
     scanjudge.evaluate(folder / "entries/a", folder / "truth", output=tmp_path / "changed", workers=1)
     with pytest.raises(ChallengeError, match="ground truth differs"):
         scanjudge.rank([folder / "results/a", tmp_path / "changed"], "AUROC")
+
+
+def test_regions_that_vary_alike_make_the_overall_interval_no_narrower(tmp_path):
+    (result,) = score_all(tmp_path, {"x": [(n, n) for n in (3, 9, 5, 10, 8, 7)]}, metrics=["pooled_dice"])
+    (entry,) = scanjudge.rank([result], ["PooledDice", "PooledDice_a"])["entries"]
+    assert entry["metrics"]["PooledDice"]["interval"] == pytest.approx(entry["metrics"]["PooledDice_a"]["interval"])

@@ -168,7 +168,8 @@ class Resampling:
             across = first.across[key.name]
             members = [self._of_member(group) for group in first.groups if across.includes(group.column, group.name)]
             return _across_groups(key, [each.resample(first.key(across.key), entries) for each in members], across)
-        facts = first.facts(key)
+        of_entries = [self.results[entry].facts(key) for entry in entries]
+        facts = max(of_entries, key=lambda each: each.worst is not None)  # a converted result may lack a plug-in's
         observed = np.array([self._observed(entry, key) for entry in entries])
         draws, supports = zip(*(self._of_entry(entry, key, facts) for entry in entries), strict=True)
         by_case = None if facts.whole_set else self._by_case(key, entries)
@@ -232,10 +233,11 @@ class Resampling:
             return int(mask.sum()) if patients is None else np.unique(patients[mask]).size
 
         sizes = [size(mask) for mask in masks if mask.any()]
-        support = Support.of(sizes, score.hit_or_miss)
+        cases = size(np.any(masks, axis=0))
+        support = Support.of(sizes, score.hit_or_miss).within(cases)
         if sizes and support.freedom < FEWEST_CASES - 1:  # one sort may be too rare, as in an AUROC on two positives
             return replace(support, cases=int(np.quantile(sizes, 0.5, method="lower")))
-        return replace(support, cases=size(np.any(masks, axis=0)))
+        return support
 
     def _patients(self, evidence: Evidence) -> Array | None:
         """The entries share their draws, so one that names the patients does so for all. An unnamed case is its own."""

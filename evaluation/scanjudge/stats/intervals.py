@@ -7,7 +7,7 @@ SciPy is imported late, since scoring imports this module and needs none of it.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -42,6 +42,12 @@ class Support:
         variances = 1 / counts
         freedom = variances.sum() ** 2 / (variances**2 / np.maximum(counts - 1, 1)).sum()
         return cls(int(counts.sum()), float(counts.size**2 / variances.sum()), float(freedom), hit_or_miss)
+
+    def within(self, cases: int) -> Self:
+        """Where the sets share their cases, as regions do, they say no more than that many cases can."""
+        size = min(self.size, max(cases, 1))
+        freedom = min(self.freedom, max(cases - 1, 1))
+        return replace(self, cases=cases, size=float(size), freedom=float(freedom))
 
     def standard_error(self, draws: Array) -> float:
         """A resample varies a little less than a new test set would."""
