@@ -221,3 +221,80 @@ def test_a_released_brats2024_met_result_ranks_with_brats2025_met(tmp_path):
     assert [entry["rank"] for entry in scanjudge.rank([old, tmp_path / "brats2025_met"], "Dice")["entries"]] == [1, 1]
     with pytest.raises(scanjudge.ChallengeError, match="settings differ"):
         scanjudge.rank([old, tmp_path / "brats2024_met"], "Dice")
+
+
+def as_released(result, copy):
+    """A copy in format 1, without what that release did not know."""
+    shutil.copytree(result, copy)
+    details = read_json(copy / "details.json")
+    for task in details["tasks"].values():
+        task.pop("patient_column", None)
+        settings = task["provenance"]["settings"]
+        for block in (settings, *settings.get("per_region", {}).values()):
+            del block["ece_bins"]
+    (copy / "details.json").write_text(json.dumps(details | {"format": 1}))
+    return copy
+
+
+def test_a_setting_that_the_release_did_not_know_is_no_difference_in_a_region(tmp_path):
+    folder = released("segmentation-named", tmp_path)
+
+    def scored(name, **of_liver):
+        settings = {"per_region": {"liver": {"penalty_mm": 5, **of_liver}}}
+        scanjudge.evaluate(folder / "entries/a", folder / "truth", output=tmp_path / name, workers=1, settings=settings)
+        return tmp_path / name
+
+    old = as_released(scored("new"), tmp_path / "old")
+    assert [entry["rank"] for entry in scanjudge.rank([old, tmp_path / "new"], "HD95")["entries"]] == [1, 1]
+    for of_liver in ({"penalty_mm": 6}, {"surface": "pooled"}, {"metrics": ["dice"]}):
+        with pytest.raises(scanjudge.ChallengeError, match=r"settings differ \(per_region\)"):
+            scanjudge.rank([old, scored("other", **of_liver)], "Dice")
+
+
+def test_a_plugins_interval_does_not_depend_on_which_entry_is_named_first(tmp_path):
+    folder = released("landmark", tmp_path)
+    new = scanjudge.evaluate(folder / "entries/a", folder / "truth", workers=1)
+    (alone,) = scanjudge.rank({"new": new}, "Distance")["entries"]
+    for name in ("earlier", "old"):
+        for entry in scanjudge.rank({name: folder / "results/a", "new": new}, "Distance")["entries"]:
+            assert entry["metrics"] == alone["metrics"]
+
+
+def test_a_released_column_of_patients_is_drawn_as_patients(tmp_path):
+    folder = released("segmentation-named", tmp_path)
+    (folder / "truth/groups.csv").write_text("case,Patient_ID\nc0,p\nc1,p\nc2,q\nc3,r\n")
+    scanjudge.evaluate(folder / "entries/a", folder / "truth", output=tmp_path / "new", workers=1)
+    old = as_released(tmp_path / "new", tmp_path / "old")
+    ranking = scanjudge.rank({"a": old}, "Dice")
+    assert ranking == scanjudge.rank({"a": tmp_path / "new"}, "Dice")
+    assert ranking["notices"] == ["With 3 patients, the intervals and tests are rough."]
+    assert scanjudge.rank([old, tmp_path / "new"], "Dice")["notices"] == ranking["notices"]
+
+
+def test_a_released_plugins_draws_are_said_to_be_of_cases(tmp_path):
+    result = released("segmentation-plugin", tmp_path) / "results/a"
+    with edited(result, "organs") as task:
+        for group in task["groups"]:
+            group["column"] = "patient"
+    assert "resampled by case, not by patient" in scanjudge.rank([result], "VolumeBias")["notices"][0]
+
+
+def test_a_plugins_draws_under_another_task_id_are_said_to_be_unpaired(tmp_path):
+    folder = released("segmentation-plugin", tmp_path)
+
+    def is_said(task_id, key):
+        (folder / "truth/task.yaml").write_text(f"task: {{id: {task_id}, kind: segmentation}}\nplugins: [bias.py]")
+        new = scanjudge.evaluate(folder / "entries/a", folder / "truth", workers=1)
+        ranking = scanjudge.rank({"old": folder / "results/a", "new": new}, key)
+        return any("different ids" in notice for notice in ranking["notices"])
+
+    assert is_said("renamed", "VolumeBias")
+    assert not is_said("renamed", "Dice")
+    assert not is_said("organs", "VolumeBias")
+
+
+def test_a_new_pack_says_where_check_does_not_run_the_organisers_code(tmp_path):
+    for sample, is_said in (("landmark", True), ("detection", False)):
+        truth = released(sample, tmp_path) / "truth"
+        scanjudge.init(truth)
+        assert ("may pass `scanjudge check`" in (truth / "participants/SUBMITTING.md").read_text()) == is_said

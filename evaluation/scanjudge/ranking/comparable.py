@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from scanjudge.contract.metric import PER_REGION
 from scanjudge.core.errors import ChallengeError, UsageError, excerpt
 from scanjudge.engine.resample import Resampling
 from scanjudge.ground_truth.task_files import is_shipped
@@ -15,7 +16,7 @@ from scanjudge.results.model import SUBSET, Provenance, Result, ScoredTask
 
 _IN_THE_DIGESTS = ("spacing_mm", "roi")  # the references' digests show what these did
 _UNORDERED = ("metrics", "skip_empty_reference", "false_positives_per_case")
-_BY_REGION = ("per_region", "nsd_tolerance_mm")
+_BY_REGION = (PER_REGION, "nsd_tolerance_mm")
 SettingPath = tuple[str, ...]
 
 
@@ -138,9 +139,18 @@ def _in_force(task: ScoredTask) -> dict[str, Any]:
     settings = {name: value for name, value in stored.items() if name not in _IN_THE_DIGESTS}
     if metrics := stored.get("metrics") or list(task.metrics):
         settings["metrics"] = metrics
+    if by_region := settings.get(PER_REGION):
+        of_task = dict(_leaves(settings))
+        settings[PER_REGION] = {region: _departures(of_region, of_task) for region, of_region in by_region.items()}
     if regions := _regions(task):
-        settings |= _without_names(stored, regions)
+        settings |= _without_names(stored | settings, regions)
     return settings
+
+
+def _departures(of_region: Mapping[str, Any], of_task: Mapping[SettingPath, Any]) -> dict[str, Any]:
+    """A region stores every setting that its release knows, but only those that are not the task's tell it apart."""
+    leaves = _leaves(of_region)
+    return {".".join(path): value for path, value in leaves if path not in of_task or value != of_task[path]}
 
 
 def _regions(task: ScoredTask) -> dict[str, str]:

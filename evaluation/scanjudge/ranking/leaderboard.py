@@ -15,7 +15,7 @@ from scanjudge.ranking.comparable import Results, read_entries, require_comparab
 from scanjudge.ranking.files import write_ranking
 from scanjudge.ranking.methods import Judge, Standing
 from scanjudge.ranking.model import Agreement, Ranking, Significance
-from scanjudge.ranking.standings import Choice, Metrics, Standings, choose
+from scanjudge.ranking.standings import Choice, Metrics, Standings, TaskKey, choose
 from scanjudge.ranking.views import views_of
 from scanjudge.results.entries import Entry
 from scanjudge.results.keys import Key
@@ -182,10 +182,23 @@ def _additions(standings: Standings, task: str, order: Sequence[int]) -> Additio
     return kind.offer(Leaderboard).additions(ranked)
 
 
+def _was_drawn_apart(entries: Sequence[Entry], ranked: TaskKey) -> bool:
+    """Stored draws were seeded with the id that the task had then."""
+    ids = {entry.stored_as.get(ranked.task) for entry in entries}
+    in_use = entries[0].tasks[ranked.task].facts_behind(ranked.key)
+    return len(ids) > 1 and any(facts.needs_stored_draws for facts in in_use)
+
+
 def _cautions(standings: Standings, has_groups: bool) -> Iterator[str]:
     keys, first = list(standings.choice.weights), standings.entries[0]
     in_use = [facts for ranked in keys for facts in first.tasks[ranked.task].facts_behind(ranked.key)]
     yield from dict.fromkeys(facts.caveat for facts in in_use if facts.caveat)
+    for task in dict.fromkeys(ranked.task for ranked in keys if _was_drawn_apart(standings.entries, ranked)):
+        yield (
+            f"The entries were scored under different ids of task {task}, so a plug-in's score of the whole set was "
+            "resampled on other cases for each, and a lead looks less sure than it is. Set `id` in task.yaml, and "
+            "score them again."
+        )
     if failed := [f"{name} ({number})" for name, number in standings.failed_cases().items()]:
         yield f"Failed cases, which count against the entry: {excerpt(failed, 30)}."
     supports = [support for ranked in keys for support in standings.judged(ranked)[0].supports]

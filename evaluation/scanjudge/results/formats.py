@@ -14,6 +14,7 @@ from scanjudge.core.errors import BadFileError, excerpt
 from scanjudge.core.types import Array, Record
 from scanjudge.io import records
 from scanjudge.io.records import fingerprint
+from scanjudge.io.tables import patient_columns
 from scanjudge.results.cases import mean
 from scanjudge.results.keys import MetricFacts
 from scanjudge.results.model import ScoredTask
@@ -40,6 +41,10 @@ _COUNT_ONLY = (
     "stored with each reference's count of voxels only, which cannot show that the ground truth was the same. "
     "Score them again to be sure."
 )
+_DRAWN_BY_CASE = (
+    "a plug-in's score of the whole set was resampled by case, not by patient, so its interval may be too narrow. "
+    "Score them again."
+)
 
 
 def current_task(task: ScoredTask, read_record: Callable[[str], Record]) -> ScoredTask:
@@ -50,6 +55,7 @@ def current_task(task: ScoredTask, read_record: Callable[[str], Record]) -> Scor
     task = replace(task, metrics=_facts(task))
     if is_first_release:
         task = _from_first_release(task)
+    task = _with_patients(task)
     superseded = _superseded_rules(task)
     provenance = replace(
         task.provenance,
@@ -91,6 +97,19 @@ def _from_first_release(task: ScoredTask) -> ScoredTask:
             "perfect, and it is now left out."
         )
     return replace(task, scores=task.scores | means, caveats=caveats)
+
+
+def _with_patients(task: ScoredTask) -> ScoredTask:
+    """Format 1 held a column of patients as any other groups."""
+    columns = list(dict.fromkeys(group.column for group in task.groups))
+    fitting = patient_columns(columns)
+    if len(fitting) != 1:
+        return task
+    task = replace(task, patient_column=columns[fitting[0]])
+    has_repeats = len(set(task.patients.values())) < len(task.patients)
+    if has_repeats and any(facts.needs_stored_draws for facts in task.metrics.values()):
+        return replace(task, caveats=[*task.caveats, _DRAWN_BY_CASE])
+    return task
 
 
 def _corrected_means(task: ScoredTask) -> dict[str, float]:

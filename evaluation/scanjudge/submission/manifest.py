@@ -34,7 +34,7 @@ but a platform may remove that folder if the zip has no other."""
 _CHECKING = f"""\
 ## Check your files first
 
-This applies the evaluator's own checks, without the ground truth:
+This applies scanjudge's own checks, without the ground truth:
 
     scanjudge check --input submission.zip --manifest {MANIFEST}
 
@@ -55,6 +55,7 @@ Then copy the folder `wheels` over, and there run
 FORMAT = 2
 PARTLY_CHECKED = "checked_in_part"
 _IN_PART = "the organiser's own code reads the files of task {}, so they may pass here and still be refused"
+_BEYOND_CHECK = "- The organiser's own code reads these files, so they may pass `scanjudge check` and still be refused."
 
 
 class Manifest(BaseModel):
@@ -135,6 +136,8 @@ def instructions(rules: Sequence[Rules]) -> str:
         lines += [f"- {line}" for line in task.instructions()]
         if isinstance(task.place, PerCase) and task.cases:
             lines.append(f"- `{MANIFEST}` lists the cases.")
+        if _runs_plugin_code(task):
+            lines.append(_BEYOND_CHECK)
     return "\n".join([*lines, "", _CHECKING])
 
 
