@@ -67,6 +67,14 @@ def holds_labels(file: Source, limits: Limits) -> bool:
     return label_values(file, limits) is not None
 
 
+def is_label_image(file: Source, limits: Limits) -> bool:
+    """False for a file that cannot be read."""
+    try:
+        return holds_labels(file, limits) and not has_intensities(file, limits)
+    except BadFileError:
+        return False
+
+
 def looks_like_structures(root: DataRoot, limits: Limits) -> bool:
     """As `find_structures` without a layout, but it stops at the first mask."""
     if template := _guessed_template(root, ()):
@@ -162,18 +170,22 @@ def _guessed_template(root: DataRoot, known: Collection[str]) -> str | None:
             are_structures = any(names[word] > 1 and not _SCAN.fullmatch(word) for word in wordlike)
         if are_structures:
             return template
-    return next((template for template in _OF_ONE_CASE if _is_one_case(root, template)), None)
+    return next((template for template in _OF_ONE_CASE if _is_one_case(root, template, known)), None)
 
 
-def _is_one_case(root: DataRoot, template: str) -> bool:
-    """`liver` and `spleen` are cases, unless they lie in `segmentations/` or beside a file called `ct` or the like."""
+def _is_one_case(root: DataRoot, template: str, known: Collection[str]) -> bool:
+    """`liver` and `spleen` are cases, unless the settings name one, or they lie in `segmentations/` or beside `ct`."""
     files = _masks(root, template).get(_case_of(root), [])
     others = set(root.candidates).difference(named.file for named in files)
     names = [named.structure for named in files if not _is_called_scan(named.structure)]
-    is_marked = template != STRUCTURE or root.root.name == "segmentations" or len(names) < len(files)
-    if not is_marked or any("/" in name for name in others) or any(map(_names_a_source, names)):
+    if any("/" in name for name in others) or any(map(_names_a_source, names)):
         return False
-    return sum(map(_is_word, names)) > len(names) / 2
+    is_marked = template != STRUCTURE or root.root.name == "segmentations" or len(names) < len(files)
+    named = [name for name in names if plain(name) in known and not name.isdecimal()]
+    if len(named) > 1:
+        return True
+    is_marked |= bool(named) and len(names) > 1
+    return is_marked and sum(map(_is_word, names)) > len(names) / 2
 
 
 def _is_word(name: str) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 
 import scanjudge
 from dicom_writers import FRAME, write_rtstruct, write_seg, write_series
@@ -268,3 +269,34 @@ def test_a_subset_of_one_case_takes_no_masks_of_another(tmp_path):
     assert dices(tmp_path / "entry", tmp_path / "truth", cases=["c1"]) == {"liver": LIVER_DICE}
     with pytest.raises(SubmissionError, match="c1"):
         dices(tmp_path / "entry/c2", tmp_path / "truth", cases=["c1"])
+
+
+@pytest.mark.parametrize("folder", ["", "patient"])
+@pytest.mark.parametrize("names", [("liver", "spleen"), ("L1", "L2")])
+def test_masks_that_the_settings_name_are_not_cases(folder, names, tmp_path):
+    for side, masks in (("truth", (LIVER, SPLEEN)), ("entry", (FOUND_LIVER, FOUND_SPLEEN))):
+        for name, mask in zip(names, masks, strict=True):
+            image(tmp_path / side / folder / f"{name}.nii.gz", mask)
+    found = dices(tmp_path / "entry", tmp_path / "truth", settings={"label_space": dict(enumerate(names, 1))})
+    assert found == {names[0]: LIVER_DICE, names[1]: SPLEEN_DICE}
+
+
+def test_one_case_that_is_called_like_its_label_stays_a_case(tmp_path):
+    for case in ("liver", "liver_2", "liver_3"):
+        image(tmp_path / f"truth/{case}.nii.gz", LIVER)
+        image(tmp_path / f"entry/{case}.nii.gz", LIVER if case == "liver" else SPLEEN)
+    assert dices(tmp_path / "entry", tmp_path / "truth", settings={"label_space": {1: "liver"}}) == {"liver": 1 / 3}
+
+
+@pytest.mark.parametrize("name", ["a_preview.png", "preview.png"])
+@pytest.mark.parametrize("shape", [(40, 40), (40, 40, 3)])
+def test_a_preview_among_the_references_is_named(name, shape, tmp_path):
+    for side in ("truth", "entry"):
+        image(tmp_path / side / "liver.nii.gz", LIVER)
+        image(tmp_path / side / "spleen.nii.gz", SPLEEN)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, shape, np.uint8)).save(tmp_path / "truth" / name)
+    with pytest.raises(ChallengeError, match=f"{name}.*if it is a preview, move it into images/"):
+        dices(tmp_path / "entry", tmp_path / "truth")
+    (tmp_path / "truth/images").mkdir()
+    (tmp_path / "truth" / name).rename(tmp_path / "truth/images" / name)
+    assert dices(tmp_path / "entry", tmp_path / "truth") == {"1": 1}

@@ -10,17 +10,17 @@ from scanjudge.contract.metric import PER_REGION, Metric
 from scanjudge.contract.places import PerCase
 from scanjudge.contract.readers.label_maps import LabelRuns, check_segment_names
 from scanjudge.contract.task import PREDICTION, Input, Task
-from scanjudge.core.errors import BadFileError, ChallengeError, Finding, blame_ground_truth, excerpt
+from scanjudge.core.errors import BadFileError, ChallengeError, Finding, GroundTruthError, blame_ground_truth, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.schema import changed_paths, did_you_mean, plain_keys, respelt
 from scanjudge.core.types import spanned_axes
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.places import require_distinct_cases
-from scanjudge.ground_truth.structures import holds_labels
+from scanjudge.ground_truth.structures import holds_labels, is_label_image
 from scanjudge.ground_truth.task_files import is_shipped
 from scanjudge.io.grid import RELATIVE_TOLERANCE, Grid, size_text
 from scanjudge.io.images import read_header
-from scanjudge.io.names import split_name
+from scanjudge.io.names import is_picture, split_name
 from scanjudge.io.source import Source
 from scanjudge.kinds.segmentation.array_task import array_inputs, with_types
 from scanjudge.kinds.segmentation.arrays import ArrayLabels
@@ -54,9 +54,20 @@ def recognises(folder: TaskFolder) -> bool:
     if not folder.references:
         return False
     require_distinct_cases(folder)
+    _require_no_preview(folder)
     first = next(iter(folder.references.values()))
     with blame_ground_truth(first.name):
         return holds_labels(first, folder.limits)
+
+
+def _require_no_preview(folder: TaskFolder) -> None:
+    """A picture among volumes of labels is a case only if it holds labels too."""
+    volumes = [file for file in folder.references.values() if not is_picture(file.name)]
+    pictures = [file for file in folder.references.values() if is_picture(file.name)] if volumes else []
+    previews = [file.name for file in pictures if not is_label_image(file, folder.limits)]
+    if previews and is_label_image(volumes[0], folder.limits):
+        cause = "a picture among the label maps cannot be read as one; if it is a preview, move it into images/"
+        raise GroundTruthError(Finding(excerpt(previews), cause))
 
 
 def load(definition: Definition) -> SegmentationTask:
@@ -65,6 +76,7 @@ def load(definition: Definition) -> SegmentationTask:
     folder = definition.folder
     require_scorable(folder)
     require_distinct_cases(folder)
+    _require_no_preview(folder)
     names = Names.of(folder) if folder.structures else None
     spec = completed_spec(definition, names)
     if not spec.regions() and folder.references:
