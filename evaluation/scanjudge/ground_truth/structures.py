@@ -51,6 +51,10 @@ def plain(name: str) -> str:
     return "_" * name.startswith("_") + re.sub(r"(?<=\d) (?=\d)", ".", spaced).replace(" ", "")
 
 
+def is_background(name: str) -> bool:
+    return plain(name) == "background"
+
+
 def label_values(file: Source, limits: Limits) -> set[int] | None:
     """An image's values other than 0, if they are few, whole and not negative."""
     seen = np.empty(0)

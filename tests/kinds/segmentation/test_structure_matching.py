@@ -300,3 +300,87 @@ def test_a_preview_among_the_references_is_named(name, shape, tmp_path):
     (tmp_path / "truth/images").mkdir()
     (tmp_path / "truth" / name).rename(tmp_path / "truth/images" / name)
     assert dices(tmp_path / "entry", tmp_path / "truth") == {"1": 1}
+
+
+def numbered_from_0(path):
+    def renumber(dataset):
+        for roi, drawn in zip(dataset.StructureSetROISequence, dataset.ROIContourSequence, strict=True):
+            roi.ROINumber = drawn.ReferencedROINumber = roi.ROINumber - 1
+
+    return edited(path, renumber)
+
+
+@pytest.mark.parametrize("name", ["GTV", ""])
+def test_a_lone_structure_may_have_the_number_0(name, tmp_path):
+    drawn = numbered_from_0(export(tmp_path / "export", (name, FOUND_LIVER)))
+    mask = image(tmp_path / "maps/c1.nii.gz", LIVER)
+    assert dices(drawn, mask) == {"1": LIVER_DICE}
+    assert dices(mask, drawn) == {name or "ROI 0": LIVER_DICE}
+
+
+def test_structures_that_are_numbered_from_0_are_not_scored_as_missing(tmp_path):
+    drawn = numbered_from_0(export(tmp_path / "export", ("Liver", FOUND_LIVER), ("Spleen", FOUND_SPLEEN)))
+    labels = image(tmp_path / "maps/c1.nii.gz", LIVER + 2 * SPLEEN)
+    with pytest.raises(SubmissionError, match="nothing says which is which"):
+        dices(drawn, labels, settings={"missing_structures": "empty"})
+
+
+def test_the_mask_called_0_is_the_background(tmp_path):
+    for label, mask in enumerate((~(LIVER | SPLEEN), LIVER, SPLEEN)):
+        image(tmp_path / f"truth/c1/{label}.nii.gz", mask)
+    image(tmp_path / "entry/c1.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
+    found = dices(tmp_path / "entry", tmp_path / "truth", layout="{case}/{structure}")
+    assert found == {"1": LIVER_DICE, "2": SPLEEN_DICE}
+
+
+def test_a_predicted_background_stands_for_no_label(tmp_path):
+    mask = image(tmp_path / "maps/c1.nii.gz", LIVER)
+    both = write_seg(tmp_path / "both.dcm", {"Background": ~FOUND_LIVER, "Liver": FOUND_LIVER}, TOY_AFFINE)
+    assert dices(both, mask) == {"1": LIVER_DICE}
+    alone = write_seg(tmp_path / "alone.dcm", {"Background": box(0, 12)}, TOY_AFFINE)
+    assert dices(alone, mask) == {"1": 0}
+    assert dices(alone, mask, settings={"label_space": {1: "background"}}) == {"background": 0.5}
+
+
+@pytest.mark.parametrize("name", ["SPLEEN", "Heart"])
+def test_a_number_that_the_reference_lacks_keeps_its_name_from_case_to_case(name, tmp_path):
+    for case, labels, second in (("c1", LIVER + 2 * SPLEEN, "Spleen"), ("c2", LIVER, name)):
+        image(tmp_path / f"truth/{case}.nii.gz", labels)
+        write_seg(tmp_path / f"entry/{case}.dcm", {"Liver": FOUND_LIVER, second: FOUND_SPLEEN}, TOY_AFFINE)
+    for _ in ("fresh", "cached"):
+        if name == "Heart":
+            with pytest.raises(SubmissionError, match=r"c2.*Heart has the number 2.*label_space"):
+                dices(tmp_path / "entry", tmp_path / "truth", cache=tmp_path / "cache")
+        else:
+            found = dices(tmp_path / "entry", tmp_path / "truth", cache=tmp_path / "cache")
+            assert found == {"1": LIVER_DICE, "2": SPLEEN_DICE / 2}
+
+
+@pytest.mark.parametrize("settings", [{}, {"label_space": {1: "Femur_Head", 2: "Spleen"}}])
+def test_a_patient_who_is_called_like_a_part_of_a_structure_keeps_it(settings, tmp_path):
+    for case, patient in (("c1", "Head^John"), ("c2", "Miller^Anna")):
+        drawn = export(tmp_path / "truth" / case, ("Femur_Head", LIVER), ("Spleen", SPLEEN))
+        found = contours(tmp_path / f"entry/{case}.dcm", ("Femur_Head", FOUND_LIVER), ("Spleen", FOUND_SPLEEN))
+        for path in (drawn, found):
+            edited(path, lambda dataset: dataset.update({"PatientName": patient}))  # noqa: B023
+        image(tmp_path / f"maps/{case}.nii.gz", FOUND_LIVER + 2 * FOUND_SPLEEN)
+    for entry in ("entry", "maps"):
+        found = dices(tmp_path / entry, tmp_path / "truth", settings=settings)
+        assert found == {"Femur_Head": LIVER_DICE, "Spleen": SPLEEN_DICE}
+
+
+@pytest.mark.parametrize(
+    ("patient", "name", "left"),
+    [
+        ("Miller^Anna", "GTVMiller", "GTV"),
+        ("Miller^Anna", "MillerGTV", "GTV"),
+        ("O'Brien-Smith^Mary Jo", "Smith GTV", "GTV"),
+        ("O'Brien-Smith^Mary Jo", "maryjo GTV", "GTV"),
+        ("Wang^XiaoMing=王^小明", "王小明GTV", "GTV"),
+        ("Prostate-AEC-001", "Prostate Bed", "Prostate Bed"),
+        ("Stem^Ian", "Brainstem", "Brainstem"),
+        ("Rain^Ian", "Brain_PRV", "Brain_PRV"),
+    ],
+)
+def test_the_patient_leaves_a_name_however_it_is_joined(patient, name, left):
+    assert without_patient({1: name}, "", patient) == {1: left}

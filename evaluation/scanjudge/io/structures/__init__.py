@@ -20,7 +20,7 @@ _MAX_KEPT_BYTES = 1 << 27
 
 
 def read_structures(source: Source, limits: Limits = DEFAULT_LIMITS) -> StructureSet:
-    """Decodes no pixel and draws no contour yet. Nothing that it returns or raises tells who the patient is."""
+    """Decodes no pixel and draws no contour yet. No name that it shows, and no error, tells who the patient is."""
     is_rtstruct = sop_class_of(source) == RTSTRUCT
     max_bytes = _MAX_HEADER_BYTES if is_rtstruct else _MAX_HEADER_BYTES + 2 * limits.max_voxels
     data = source.read_bytes(max_bytes)

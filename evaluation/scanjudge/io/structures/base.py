@@ -1,9 +1,9 @@
 """What a SEG and an RTSTRUCT have in common: named structures, which lie at places in the patient."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -25,16 +25,37 @@ class Structure(NamedTuple):
         return f"structure {self.name!r}" if self.name else f"structure number {self.number}"
 
 
+@dataclass(frozen=True)
+class StructureNames:
+    """By number. As they are written, they may have the patient's name in them."""
+
+    without_patient: Mapping[int, str]
+    _as_written: Mapping[int, str] = field(repr=False)
+
+    def without(self, numbers: Collection[int]) -> Self:
+        kept = {number: name for number, name in self.without_patient.items() if number not in numbers}
+        return replace(self, without_patient=kept)
+
+    def keeping(self, is_known: Callable[[str], object]) -> list[Structure]:
+        """A name that the task has anyway is left whole, as `Femur_Head_L` is for a patient called Head."""
+        whole = {number: name for number, name in self._as_written.items() if name and is_known(name)}
+        return [Structure(whole.get(number, name), number) for number, name in self.without_patient.items()]
+
+
 @dataclass(frozen=True, eq=False)
 class StructureSet(ABC):
     """A SEG's `grid` is the smallest that holds its frames, so it lacks the empty slices at the scan's two ends."""
 
     format: ClassVar[str]
 
-    structures: tuple[Structure, ...]
+    names: StructureNames
     frame_of_reference: str  # as in a `Header`
     series: frozenset[str]  # those that it says it was made on, as `dicom.series_of` gives them
     grid: Grid | None
+
+    @property
+    def structures(self) -> list[Structure]:
+        return self.names.keeping(lambda name: False)
 
     @property
     def extent(self) -> Grid | None:

@@ -24,6 +24,7 @@ from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 from scanjudge.core.errors import BadFileError, LimitError
 from scanjudge.core.types import Array
 from scanjudge.io import dicom, streams
+from scanjudge.io.structures.base import StructureNames
 from scanjudge.io.structures.patient import without_patient
 
 _MAX_ELEMENTS, _MAX_ITEMS = 4_000_000, 500_000  # a SEG of 50,000 frames has fewer
@@ -186,9 +187,12 @@ def series_in(items: Iterable[Dataset]) -> frozenset[str]:
     return frozenset(dicom.uid_digest(text(item, "SeriesInstanceUID")) for item in items) - {""}
 
 
-def names_by_number(dataset: Dataset, sequence: str, number: str, name: str) -> dict[int, str]:
-    """Of the structures that a sequence lists, without the patient."""
+def names_by_number(dataset: Dataset, sequence: str, number: str, name: str) -> StructureNames:
+    """Of the structures that a sequence lists."""
     names = {integer(item, number): text(item, name)[:256] for item in dataset.get(sequence, ())}
     if len(names) < len(dataset.get(sequence, ())):
         raise invalid(f"two structures have the same {number}")
-    return without_patient(names, text(dataset, "PatientID")[:256], text(dataset, "PatientName")[:256])
+    cleaned = without_patient(names, text(dataset, "PatientID")[:256], text(dataset, "PatientName")[:256])
+    if cleaned.get(0) == "":  # this number can stand for no label
+        cleaned[0] = "ROI 0"
+    return StructureNames(cleaned, names)

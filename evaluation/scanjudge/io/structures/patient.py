@@ -8,15 +8,17 @@ from collections.abc import Iterable, Mapping
 
 _LONG_NUMBER = r"\d{6,}"  # an id or a date, also in a file whose header was anonymised; no dose has that many digits
 _WORD = r"[^\W\d_]{3}"
+_NEW_WORD = r"(?-i:(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]))"
 _ACCENTED = [chr(code) for code in range(0xE0, 0x180)]  # of the Latin alphabets
 
 
 def without_patient(names: Mapping[int, str], patient_id: str, patient_name: str) -> dict[int, str]:
     """Names that differ stay different: those that would not get four digits of a digest."""
-    whole = [_words(patient_id), _words(patient_name), _words(patient_name)[:2], _words(patient_name)[1::-1]]
-    telling = [words for words in whole if len("".join(words)) > 4 and (len(words) > 1 or not words[0].isalpha())]
-    certain = _pattern([*map(_spelt, telling), _LONG_NUMBER])
-    parts = _pattern(_spelt(_words(part)) for part in re.split(r"[\^=, ]", patient_name) if re.search(_WORD, part))
+    whole = [_words(patient_id)]
+    for in_one_script in map(_words, patient_name.split("=")):
+        whole += [in_one_script, in_one_script[:2], in_one_script[1::-1]]
+    certain = _pattern([*map(_spelt, filter(_is_telling, whole)), _LONG_NUMBER])
+    parts = _pattern(_spelt(_words(part)) for part in _parts(patient_name) if re.search(_WORD, part))
 
     def cleaned(name: str) -> str:
         name = " ".join(filter(None, certain.split(name)))
@@ -31,14 +33,40 @@ def without_patient(names: Mapping[int, str], patient_id: str, patient_name: str
     return {number: clean[name] for number, name in names.items()}
 
 
+def _is_telling(words: list[str]) -> bool:
+    """Whether no structure could be called so."""
+    text = "".join(words)
+    if len(words) > 1 and _is_caseless(text):  # a whole Chinese name may have two characters
+        return True
+    return len(text) > 4 and (len(words) > 1 or not text.isalpha())
+
+
+def _parts(patient_name: str) -> list[str]:
+    """The longest first. Each half of a double name is one, but not of a code such as `Prostate-AEC-001`."""
+    parts = [*re.split(r"[\^=]", patient_name), *re.split(r"[\^=, ]", patient_name)]
+    halves = [half for part in parts if not re.search(r"\d", part) for half in part.split("-")]
+    return sorted([*parts, *halves], key=len, reverse=True)
+
+
 def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text)
 
 
 def _spelt(words: list[str]) -> str:
-    """With any separators, and wherever letters do not go on as letters, or digits as digits."""
-    before, after = (r"\d" if end.isdecimal() else r"[^\W\d_]" for end in (words[0][0], words[-1][-1]))
-    return rf"(?<!{before})" + r"[\W_]*".join(map(_with_any_accents, words)) + rf"(?!{after})"
+    """With any separators, and wherever the word or number does not go on. `GTVMiller` is two words."""
+    before, after = map(_going_on, (words[0][0], words[-1][-1]))
+    spelling = r"[\W_]*".join(map(_with_any_accents, words))
+    return rf"(?:(?<!{before})|{_NEW_WORD}){spelling}(?:(?!{after})|{_NEW_WORD})"
+
+
+def _going_on(end: str) -> str:
+    if _is_caseless(end):
+        return r"[^\W\d_a-z]"
+    return r"\d" if end.isdecimal() else r"[^\W\d_]"
+
+
+def _is_caseless(text: str) -> bool:
+    return text.isalpha() and text.upper() == text.lower()
 
 
 def _with_any_accents(word: str) -> str:

@@ -112,12 +112,12 @@ def parse(dataset: Dataset) -> StructureSet:
     if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
         raise invalid("it lacks the list of structures or that of their contours")
     names = names_by_number(dataset, "StructureSetROISequence", "ROINumber", "ROIName")
-    by_number: dict[int, list[_Contour]] = {number: [] for number in names}
+    by_number: dict[int, list[_Contour]] = {number: [] for number in names.without_patient}
     with_markers = set()
     for roi in dataset.ROIContourSequence:
         number = integer(roi, "ReferencedROINumber")
         for item in roi.get("ContourSequence", ()):
-            if number not in names:
+            if number not in by_number:
                 raise invalid("a contour belongs to no listed structure")
             kind = text(item, "ContourGeometricType").upper()
             if kind in _NO_REGION:
@@ -126,11 +126,10 @@ def parse(dataset: Dataset) -> StructureSet:
                 raise invalid("a ContourGeometricType is absent or unknown")
             elif contour := _closed_contour(item, kind == _XOR):
                 by_number[number].append(contour)
-    regions = {number: name for number, name in names.items() if by_number[number] or number not in with_markers}
-    structures = tuple(Structure(name, number) for number, name in regions.items())
+    regions = names.without({number for number in with_markers if not by_number[number]})
     scans = _scans(dataset)
     slices = sum(len(scan.get("ContourImageSequence", ())) for scan in scans)
-    return _Contours(structures, _frame(dataset, by_number), series_in(scans), None, by_number, slices)
+    return _Contours(regions, _frame(dataset, by_number), series_in(scans), None, by_number, slices)
 
 
 def _closed_contour(item: Dataset, is_xor: bool) -> _Contour | None:

@@ -143,7 +143,7 @@ def parse(dataset: Dataset, limits: Limits) -> StructureSet:
     if kind == "LABELMAP":
         full = None
         background = dataset.get("PixelPaddingValue") or 0
-        names.pop(background, "")
+        names = names.without([background])
         owners = [background] * groups.frames
     elif kind in ("BINARY", "FRACTIONAL"):
         full = max(integer(dataset, "MaximumFractionalValue"), 1) if kind == "FRACTIONAL" else 1
@@ -156,7 +156,7 @@ def parse(dataset: Dataset, limits: Limits) -> StructureSet:
     if grid := _smallest_grid(layout):
         check_limits(grid, 1, limits)
     return _Segments(
-        tuple(Structure(name, number) for number, name in names.items()),
+        names,
         frame_of_reference({text(dataset, "FrameOfReferenceUID")}),
         series_in(dataset.get("ReferencedSeriesSequence", ())),
         grid,

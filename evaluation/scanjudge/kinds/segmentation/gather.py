@@ -13,6 +13,7 @@ from scanjudge.kinds.segmentation.array_task import write_array
 from scanjudge.kinds.segmentation.loading import DISTANCE_UNITS, VOLUME_UNITS, SegmentationTask, has_tolerance_in_mm
 from scanjudge.kinds.segmentation.measure import ALL_FOREGROUND, Voxel, regions
 from scanjudge.kinds.segmentation.metrics import METRICS, specificity
+from scanjudge.kinds.segmentation.numbers import BY_NUMBER, require_steady_names
 from scanjudge.kinds.segmentation.rated_task import write_consensus
 from scanjudge.kinds.segmentation.rater_metrics import confidence
 from scanjudge.kinds.segmentation.references import write_perfect
@@ -31,6 +32,7 @@ _LESIONS_KEPT = {
 
 def gather(scoring: SegmentationScoring, gathered: Gathered) -> None:
     task = scoring.task
+    require_steady_names(_facts(scoring, BY_NUMBER))
     gathered.settings |= {"eval_regions": task.spec.regions(), "instance_maps": has_instance_maps(task.folder)}
     readings = {reading for of_case in _facts(scoring, "read_as").values() for reading in of_case}
     if task.spec.instance_types:

@@ -77,7 +77,7 @@ def load(definition: Definition) -> SegmentationTask:
     require_scorable(folder)
     require_distinct_cases(folder)
     _require_no_preview(folder)
-    names = Names.of(folder) if folder.structures else None
+    names = Names.of(folder, definition.spec(SegmentationSpec)) if folder.structures else None
     spec = completed_spec(definition, names)
     if not spec.regions() and folder.references:
         fix = "Both files are empty." if folder.lone_prediction else "Run `scanjudge init DIR` and set label_space."

@@ -14,7 +14,7 @@ from scanjudge.contract.task import PREDICTION, Case
 from scanjudge.core.errors import BadFileError, blame_ground_truth
 from scanjudge.core.types import Array, spanned_axes
 from scanjudge.io.grid import Grid
-from scanjudge.kinds.segmentation.numbers import require_fitting_numbers
+from scanjudge.kinds.segmentation.numbers import BY_NUMBER, fitting_numbers
 from scanjudge.kinds.segmentation.overlaps import Mixture, described, values_of, with_shared_values
 from scanjudge.kinds.segmentation.spec import SegmentationSpec
 from scanjudge.kinds.segmentation.structures import Segmentation
@@ -104,8 +104,8 @@ def case_maps(case: Case, spec: SegmentationSpec) -> MixedMaps:
     sides, mixtures = with_shared_values([case["reference"], case[PREDICTION]], first_free)
     reader = case.inputs[PREDICTION].reader
     sent = case.files.get(PREDICTION)
-    if sent and isinstance(reader, Segmentation) and reader.relies_on_numbers(sent, case.expected):
-        require_fitting_numbers(sides, mixtures)
+    if sent and isinstance(reader, Segmentation) and (names := reader.matched_by_number(sent, case.expected)):
+        case.notes.facts[BY_NUMBER] = fitting_numbers(sides, mixtures, names)
     if case.stand_in == ALL_FOREGROUND:
         sides[1] = _all_foreground(sides[1], spec)
     unscored = Unscored()

@@ -6,13 +6,19 @@ from itertools import product
 
 import numpy as np
 
-from scanjudge.core.errors import BadFileError, excerpt
+from scanjudge.core.errors import BadFileError, Finding, SubmissionError, excerpt
+from scanjudge.ground_truth.structures import plain
 from scanjudge.kinds.segmentation.overlaps import Key, Mixture
 from scanjudge.kinds.segmentation.structures import NEEDS_NAMES
 from scanjudge.metrics.geometry.runs import Runs
 
+BY_NUMBER = "by_number"  # a case's fact
+Matched = tuple[Key, str, bool]  # a label, the name of its predicted structure, and whether the reference has it
+_NOT_BORNE_OUT = "one side has no names, and the masks do not bear the numbers out"
+_FIX = f"{NEEDS_NAMES} The structures need those names."
 
-def require_fitting_numbers(sides: Sequence[Runs], mixtures: Mapping[int, Mixture]) -> None:
+
+def fitting_numbers(sides: Sequence[Runs], mixtures: Mapping[int, Mixture], names: Mapping[Key, str]) -> list[Matched]:
     """Each of the reference's structures must meet its number's, and no two of different numbers may fit better."""
     shared = Counter[tuple[Key, Key]]()
     in_reference, in_prediction = Counter[Key](), Counter[Key]()
@@ -33,8 +39,21 @@ def require_fitting_numbers(sides: Sequence[Runs], mixtures: Mapping[int, Mixtur
     ]
     doubts = doubts or [f"the two sides' {label} do not meet" for label in in_reference if not shared[label, label]]
     if doubts:
-        cause = "one side has no names, and the masks do not bear the numbers out"
-        raise BadFileError(cause, excerpt(sorted(doubts), 3), f"{NEEDS_NAMES} The structures need those names.")
+        raise BadFileError(_NOT_BORNE_OUT, excerpt(sorted(doubts), 3), _FIX)
+    return [(label, name, label in in_reference) for label, name in names.items() if name and label in in_prediction]
+
+
+def require_steady_names(by_case: Mapping[str, Sequence[Matched]]) -> None:
+    """Where the reference lacks a label, another case must show that the structure of its number is that label."""
+    borne_out = {(label, plain(name)) for matches in by_case.values() for label, name, is_met in matches if is_met}
+    problems = [
+        Finding(case, _NOT_BORNE_OUT, f"{name} has the number {label}, and meets that label in no case", _FIX)
+        for case, matches in by_case.items()
+        for label, name, _ in matches
+        if (label, plain(name)) not in borne_out
+    ]
+    if problems:
+        raise SubmissionError(problems)
 
 
 def _voxels_by_values(reference: Runs, prediction: Runs) -> dict[tuple[int, int], int]:

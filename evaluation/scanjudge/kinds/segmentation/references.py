@@ -19,7 +19,7 @@ from scanjudge.core.errors import ChallengeError, Finding, GroundTruthError, bla
 from scanjudge.ground_truth.folder import TaskFolder
 from scanjudge.ground_truth.layouts import PACK
 from scanjudge.ground_truth.scans import scan_header
-from scanjudge.ground_truth.structures import BESIDE_EACH_OTHER, plain
+from scanjudge.ground_truth.structures import BESIDE_EACH_OTHER, is_background, plain
 from scanjudge.ground_truth.task_files import IGNORE
 from scanjudge.io.header import Header
 from scanjudge.io.images import copy_image
@@ -72,36 +72,37 @@ class Names:
     """The structures in each case's reference. A mask's file has no number, which is then 0."""
 
     by_case: Mapping[str, Sequence[Structure]]
+    in_dicom: bool
 
     @classmethod
-    def of(cls, folder: TaskFolder) -> Self:
+    def of(cls, folder: TaskFolder, stated: SegmentationSpec) -> Self:
         assert folder.structures
-        by_case: dict[str, Sequence[Structure]] = {}
-        for case, file in folder.references.items():
-            if folder.structures.in_dicom:
-                with blame_ground_truth(file.name):
-                    by_case[case] = read_structures(file, folder.limits).structures
-            else:
-                by_case[case] = [Structure(structure, 0) for structure, _ in folder.structures.files[case]]
+        if folder.structures.in_dicom:
+            by_case = _in_dicom_files(folder, stated)
+        else:
+            files = folder.structures.files
+            by_case = {case: [Structure(structure, 0) for structure, _ in files[case]] for case in folder.references}
         if folder.lone_prediction and is_image(folder.lone_prediction.name):  # a mask asks for its name's structure
             wanted = plain(without_ending(split_name(folder.lone_prediction.name)[0]))
             for case, structures in by_case.items():
                 by_case[case] = [each for each in structures if plain(each.name) == wanted] or structures
-        return cls(by_case)
+        return cls(by_case, folder.structures.in_dicom)
 
     @cached_property
     def _named(self) -> list[Structure]:
         """Each with a name, which is its number if it has none. The background is no structure."""
         named = [(name or str(number), number) for structures in self.by_case.values() for name, number in structures]
-        named = [(name, number) for name, number in named if plain(name) != "background"]
+        named = [(name, number) for name, number in named if not is_background(name) and name != "0"]
         return [Structure(name, int(name) if name.isdecimal() else number) for name, number in named]
 
     @cached_property
     def _alike(self) -> set[str]:
         """The plain names that some DICOM file spells in two ways, for two structures."""
         alike = set[str]()
+        if not self.in_dicom:
+            return alike
         for structures in self.by_case.values():
-            uses = Counter(map(plain, {name for name, number in structures if number}))
+            uses = Counter(map(plain, {name for name, _ in structures}))
             alike.update(name for name, times in uses.items() if times > 1)
         return alike
 
@@ -144,9 +145,11 @@ class Names:
     def lacking(self, reader: Segmentation) -> list[str]:
         """The task's structures that some reference lacks. Refuses one that all may have under another name."""
         lacking, others = Counter[str](), set[str]()
-        for case, structures in self.by_case.items():
+        for case, in_file in self.by_case.items():
+            structures = reader.without_background(in_file)
             with blame_ground_truth(case):
-                keys = reader.keys_in(structures)
+                by_name = [reader.key_of(name) for name, _ in structures]
+                keys = reader.keys_in(structures) if self.in_dicom else reader.chosen(by_name)
             lacking.update(reader.lacking(keys))
             others.update(name or str(number) for (name, number), key in zip(structures, keys, strict=True) if not key)
         if others and (in_none := [name for name, cases in lacking.items() if cases == len(self.by_case)]):
@@ -155,6 +158,23 @@ class Names:
                 "In eval_spec.yaml, give `label_space` the references' names for the labels that are scored."
             )
         return sorted(lacking)
+
+
+def _in_dicom_files(folder: TaskFolder, stated: SegmentationSpec) -> dict[str, list[Structure]]:
+    """A name that the settings or another reference have is not the patient's, whatever that one is called."""
+    known = [
+        *(stated.label_space or {}).values(),
+        *stated.regions(),
+        *(folder.dataset.structures if folder.dataset else ()),
+    ]
+    names = {}
+    for case, file in folder.references.items():
+        with blame_ground_truth(file.name):
+            found = read_structures(file, folder.limits)
+        names[case] = found.names
+        known += [name for name, _ in found.structures]
+    plain_names = set(map(plain, known))
+    return {case: of_case.keeping(lambda name: plain(name) in plain_names) for case, of_case in names.items()}
 
 
 def named_task(definition: Definition, spec: SegmentationSpec, declared: Inputs, names: Names) -> AnyTask:

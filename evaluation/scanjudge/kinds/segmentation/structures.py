@@ -12,7 +12,7 @@ import numpy as np
 from scanjudge.contract.readers.label_maps import LabelRuns
 from scanjudge.contract.rules import Expected, Files, Read
 from scanjudge.core.errors import BadFileError, Finding, LimitError, excerpt
-from scanjudge.ground_truth.structures import plain
+from scanjudge.ground_truth.structures import is_background, plain
 from scanjudge.ground_truth.task_files import IGNORE
 from scanjudge.io.grid import ON_GRID, Grid
 from scanjudge.io.images import read_header
@@ -157,11 +157,16 @@ class Segmentation(LabelRuns):
         )
         raise BadFileError("structures are missing", detail, fix)
 
+    def structures_in(self, found: StructureSet) -> list[Structure]:
+        return self.without_background(found.names.keeping(self.key_of))
+
+    def without_background(self, structures: Sequence[Structure]) -> list[Structure]:
+        """Unless the task has a label of that name."""
+        return [each for each in structures if self.key_of(each.name) or not is_background(each.name)]
+
     def keys_in(self, structures: Sequence[Structure]) -> list[Key]:
-        """Structures that have the very same name are parts of one."""
-        keys = [self._key_by_name(structure, structures) for structure in structures]
-        if all(number for _, number in structures):  # masks' files have none
-            keys = self._with_nameless(structures, keys)
+        """Of a DICOM file. Structures that have the very same name are parts of one."""
+        keys = self._with_nameless(structures, [self._key_by_name(structure, structures) for structure in structures])
         wholes = list(dict.fromkeys(zip((name for name, _ in structures), keys, strict=True)))
         chosen = dict(zip(wholes, self.chosen([key for _, key in wholes]), strict=True))
         return [chosen[name, key] for (name, _), key in zip(structures, keys, strict=True)]
@@ -172,7 +177,7 @@ class Segmentation(LabelRuns):
     def _key_by_name(self, structure: Structure, of_file: Sequence[Structure]) -> Key:
         """An exact name goes before another spelling."""
         key = self.key_of(structure.name) if structure.name else 0
-        is_taken = key and structure.number and any(name == self.name_of(key) for name, _ in of_file)
+        is_taken = key and any(name == self.name_of(key) for name, _ in of_file)
         return 0 if is_taken and structure.name != self.name_of(key) else key
 
     def _with_nameless(self, structures: Sequence[Structure], by_name: Sequence[Key]) -> list[Key]:
@@ -196,30 +201,32 @@ class Segmentation(LabelRuns):
             raise BadFileError(cause, f"found {found}; the labels are {excerpt(scored)}", fix)
         return keys
 
-    def _notices_of(self, found: StructureSet, keys: Sequence[Key]) -> list[Finding]:
-        others = [name or str(number) for (name, number), key in zip(found.structures, keys, strict=True) if not key]
-        unconfirmed = self._matched_without_names(found.structures, keys)
+    def _notices_of(self, structures: Sequence[Structure], keys: Sequence[Key]) -> list[Finding]:
+        others = [name or str(number) for (name, number), key in zip(structures, keys, strict=True) if not key]
+        by_number = self._matched_without_names(structures, keys)
+        unconfirmed = [f"{name or number} as {self.name_of(key)}" for (name, number), key in by_number.items()]
         # A writer that leaves a structure out often numbers the rest from 1.
         notices = self.completeness(keys, others, leaves_out_empty=not unconfirmed)
         if unconfirmed:
             notices.append(Finding.general("structures were matched without their names", excerpt(unconfirmed)))
         return notices
 
-    def _matched_without_names(self, structures: Sequence[Structure], keys: Sequence[Key]) -> list[str]:
-        return [
-            f"{structure.name or structure.number} as {self.name_of(key)}"
+    def _matched_without_names(self, structures: Sequence[Structure], keys: Sequence[Key]) -> dict[Structure, Key]:
+        return {
+            structure: key
             for structure, key in zip(structures, keys, strict=True)
             if key and not self._key_by_name(structure, structures)
-        ]
+        }
 
-    def relies_on_numbers(self, files: Files, expected: Expected) -> bool:
-        """Whether the masks must bear out how this prediction's labels were matched."""
+    def matched_by_number(self, files: Files, expected: Expected) -> dict[Key, str]:
+        """The labels whose match the masks must bear out, each with any name that this prediction gives it."""
         if not self.tries_numbers or len(self._needed) < 2 or isinstance(files[0], MaskFile):
-            return False
+            return {}
         if not _is_dicom(files[0]):
-            return self.has_dicom_numbers
-        structures = read_structures(files[0], expected.limits).structures
-        return bool(self._matched_without_names(structures, self.keys_in(structures)))
+            return dict.fromkeys(self._needed, "") if self.has_dicom_numbers else {}
+        structures = self.structures_in(read_structures(files[0], expected.limits))
+        by_number = self._matched_without_names(structures, self.keys_in(structures))
+        return {key: structure.name for structure, key in by_number.items()}
 
     def expected_with(self, files: Files, expected: Expected) -> Expected:
         if expected.case not in self.open_grids:
@@ -258,7 +265,8 @@ class Segmentation(LabelRuns):
         elif _is_dicom(files[0]):
             found = read_structures(files[0], expected.limits)
             found.check(self.grid(expected))
-            self._notices_of(found, self.keys_in(found.structures))
+            structures = self.structures_in(found)
+            self._notices_of(structures, self.keys_in(structures))
         else:
             super().inspect(files, expected)
             self._require_numbers()
@@ -310,9 +318,10 @@ class Segmentation(LabelRuns):
     def _from_dicom(self, file: Source, expected: Expected, notices: list[Finding]) -> Iterator[tuple[Key, Runs]]:
         found = read_structures(file, expected.limits)
         found.check(self.grid(expected))
-        keys = self.keys_in(found.structures)
-        notices += self._notices_of(found, keys)
-        for structure, key in zip(found.structures, keys, strict=True):
+        structures = self.structures_in(found)
+        keys = self.keys_in(structures)
+        notices += self._notices_of(structures, keys)
+        for structure, key in zip(structures, keys, strict=True):
             if key:
                 yield key, Runs.from_array(found.mask(structure, self.grid(expected)).T)
 
