@@ -223,9 +223,11 @@ class TaskFolder:
             if len(raters) < len(names):
                 raise GroundTruthError(Finding(case, "a rater has several files", excerpt(names), "Keep one."))
             if others := unlike_raters(raters):
-                cause = "a file fits {rater}, but its name suggests a consensus or a copy"
-                fix = "Move it away or, if it is a rater's, name it as the others are."
-                raise GroundTruthError(Finding(case, cause, excerpt(others), fix))
+                cause = (
+                    "a file fits {rater}, but its name suggests a consensus or a copy. Move it away or, if it is a "
+                    "rater's, name it as the others are"
+                )
+                raise GroundTruthError(Finding(f"{excerpt(others)} of {case}", cause))
             found[case] = tuple(map(self.root.source, names))
         return found
 

@@ -99,11 +99,13 @@ def without_suffix(name: str) -> str:
 
 
 def unlike_raters(raters: Collection[str]) -> list[str]:
-    """The names that say that they combine others, or that stand out from a numbered series such as r1 and r2."""
-    forms = {name: re.sub(r"\d+", "0", name.casefold()) for name in raters}
+    """The names that say that they combine others, add to another's, or stand out from a series such as r1 and r2."""
+    forms = {name: re.sub(r"[^\W\d_]+", "a", re.sub(r"\d+", "0", name)) for name in raters}
     uses = Counter(forms.values())
-    has_series = any(times > 1 for times in uses.values())
-    return sorted(name for name in raters if _COMBINED.search(name) or (has_series and uses[forms[name]] == 1))
+    has_series = any(times > 1 for form, times in uses.items() if "0" in form)
+    odd = {name for name in raters if has_series and uses[forms[name]] == 1}
+    extended = {name for name in raters for other in raters if re.match(rf"{re.escape(other)}[\W_]", name)}
+    return sorted({*filter(_COMBINED.search, raters), *odd, *extended})
 
 
 def side_folder_of(template: str) -> str | None:

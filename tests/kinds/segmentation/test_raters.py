@@ -244,14 +244,22 @@ def test_curvas_is_as_its_code_in_each_case(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "raters", [("1", "2", "all"), ("r1", "r2", "r1_old"), ("left", "right", "Consensus"), ("left", "right", "GT")]
+    "raters",
+    [
+        ("1", "2", "all"),
+        ("r1", "r2", "r1_old"),
+        ("left", "right", "Consensus"),
+        ("left", "right", "GT"),
+        ("ann", "bob", "bob copy"),
+        ("r1", "r2", "expert"),
+    ],
 )
 def test_a_file_that_is_no_raters_is_refused(tmp_path, raters):
     maps, _, labels = drawn(0)
     for rater, voxels in zip(raters, maps, strict=True):
         put(tmp_path / "truth" / f"c1/annotation_{rater}", voxels)
     put(tmp_path / "entry" / "c1", labels)
-    with pytest.raises(scanjudge.ChallengeError, match="suggests a consensus or a copy"):
+    with pytest.raises(scanjudge.ChallengeError, match=f"{raters[2]} of c1.*suggests a consensus or a copy. Move"):
         scanjudge.evaluate(tmp_path / "entry", tmp_path / "truth", layout="{case}/annotation_{rater}", workers=1)
 
 
@@ -320,3 +328,26 @@ def test_nnunets_label_map_does_not_stand_in_for_its_probabilities(tmp_path):
         scores(entry, truth)
     with pytest.raises(SubmissionError, match="npz file, which is not read"):
         scanjudge.check(entry, manifest=truth / "participants/manifest.json", workers=1)
+
+
+@pytest.mark.parametrize("raters", [("expert1", "expert2", "novice1"), ("ann", "anna", "mary_jo"), ("1", "2", "10")])
+def test_raters_may_have_ordinary_names(tmp_path, raters):
+    maps, _, labels = drawn(0)
+    for rater, voxels in zip(raters, maps, strict=True):
+        put(tmp_path / "truth" / f"c1/annotation_{rater}", voxels)
+    put(tmp_path / "entry" / "c1", labels)
+    found = scores(tmp_path / "entry", tmp_path / "truth", layout="{case}/annotation_{rater}", metric="rater_dice")
+    assert found["RaterDice_1"] == pytest.approx(np.mean([dice(voxels == 1, labels == 1) for voxels in maps]))
+
+
+@pytest.mark.parametrize(("of_label", "of_background"), [("_prob_1", "_prob_0"), ("/prob_liver", "/prob_background")])
+def test_the_backgrounds_map_is_never_the_one_labels(tmp_path, of_label, of_background):
+    mask = np.pad(np.ones((3, 3, 3), np.uint8), 2)
+    put(tmp_path / "truth/c1", mask)
+    put(tmp_path / f"entry/c1{of_label}", mask * np.float32(0.75))
+    put(tmp_path / f"entry/c1{of_background}", 1 - mask * np.float32(0.75))
+    put(tmp_path / "other/c1/background", 1 - mask * np.float32(0.75))
+    settings = {"label_space": {1: "liver"}, "probabilities": "alone", "metrics": ["dice"]}
+    assert scores(tmp_path / "entry", tmp_path / "truth", settings=settings)["Dice"] == 1
+    with pytest.raises(SubmissionError, match="something else than the task's label"):
+        scores(tmp_path / "other", tmp_path / "truth", settings=settings)

@@ -18,7 +18,7 @@ from scanjudge.contract.rules import Assignment, Claim, Expected, Files, Read, R
 from scanjudge.core.errors import BadFileError, Finding, count, excerpt
 from scanjudge.core.limits import Limits
 from scanjudge.core.types import Array
-from scanjudge.ground_truth.structures import plain
+from scanjudge.ground_truth.structures import is_background, plain
 from scanjudge.io.grid import Grid
 from scanjudge.io.ids import Spelling
 from scanjudge.io.names import is_image, is_picture, split_name
@@ -182,6 +182,15 @@ def _is_misnumbered(found: _Map, reader: ProbabilityMaps) -> bool:
     return _NUMBER.fullmatch(found.subject) is not None and int(found.subject) > 0
 
 
+def _is_of_background(found: _Map) -> bool:
+    return not found.label and (found.subject == "0" or is_background(found.subject))
+
+
+def _unscored(names: Sequence[str]) -> Finding:
+    cause = f"{count(len(names), 'file')} went unscored, being no probability map of the task's labels"
+    return Finding.general(cause, excerpt(names))
+
+
 def _names_a_run(subject: str) -> bool:
     """As `fold2` does, unlike a structure's name or number."""
     return re.search("[0-9]", subject) is not None and not _NUMBER.fullmatch(subject)
@@ -202,10 +211,16 @@ class OneMap(PerCase):
         return super().match(name, rules)
 
     def assign(self, files: Sequence[Source], rules: Rules, limits: Limits) -> Assignment:
-        assignment = super().assign(files, rules, limits)
+        maps = {file: found for file in files if (found := _as_map(file.name, rules))}
+        with_label = {found.case for found in maps.values() if found.label}
+        spare = {file for file, found in maps.items() if found.case in with_label and _is_of_background(found)}
+        assignment = super().assign([file for file in files if file not in spare], rules, limits)
+        if spare:
+            assignment.notices.append(_unscored(sorted(file.name for file in spare)))
         for case, (file,) in list(assignment.cases.items()):
             found = _as_map(file.name, rules)
-            if found and not found.label and not _names_a_run(found.subject):
+            is_of_other = found and not found.label and not _names_a_run(found.subject)
+            if is_of_other or (is_background(split_name(file.name)[0]) and not is_background(case)):
                 assignment.fail(case, [_of_other_label(file.name, _reader(rules))])
         for file in files:
             if file.name.lower().endswith(".npz") and self.match(file.name, rules).case in assignment.cases:
@@ -249,8 +264,7 @@ class PerLabel(PerCase):
             _add_maps(case, {label: distinct(maps[case, label]) for label in reader.names}, assignment, reader)
         assignment.problems += [_of_other_label(name, reader) for name in misnumbered]
         if unscored:
-            cause = f"{count(len(unscored), 'file')} went unscored, being no probability map of the task's labels"
-            assignment.notices.append(Finding.general(cause, excerpt(unscored)))
+            assignment.notices.append(_unscored(unscored))
         return assignment
 
     def instruction(self, rules: Rules) -> str:
@@ -269,7 +283,7 @@ class PerLabel(PerCase):
 def _add_maps(case: str, maps: Mapping[int, list[Source]], assignment: Assignment, reader: ProbabilityMaps) -> None:
     assignment.problems += [duplicate(case, files) for files in maps.values() if len(files) > 1]
     if lacking := [reader.stem_of(label) for label, files in maps.items() if not files]:
-        fix = "Send a map for each label in the case's folder, if need be one of zeros."
+        fix = "Send a map for each label in the case's folder, under just that name, if need be one of zeros."
         missing = Finding(case, "probability maps are missing", excerpt(lacking), fix)
         assignment.fail(case, assignment.failed.get(case) or [missing])
     elif case in assignment.cases:
