@@ -384,3 +384,9 @@ def test_a_patient_who_is_called_like_a_part_of_a_structure_keeps_it(settings, t
 )
 def test_the_patient_leaves_a_name_however_it_is_joined(patient, name, left):
     assert without_patient({1: name}, "", patient) == {1: left}
+
+
+def test_a_label_map_with_other_numbers_is_told_to_name_them(tmp_path):
+    reference = export(tmp_path / "export", ("Liver", LIVER), ("Spleen", SPLEEN))
+    with pytest.raises(SubmissionError, match=r"found 5.*label_space"):
+        dices(image(tmp_path / "maps/c1.nii.gz", 5 * FOUND_LIVER + FOUND_SPLEEN), reference)

@@ -54,8 +54,8 @@ class StructureSet(ABC):
     grid: Grid | None
 
     @property
-    def structures(self) -> list[Structure]:
-        return self.names.keeping(lambda name: False)
+    def structures(self) -> tuple[Structure, ...]:
+        return tuple(Structure(name, number) for number, name in self.names.without_patient.items())
 
     @property
     def extent(self) -> Grid | None:

@@ -279,15 +279,23 @@ class Segmentation(LabelRuns):
         elif _is_dicom(files[0]):
             masks = self._from_dicom(files[0], expected, notices)
         else:
-            self._require_numbers()
-            labels, about_file = super().read(files, expected)
-            return Read(labels, [*about_file, *self._assumed_names()])
+            return self._from_label_map(files, expected)
         labels = merged(self.empty(expected), masks, self.ignore_label)
         if isinstance(labels, Overlapping) and not self.may_overlap:
             cause = "the challenge's metrics need one label for each voxel, and these masks overlap or are of regions"
             with naming(files[0]):
                 raise BadFileError(cause, fix="Send a label map.")
         return Read(labels, list(dict.fromkeys(notices)))
+
+    def _from_label_map(self, files: Files, expected: Expected) -> Read[Runs]:
+        self._require_numbers()
+        try:
+            labels, about_file = super().read(files, expected)
+        except BadFileError as error:
+            if self.is_numbered or "labels outside the task" not in error.cause:
+                raise
+            raise BadFileError(error.cause, error.detail, NEEDS_NAMES) from None  # they are just not the ROIs' numbers
+        return Read(labels, [*about_file, *self._assumed_names()])
 
     def _assumed_names(self) -> list[Finding]:
         if self.is_numbered:
