@@ -281,6 +281,23 @@ def test_masks_that_the_settings_name_are_not_cases(folder, names, tmp_path):
     assert found == {names[0]: LIVER_DICE, names[1]: SPLEEN_DICE}
 
 
+def test_a_layout_keeps_named_masks_as_cases(tmp_path):
+    for side, masks in (("truth", (LIVER, SPLEEN)), ("entry", (FOUND_LIVER, FOUND_SPLEEN))):
+        image(tmp_path / side / "liver.nii.gz", masks[0])
+        image(tmp_path / side / "spleen.nii.gz", 2 * masks[1])
+    settings = {"label_space": {1: "liver", 2: "spleen"}}
+    result = scanjudge.evaluate(tmp_path / "entry", tmp_path / "truth", workers=1, layout="{case}", settings=settings)
+    assert set(result.to_pandas()["case"]) == {"liver", "spleen"}
+    assert result.scores["Dice_spleen"] == pytest.approx(SPLEEN_DICE)
+
+
+def test_a_mask_of_the_background_is_no_label_map(tmp_path):
+    image(tmp_path / "truth/c1.nii.gz", LIVER)
+    image(tmp_path / "entry/c1/Background.nii.gz", FOUND_LIVER == 0)
+    with pytest.raises(SubmissionError, match="only a mask of the background"):
+        dices(tmp_path / "entry", tmp_path / "truth")
+
+
 def test_one_case_that_is_called_like_its_label_stays_a_case(tmp_path):
     for case in ("liver", "liver_2", "liver_3"):
         image(tmp_path / f"truth/{case}.nii.gz", LIVER)
