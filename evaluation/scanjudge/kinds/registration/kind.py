@@ -9,7 +9,8 @@ from scanjudge.contract.offers import Audit, Recognition, Starter, StarterLines,
 from scanjudge.contract.readers.fields import components_of
 from scanjudge.contract.task import Case, Gathered, Scoring
 from scanjudge.core.errors import ChallengeError, Finding, count, excerpt
-from scanjudge.ground_truth.folder import TaskFolder
+from scanjudge.ground_truth.task_files import SPEC_FILE, TaskFiles
+from scanjudge.io.folders import find_file
 from scanjudge.kinds.registration.lists import has_list
 from scanjudge.kinds.registration.loading import RegistrationTask, load
 from scanjudge.kinds.registration.metrics import METRICS
@@ -24,9 +25,10 @@ _COMMENTS = {
 }
 
 
-def states_units(folder: TaskFolder) -> bool:
-    """It is then a registration, even if its list of pairs is missing or has other columns."""
-    return any(name in folder.raw_spec for name in ("field_units", "landmark_units"))
+def is_declared(folder: Path) -> bool:
+    """By its list of pairs or, where that is missing or has other columns, by the units in its settings."""
+    settings = TaskFiles.read(folder).spec() if find_file(folder, SPEC_FILE) else {}
+    return "field_units" in settings or "landmark_units" in settings or has_list(folder)
 
 
 def subjects(case: Case, spec: RegistrationSpec) -> Subjects:
@@ -93,7 +95,7 @@ KIND = Kind(
     metrics=METRICS,
     gather=gather,
     offers=[
-        Recognition(fits=states_units, is_declared=has_list),
+        Recognition(is_declared=is_declared),
         Starter(starter_lines),
         Audit(stand_ins=["all-zero"], write_perfect=write_zero_fields),
         REPORT,
