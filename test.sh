@@ -16,13 +16,14 @@ if [[ -n $required && -z $engine ]]; then
   exit 1
 fi
 export ENGINE=$engine
+unset PYTHONDONTWRITEBYTECODE # or each of the tests' many processes compiles the package again
 
 scripts/setup.sh requirements-dev.txt
 if [[ $# -gt 0 ]]; then
   .venv/bin/python -m pytest "$@"
   [[ -n $required ]] || exit 0
 else
-  OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --numprocesses 2 --dist loadfile
+  OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q --numprocesses 2 --dist loadfile --durations 10
 fi
 
 if [[ -n $engine ]]; then
