@@ -27,10 +27,7 @@ else
 fi
 
 if [[ -n $engine ]]; then
-  # The layers that all images share. Built by two workers at once, they would exist twice, and so would torch's.
-  build=("$engine" build --quiet --platform linux/amd64 --target cpu-libraries)
-  [[ $engine != *podman* ]] || build+=(--format docker)
-  "${build[@]}" ${BASE_IMAGE:+--build-arg "BASE_IMAGE=$BASE_IMAGE"} . >/dev/null
+  scripts/build_libraries.sh
   .venv/bin/python -m pytest -q -m "container and not slow" --numprocesses 2 --dist loadgroup --durations 10
 else
   echo "SKIPPED: the container tests, because neither docker nor podman answers."
