@@ -8,7 +8,7 @@ from scanjudge.contract.places import Match, Matcher, PerCase
 from scanjudge.contract.rules import Assignment, Claim, Rules, distinct
 from scanjudge.core.errors import BadFileError, Finding, count
 from scanjudge.core.limits import Limits
-from scanjudge.ground_truth.structures import label_values, may_be_dicom, plain
+from scanjudge.ground_truth.structures import is_background, label_values, may_be_dicom
 from scanjudge.io.ids import Spelling
 from scanjudge.io.images import has_intensities
 from scanjudge.io.names import is_image, is_picture, names_output, split_name, split_unread
@@ -120,7 +120,7 @@ class PerStructure(PerCase):
         for case, (file,) in list(assignment.cases.items()):
             if file in by_file:
                 _assign_masks(by_file[file], assignment, rules, limits)
-            elif plain(split_name(file.name)[0]) == "background" != plain(case.rpartition("/")[2]):
+            elif is_background(split_name(file.name)[0]) and not is_background(case.rpartition("/")[2]):
                 fix = "Send the structures' masks, or a label map that is named after its case."
                 assignment.fail(case, [Finding(file.name, "a case has only a mask of the background", fix=fix)])
         if not folders:
